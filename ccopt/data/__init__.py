@@ -1,0 +1,1 @@
+"""Samples, the ball, events, errors and tolerances."""

@@ -1,0 +1,46 @@
+"""Array types, and the conversion of users' numbers to them."""
+
+import math
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccopt.data.errors import InputError
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+CHUNK_ENTRIES = 2**17  # A samples-by-rows block of this size stays in the processor's cache.
+
+
+def as_floats(data: Any, name: str, error: type[InputError] = InputError) -> Floats:
+    """`data` as a float array, without a copy where it already is one."""
+    try:
+        array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        return array.astype(float, copy=False)
+    except (TypeError, ValueError) as cause:
+        raise error(
+            f"{name} must be a rectangular array of real numbers ({cause}). "
+            "Drop text and time columns, or move them to the index."
+        ) from None
+
+
+def as_number(value: Any, name: str) -> float:
+    """`value` as a float, which may be infinite but not NaN."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
+        raise InputError(f"{name} must be a number, not {value!r}.")
+    return float(value)
+
+
+def chunks(count: int, width: int) -> Iterator[slice]:
+    """Slices of `range(count)`, each small enough to hold at `width` numbers per item."""
+    step = max(CHUNK_ENTRIES // max(width, 1), 16)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))

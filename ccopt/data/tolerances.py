@@ -1,0 +1,20 @@
+"""Every tolerance that decides whether a decision is accepted."""
+
+# Keeps 0.29 * 100 from flooring to 28. Relative to the mass being counted.
+MASS_TOL = 1e-11
+
+# A sample may lie this far past a boundary and count as on it. Relative to the samples' spread.
+DISTANCE_TOL = 1e-9
+
+# Rounding in the sums that make a row. Relative to the sizes of their terms.
+ROUNDING_TOL = 1e-14
+
+# A row whose coefficients are this small, relative to their size at a unit decision, is solver
+# noise around a row with no uncertainty.
+NOISE_TOL = 1e-9
+
+# A decision is certified if it tolerates the radius times one minus this.
+RADIUS_TOL = 1e-9
+
+# Violation allowed in the host's rows, bounds and cones, relative to the sizes of their terms.
+HOST_TOL = 1e-6

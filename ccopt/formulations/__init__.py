@@ -1,0 +1,1 @@
+"""Each reformulation once, as columns and rows added to a draft."""

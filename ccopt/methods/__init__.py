@@ -1,0 +1,1 @@
+"""The algorithms: row generation, local search, exact search and radius calibration."""

@@ -1,0 +1,1 @@
+"""What the ball does to a fixed event. NumPy and SciPy only."""

@@ -1,0 +1,86 @@
+"""The samples nearest to failure: the kernel behind certificates and closed forms.
+
+The worst distribution in the ball moves the nearest samples to the boundary first, at a cost of
+`mass * distance**p` each (Yang and Gao, Lemma 1). So a chance constraint at risk ε is decided by
+the nearest ε of mass alone.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.tolerances import MASS_TOL
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The nearest `risk` of mass, nearest first. Only the last sample may be in it in part."""
+
+    samples: Ints
+    distances: Floats  # Signed.
+    masses: Floats
+    whole: int  # How many of the samples are in it wholly, and so may fail at radius 0.
+    beyond: float  # The distance of the nearest sample that is not in it wholly.
+
+    def tolerated_radius(self, p: float) -> float:
+        """The largest radius at which the risk is kept; -inf if it is broken at radius 0."""
+        if self.beyond < 0:
+            return -math.inf
+        if p == math.inf:
+            return self.beyond
+        return power_mean(np.maximum(self.distances, 0), self.masses, p)
+
+    def shortfall(self, radius: float, p: float) -> float:
+        """The least amount to add to every distance for the risk to be kept at `radius`."""
+        if radius == 0 or p == math.inf:
+            return radius - self.beyond
+        farthest = self.distances[-1]
+        if not math.isfinite(farthest):
+            return -farthest
+        behind = self.distances - farthest
+        # The tolerated radius is convex and increasing in the shift, so Newton's method descends
+        # to the root from this start, at which the farthest sample pays for the radius alone.
+        shift = radius / self.masses[-1] ** (1 / p)
+        for _ in range(100):
+            reach = np.maximum(behind + shift, 0)
+            tolerated = power_mean(reach, self.masses, p)
+            slope = self.masses @ np.where(reach > 0, (reach / tolerated) ** (p - 1), 0)
+            step = (tolerated - radius) / slope
+            shift -= step
+            if step <= 1e-14 * shift:
+                break
+        return float(shift - farthest)
+
+
+def nearest_tail(distances: Floats, weights: Floats | None, risk: float) -> Tail:
+    """The nearest `risk` of mass, by a partial sort. `weights` sum to 1, or are None if equal."""
+    count = len(distances)
+    size = min(int(risk * count * (1 if weights is None else 2)) + 2, count)
+    while True:
+        nearest = np.argpartition(distances, size - 1)[:size]
+        if weights is None or size == count or weights[nearest].sum() > risk * (1 + 2 * MASS_TOL):
+            break
+        size = min(4 * size, count)
+    nearest = nearest[np.argsort(distances[nearest], kind="stable")]
+    if weights is None:
+        masses, cumulative = np.full(size, 1 / count), np.arange(1, size + 1) / count
+    else:
+        nearest = nearest[weights[nearest] > 0]
+        masses = weights[nearest]
+        cumulative = np.cumsum(masses)
+    whole = min(int(np.searchsorted(cumulative, risk * (1 + MASS_TOL), "right")), len(nearest) - 1)
+    rest = risk - (cumulative[whole - 1] if whole else 0.0)
+    masses[whole] = rest
+    end = whole + (rest > risk * MASS_TOL)
+    inside = nearest[:end]
+    return Tail(inside, distances[inside], masses[:end], whole, float(distances[nearest[whole]]))
+
+
+def power_mean(distances: Floats, masses: Floats, p: float) -> float:
+    """`(masses @ distances**p) ** (1/p)` for distances of at least 0, without overflow."""
+    largest = float(distances.max(initial=0))
+    if largest in (0, math.inf):
+        return largest
+    return largest * float(masses @ (distances / largest) ** p) ** (1 / p)

@@ -1,0 +1,1 @@
+"""The neutral sparse model: a host, and chance rows in factored form."""

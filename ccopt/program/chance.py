@@ -1,0 +1,153 @@
+"""The rows of one chance constraint, kept in factored form."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.data.ball import Wasserstein
+from ccopt.data.events import LinearEvent, dual_norms
+from ccopt.data.samples import Samples
+from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, ROUNDING_TOL
+
+
+@dataclass(frozen=True, eq=False)
+class ChanceRows:
+    """K rows `a_k(x) @ ξ <= b_k(x)` over N decisions and d coordinates, which hold jointly.
+
+        a_k(x) = fixed[k] + sum of (term_matrix[τ] @ x) * directions[term_direction[τ]]
+                            over the terms τ with term_row[τ] == k
+        b_k(x) = rhs_matrix[k] @ x + rhs_offset[k]
+
+    So `(F @ alpha)[k] * sum(ξ)` is one term, however many coordinates ξ has. Terms are sorted by
+    row, and each has a nonzero coefficient and a nonzero direction.
+    """
+
+    name: str
+    key: str  # Finds this constraint in a result, without holding the user's object.
+    risk: float
+    ball: Wasserstein
+    samples: Samples
+    row_names: Sequence[str]
+    fixed: Floats  # K × d
+    directions: csr_array  # m × d
+    term_row: Ints
+    term_direction: Ints
+    term_matrix: csr_array  # terms × N
+    rhs_matrix: csr_array  # K × N
+    rhs_offset: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.rhs_offset)
+
+    @property
+    def has_constant_rows(self) -> bool:
+        """Whether no a_k depends on the decision."""
+        return len(self.term_row) == 0
+
+    @property
+    def is_counting(self) -> bool:
+        """Whether the constraint only counts the samples nearer than the radius."""
+        return self.ball.size == 0 or self.ball.p == math.inf
+
+    @cached_property
+    def term_starts(self) -> Ints:
+        """Row k owns the terms from `term_starts[k]` up to `term_starts[k + 1]`."""
+        return np.searchsorted(self.term_row, np.arange(self.size + 1))
+
+    @cached_property
+    def scales(self) -> Floats:
+        return self.ball.scales(self.samples.dimension, self.samples.labels)
+
+    @cached_property
+    def reference(self) -> Floats:
+        """The size of each entry of a(x) where every decision is of size 1."""
+        if self.has_constant_rows:
+            return np.abs(self.fixed)
+        matrix = self.term_matrix
+        sizes = np.maximum.reduceat(np.abs(matrix.data), matrix.indptr[:-1])
+        places, entries = self._term_entries
+        sums = np.bincount(places, np.abs(entries @ sizes), self.fixed.size)
+        return np.abs(self.fixed) + sums.reshape(self.fixed.shape)
+
+    @cached_property
+    def magnitudes(self) -> Floats:
+        """How much each row varies over the samples where every decision is of size 1."""
+        magnitudes = (self.reference * self.samples.spread).max(axis=1, initial=0)
+        return np.where(magnitudes > 0, magnitudes, self.reference.max(axis=1, initial=0))
+
+    @cached_property
+    def unit(self) -> float:
+        """A typical distance between samples, in the directions that the rows can see."""
+        norms = self.norms(self.reference)
+        moving = norms > 0
+        return float(np.median(self.magnitudes[moving] / norms[moving])) if moving.any() else 1.0
+
+    def norms(self, A: Floats) -> Floats:
+        return dual_norms(A, self.ball, self.samples)
+
+    def at(self, x: Floats) -> tuple[Floats, Floats]:
+        """a(x) and b(x). Entries of x beyond the program's own decisions are ignored."""
+        x = x[: self.rhs_matrix.shape[1]]
+        A = self.fixed
+        if not self.has_constant_rows:
+            places, entries = self._term_entries
+            sums = np.bincount(places, entries @ (self.term_matrix @ x), A.size)
+            A = A + sums.reshape(A.shape)
+        return A, self.rhs_matrix @ x + self.rhs_offset
+
+    def event(self, x: Floats) -> LinearEvent:
+        """The safe set at x, with the tolerances built into its right-hand side."""
+        A, b = self.at(x)
+        centre, half_width = self.samples.box
+        sizes = np.abs(A)
+        tolerance = DISTANCE_TOL * (sizes * self.samples.spread).max(axis=1)
+        tolerance += ROUNDING_TOL * (np.abs(b) + sizes @ (np.abs(centre) + half_width))
+        if (idle := self.idle(A)).any():
+            A = np.where(idle[:, None], 0.0, A)
+            tolerance[idle] = NOISE_TOL * (self.magnitudes + self._rhs_sizes(x))[idle]
+        return LinearEvent(A, b + tolerance, names=self.row_names)
+
+    def idle(self, A: Floats) -> Mask:
+        """The rows of a(x) that hold no uncertainty, up to solver noise."""
+        return np.asarray((np.abs(A) <= NOISE_TOL * self.reference).all(axis=1))
+
+    def take_rows(self, rows: Ints) -> "ChanceRows":
+        """The constraint on the given rows alone, which must be in increasing order."""
+        terms = np.flatnonzero(np.isin(self.term_row, rows))
+        return replace(
+            self,
+            row_names=[self.row_names[k] for k in rows],
+            fixed=self.fixed[rows],
+            term_row=np.searchsorted(rows, self.term_row[terms]),
+            term_direction=self.term_direction[terms],
+            term_matrix=self.term_matrix[terms],
+            rhs_matrix=self.rhs_matrix[rows],
+            rhs_offset=self.rhs_offset[rows],
+        )
+
+    def with_radius(self, radius: float) -> "ChanceRows":
+        return replace(self, ball=self.ball.with_radius(radius))
+
+    def with_samples(self, samples: Samples) -> "ChanceRows":
+        return replace(self, samples=samples)
+
+    def _rhs_sizes(self, x: Floats) -> Floats:
+        return self._rhs_absolute @ np.abs(x[: self.rhs_matrix.shape[1]])
+
+    @cached_property
+    def _rhs_absolute(self) -> csr_array:
+        return abs(self.rhs_matrix)
+
+    @cached_property
+    def _term_entries(self) -> tuple[Ints, csr_array]:
+        """Each term's direction, entry by entry: its place in a(x), and the map from the terms."""
+        entries = self.directions[self.term_direction].tocoo()
+        places = self.term_row[entries.row] * self.samples.dimension + entries.col
+        shape = (entries.nnz, len(self.term_row))
+        return places, csr_array((entries.data, entries.row, np.arange(entries.nnz + 1)), shape)

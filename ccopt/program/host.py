@@ -1,0 +1,60 @@
+"""The deterministic part of a model, in one sparse standard form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Cones:
+    """Second-order cones: `matrix @ x + offset` is cut into pieces v with `v[0] >= ‖v[1:]‖₂`."""
+
+    matrix: csr_array
+    offset: Floats
+    sizes: Ints
+
+    @property
+    def starts(self) -> Ints:
+        return np.cumsum(self.sizes) - self.sizes
+
+    def sides(self, x: Floats) -> tuple[Floats, Floats]:
+        """Each cone's `v[0]` and `‖v[1:]‖₂` at x."""
+        entries = self.matrix @ x + self.offset
+        heads = entries[self.starts]
+        entries[self.starts] = 0
+        return heads, np.sqrt(np.add.reduceat(entries**2, self.starts))
+
+
+@dataclass(frozen=True, eq=False)
+class Host:
+    """Minimise `cost @ x + x @ quadratic @ x / 2 + offset`.
+
+    Subject to `row_lower <= matrix @ x <= row_upper`, `lower <= x <= upper`, the cones and
+    integrality. Missing bounds are ±inf.
+    """
+
+    cost: Floats
+    lower: Floats
+    upper: Floats
+    integer: Mask
+    matrix: csr_array
+    row_lower: Floats
+    row_upper: Floats
+    offset: float = 0.0
+    quadratic: csr_array | None = None  # Symmetric and positive semidefinite.
+    cones: Cones | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.cost)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.quadratic is None and self.cones is None
+
+    def objective(self, x: Floats) -> float:
+        curvature = 0.0 if self.quadratic is None else x @ (self.quadratic @ x) / 2
+        return float(self.cost @ x + curvature + self.offset)

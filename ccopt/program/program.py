@@ -1,0 +1,44 @@
+"""A whole model as the front ends hand it over, and the decision that they get back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ccopt.data.arrays import Floats
+from ccopt.program.chance import ChanceRows
+from ccopt.program.host import Host
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """An immutable, picklable model. Copies with other samples or radii share their arrays."""
+
+    host: Host
+    chances: tuple[ChanceRows, ...]
+    maximize: bool = False  # The host always minimises: this is the sense to report in.
+    column_names: Sequence[str] | None = None  # For messages.
+
+    def map_chances(self, change: Callable[[ChanceRows], ChanceRows]) -> "Program":
+        return replace(self, chances=tuple(change(chance) for chance in self.chances))
+
+    def reported(self, objective: float) -> float:
+        """An objective of the host, in the user's sense."""
+        return -objective + 0.0 if self.maximize else objective
+
+
+@dataclass(frozen=True, eq=False)
+class Duals:
+    """Sensitivities of the minimised objective, from a convex model with any integers fixed."""
+
+    rows: Floats  # Per unit rise in a row's active bound: <= 0 at an upper, >= 0 at a lower.
+    bounds: Floats  # Likewise for each column's active bound.
+    cones: Floats  # One entry per cone row, lying in the cone. The objective falls by these.
+    chances: tuple[Floats, ...] = ()  # Per unit rise in each chance row's b_k: <= 0.
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """A certified decision."""
+
+    x: Floats
+    objective: float  # Of the host: minimised.
+    duals: Duals | None = None  # None where the solver gives none.

@@ -1,0 +1,1 @@
+"""Render plain records as HTML, text and JSON. Nothing here solves."""

@@ -1,0 +1,1 @@
+"""`Result`, and the one `solve` that both front ends call."""

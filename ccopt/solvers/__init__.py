@@ -1,0 +1,1 @@
+"""The built-in solvers, and the adapter for those that a user names."""

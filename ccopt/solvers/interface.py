@@ -1,0 +1,48 @@
+"""What the methods ask of a solver, and what it answers."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
+
+from ccopt.data.arrays import Floats
+from ccopt.program.host import Host
+from ccopt.program.program import Duals
+
+
+class Ending(Enum):
+    """What a solver claims. No decision is accepted on this alone."""
+
+    OPTIMAL = auto()  # Within the gap asked.
+    INFEASIBLE = auto()
+    UNBOUNDED = auto()  # Or "infeasible or unbounded": the caller settles which.
+    STOPPED = auto()  # By a limit or a numerical failure, with or without a point.
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    ending: Ending
+    x: Floats | None = None
+    bound: float | None = None  # On the objective of an integer model, offset included.
+    duals: Duals | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    seconds: float  # May be inf.
+    gap: float  # Relative, for integer models.
+    start: Floats | None = None  # A hint for integer models; NaN where unknown.
+    cutoff: float | None = None  # A hint: integer solutions above this are of no interest.
+
+
+class HostSolver(Protocol):
+    """A solver that takes each model whole. It is picklable, and keeps nothing between solves."""
+
+    def is_conic(self, integer: bool) -> bool:
+        """Whether it takes cones and quadratic costs, in a model with or without integers.
+
+        If not, it is only ever given linear models, which approximate those from outside.
+        """
+
+    def solve(self, host: Host, request: Request) -> Solution:
+        """Solve. Raises `SolverError` only for a missing solver, bad options or a refused model."""
