@@ -1,0 +1,165 @@
+"""What both front ends do alike: check a constraint's arguments, and assemble its rows."""
+
+import uuid
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Mask
+from ccopt.data.ball import Wasserstein, check_risk
+from ccopt.data.errors import CcoptWarning, InputError, ModelError
+from ccopt.data.samples import Samples, Source, as_samples, join
+from ccopt.program.chance import ChanceRows
+from ccopt.program.terms import Terms
+
+
+def new_key() -> str:
+    return uuid.uuid4().hex
+
+
+def own_samples(data: Any, weights: Any, name: str) -> Samples:
+    """Checked samples that later edits to the user's array cannot reach."""
+    samples = as_samples(data, weights, name)
+    return replace(samples, values=np.array(samples.values, order="C"))
+
+
+class JointSamples:
+    """Joins samples, so that constraints on the same quantities share one `Samples`."""
+
+    def __init__(self) -> None:
+        self._joined: dict[tuple[Samples, ...], Samples] = {}
+
+    def of(self, parts: Iterable[Samples]) -> Samples:
+        key = tuple(parts)
+        if key not in self._joined:
+            self._joined[key] = join(key)
+        return self._joined[key]
+
+
+def check_arguments(risk: Any, ball: Any) -> tuple[float, Wasserstein]:
+    """The risk and the ball of a chance constraint. `ball=None` is the default ball."""
+    if not isinstance(ball, Wasserstein | None):
+        raise InputError(f"ball is {ball!r}, but must be a ball: ccopt.Wasserstein(radius=...).")
+    return check_risk(risk), ball or Wasserstein()
+
+
+def label_rows(rows: Any) -> list[tuple[str, Any]]:
+    """Each row with its name, from one row, or from lists and dicts that may be nested."""
+    labelled = list(_flatten(rows, None))
+    if not labelled:
+        raise ModelError("A chance constraint needs at least one row. Give a list of inequalities.")
+    return [(f"row {k}" if name is None else name, row) for k, (name, row) in enumerate(labelled)]
+
+
+def _flatten(rows: Any, name: str | None) -> Iterator[tuple[str | None, Any]]:
+    if isinstance(rows, Mapping):
+        for label, row in rows.items():
+            yield from _flatten(row, str(label) if name is None else f"{name}[{label}]")
+    elif isinstance(rows, list | tuple | Iterator) or (isinstance(rows, np.ndarray) and rows.ndim):
+        for k, row in enumerate(rows):
+            yield from _flatten(row, None if name is None else f"{name}[{k}]")
+    else:
+        yield name, rows
+
+
+def equality_error(place: str) -> ModelError:
+    return ModelError(
+        f"{place} is an equality, which no ball of distributions can keep. Match coefficients in "
+        "ordinary constraints instead: for `p + alpha * xi == demand + xi`, write `p == demand` "
+        "and `alpha == 1`."
+    )
+
+
+def not_affine_error(place: str, cause: str) -> ModelError:
+    return ModelError(
+        f"{place} is not affine in the uncertainty and in the decisions: {cause}. Compute "
+        "nonlinear functions of the samples beforehand, as columns of their own, and write an "
+        "absolute value or a maximum as several rows."
+    )
+
+
+def misplaced_error(uncertain: str, place: str) -> ModelError:
+    return ModelError(
+        f"The Uncertain {uncertain} appears in {place}, but has a meaning only inside a "
+        "ChanceConstraint. Move the row into one, or use the samples' mean. For an uncertain cost, "
+        "minimise a variable that a chance constraint keeps above that cost."
+    )
+
+
+def no_uncertainty_error(name: str) -> ModelError:
+    return ModelError(
+        f"The chance constraint {name} mentions no Uncertain. Wrap the samples in Uncertain(...), "
+        "or write its rows as ordinary constraints."
+    )
+
+
+@dataclass(frozen=True)
+class Heading:
+    """What a chance constraint is, apart from its rows."""
+
+    name: str
+    key: str
+    risk: float
+    ball: Wasserstein
+
+
+def chance_rows(
+    heading: Heading,
+    samples: Samples,
+    row_names: Sequence[str],
+    *,
+    fixed: Floats,
+    terms: Terms,
+    rhs_matrix: csr_array,
+    rhs_offset: Floats,
+) -> ChanceRows:
+    """The rows `(fixed + terms(x)) @ ξ <= rhs_matrix @ x + rhs_offset`, checked."""
+    heading.ball.scales(samples.dimension, samples.labels)  # A bad scale fails here, not mid-solve.
+    terms = terms.without_zeros()
+    rhs_matrix.eliminate_zeros()
+    numbers = (fixed, terms.matrix.data, terms.directions.data, rhs_matrix.data, rhs_offset)
+    if not all(np.isfinite(part).all() for part in numbers):
+        raise ModelError(
+            f"The chance constraint {heading.name} has a coefficient or a limit that is NaN or "
+            "infinite. Correct the data, and leave out rows that have no limit."
+        )
+    return ChanceRows(
+        name=heading.name,
+        key=heading.key,
+        risk=heading.risk,
+        ball=heading.ball,
+        samples=samples,
+        row_names=row_names,
+        fixed=fixed,
+        directions=terms.directions,
+        term_row=terms.row,
+        term_direction=terms.direction,
+        term_matrix=terms.matrix,
+        rhs_matrix=rhs_matrix,
+        rhs_offset=rhs_offset,
+    )
+
+
+def warn_of_unused_columns(chances: Iterable[ChanceRows]) -> None:
+    """Warn where samples look transposed: wider than long, with columns that no row mentions."""
+    used: dict[tuple[Source, int], Mask] = {}
+    for chance in chances:
+        samples, start = chance.samples, 0
+        for source in samples.sources:
+            if source.size > samples.count:
+                seen = chance.reference[:, start : start + source.size].any(axis=0)
+                used[source, samples.count] = used.get((source, samples.count), False) | seen
+            start += source.size
+    for (source, count), seen in used.items():
+        if not seen.all():
+            warnings.warn(
+                f"{source.name} has {count} samples of {source.size} columns, and {(~seen).sum()} "
+                "of the columns are unused. Rows are samples: if yours are in the columns, "
+                "transpose the array.",
+                CcoptWarning,
+                stacklevel=4,
+            )

@@ -1,0 +1,102 @@
+"""Products of decisions and uncertainty, gathered into few terms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.tolerances import ROUNDING_TOL
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """Term τ adds `(matrix[τ] @ x) * (directions[direction[τ]] @ ξ)` to row `row[τ]`."""
+
+    row: Ints  # Sorted.
+    direction: Ints
+    matrix: csr_array
+    directions: csr_array
+
+    def without_zeros(self) -> "Terms":
+        self.matrix.eliminate_zeros()
+        live = (_lengths(self.matrix) > 0) & (_lengths(self.directions)[self.direction] > 0)
+        if live.all():
+            return self
+        kept = np.flatnonzero(live)
+        return Terms(self.row[kept], self.direction[kept], self.matrix[kept], self.directions)
+
+
+def factor(
+    row: Ints, direction: Ints, column: Ints, value: Floats, directions: csr_array, width: int
+) -> Terms:
+    """Gather the products `value * x[column] * (directions[direction] @ ξ)` of each row.
+
+    Terms of a row merge where their directions or their coefficients are proportional, so
+    `y * ξ[0] + y * ξ[1] + ...` comes out as one term. `width` is the length of x.
+    """
+    if len(row) == 0:
+        none = np.zeros(0, dtype=np.intp)
+        return Terms(none, none, csr_array((0, width)), csr_array((0, directions.shape[1])))
+    directions, classes, sizes = _distinct(directions)
+    count = directions.shape[0]
+    pairs, term = np.unique(row * count + classes[direction], return_inverse=True)
+    matrix = csr_array((value * sizes[direction], (term, column)), shape=(len(pairs), width))
+    terms = Terms(pairs // count, pairs % count, matrix, directions).without_zeros()
+    return _merge_directions(terms) if (np.diff(terms.row) == 0).any() else terms
+
+
+def _merge_directions(terms: Terms) -> Terms:
+    """Add up the directions of terms that share a row and have proportional coefficients."""
+    leaders, classes, sizes = _proportional(terms.matrix, terms.row)
+    if len(leaders) == len(classes):
+        return terms
+    shape = (len(leaders), terms.directions.shape[0])
+    sums = csr_array((sizes, (classes, terms.direction)), shape=shape) @ terms.directions
+    directions, direction, lengths = _distinct(sums)
+    matrix = _scaled(terms.matrix[leaders], lengths / sizes[leaders])
+    return Terms(terms.row[leaders], direction, matrix, directions).without_zeros()
+
+
+def _distinct(matrix: csr_array) -> tuple[csr_array, Ints, Floats]:
+    """Rows of largest entry 1, such that `matrix[i] == sizes[i] * rows[classes[i]]`."""
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    leaders, classes, sizes = _proportional(matrix, np.zeros(matrix.shape[0], dtype=np.intp))
+    return _scaled(matrix[leaders], 1 / sizes[leaders]), classes, sizes
+
+
+def _proportional(matrix: csr_array, group: Ints) -> tuple[Ints, Ints, Floats]:
+    """Classes of proportional rows within each group: their first rows, each row's class and size.
+
+    A hash proposes the classes, and a comparison entry by entry confirms them.
+    """
+    count, lengths, starts = matrix.shape[0], _lengths(matrix), matrix.indptr[:-1]
+    owner = np.repeat(np.arange(count), lengths)
+    sizes, heads = np.ones(count), starts[lengths > 0]
+    largest = np.maximum.reduceat(np.abs(matrix.data), heads)
+    sizes[lengths > 0] = np.copysign(largest, matrix.data[heads])
+    entries = matrix.data / sizes[owner]
+    hashes = np.bincount(owner, entries * np.sin(matrix.indices + 1.0), count).round(11)
+
+    order = np.lexsort((hashes, lengths, group))
+    keys = np.stack((hashes, lengths, group))[:, order]
+    opens = np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0))
+    leader = np.empty(count, dtype=np.intp)
+    leader[order] = order[opens][np.cumsum(opens) - 1]
+
+    twin = np.arange(matrix.nnz) + (starts[leader] - starts)[owner]
+    differs = np.abs(entries - entries[twin]) > ROUNDING_TOL * np.abs(entries)
+    strays = owner[differs | (matrix.indices != matrix.indices[twin])]
+    leader[strays] = strays
+    leaders, classes = np.unique(leader, return_inverse=True)
+    return leaders, classes, sizes
+
+
+def _lengths(matrix: csr_array) -> Ints:
+    return np.diff(matrix.indptr)
+
+
+def _scaled(matrix: csr_array, factors: Floats) -> csr_array:
+    data = matrix.data * np.repeat(factors, _lengths(matrix))
+    return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
