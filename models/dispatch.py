@@ -1,0 +1,241 @@
+"""Energy and reserve dispatch for one hour, in CVXPY.
+
+Units follow the wind's forecast error in proportion to their participation factors. A curtailed
+farm delivers a fixed share of whatever wind arrives, so curtailment shrinks its error too. The
+factors that cover a farm must then add up to that farm's share, and so each farm has its own.
+Without curtailment, one factor per unit covers the total error of its island.
+"""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+
+from ccopt import InputError, Wasserstein
+from ccopt.cvxpy import ChanceConstraint, Uncertain
+
+from .grid import Grid, abridge
+
+RESERVE_COST_SHARE = 0.2
+
+
+class Dispatch:
+    """The cheapest schedule whose reserve and line limits hold with probability `1 - risk`.
+
+    Args:
+        farms: By farm: `bus` and `forecast`.
+        errors: Samples of actual minus forecast, one column per farm. Without them the dispatch
+            is deterministic.
+        joint: Whether the limits hold all together, or each by itself.
+        curtailment: Whether farms may be scheduled below their forecast.
+        reserve_cost: Per MW held in either direction: a number, or a Series by unit. By default
+            a fifth of the unit's marginal cost at full output.
+
+    Attributes:
+        problem: The CVXPY problem, over `output`, `up`, `down`, `participation` and `share`.
+        limits: The uncertain rows, by kind. `labels` names the entries of each.
+        chance_constraints: One if `joint`, or else one per limit.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        farms: pd.DataFrame | None = None,
+        errors: pd.DataFrame | None = None,
+        *,
+        risk: float = 0.05,
+        ball: Wasserstein | None = None,
+        joint: bool = True,
+        curtailment: bool = True,
+        reserve_cost: float | pd.Series | None = None,
+    ) -> None:
+        self.grid, self.farms = grid, _checked_farms(farms)
+        self.errors = None if errors is None else _by_farm(errors, self.farms)
+        self.curtailment = curtailment and len(self.farms) > 0
+        self.limits: dict[str, Any] = {}
+        self.labels: dict[str, pd.Index] = {}
+        self.chance_constraints: list[ChanceConstraint] = []
+        self._constraints: list[Any] = []
+        _check_supply(grid, self.farms)
+
+        self._schedule_energy()
+        self.energy_cost = self._energy_cost()
+        self.reserve_cost: Any = cp.Constant(0)
+        if self.errors is not None:
+            self._hold_reserves(reserve_costs(grid, reserve_cost))
+            self._follow_wind(Uncertain(self.errors))
+            self._hold_limits(risk, ball or Wasserstein(), joint)
+        self.problem = cp.Problem(
+            cp.Minimize(self.energy_cost + self.reserve_cost),
+            [*self._constraints, *self.chance_constraints],
+        )
+
+    def _schedule_energy(self) -> None:
+        grid, units, lines = self.grid, self.grid.units, self.grid.lines
+        bounds = [units["pmin"].to_numpy(float), units["pmax"].to_numpy(float)]
+        self.output = cp.Variable(len(units), name="output", bounds=bounds)
+        self.share: Any = np.ones(len(self.farms))
+        wind: Any = self.farms["forecast"].to_numpy(float)
+        if self.curtailment:
+            self.share = cp.Variable(len(self.farms), name="share", bounds=[0, 1])
+            wind = cp.multiply(wind, self.share)
+        supply = grid.placement(units["bus"], "Unit") @ self.output
+        supply += grid.placement(self.farms["bus"], "Farm") @ wind
+        # Angles keep every row sparse, where distribution factors would fill them.
+        angle = cp.Variable(len(grid.load), name="angle")
+        bounds = [lines["low"].to_numpy(float), lines["high"].to_numpy(float)]
+        self.flow = cp.Variable(len(lines), name="flow", bounds=bounds)
+        self.balance = grid.incidence @ self.flow + grid.load.to_numpy() == supply
+        self._constraints += [
+            self.balance,
+            self.flow == grid.angle_to_flow @ angle + lines["shift_flow"].to_numpy(),
+            angle[grid.references] == 0,
+        ]
+
+    def _energy_cost(self) -> Any:
+        units, segments = self.grid.units, self.grid.segments
+        cost = units["constant"].sum() + units["linear"].to_numpy() @ self.output
+        if units["quadratic"].any():
+            cost += units["quadratic"].to_numpy() @ cp.square(self.output)
+        if len(segments):
+            curve, owners = pd.factorize(segments["unit"])
+            piecewise = cp.Variable(len(owners), name="piecewise_cost")
+            output = self.output[units.index.get_indexer(segments["unit"])]
+            height = cp.multiply(segments["slope"].to_numpy(), output)
+            self._constraints.append(piecewise[curve] >= height + segments["intercept"].to_numpy())
+            cost += cp.sum(piecewise)
+        return cost
+
+    def _hold_reserves(self, prices: pd.Series) -> None:
+        grid, units = self.grid, self.grid.units
+        room = np.minimum(units["pmax"] - units["pmin"], units["max_reserve"])
+        islands = grid.islands[grid.locate(units["bus"], "Unit")]
+        windy = grid.islands[grid.locate(self.farms["bus"], "Farm")]
+        able = np.flatnonzero((room > 0) & np.isin(islands, windy))
+        if not len(able):
+            raise InputError(
+                "No unit that is connected to the wind farms can hold reserve. "
+                "Give one a pmax above its pmin, and a positive max_reserve."
+            )
+        self.providers = units.iloc[able]
+        bounds = [0, room.to_numpy(float)[able]]
+        self.up = cp.Variable(len(able), name="up", bounds=bounds)
+        self.down = cp.Variable(len(able), name="down", bounds=bounds)
+        self.reserve_cost = prices.to_numpy()[able] @ (self.up + self.down)
+        self._constraints += [
+            self.output[able] + self.up <= self.providers["pmax"].to_numpy(),
+            self.output[able] - self.down >= self.providers["pmin"].to_numpy(),
+        ]
+
+    def _follow_wind(self, error: Any) -> None:
+        """The units' answer to the error, and the limits that the answer must keep."""
+        grid, lines, providers = self.grid, self.grid.lines, self.providers
+        islands = grid.islands[grid.locate(self.farms["bus"], "Farm")]
+        if self.curtailment:
+            signal, size = error, self.share
+            delivered = cp.multiply(self.share, error)
+        else:
+            members = np.unique(islands)[:, None] == islands
+            islands = np.unique(islands)
+            signal, size, delivered = members.astype(float) @ error, np.ones(len(islands)), error
+        self.participation = cp.Variable(
+            (len(providers), len(islands)), name="participation", bounds=[0, 1]
+        )
+        # Each MW of signal travels from its farm to the reference bus, and on to the units.
+        angle = cp.Variable((len(grid.load), len(islands)), name="response_angle")
+        source = np.arange(len(grid.load))[:, None] == grid.references[islands]
+        self._constraints += [
+            (grid.incidence @ grid.angle_to_flow) @ angle
+            == source.astype(float) @ cp.diag(size)
+            - grid.placement(providers["bus"], "Unit") @ self.participation,
+            angle[grid.references] == 0,
+        ]
+        backed_off = self.participation @ signal
+        self._limit("reserve up", -backed_off <= self.up, providers.index)
+        self._limit("reserve down", backed_off <= self.down, providers.index)
+
+        from_farms = grid.ptdf(self.farms["bus"], "Farm")
+        exposed = np.ptp(np.c_[from_farms, grid.ptdf(providers["bus"])], axis=1) > 1e-9
+        for kind, sign, column in ("line forward", 1, "high"), ("line backward", -1, "low"):
+            at = np.flatnonzero(exposed & np.isfinite(lines[column]))
+            if len(at):
+                response = (grid.angle_to_flow[at] @ angle) @ signal
+                flow = self.flow[at] + from_farms[at] @ delivered + response
+                row = sign * flow <= sign * lines[column].to_numpy()[at]
+                self._limit(kind, row, lines.index[at])
+
+    def _limit(self, kind: str, rows: Any, labels: pd.Index) -> None:
+        self.limits[kind], self.labels[kind] = rows, labels
+
+    def _hold_limits(self, risk: float, ball: Wasserstein, joint: bool) -> None:
+        if joint:
+            groups = {"limits": self.limits}
+        else:
+            groups = {
+                f"{kind} {label}": {kind: rows.expr[position] <= 0}
+                for kind, rows in self.limits.items()
+                for position, label in enumerate(self.labels[kind])
+            }
+        self.chance_constraints = [
+            ChanceConstraint(rows, risk=risk, ball=ball, name=name) for name, rows in groups.items()
+        ]
+
+
+def reserve_costs(grid: Grid, given: float | pd.Series | None = None) -> pd.Series:
+    """Each unit's cost per MW of reserve: as given, or a share of its top marginal cost."""
+    units = grid.units
+    if given is None:
+        steepest = grid.segments.groupby("unit")["slope"].max().reindex(units.index, fill_value=0)
+        curved = (2 * units["quadratic"] * units["pmax"]).fillna(0)  # pmax may be infinite.
+        return RESERVE_COST_SHARE * (units["linear"] + curved + steepest.astype(float)).abs()
+    costs = pd.to_numeric(pd.Series(given, units.index), errors="coerce")
+    if len(wrong := costs[~(np.isfinite(costs) & (costs >= 0))]):
+        raise InputError(
+            f"reserve_cost is missing or negative for units {abridge(wrong.index)}. "
+            "Give one number of at least 0, or a Series with one for each unit."
+        )
+    return costs
+
+
+def _checked_farms(farms: pd.DataFrame | None) -> pd.DataFrame:
+    if farms is None:
+        return pd.DataFrame({"bus": [], "forecast": []}).rename_axis("farm")
+    if not isinstance(farms, pd.DataFrame) or not {"bus", "forecast"} <= set(farms.columns):
+        raise InputError("farms must be a DataFrame by farm, with columns 'bus' and 'forecast'.")
+    forecast = pd.to_numeric(farms["forecast"], errors="coerce")
+    if len(wrong := farms[~(np.isfinite(forecast) & (forecast >= 0))]):
+        raise InputError(f"Give farms {abridge(wrong.index)} a forecast of at least 0 MW.")
+    return farms
+
+
+def _by_farm(errors: Any, farms: pd.DataFrame) -> pd.DataFrame:
+    """The error samples, with their columns in the farms' order."""
+    if isinstance(errors, pd.DataFrame):
+        if len(farms) and set(errors.columns) >= set(farms.index):
+            return errors[farms.index]
+    elif np.ndim(errors) == 2 and np.shape(errors)[1] == len(farms):
+        return pd.DataFrame(errors, columns=farms.index)
+    raise InputError(
+        f"errors needs a row per sample and a column for each farm ({abridge(farms.index)})."
+    )
+
+
+def _check_supply(grid: Grid, farms: pd.DataFrame) -> None:
+    """Name an island that cannot balance, which a solver would only call infeasible."""
+
+    def by_island(table: pd.DataFrame, column: str, what: str) -> np.ndarray:
+        islands = grid.islands[grid.locate(table["bus"], what)]
+        return np.bincount(islands, table[column].to_numpy(float), len(grid.references))
+
+    load = np.bincount(grid.islands, grid.load.to_numpy())
+    least = by_island(grid.units, "pmin", "Unit")
+    most = by_island(grid.units, "pmax", "Unit") + by_island(farms, "forecast", "Farm")
+    for island in np.flatnonzero((load > most + 1e-6) | (load < least - 1e-6)):
+        buses = abridge(grid.load.index[grid.islands == island])
+        place = f"The island of buses {buses}" if len(load) > 1 else grid.name
+        raise InputError(
+            f"{place} has {load[island]:,.1f} MW of load, but can generate only between "
+            f"{least[island]:,.1f} and {most[island]:,.1f} MW. Check which units and lines are "
+            "in service, and the units' limits."
+        )

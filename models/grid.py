@@ -1,0 +1,127 @@
+"""A transmission grid under the DC power flow. Power is in MW, and money in $ per hour."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import splu
+
+from ccopt import InputError
+
+PTDF_NOISE = 1e-10  # Smaller factors are rounding errors where the true factor is 0.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Grid:
+    """What is in service. Use `dataclasses.replace` to change a table.
+
+    Attributes:
+        load: By bus.
+        units: By unit: `bus`, `pmin`, `pmax`, `max_reserve`, and the cost coefficients
+            `constant`, `linear` and `quadratic`.
+        lines: By line: `from_bus`, `to_bus`, `susceptance` (per unit), `shift_flow` (what a phase
+            shifter drives between equal angles), and the flow limits `low` and `high`, which may
+            be infinite.
+        segments: Piecewise-linear costs: a `unit` also pays the largest of its
+            `intercept + slope * output`.
+    """
+
+    name: str
+    load: pd.Series
+    units: pd.DataFrame
+    lines: pd.DataFrame
+    segments: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return (
+            f"Grid({self.name}: {len(self.load)} buses, {len(self.lines)} lines, "
+            f"{len(self.units)} units, {self.load.sum():,.0f} MW of load)"
+        )
+
+    def locate(self, buses: pd.Series, what: str) -> NDArray[np.intp]:
+        """The positions of the buses that some farms, units or lines are connected to."""
+        positions = self.load.index.get_indexer(buses)
+        if (positions < 0).any():
+            label, bus = next(iter(buses[positions < 0].items()))
+            raise InputError(
+                f"{what} {label} is on bus {bus}, which does not exist in {self.name} or is out "
+                f"of service. Use one of its buses: {abridge(self.load.index)}."
+            )
+        return positions
+
+    def placement(self, buses: pd.Series, what: str) -> sparse.csr_array:
+        """Buses by items, with a 1 where the item is connected."""
+        entries = np.ones(len(buses)), (self.locate(buses, what), np.arange(len(buses)))
+        return sparse.csr_array(entries, shape=(len(self.load), len(buses)))
+
+    @cached_property
+    def incidence(self) -> sparse.csr_array:
+        """Buses by lines: times the flows, it gives each bus's net export."""
+        starts, ends = (self.placement(self.lines[end], "Line") for end in ("from_bus", "to_bus"))
+        return starts - ends
+
+    @cached_property
+    def angle_to_flow(self) -> sparse.csr_array:
+        """Lines by buses. Angles are in radians times the base power, so that flows are in MW."""
+        return sparse.csr_array(self.incidence.multiply(self.lines["susceptance"].to_numpy()).T)
+
+    @cached_property
+    def islands(self) -> NDArray[np.intp]:
+        """The number of each bus's island."""
+        coupling = abs(self.incidence) @ abs(self.angle_to_flow)
+        return connected_components(coupling > 0, directed=False)[1]
+
+    @cached_property
+    def references(self) -> NDArray[np.intp]:
+        """The position of each island's reference bus, which is its first."""
+        return np.unique(self.islands, return_index=True)[1]
+
+    def ptdf(self, buses: pd.Series, what: str = "Injection") -> NDArray[np.float64]:
+        """Lines by `buses`: the flow per MW sent from each bus to its island's reference."""
+        factors = self._transfer(self.placement(buses, what).toarray())
+        factors[np.abs(factors) < PTDF_NOISE] = 0
+        return factors
+
+    def flows(self, injection: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The flows under a net injection by bus. The reference buses take any imbalance."""
+        shift_flow = self.lines["shift_flow"].to_numpy()
+        return self._transfer(injection - self.incidence @ shift_flow) + shift_flow
+
+    def _transfer(self, injections: NDArray[np.float64]) -> NDArray[np.float64]:
+        free = np.setdiff1d(np.arange(len(self.load)), self.references)
+        to_flow = self.angle_to_flow[:, free]
+        return to_flow @ splu((self.incidence[free] @ to_flow).tocsc()).solve(injections[free])
+
+
+def cost_segments(units: Iterable[tuple[Any, NDArray, NDArray]]) -> pd.DataFrame:
+    """The `segments` table, from each unit's label and the outputs and costs of its points."""
+    rows = []
+    for unit, outputs, costs in units:
+        if len(outputs) < 2 or (np.diff(outputs) <= 0).any():
+            raise InputError(
+                f"The piecewise-linear cost of unit {unit} needs at least two points, in order of "
+                f"rising output, but has the outputs {outputs.tolist()}."
+            )
+        slopes = np.diff(costs) / np.diff(outputs)
+        intercepts = costs[:-1] - slopes * outputs[:-1]
+        envelope = (intercepts[:, None] + slopes[:, None] * outputs).max(axis=0)
+        # Points printed to a few digits can bend a straight cost slightly the wrong way.
+        if (envelope - costs).max() > 1e-5 * np.abs(costs).max():
+            raise InputError(
+                f"The piecewise-linear cost of unit {unit} is not convex: its slopes are "
+                f"{slopes.round(4).tolist()}. Give slopes that do not fall."
+            )
+        rows += [(unit, *segment) for segment in zip(slopes, intercepts, strict=True)]
+    return pd.DataFrame(rows, columns=["unit", "slope", "intercept"])
+
+
+def abridge(labels: Iterable[Any], shown: int = 6) -> str:
+    """A list for a message: its first items and its last."""
+    names = [str(label) for label in labels]
+    return ", ".join(names if len(names) <= shown else [*names[: shown - 1], "...", names[-1]])
