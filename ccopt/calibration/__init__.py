@@ -1,0 +1,1 @@
+"""Choosing the radius of a fitted decision, by cross-fitting."""

@@ -1,0 +1,135 @@
+"""Plain records of a calibration, which print themselves and from which reports are rendered."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from ccopt.data.arrays import as_number
+from ccopt.data.ball import Wasserstein
+from ccopt.data.errors import InputError
+from ccopt.data.events import LinearEvent
+from ccopt.data.samples import Samples
+
+
+class Verdict(StrEnum):
+    """How the radius of a solve compares with the recommended one."""
+
+    CALIBRATED = "calibrated"  # It is the recommended one: the solve had radius="auto".
+    TOO_SMALL = "too small"
+    ABOUT_RIGHT = "about right"
+    WASTEFUL = "wasteful"
+
+
+@dataclass(frozen=True)
+class HeldOutRisk:
+    """How often decisions failed on samples that they had not seen.
+
+    `lower` and `upper` are one-sided Clopper-Pearson bounds at the effective sample size, each at
+    the constraint's share of the confidence.
+    """
+
+    label: str
+    risk: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class FrontierPoint:
+    """Cost and held-out risk at one radius, which is stated for the full sample."""
+
+    radius: float
+    objective: float | None  # The folds' mean, in the model's sense. None if one had no decision.
+    held_out: HeldOutRisk | None  # None where the radius is too large for the model.
+    safe: bool  # Whether the upper bound is within the constraint's risk.
+
+
+@dataclass(frozen=True)
+class ModelAdvice:
+    """The radius recommended for one chance constraint, allowing for the decision being fitted.
+
+    `radius == constant * n ** -exponent`, where `n` is the effective sample size.
+    """
+
+    name: str
+    radius: float
+    exponent: float
+    n: float
+    sample_count: int
+    risk: float
+    confidence: float  # Of all the calibrated constraints together.
+    boundary_density: float  # The paper's 𝔤(0), from held-out distances.
+    held_out: HeldOutRisk  # The risk to expect.
+    objective: float  # At the recommended radii, in the model's sense.
+    verdict: Verdict
+    used_radius: float  # That of the solve which the advice is about.
+    cost: float | None  # How much worse `objective` is than that solve's. Negative if better.
+    by_fold: tuple[HeldOutRisk, ...] = field(repr=False)  # Consecutive periods of the samples.
+    by_row: tuple[HeldOutRisk, ...] = field(repr=False)  # The rows that failed most, worst first.
+    doubts: tuple[str, ...] = field(repr=False)  # Assumptions that the data put in doubt.
+
+    @property
+    def constant(self) -> float:
+        return self.radius * self.n**self.exponent
+
+    @property
+    def regime(self) -> str:
+        """Always the zero margin: a margin around a fitted decision is made by the fit."""
+        return "zero margin"
+
+    def radius_at(self, n: float) -> float:
+        """The radius that the same rule gives for `n` effective samples."""
+        if not as_number(n, "n") > 0:
+            raise InputError(f"n is {n}, but must be a positive number of samples.")
+        return self.constant * n**-self.exponent
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.name}: use radius {self.radius:.4g}.",
+            f"  Rule: {self.constant:.4g} * n^-{self.exponent:.3g}, with n = {self.n:.0f} "
+            f"effective samples of {self.sample_count}; boundary density "
+            f"{self.boundary_density:.3g}.",
+            f"  Risk to expect: {self.held_out.risk:.2%} on held-out samples, at most "
+            f"{self.held_out.upper:.2%} at {self.confidence:.4g} confidence (measured, not "
+            f"proved); the target is {self.risk:.2%}.",
+        ]
+        if self.verdict is not Verdict.CALIBRATED:
+            lines.append(
+                f"  Your radius {self.used_radius:.4g} is {self.verdict}. The recommended one "
+                f"gives objective {self.objective:.6g}{self._change()}."
+            )
+        return "\n".join(lines + [f"  Note: {doubt}" for doubt in self.doubts])
+
+    def _change(self) -> str:
+        if not self.cost:
+            return ""
+        return f", which is {abs(self.cost):.4g} {'worse' if self.cost > 0 else 'better'}"
+
+
+@dataclass(frozen=True, eq=False)
+class ConstraintStudy:
+    """All that a report says about one chance constraint."""
+
+    name: str
+    risk: float
+    ball: Wasserstein  # Still "auto" only if calibration found no radius.
+    samples: Samples
+    event: LinearEvent | None  # At the returned decision. None without one, as are both risks.
+    worst_case_risk: float | None
+    empirical_risk: float | None
+    advice: ModelAdvice | None = None  # None if not asked for, or if `Study.notes` says why not.
+    frontier: tuple[FrontierPoint, ...] = ()  # By increasing radius.
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """All that a report says about one solve. Objective and bound are in the model's sense."""
+
+    status: str
+    message: str
+    method: str
+    maximize: bool
+    objective: float | None
+    bound: float | None
+    gap: float | None
+    constraints: tuple[ConstraintStudy, ...]
+    notes: tuple[str, ...] = ()
