@@ -1,0 +1,83 @@
+"""Ship from factories to centres before their demand is known.
+
+The problem is that of Chen, Kuhn and Wiesemann, "Data-Driven Chance Constrained Programs over
+Wasserstein Balls".
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+
+from ccopt import InputError, Wasserstein
+from ccopt.cvxpy import ChanceConstraint, Uncertain
+
+
+@dataclass(frozen=True)
+class Transportation:
+    """The model. Pass `problem` to `ccopt.cvxpy.solve`, then read `plan()`."""
+
+    problem: cp.Problem
+    shipments: cp.Variable
+    served: ChanceConstraint
+    factories: pd.Index
+    centres: pd.Index
+
+    def plan(self) -> pd.DataFrame:
+        """What each factory (row) ships to each centre (column)."""
+        if self.shipments.value is None:
+            raise InputError("The model has no decision yet. Call solve(model.problem).")
+        return pd.DataFrame(self.shipments.value, index=self.factories, columns=self.centres)
+
+
+def build_transportation(
+    cost: Any, capacity: Any, demand: Any, *, risk: float, ball: Wasserstein | None = None
+) -> Transportation:
+    """Minimise the shipping cost while all centres are served with probability `1 - risk`.
+
+    Labelled inputs are matched by label, and plain arrays by position.
+
+    Args:
+        cost: Per unit shipped, with a row per factory and a column per centre.
+        capacity: One number per factory.
+        demand: One row per observation and one column per centre.
+        risk: The probability that any centre falls short.
+        ball: By default `Wasserstein()`, whose radius is calibrated.
+    """
+    if isinstance(cost, pd.DataFrame):
+        if isinstance(capacity, pd.Series):
+            cost = _reordered(cost.T, capacity.index, "factories", "capacity").T
+        if isinstance(demand, pd.DataFrame):
+            cost = _reordered(cost, demand.columns, "centres", "demand")
+    xi = Uncertain(demand)
+    expected = (np.size(capacity), xi.size)
+    if np.shape(cost) != expected:
+        raise InputError(
+            f"cost has shape {np.shape(cost)}, but capacity has {expected[0]} factories and "
+            f"demand has {expected[1]} centres. Give a row per factory and a column per centre."
+        )
+    table = pd.DataFrame(cost)
+    shipments = cp.Variable(expected, nonneg=True, name="shipments")
+    served = ChanceConstraint(
+        [xi <= cp.sum(shipments, axis=0)], risk=risk, ball=ball or Wasserstein(), name="served"
+    )
+    problem = cp.Problem(
+        cp.Minimize(cp.sum(cp.multiply(table.to_numpy(), shipments))),
+        [cp.sum(shipments, axis=1) <= np.ravel(capacity), served],
+    )
+    factories = capacity.index if isinstance(capacity, pd.Series) else table.index
+    centres = demand.columns if isinstance(demand, pd.DataFrame) else table.columns
+    return Transportation(problem, shipments, served, factories, centres)
+
+
+def _reordered(cost: pd.DataFrame, labels: pd.Index, kind: str, source: str) -> pd.DataFrame:
+    """`cost` with its columns in the order of `labels`."""
+    unmatched = cost.columns.symmetric_difference(labels, sort=False)
+    if len(unmatched):
+        raise InputError(
+            f"cost and {source} name different {kind}: {list(unmatched)} are in only one of them. "
+            "Use the same labels in both."
+        )
+    return cost[labels]
