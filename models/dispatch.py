@@ -15,9 +15,7 @@ import pandas as pd
 from ccopt import InputError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain
 
-from .grid import Grid, abridge
-
-RESERVE_COST_SHARE = 0.2
+from .grid import Grid, abridge, reserve_costs
 
 
 class Dispatch:
@@ -180,22 +178,6 @@ class Dispatch:
         self.chance_constraints = [
             ChanceConstraint(rows, risk=risk, ball=ball, name=name) for name, rows in groups.items()
         ]
-
-
-def reserve_costs(grid: Grid, given: float | pd.Series | None = None) -> pd.Series:
-    """Each unit's cost per MW of reserve: as given, or a share of its top marginal cost."""
-    units = grid.units
-    if given is None:
-        steepest = grid.segments.groupby("unit")["slope"].max().reindex(units.index, fill_value=0)
-        curved = (2 * units["quadratic"] * units["pmax"]).fillna(0)  # pmax may be infinite.
-        return RESERVE_COST_SHARE * (units["linear"] + curved + steepest.astype(float)).abs()
-    costs = pd.to_numeric(pd.Series(given, units.index), errors="coerce")
-    if len(wrong := costs[~(np.isfinite(costs) & (costs >= 0))]):
-        raise InputError(
-            f"reserve_cost is missing or negative for units {abridge(wrong.index)}. "
-            "Give one number of at least 0, or a Series with one for each unit."
-        )
-    return costs
 
 
 def _checked_farms(farms: pd.DataFrame | None) -> pd.DataFrame:

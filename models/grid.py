@@ -15,6 +15,7 @@ from scipy.sparse.linalg import splu
 from ccopt import InputError
 
 PTDF_NOISE = 1e-10  # Smaller factors are rounding errors where the true factor is 0.
+RESERVE_COST_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,6 +120,29 @@ def cost_segments(units: Iterable[tuple[Any, NDArray, NDArray]]) -> pd.DataFrame
             )
         rows += [(unit, *segment) for segment in zip(slopes, intercepts, strict=True)]
     return pd.DataFrame(rows, columns=["unit", "slope", "intercept"])
+
+
+def reserve_costs(grid: Grid, given: float | pd.Series | None = None) -> pd.Series:
+    """Each unit's cost per MW of reserve: as given, or a share of its top marginal cost."""
+    units = grid.units
+    if given is None:
+        steepest = grid.segments.groupby("unit")["slope"].max().reindex(units.index, fill_value=0)
+        curved = (2 * units["quadratic"] * units["pmax"]).fillna(0)  # pmax may be infinite.
+        return RESERVE_COST_SHARE * (units["linear"] + curved + steepest.astype(float)).abs()
+    costs = pd.to_numeric(pd.Series(given, units.index), errors="coerce")
+    if len(wrong := costs[~(np.isfinite(costs) & (costs >= 0))]):
+        raise InputError(
+            f"reserve_cost is missing or negative for units {abridge(wrong.index)}. "
+            "Give one number of at least 0, or a Series with one for each unit."
+        )
+    return costs
+
+
+def line_labels(lines: pd.DataFrame) -> pd.Index:
+    """Names such as "4-7", and "4-7 #2" for a parallel circuit."""
+    names = lines["from_bus"].astype(str) + "-" + lines["to_bus"].astype(str)
+    circuit = names.groupby(names).cumcount() + 1
+    return pd.Index(names.where(circuit == 1, names + " #" + circuit.astype(str)), name="line")
 
 
 def abridge(labels: Iterable[Any], shown: int = 6) -> str:

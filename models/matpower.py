@@ -12,13 +12,18 @@ from matpowercaseframes.reader import parse_file
 
 from ccopt import CcoptWarning, InputError
 
-from .grid import Grid, cost_segments
+from .grid import Grid, cost_segments, line_labels
 
 DC_MODELS = ("matpower", "pglib")
 ISOLATED_BUS = 4
 PIECEWISE, POLYNOMIAL = 1, 2
 _REQUIRED_COLUMNS = {"bus": 5, "gen": 10, "branch": 11, "gencost": 5, "baseMVA": 1}
 _MAY_BE_INFINITE = {"bus": [11, 12], "gen": [3, 4, 8, 9], "branch": [5, 6, 7, 11, 12]}
+_CODE = re.compile(
+    r"mpc\.(bus|gen|branch|gencost)\s*\([^=\n]*\)\s*=(?!=).*"  # An assignment to some entries,
+    r"|mpc\s*=(?!\s*struct\b).*"  # to the whole case,
+    r"|(?m:^)\s*\][ \t]*[-+*/.'].*"  # or arithmetic on a table.
+)
 
 
 def read_matpower(path: str | PathLike[str], *, dc_model: str = "matpower") -> Grid:
@@ -66,10 +71,12 @@ def _plain_statements(text: str) -> str:
         raise InputError("This is not UTF-8 text. Save the case as a plain .m file.")
     text = re.sub(r"(?ms)^[ \t]*%\{[ \t]*$.*?^[ \t]*%\}[ \t]*$", "", text)
     text = re.sub(r"\.\.\..*\n|[%#].*", " ", text)
-    if code := re.search(r"(?m)^\s*(mpc\.(bus|gen|branch|gencost)\s*\(.*=.*)", text):
+    if header := re.search(r"function\s+(\w+)\s*=.*", text):
+        text = re.sub(rf"\b{header[1]}\b", "mpc", text[header.end() :])
+    if code := _CODE.search(text):
         raise InputError(
             f"The case changes its tables with MATLAB code, which ccopt does not run: "
-            f"{code[1].strip()} Write it out with MATPOWER's savecase(name, loadcase(file))."
+            f"{code[0].strip()} Write it out with MATPOWER's savecase(name, loadcase(file))."
         )
     return re.sub(r"\]\s*;?", "];", text.replace(",", " ")).replace(";", ";\n")
 
@@ -202,9 +209,7 @@ def _cost(unit: int, row: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
 
 def _lines(branch: pd.DataFrame, live: pd.Index, base: float, dc_model: str) -> pd.DataFrame:
     ends = branch[["F_BUS", "T_BUS"]].astype(int).set_axis(["from_bus", "to_bus"], axis=1)
-    labels = pd.Series([f"{start}-{end}" for start, end in ends.to_numpy()], ends.index, dtype=str)
-    circuit = labels.groupby(labels).cumcount() + 1
-    labels = labels.where(circuit == 1, labels + " #" + circuit.astype(str))
+    labels = pd.Series(line_labels(ends), ends.index)
     branch = branch[(branch["BR_STATUS"] > 0) & ends.isin(live).all(axis=1)]
     reactance = branch["BR_X"]
     if dc_model == "matpower":

@@ -1,0 +1,55 @@
+"""A grid together with its hourly load, sun, water and wind."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .grid import Grid, cost_segments
+from .wind import WindHistory
+
+
+@dataclass(frozen=True, eq=False)
+class PowerSystem:
+    """What the unit commitment needs.
+
+    Attributes:
+        grid: Its units are the thermal ones. They have the further columns `ramp` (MW per hour),
+            `min_up` and `min_down` (hours) and `start_cost`, and piecewise-linear costs.
+        load: By hour and bus.
+        renewables: Solar and hydro power on offer, by hour and bus: certain, free, and spillable.
+        farms: The bus of each wind farm.
+    """
+
+    grid: Grid
+    load: pd.DataFrame
+    renewables: pd.DataFrame
+    farms: pd.Series
+    wind: WindHistory
+
+    def grid_at(self, hour: Any) -> Grid:
+        """The grid of one hour, for a dispatch that does not commit units.
+
+        The thermal units' minimum outputs often add up to more than the load. So each may run
+        from 0, at the convex hull of being off and being on.
+        """
+        hour = self.wind.forecast_at(hour).name
+        offered = self.renewables.loc[hour].loc[lambda power: power > 0]
+        free = pd.DataFrame({"bus": offered.index, "pmax": offered.to_numpy()})
+        free.index = [f"{bus}_RENEWABLE" for bus in offered.index]
+        units = pd.concat([self.grid.units.assign(pmin=0.0), free]).fillna(0).rename_axis("unit")
+        curves = (self._cost_from_zero(*group) for group in self.grid.segments.groupby("unit"))
+        return replace(
+            self.grid, load=self.load.loc[hour], units=units, segments=cost_segments(curves)
+        )
+
+    def _cost_from_zero(self, unit: Any, segments: pd.DataFrame) -> tuple[Any, Any, Any]:
+        segments = segments.round(6).drop_duplicates("slope")
+        slopes, intercepts = segments["slope"].to_numpy(), segments["intercept"].to_numpy()
+        pmin, pmax = self.grid.units.loc[unit, ["pmin", "pmax"]]
+        outputs = np.r_[pmin, -np.diff(intercepts) / np.diff(slopes), pmax]
+        outputs = np.unique(outputs[outputs > 0])
+        costs = (intercepts[:, None] + slopes[:, None] * outputs).max(axis=0)
+        cheapest = np.argmin(costs / outputs)
+        return unit, np.r_[0, outputs[cheapest:]], np.r_[0, costs[cheapest:]]
