@@ -1,0 +1,1 @@
+"""Tables read from CSV, TSV, Excel and Parquet files, as people really save them."""
