@@ -1,0 +1,102 @@
+"""A report, and its three formats."""
+
+import dataclasses
+import json
+import math
+import os
+import secrets
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ccopt.data.errors import InputError
+from ccopt.reports.blocks import Facts, Figure, Mark, Paragraph, Section, Series, Table
+from ccopt.reports.text import render_text
+
+__all__ = ["Document", "Facts", "Figure", "Mark", "Paragraph", "Section", "Series", "Table"]
+
+
+@dataclass(frozen=True, repr=False)
+class Document:
+    """Sections for people to read, and `data`: the same findings for programs."""
+
+    title: str
+    sections: Sequence[Section]
+    data: Mapping[str, Any] = field(default_factory=dict)
+    subtitle: str = ""
+
+    def html(self) -> str:
+        """One page that loads nothing and runs no script."""
+        from ccopt.reports.page import render_page  # Only this format needs matplotlib.
+
+        return render_page(self.title, self.subtitle, self.sections)
+
+    def text(self) -> str:
+        return render_text(self.title, self.subtitle, self.sections)
+
+    def json(self) -> str:
+        """Strict JSON: NaN becomes null, and an infinity the string "inf" or "-inf"."""
+        whole = {**self.data, "title": self.title, "subtitle": self.subtitle}
+        return json.dumps(_plain(whole | {"sections": self.sections}), indent=2, allow_nan=False)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write HTML, or text or JSON for a .txt or .json name: all of it, or nothing."""
+        target = Path(path).expanduser()
+        render = {".txt": self.text, ".json": self.json}.get(target.suffix.lower(), self.html)
+        content = render() + "\n"
+        try:
+            _replace(target, content)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write the report to {target}: {error.strerror}. Choose another path."
+            ) from None
+        return target
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and the notebook's apart.
+        return (
+            f'<iframe sandbox title="{escape(self.title)}" srcdoc="{escape(self.html())}" '
+            'style="width:100%;height:46rem;border:1px solid #d5dae1;resize:vertical"></iframe>'
+        )
+
+
+def _replace(path: Path, content: str) -> None:
+    if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
+        path.write_text(content, encoding="utf-8")
+        return
+    path = path.resolve()
+    draft = path.with_name(f".ccopt-{secrets.token_hex(6)}.tmp")
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return None if math.isnan(value) else value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if dataclasses.is_dataclass(value):
+        fields = {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        is_block = isinstance(value, Paragraph | Facts | Table | Figure)
+        return {"type": type(value).__name__.lower(), **fields} if is_block else fields
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if hasattr(value, "__iter__") else str(value)

@@ -1,0 +1,40 @@
+"""A report as one HTML page. The template escapes every string."""
+
+import base64
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import jinja2
+
+from ccopt.reports.blocks import Figure, Section, Table
+from ccopt.reports.formats import cell, is_numeric, printable
+from ccopt.reports.plots import draw
+
+
+def render_page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ccopt.reports", "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters.update(runs=_runs, image=_image, cell=cell, numeric=_numeric_columns)
+    template = environment.get_template("report.html")
+    return template.render(title=title, subtitle=subtitle, sections=sections)
+
+
+def _runs(section: Section) -> list[tuple[str, list[Any]]]:
+    """Neighbouring blocks of one kind, so that figures can share a grid."""
+    return [(kind.__name__, list(run)) for kind, run in groupby(section.blocks, type)]
+
+
+def _image(figure: Figure) -> str:
+    """As an image, an SVG shares no ids or styles with the page, and can run nothing."""
+    return "data:image/svg+xml;base64," + base64.b64encode(draw(figure)).decode()
+
+
+def _numeric_columns(table: Table) -> list[bool]:
+    return [is_numeric([cell(row[k]) for row in table.rows]) for k in range(len(table.columns))]
