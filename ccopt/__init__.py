@@ -12,15 +12,44 @@ from ccopt.data.errors import (
     SampleError,
     SolverError,
 )
-from ccopt.data.events import LinearEvent
+from ccopt.data.events import ClassifierEvent, DistanceEvent, LinearEvent
+from ccopt.postsolve.advice import RadiusAdvice, recommend_radius
+from ccopt.postsolve.boundary import Boundary, Regime, estimate_boundary
+from ccopt.postsolve.curve import Curve, tolerated_radius, worst_case_curve
+from ccopt.postsolve.expansion import Expansion, LeadingTerm, expand
+from ccopt.postsolve.nominal import NominalWorstCase, gaussian_worst_case, nominal_worst_case
+from ccopt.postsolve.validation import FailureRate, Validation, validate
+from ccopt.postsolve.worst_case import Distribution, WorstCase, worst_case
 
 __all__ = [
+    "Boundary",
     "CcoptError",
     "CcoptWarning",
+    "ClassifierEvent",
+    "Curve",
+    "DistanceEvent",
+    "Distribution",
+    "Expansion",
+    "FailureRate",
     "InputError",
+    "LeadingTerm",
     "LinearEvent",
     "ModelError",
+    "NominalWorstCase",
+    "RadiusAdvice",
+    "Regime",
     "SampleError",
     "SolverError",
+    "Validation",
     "Wasserstein",
+    "WorstCase",
+    "estimate_boundary",
+    "expand",
+    "gaussian_worst_case",
+    "nominal_worst_case",
+    "recommend_radius",
+    "tolerated_radius",
+    "validate",
+    "worst_case",
+    "worst_case_curve",
 ]

@@ -1,61 +1,317 @@
 """Safe sets, and the distance from samples to failure."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints, as_floats, chunks
+from ccopt.data.arrays import Floats, Ints, as_floats
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError, SampleError
 from ccopt.data.samples import Samples
+from ccopt.data.slacks import (
+    dense,
+    dual_norms,
+    least_distances,
+    nearest_rows,
+    row_slacks,
+    steepest_steps,
+)
 
+__all__ = [
+    "ClassifierEvent",
+    "DistanceEvent",
+    "Event",
+    "LinearEvent",
+    "check_event",
+    "dual_norms",
+    "nearest_rows",
+    "snapshot",
+]
 
-def dual_norms(A: Floats, ball: Wasserstein, samples: Samples) -> Floats:
-    """How fast each row of `A @ z` can change per unit of distance in the ball."""
-    if ball.scale is not None:
-        A = A * ball.scales(samples.dimension, samples.labels)
-    return np.linalg.norm(A, ball.dual_norm, axis=1)
-
-
-def nearest_rows(A: Floats, b: Floats, norms: Floats, values: Floats) -> tuple[Floats, Ints]:
-    """For each sample z, the least `(b - A @ z) / norms` over the rows, and the row that has it.
-
-    A row of norm 0 cannot be reached: it is infinitely far if it holds, and -inf if it fails.
-    """
-    distances = np.empty(len(values))
-    rows = np.zeros(len(values), dtype=np.intp)
-    certain = norms == 0
-    divisor = np.where(certain, 1.0, norms)
-    for part in chunks(len(values), len(A)):
-        slack = values[part] @ A.T
-        np.subtract(b if b.ndim == 1 else b[part], slack, out=slack)
-        slack /= divisor
-        if certain.any():
-            slack[:, certain] = np.where(slack[:, certain] >= 0, np.inf, -np.inf)
-        if len(A) == 1:
-            distances[part] = slack[:, 0]
-        else:
-            rows[part] = slack.argmin(axis=1)
-            distances[part] = slack[np.arange(len(slack)), rows[part]]
-    return distances, rows
+SNAPSHOT_ENTRIES = 2**22  # 32 MB.
 
 
 class LinearEvent:
-    """The safe set `{z : A @ z <= b}`. A `b` of shape (samples, rows) differs by sample."""
+    """The safe set `{z : A @ z <= b}`.
 
-    def __init__(self, A: Any, b: Any, *, names: Sequence[str] | None = None) -> None:
-        self.A = np.atleast_2d(as_floats(A, "A"))
-        self.b = np.atleast_1d(as_floats(b, "b"))
-        if self.b.shape[-1] != len(self.A):
-            raise InputError(f"A has {len(self.A)} rows, but b has shape {self.b.shape}.")
-        self.names = tuple(names or (f"row {k}" for k in range(len(self.A))))
+    Args:
+        A: Rows by coordinates, dense or sparse; a vector is one row. The columns of a DataFrame
+            are matched to those of the samples by name, and its index names the rows.
+        b: One limit per row, or of shape (samples, rows) where limits differ by sample.
+        names: One per row.
+        fitted_to: The samples on which the decision behind this event was optimised, if any.
+    """
+
+    def __init__(
+        self,
+        A: Any,
+        b: Any,
+        *,
+        names: Sequence[Any] | None = None,
+        fitted_to: Samples | None = None,
+    ) -> None:
+        self.A = _check_coefficients(A)
+        self.columns = _labels(A, -1) or (fitted_to and _column_names(fitted_to))
+        row_labels = _labels(A, 0) if hasattr(A, "columns") else None
+        if row_labels and set(_labels(b, -1) or ()) == set(row_labels) != set():
+            b = b if _labels(b, -1) == row_labels else b[list(row_labels)]
+        self.b = _check_limits(b, self.A.shape)
+        self.fitted_to = fitted_to
+        self._names = row_labels if names is None else [names] if isinstance(names, str) else names
+        if self._names is not None and len(self._names) != self.A.shape[0]:
+            raise InputError(
+                f"A has {self.A.shape[0]} rows, but there are {len(self._names)} names. "
+                "Give one name per row."
+            )
+
+    def __repr__(self) -> str:
+        rows, coordinates = self.A.shape
+        limits = "" if self.b.ndim == 1 else f", limits for {len(self.b)} samples"
+        return f"{type(self).__name__}(rows={rows}, coordinates={coordinates}{limits})"
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The rows' names. A repeated name is numbered, so that results can be keyed by name."""
+        if self._names is None:
+            return tuple(f"row {k}" for k in range(self.A.shape[0]))
+        names = [str(name) for name in self._names]
+        counts = Counter(names)
+        return tuple(
+            f"{name} (row {k})" if counts[name] > 1 else name for k, name in enumerate(names)
+        )
 
     def distances(self, samples: Samples, ball: Wasserstein) -> tuple[Floats, Ints]:
         """Each sample's signed distance to failure, and its nearest row."""
+        A = self.aligned(samples)
+        return nearest_rows(A, self.b, dual_norms(A, ball, samples), samples.values)
+
+    def signed_distances(self, samples: Samples, ball: Wasserstein) -> Floats:
+        """The distances alone, which is quicker."""
+        A = self.aligned(samples)
+        return least_distances(A, self.b, dual_norms(A, ball, samples), samples.values)
+
+    def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
+        """Row by row: every sample's slack in the row's own units, and the row's length."""
+        A = self.aligned(samples)
+        lengths = dual_norms(A, Wasserstein(), samples).tolist()
+        return zip(row_slacks(A, self.b, samples.values), lengths, strict=True)
+
+    def nearest(self, samples: Samples, ball: Wasserstein, which: Ints) -> Ints:
+        """The nearest row of each of the samples `which`."""
+        A = self.aligned(samples)
+        b = self.b if self.b.ndim == 1 else self.b[which]
+        return nearest_rows(A, b, dual_norms(A, ball, samples), samples.values[which])[1]
+
+    def project(self, samples: Samples, ball: Wasserstein, which: Ints, lengths: Floats) -> Floats:
+        """The boundary points nearest to the safe samples `which`, at distances `lengths`."""
+        rows, places = np.unique(self.nearest(samples, ball, which), return_inverse=True)
+        steps = steepest_steps(dense(self.aligned(samples)[rows]), ball, samples)
+        return samples.values[which] + lengths[:, None] * steps[places]
+
+    def evaluated(self, samples: Samples) -> "LinearEvent":
+        """This event as plain data, for a result to keep."""
+        return self
+
+    def aligned(self, samples: Samples) -> Any:
+        """A, with its columns in the order of the samples'."""
+        if self.b.ndim == 2 and len(self.b) != samples.count:
+            raise SampleError(
+                f"The event has {self.A.shape[0]} row(s) with limits or labels for {len(self.b)} "
+                f"samples, but there are {samples.count}. Build the event for these samples."
+            )
+        theirs = self.columns and _column_names(samples)
+        if self.columns and theirs and theirs != self.columns:
+            return _match_columns(dense(self.A), self.columns, theirs)
         if samples.dimension != self.A.shape[1]:
             raise SampleError(
                 f"The event has {self.A.shape[1]} coordinates, but the samples have shape "
-                f"{samples.values.shape}. Rows are samples."
+                f"{samples.values.shape}. Rows are samples: give one column per column of A."
             )
-        return nearest_rows(self.A, self.b, dual_norms(self.A, ball, samples), samples.values)
+        return self.A
+
+
+class ClassifierEvent(LinearEvent):
+    """The points that a linear classifier gets right: `y * (coef @ x + intercept) >= 0`.
+
+    The ball moves features and never labels (Yang and Gao, Section 5.1). There is one row per
+    class, which binds only that class's samples.
+
+    Args:
+        coef, intercept: As in scikit-learn's `coef_` and `intercept_`.
+        labels: One per sample, of two classes.
+        positive: The class predicted where the score is positive. By default the later one in
+            sorted order, as in scikit-learn.
+    """
+
+    def __init__(self, coef: Any, intercept: Any, labels: Any, *, positive: Any = None) -> None:
+        w, r = dense(_check_coefficients(coef, "coef")), as_floats(intercept, "intercept").ravel()
+        if len(w) != 1 or len(r) != 1 or not math.isfinite(r[0]):
+            raise InputError(
+                "A binary classifier has one vector coef and one finite intercept, but their "
+                f"shapes are {w.shape} and {r.shape}. Take one class against the rest."
+            )
+        if not (w.any() or r.any()):
+            raise InputError("coef and intercept are all 0, so nothing is classified. Fit them.")
+        is_positive = _positive_class(np.asarray(labels), positive)
+        limits = np.where(is_positive[:, None], [math.inf, r[0]], [-r[0], math.inf])
+        super().__init__(np.vstack([w, -w]), limits, names=("negative class", "positive class"))
+        self.columns = _labels(coef, -1)
+
+
+class DistanceEvent:
+    """Any safe set, given by how far each sample is from failure.
+
+    Args:
+        distance: One number per sample, or a function from the array of samples to them, in the
+            ball's norm and scale. A sample at 0 or below has failed.
+        project: The nearest failing point of each sample, or a function that gives them. Only the
+            worst-case distribution needs it.
+    """
+
+    names = ("event",)
+    fitted_to = None
+
+    def __init__(self, distance: Any, *, project: Any = None) -> None:
+        self.distance = (
+            distance if callable(distance) else snapshot(as_floats(distance, "distance"))
+        )
+        keep = project is None or callable(project)
+        self.projection = project if keep else snapshot(as_floats(project, "project"))
+
+    def __repr__(self) -> str:
+        return f"DistanceEvent({'a function' if callable(self.distance) else 'an array'})"
+
+    def signed_distances(self, samples: Samples, ball: Wasserstein | None = None) -> Floats:
+        distances = _evaluate(self.distance, samples, "distance", 1)[:, 0]
+        return np.where(distances == 0, -np.finfo(float).tiny, distances)
+
+    def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
+        yield self.signed_distances(samples), 1.0
+
+    def nearest(self, samples: Samples, ball: Wasserstein, which: Ints) -> Ints:
+        return np.zeros(len(which), dtype=np.intp)
+
+    def project(self, samples: Samples, ball: Wasserstein, which: Ints, lengths: Floats) -> Floats:
+        if self.projection is None:
+            raise InputError(
+                "Distances do not say where the samples move to. Give DistanceEvent(..., "
+                "project=...), or read `.moved` and `.moved_masses`."
+            )
+        return _evaluate(self.projection, samples, "project", samples.dimension)[which]
+
+    def evaluated(self, samples: Samples) -> "DistanceEvent":
+        points = self.projection
+        if points is not None:
+            points = _evaluate(points, samples, "project", samples.dimension)
+        return DistanceEvent(self.signed_distances(samples), project=points)
+
+
+Event = LinearEvent | DistanceEvent
+
+
+def check_event(event: Any) -> Event:
+    if not isinstance(event, Event):
+        raise InputError(
+            f"event must be a LinearEvent, ClassifierEvent or DistanceEvent, not "
+            f"{type(event).__name__}. For a chance constraint, pass `constraint.event()`."
+        )
+    return event
+
+
+def snapshot(array: Floats) -> Floats:
+    """A copy that the caller's later edits cannot reach, unless it is too large to double."""
+    return array.copy() if array.size <= SNAPSHOT_ENTRIES else array
+
+
+def _check_coefficients(A: Any, name: str = "A") -> Any:
+    if hasattr(A, "tocsr"):
+        matrix = A.reshape(-1, A.shape[-1]).tocsr(copy=True)
+        entries = matrix.data = as_floats(matrix.data, name)
+    else:
+        entries = matrix = snapshot(np.atleast_2d(as_floats(A, name)))
+    if matrix.ndim != 2 or 0 in matrix.shape:
+        raise InputError(
+            f"{name} has shape {matrix.shape}, but must be a matrix with one row per inequality "
+            "and one column per coordinate."
+        )
+    if not np.isfinite(entries).all():
+        raise InputError(f"{name} holds NaN or inf. Give finite coefficients.")
+    return matrix
+
+
+def _check_limits(b: Any, shape: tuple[int, int]) -> Floats:
+    limits, rows = as_floats(b, "b"), shape[0]
+    if limits.ndim == 0:
+        limits = np.full(rows, limits)
+    elif rows == 1 and limits.ndim == 1 and len(limits) > 1:
+        limits = limits[:, None]
+    if limits.ndim > 2 or limits.shape[-1] != rows:
+        raise InputError(
+            f"A has shape {shape}, but b has shape {limits.shape}. Give b the shape ({rows},), "
+            f"or (samples, {rows}) where limits differ by sample."
+        )
+    if math.isnan(limits.min(initial=0)):
+        raise InputError("b holds NaN. Give every limit; inf stands for none.")
+    return snapshot(limits[0] if limits.shape == (1, rows) else limits)
+
+
+def _labels(table: Any, axis: int) -> tuple[Any, ...] | None:
+    """A pandas object's labels along an axis, unless they only count."""
+    labels = tuple(table.axes[axis]) if hasattr(table, "iloc") else ()
+    return None if labels == tuple(range(len(labels))) else labels
+
+
+def _column_names(samples: Samples) -> tuple[Any, ...] | None:
+    if any(source.columns is None for source in samples.sources):
+        return None
+    return None if samples.labels == tuple(range(samples.dimension)) else samples.labels
+
+
+def _match_columns(A: Floats, ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> Floats:
+    counts = Counter(theirs)
+    if unclear := [name for name in ours if counts[name] != 1 or ours.count(name) > 1]:
+        raise SampleError(
+            f"The event's columns {unclear} must each appear once among those of the samples, "
+            f"{list(theirs)}. Rename them, or pass an array to match columns by position."
+        )
+    matched = np.zeros((len(A), len(theirs)))
+    matched[:, [theirs.index(name) for name in ours]] = A
+    return matched
+
+
+def _positive_class(labels: Any, positive: Any) -> Any:
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    classes = set(labels.tolist()) if labels.ndim == 1 else set()
+    missing = any(name is None or str(name) in ("nan", "<NA>") for name in classes)
+    if missing or not 1 <= len(classes) <= 2:
+        raise InputError(
+            "labels must hold one label per sample, of two classes, with none missing."
+        )
+    if positive is None and (classes <= {-1, 1} or classes <= {0, 1}):
+        positive = 1
+    elif positive is None and len(classes) == 2:
+        positive = max(classes)
+    elif positive is None or (len(classes) == 2 and positive not in classes):
+        raise InputError(f"The labels are {classes}. Say which is the positive class: positive=...")
+    return labels == positive
+
+
+def _evaluate(
+    given: Floats | Callable[..., Any], samples: Samples, name: str, width: int
+) -> Floats:
+    """`width` numbers per sample, from an array or from a function of the samples."""
+    if callable(given):
+        shape = samples.sources[0].shape if len(samples.sources) == 1 else (-1,)
+        given = as_floats(given(samples.values.reshape(samples.count, *shape)), name)
+    if given.shape[:1] != (samples.count,) or given.size != samples.count * width:
+        raise SampleError(
+            f"{name} has shape {given.shape}, but must give {width} number(s) for each of the "
+            f"{samples.count} samples."
+        )
+    if np.isnan(given).any():
+        raise InputError(f"{name} holds NaN. Give a value for every sample.")
+    return given.reshape(samples.count, width)

@@ -1,0 +1,104 @@
+"""The slacks `b - A @ z` of many samples, a block at a time. A may be dense or sparse."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints, chunks
+from ccopt.data.ball import Wasserstein
+from ccopt.data.samples import Samples
+
+FEW_ROWS = 48  # Up to here, NumPy's loops are quicker along the samples than along the rows.
+SPARSE_WORK = 2**22  # Multiplications from which it pays to look for zeros in a dense A.
+ROW_BLOCK_ENTRIES = 2**21
+
+
+def dense(A: Any) -> Floats:
+    return A if isinstance(A, np.ndarray) else A.toarray()
+
+
+def dual_norms(A: Any, ball: Wasserstein, samples: Samples) -> Floats:
+    """How fast each row of `A @ z` can change per unit of distance in the ball."""
+    scales = None if ball.scale is None else ball.scales(samples.dimension, samples.labels)
+    if not isinstance(A, np.ndarray):
+        from scipy.sparse.linalg import norm
+
+        return norm(A if scales is None else A.multiply(scales), ball.dual_norm, axis=1)
+    return np.linalg.norm(A if scales is None else A * scales, ball.dual_norm, axis=1)
+
+
+def steepest_steps(A: Floats, ball: Wasserstein, samples: Samples) -> Floats:
+    """For each nonzero row, a step of length 1 in the ball's metric that raises it most."""
+    scales = ball.scales(samples.dimension, samples.labels)
+    scaled = A * scales
+    if ball.norm == 2:
+        return scales * scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
+    steps = scales * np.sign(scaled)
+    if ball.norm == 1:
+        steps *= np.arange(A.shape[1]) == np.abs(scaled).argmax(axis=1)[:, None]
+    return steps
+
+
+def nearest_rows(A: Any, b: Floats, norms: Floats, values: Floats) -> tuple[Floats, Ints]:
+    """For each sample z, the least `(b - A @ z) / norms` over the rows, and the row that has it.
+
+    A row of norm 0 cannot be reached: it is infinitely far if it holds, and -inf if it fails.
+    """
+    distances = np.empty(len(values))
+    rows = np.zeros(len(values), dtype=np.intp)
+    for part, block in _distance_blocks(A, b, norms, values):
+        if len(norms) == 1:
+            distances[part] = block[:, 0]
+        elif block.flags.c_contiguous:
+            rows[part] = block.argmin(axis=1)
+            distances[part] = block[np.arange(len(block)), rows[part]]
+        else:
+            block.min(axis=1, out=distances[part])
+            rows[part] = (block == distances[part, None]).argmax(axis=1)
+    return distances, rows
+
+
+def least_distances(A: Any, b: Floats, norms: Floats, values: Floats) -> Floats:
+    """The distances of `nearest_rows`, without the rows."""
+    distances = np.empty(len(values))
+    for part, block in _distance_blocks(A, b, norms, values):
+        block.min(axis=1, out=distances[part])
+    return distances
+
+
+def row_slacks(A: Any, b: Floats, values: Floats) -> Iterator[Floats]:
+    """Each row's slacks over all the samples."""
+    step = max(ROW_BLOCK_ENTRIES // len(values), 1)
+    for start in range(0, A.shape[0], step):
+        for row, loads in enumerate(dense(A[start : start + step]) @ values.T, start):
+            yield b[..., row] - loads
+
+
+def _distance_blocks(
+    A: Any, b: Floats, norms: Floats, values: Floats
+) -> Iterator[tuple[slice, Floats]]:
+    """Signed distances, samples by rows, in blocks that stay in the processor's cache."""
+    A = _cheapest_form(A, len(values))
+    along_samples = len(norms) <= FEW_ROWS or not isinstance(A, np.ndarray)
+    certain = np.flatnonzero(norms == 0)
+    divisor = np.where(norms == 0, 1.0, norms) if len(certain) else norms
+    for part in chunks(len(values), len(norms)):
+        block = (A @ values[part].T).T if along_samples else values[part] @ A.T
+        # Dividing last keeps a sample that lies on a boundary at exactly 0.
+        np.subtract(b if b.ndim == 1 else b[part], block, out=block)
+        block /= divisor
+        if len(certain):
+            block[:, certain] = np.where(block[:, certain] >= 0, np.inf, -np.inf)
+        yield part, block
+
+
+def _cheapest_form(A: Any, count: int) -> Any:
+    """A in sparse form, where so few entries are nonzero that it beats a dense product."""
+    if not isinstance(A, np.ndarray) or A.size * count < SPARSE_WORK or min(A.shape) < 64:
+        return A
+    if count < 256 or np.count_nonzero(A) > A.size // 32:
+        return A
+    from scipy.sparse import csr_array
+
+    return csr_array(A)

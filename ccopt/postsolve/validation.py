@@ -1,0 +1,195 @@
+"""How often an event fails on samples that the decision has not seen."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.data.ball import check_probability
+from ccopt.data.events import Event, check_event
+from ccopt.data.samples import as_samples
+from ccopt.postsolve import intervals
+from ccopt.postsolve.groups import group_positions, split_off_labels
+
+LINES_SHOWN = 12
+
+
+@dataclass(frozen=True, repr=False)
+class FailureRate:
+    """A failure rate with its Clopper-Pearson interval, at the effective sample size.
+
+    Attributes:
+        rate: The mass of the samples that fail.
+        interval: Two-sided, at `confidence`.
+        failures: How many of the `count` samples fail.
+        n: The effective sample size.
+        mean_excess, max_excess: By how much the failing samples break their worst row, in that
+            row's units. 0 if none fails.
+        longest_run: The most consecutive samples that fail.
+    """
+
+    rate: float
+    interval: tuple[float, float]
+    confidence: float
+    failures: int
+    count: int
+    n: float
+    mean_excess: float
+    max_excess: float
+    longest_run: int
+
+    @property
+    def upper_bound(self) -> float:
+        """The one-sided bound at `confidence`, to hold against a promised risk."""
+        return intervals.upper_bound(self.rate, self.n, self.confidence)
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        return (
+            f"{100 * self.rate:.3g}% ({self.failures} of {self.count}), "
+            f"{100 * self.confidence:g}% interval [{100 * low:.3g}%, {100 * high:.3g}%]"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Validation(FailureRate):
+    """The joint failure rate, and the same by row and by group. Each interval stands alone."""
+
+    by_row: Mapping[str, FailureRate]
+    by_group: Mapping[Any, FailureRate]
+
+    def __repr__(self) -> str:
+        lines = [f"Failure rate {super().__repr__()}"]
+        if self.n < self.count:
+            lines.append(f"Effective sample size {self.n:.0f}, for autocorrelation and weights")
+        if self.failures:
+            lines.append(
+                f"Excess {self.mean_excess:.4g} on average and {self.max_excess:.4g} at most; "
+                f"longest run {self.longest_run}"
+            )
+        if len(self.by_row) > 1:
+            lines += _section("By row", self.by_row)
+        if self.by_group:
+            lines += _section("By group", self.by_group)
+        return "\n".join(lines)
+
+    def to_frame(self) -> Any:
+        """A DataFrame with one line for the whole, each row and each group."""
+        import pandas as pd
+
+        rates: dict[tuple[str, Any], FailureRate] = {("joint", "all"): self}
+        rates |= {("row", name): rate for name, rate in self.by_row.items()}
+        rates |= {("group", name): rate for name, rate in self.by_group.items()}
+        fields = ("failures", "count", "n", "mean_excess", "max_excess", "longest_run")
+        return pd.DataFrame(
+            [(r.rate, *r.interval, *(getattr(r, f) for f in fields)) for r in rates.values()],
+            pd.MultiIndex.from_tuples(list(rates), names=["scope", "name"]),
+            ["rate", "low", "high", *fields],
+        )
+
+
+def validate(
+    event: Event,
+    samples: Any,
+    *,
+    by: Any = None,
+    confidence: float = 0.95,
+    weights: Any = None,
+    independent: bool = False,
+) -> Validation:
+    """The failure rate of an event on new samples: jointly, by row and by group.
+
+    Args:
+        event: The safe set.
+        samples: In time order, if they have one. Rows are samples.
+        by: One label per sample; the name of a DataFrame's column, index level or attribute of its
+            index, such as "month"; or a function of the index.
+        confidence: Of the intervals.
+        weights: One per sample; equal by default.
+        independent: Whether the samples are known to be independent, whatever their order suggests.
+    """
+    event, confidence = check_event(event), check_probability(confidence, "confidence")
+    data, by = split_off_labels(samples, by)
+    observed = as_samples(data, weights)
+    groups = {} if by is None else group_positions(by, observed)
+    tally = _Tally(observed.weights, confidence, independent)
+    distances, worst = np.full(observed.count, math.inf), np.full(observed.count, math.inf)
+    failing = {}
+    for name, (slack, length) in zip(event.names, event.row_slacks(observed), strict=True):
+        np.minimum(worst, slack, out=worst)
+        reach = slack / length if length else np.where(slack < 0, -math.inf, math.inf)
+        np.minimum(distances, reach, out=distances)
+        if slack.min() < 0:
+            failing[name] = tally.rate(slack, tally.time(slack))
+    time = tally.time(distances)
+    never = tally.rate(np.zeros(observed.count), time)
+    return Validation(
+        **vars(tally.rate(worst, time)),
+        by_row={name: failing.get(name, never) for name in event.names},
+        by_group={
+            label: tally.group(members, worst, distances, time)
+            for label, members in groups.items()
+            if observed.masses[members].any()
+        },
+    )
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Turns slacks into failure rates. Samples of weight 0 are not counted."""
+
+    weights: Floats | None
+    confidence: float
+    independent: bool
+
+    def time(self, distances: Floats) -> float:
+        n = intervals.effective_sample_size(distances, self.weights, independent=self.independent)
+        return intervals.kish_size(len(distances), self.weights) / n
+
+    def rate(self, slack: Floats, time: float, positions: Ints | None = None) -> FailureRate:
+        failed: Mask = slack < 0
+        count = len(slack)
+        if self.weights is not None:
+            failed &= self.weights > 0
+            count = int(np.count_nonzero(self.weights))
+        rate = intervals.share(failed, self.weights)
+        n = max(intervals.kish_size(count, self.weights) / time, 1.0)
+        places, excess = np.flatnonzero(failed), -slack[failed]
+        masses = None if self.weights is None else self.weights[failed]
+        return FailureRate(
+            rate=rate,
+            interval=intervals.interval(rate, n, self.confidence),
+            confidence=self.confidence,
+            failures=len(places),
+            count=count,
+            n=n,
+            mean_excess=float(np.average(excess, weights=masses)) if len(places) else 0.0,
+            max_excess=float(excess.max(initial=0)),
+            longest_run=_longest_run(places if positions is None else positions[places]),
+        )
+
+    def group(self, members: Ints, slack: Floats, distances: Floats, time: float) -> FailureRate:
+        weights = None if self.weights is None else self.weights[members]
+        tally = _Tally(weights, self.confidence, self.independent)
+        # A short stretch hides its own autocorrelation, so it inherits that of the whole series
+        # as far as its samples are neighbours.
+        inherited = 1 + (time - 1) * np.count_nonzero(np.diff(members) == 1) / len(members)
+        return tally.rate(slack[members], max(tally.time(distances[members]), inherited), members)
+
+
+def _longest_run(places: Ints) -> int:
+    """The length of the longest run of consecutive numbers."""
+    ends = np.flatnonzero(np.diff(places) != 1) + 1
+    return int(np.diff(ends, prepend=0, append=len(places)).max())
+
+
+def _section(title: str, rates: Mapping[Any, FailureRate]) -> list[str]:
+    shown = list(rates)
+    if len(shown) > LINES_SHOWN:
+        shown = sorted(shown, key=lambda name: -rates[name].rate)[:LINES_SHOWN]
+        title += f" (the worst {LINES_SHOWN} of {len(rates)})"
+    width = max(len(str(name)) for name in shown)
+    return [title, *(f"  {name!s:<{width}}  {rates[name]}" for name in shown)]
