@@ -13,6 +13,7 @@ from ccopt.data.errors import (
     SolverError,
 )
 from ccopt.data.events import ClassifierEvent, DistanceEvent, LinearEvent
+from ccopt.methods.outcome import Status
 from ccopt.postsolve.advice import RadiusAdvice, recommend_radius
 from ccopt.postsolve.boundary import Boundary, Regime, estimate_boundary
 from ccopt.postsolve.curve import Curve, tolerated_radius, worst_case_curve
@@ -20,6 +21,7 @@ from ccopt.postsolve.expansion import Expansion, LeadingTerm, expand
 from ccopt.postsolve.nominal import NominalWorstCase, gaussian_worst_case, nominal_worst_case
 from ccopt.postsolve.validation import FailureRate, Validation, validate
 from ccopt.postsolve.worst_case import Distribution, WorstCase, worst_case
+from ccopt.results.result import Result
 
 __all__ = [
     "Boundary",
@@ -38,8 +40,10 @@ __all__ = [
     "NominalWorstCase",
     "RadiusAdvice",
     "Regime",
+    "Result",
     "SampleError",
     "SolverError",
+    "Status",
     "Validation",
     "Wasserstein",
     "WorstCase",

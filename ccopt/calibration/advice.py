@@ -1,0 +1,124 @@
+"""Putting a finished calibration into words and records."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ccopt.calibration.final import Final
+from ccopt.calibration.folds import FOLDS, exponent, targets_of, weighted_count
+from ccopt.calibration.path import RadiusPath, Trial
+from ccopt.calibration.records import HeldOutRisk, ModelAdvice, Verdict
+from ccopt.data.arrays import chunks
+from ccopt.postsolve.boundary import boundary_of
+from ccopt.postsolve.curve import build_curve
+
+ROWS_SHOWN = 10
+NOTABLY_CORRELATED = 0.8  # Effective samples per sample.
+# A radius is about right if it buys between these multiples of the recommended one's margin.
+ABOUT_RIGHT = (0.9, 1.5)
+
+
+def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str]) -> ModelAdvice:
+    """The advice for the c-th calibrated constraint. `notes` are doubts that concern all."""
+    assert final.outcome.decision is not None
+    chance, evidence, radius = path.chances[c], trial.evidence[c], float(final.radii[c])
+    by_fold = tuple(_by_fold(path, trial, c))
+    curve = build_curve(evidence.distances, chance.samples.weights, np.inf)
+    return ModelAdvice(
+        name=chance.name,
+        radius=radius,
+        exponent=exponent(chance),
+        n=evidence.n,
+        sample_count=chance.samples.count,
+        risk=chance.risk,
+        confidence=chance.ball.confidence,
+        boundary_density=boundary_of(curve, evidence.n, chance.ball.confidence).density,
+        held_out=evidence.overall,
+        objective=path.program.reported(final.outcome.decision.objective),
+        verdict=Verdict.CALIBRATED,
+        used_radius=radius,
+        cost=0.0,
+        by_fold=by_fold,
+        by_row=_by_row(path, trial, c),
+        doubts=(*_doubts(path, trial, c, by_fold), *notes),
+    )
+
+
+def judged(advice: ModelAdvice, used: float, cost: float | None, gap: float) -> ModelAdvice:
+    """The advice as a comment on a solve at radius `used`, over which its own costs `cost` more."""
+    least, most = (advice.radius * factor ** (2 * advice.exponent) for factor in ABOUT_RIGHT)
+    matters = cost is None or abs(cost) > gap * abs(advice.objective)
+    verdict = Verdict.ABOUT_RIGHT
+    if used < least and matters:
+        verdict = Verdict.TOO_SMALL
+    elif used > most and matters:
+        verdict = Verdict.WASTEFUL
+    return replace(advice, verdict=verdict, used_radius=used, cost=cost)
+
+
+def _by_fold(path: RadiusPath, trial: Trial, c: int) -> Iterator[HeldOutRisk]:
+    evidence, samples = trial.evidence[c], path.chances[c].samples
+    independence = evidence.n / weighted_count(samples)
+    for fold in path.folds:
+        period = fold.periods[c]
+        masses = samples.masses[period]
+        if not masses.any():
+            continue
+        masses = masses / masses.sum()
+        first, last = period.start, period.stop - 1
+        if samples.index is not None:
+            first, last = (str(samples.index[i]).removesuffix(" 00:00:00") for i in (first, last))
+        rate = float(masses @ (evidence.distances[period] < 0))
+        yield evidence.bounded(f"{first} to {last}", rate, independence / float(masses @ masses))
+
+
+def _by_row(path: RadiusPath, trial: Trial, c: int) -> tuple[HeldOutRisk, ...]:
+    chance, evidence = path.chances[c], trial.evidence[c]
+    if chance.size == 1:
+        return (replace(evidence.overall, label=chance.row_names[0]),)
+    position = targets_of(path.program)[c]
+    rates = np.zeros(chance.size)
+    for fold, fit in zip(path.folds, trial.fits, strict=True):
+        assert fit.outcome.decision is not None
+        event = fold.training.chances[position].event(fit.outcome.decision.x)
+        failed = fold.periods[c].start + np.flatnonzero(fit.sights[c].held_out < 0)
+        for part in chunks(len(failed), chance.size):
+            broken = chance.samples.values[failed[part]] @ event.A.T > event.b
+            rates += chance.samples.masses[failed[part]] @ broken
+    worst = np.argsort(-rates, kind="stable")[:ROWS_SHOWN]
+    return tuple(
+        evidence.bounded(chance.row_names[k], float(rates[k]), evidence.n)
+        for k in worst
+        if rates[k] > 0
+    )
+
+
+def _doubts(
+    path: RadiusPath, trial: Trial, c: int, by_fold: tuple[HeldOutRisk, ...]
+) -> Iterator[str]:
+    chance, evidence = path.chances[c], trial.evidence[c]
+    if evidence.n < NOTABLY_CORRELATED * weighted_count(chance.samples):
+        yield (
+            f"The samples are correlated in time: {chance.samples.count} count as "
+            f"{evidence.n:.0f} independent ones, which the radius allows for."
+        )
+    worst = max(by_fold, key=lambda period: period.lower)
+    if worst.lower > chance.risk:
+        yield (
+            f"The samples from {worst.label} failed {worst.risk:.1%} of the time, clearly more "
+            "than the target. The distribution may drift or have seasons: the confidence is about "
+            "the long-run risk, not about each period."
+        )
+    if evidence.has_ties:
+        yield (
+            "Many samples near failure are tied, so there is no density at the boundary, and the "
+            "rule for other sample sizes is only a guide."
+        )
+    if not trial.is_whole:
+        yield (
+            f"Some of the {FOLDS} folds had no decision at this radius and kept a smaller one: "
+            "the model has little room left."
+        )
+    if any(fit.outcome.interrupted for fit in trial.fits):
+        yield "The time limit cut the folds' solves short, so they may fit less closely."

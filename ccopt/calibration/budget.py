@@ -1,0 +1,55 @@
+"""The time that a calibration may take, and the display of its progress."""
+
+import math
+import time
+
+from tqdm import tqdm
+
+from ccopt.calibration.folds import FOLDS
+from ccopt.methods.outcome import Settings
+
+FOLDS_SHARE = 0.8  # Of the time limit. The rest is kept for the solve on all the samples.
+USUAL_ROUNDS = 3
+QUIET_SECONDS = 3.0
+
+
+class Stopped(Exception):
+    """The time for the folds ran out."""
+
+
+class Budget:
+    def __init__(self, settings: Settings, open_ended: bool) -> None:
+        """`open_ended` solves would use all the time they are given, so each gets a slice."""
+        limit = math.inf if settings.time_limit is None else settings.time_limit
+        now = time.time()
+        self.deadline = now + limit
+        self.folds_deadline = now + FOLDS_SHARE * limit
+        self.slice: float | None = None
+        if open_ended and limit < math.inf:
+            self.slice = FOLDS_SHARE * limit / (FOLDS * (USUAL_ROUNDS + 1))
+        self._began, self._verbose, self._solves = now, settings.verbose, 0
+        self._bar: tqdm | None = None
+
+    @property
+    def remaining(self) -> float | None:
+        return None if self.deadline == math.inf else max(self.deadline - time.time(), 0.0)
+
+    def count_solve(self) -> None:
+        """Note one more fold solved. A bar appears on a terminal once the run proves long."""
+        self._solves += 1
+        if self._bar is None and (self._verbose or time.time() - self._began > QUIET_SECONDS):
+            self._bar = tqdm(
+                desc="Calibrating the radius",
+                total=FOLDS * USUAL_ROUNDS,
+                initial=self._solves - 1,
+                unit="fold",
+                leave=False,
+                disable=False if self._verbose else None,
+            )
+        if self._bar is not None:
+            self._bar.total = max(self._bar.total, FOLDS * math.ceil(self._solves / FOLDS))
+            self._bar.update()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

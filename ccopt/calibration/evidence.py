@@ -1,0 +1,83 @@
+"""What the distances of held-out samples say about one constraint's risk."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ccopt.calibration.folds import FOLDS, weighted_count
+from ccopt.calibration.records import HeldOutRisk
+from ccopt.data.arrays import Floats
+from ccopt.data.errors import SampleError
+from ccopt.postsolve.intervals import lower_bound, samples_needed, share, upper_bound
+from ccopt.program.chance import ChanceRows
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    chance: ChanceRows
+    confidence: float  # This constraint's share.
+    distances: Floats  # Signed, one for each of the constraint's samples.
+    n: float  # The effective sample size.
+
+    @cached_property
+    def overall(self) -> HeldOutRisk:
+        return self.bounded("all", share(self.distances < 0, self.chance.samples.weights), self.n)
+
+    @property
+    def is_safe(self) -> bool:
+        return self.overall.upper <= self.chance.risk
+
+    @property
+    def has_ties(self) -> bool:
+        """Whether samples near failure coincide, as those of a discrete quantity do."""
+        count = math.ceil(2 * self.chance.risk * len(self.distances)) + 2
+        nearest = np.sort(self.distances)[:count]
+        nearest = nearest[np.isfinite(nearest)]
+        return 2 * len(np.unique(nearest)) <= len(nearest) > 0
+
+    def bounded(self, label: str, rate: float, n: float) -> HeldOutRisk:
+        rate = min(rate, 1.0)
+        low, high = lower_bound(rate, n, self.confidence), upper_bound(rate, n, self.confidence)
+        return HeldOutRisk(label, rate, float(low), float(high))
+
+    def least_safe(self, needs: Floats) -> float:
+        """The least level that is safe, if each sample fails at levels below its own need."""
+        order = np.argsort(-needs, kind="stable")
+        failing = np.minimum(np.cumsum(self.chance.samples.masses[order]), 1)
+        too_many = bisect_left(
+            failing,
+            True,
+            hi=len(order) - 1,
+            key=lambda rate: bool(upper_bound(rate, self.n, self.confidence) > self.chance.risk),
+        )
+        return float(needs[order[too_many]])
+
+
+def shared_confidence(chance: ChanceRows, constraints: int) -> float:
+    """Bonferroni's share, so that the confidence covers all calibrated constraints together."""
+    return 1 - (1 - chance.ball.confidence) / constraints
+
+
+def require_samples(chance: ChanceRows, constraints: int, n: float | None = None) -> None:
+    """Raise if not even a decision that never fails could be shown safe by `n` samples."""
+    count, weighted = chance.samples.count, weighted_count(chance.samples)
+    n = weighted if n is None else n
+    needed = max(samples_needed(chance.risk, shared_confidence(chance, constraints)), FOLDS)
+    if n >= needed:
+        return
+    have, remedy = f"{count} samples", f"Provide at least {needed}"
+    if n < count:
+        cause = "are correlated in time" if n < weighted else "have unequal weights"
+        have += f", which {cause} and so count as {n:.1f} independent ones,"
+        remedy += f" independent ones (about {math.ceil(needed * count / n)} like these)"
+    if n < weighted:
+        remedy += ", shuffle them if they are merely sorted"
+    together = f" for {constraints} constraints together" if constraints > 1 else ""
+    raise SampleError(
+        f"{chance.name}: {have} cannot support risk {chance.risk:g} at confidence "
+        f"{chance.ball.confidence:g}{together}. {remedy}, or set the radius yourself with "
+        "Wasserstein(radius=...)."
+    )

@@ -1,0 +1,88 @@
+"""Cost against held-out risk, over radii."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ccopt.calibration.budget import Stopped
+from ccopt.calibration.folds import FOLDS, targets_of
+from ccopt.calibration.options import Options
+from ccopt.calibration.path import RadiusPath
+from ccopt.calibration.records import FrontierPoint
+from ccopt.data.arrays import Floats, as_floats
+from ccopt.data.errors import CcoptWarning, InputError, SampleError
+from ccopt.methods.outcome import Settings
+from ccopt.program.program import Program
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Frontier = dict[int, tuple[FrontierPoint, ...]]  # By the constraint's position in the program.
+
+MARGINS = (3, 2, 1.4, 0.7, 0.4, 0.15)  # Multiples of the margin that the recommended radius buys.
+
+
+def frontier_at(program: Program, settings: Settings, options: Options, radii: Any) -> Frontier:
+    """The frontier at radii of the user's choice, each given to every calibrated constraint."""
+    chosen = np.unique(as_floats(radii, "radii"))
+    if not (len(chosen) and np.all(np.isfinite(chosen) & (chosen >= 0))):
+        raise InputError("radii must hold at least one number, all finite and at least 0.")
+    if not program.chances:
+        raise InputError("The model has no chance constraint, so no frontier.")
+    for chance in program.chances:
+        if chance.ball.is_auto and np.count_nonzero(chance.samples.masses) < FOLDS:
+            raise SampleError(f"{chance.name}: a frontier needs at least {FOLDS} samples.")
+    path = RadiusPath(program, settings, options)
+    return _trace(path, [np.full(len(path.chances), radius) for radius in chosen[::-1]], [])
+
+
+def frontier_around(
+    program: Program, settings: Settings, options: Options, centre: Sequence[FrontierPoint]
+) -> Frontier:
+    """The frontier on both sides of a trial that calibration has made, if it has made one."""
+    path = RadiusPath(program, settings, options)
+    radii = np.array([point.radius for point in centre]) if centre else path.first
+    # Multiples of a negligible radius would all show the same decision.
+    radii = np.where(radii < path.first * min(MARGINS) ** path.powers, path.first, radii)
+    return _trace(path, [radii * m**path.powers for m in MARGINS], [centre] if centre else [])
+
+
+def frontier_table(program: Program, frontier: Frontier) -> pd.DataFrame:
+    import pandas as pd
+
+    rows = [
+        (
+            program.chances[j].name,
+            point.radius,
+            np.nan if point.objective is None else point.objective,
+            *((held.risk, held.lower, held.upper) if (held := point.held_out) else [np.nan] * 3),
+            point.safe,
+        )
+        for j, points in frontier.items()
+        for point in points
+    ]
+    columns = ["constraint", "radius", "objective", "held_out_risk", "lower", "upper", "safe"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _trace(
+    path: RadiusPath, ladder: list[Floats], known: list[Sequence[FrontierPoint]]
+) -> Frontier:
+    points = list(known)
+    try:
+        for radii in ladder:
+            points.append(path.points(path.trial(radii)))
+    except Stopped:
+        missing = len(ladder) + len(known) - len(points)
+        message = f"The time limit ended the frontier {missing} radii early."
+        warnings.warn(message, CcoptWarning, stacklevel=2)
+    finally:
+        path.budget.close()
+    return {
+        j: tuple(sorted((trial[c] for trial in points), key=lambda point: point.radius))
+        for c, j in enumerate(targets_of(path.program))
+    }

@@ -1,0 +1,79 @@
+"""The re-solves that a result makes only when asked, and their answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ccopt.calibration.calibrate import Calibration, calibrate
+from ccopt.calibration.frontier import Frontier, frontier_around, frontier_at
+from ccopt.calibration.options import Options
+from ccopt.calibration.records import ModelAdvice
+from ccopt.data.errors import InputError
+from ccopt.methods.outcome import Outcome, Settings
+from ccopt.program.program import Program
+
+
+@dataclass(eq=False)
+class Adviser:
+    """Shared by a result and its constraints, so that one calibration serves them all."""
+
+    program: Program  # As the user gave it.
+    settings: Settings
+    options: Options
+    solved: Program  # With the radii that were used.
+    outcome: Outcome
+    own: Calibration | None  # The solve's, if it had an "auto" radius.
+    _complete: Calibration | None = field(default=None, init=False)  # Of every constraint.
+    _frontier: Frontier | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if all(chance.ball.is_auto for chance in self.program.chances):
+            self._complete = self.own
+
+    def calibrate(
+        self,
+        calibrate_on: str | None = None,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> Calibration:
+        """The calibration of every constraint, as if each had radius="auto"."""
+        if not self.program.chances:
+            raise InputError("The model has no chance constraint, so no radius to calibrate.")
+        options = Options(
+            self.options.n_jobs if n_jobs is None else n_jobs,
+            self.options.calibrate_on if calibrate_on is None else calibrate_on,
+        )
+        known = self._complete
+        if known is None or known.interrupted or options.calibrate_on != self.options.calibrate_on:
+            settings = self.settings
+            if time_limit is not None:
+                settings = replace(settings, time_limit=time_limit)
+            known = calibrate(self._all_auto(), settings, options)[0]
+            known = known.judging(self.solved, self.outcome, settings.gap)
+            self._complete, self._frontier, self.options = known, None, options
+        return known
+
+    def advice(self, position: int) -> ModelAdvice:
+        if self.own is not None and self.program.chances[position].ball.is_auto and self.own.advice:
+            return self.own.at(position)
+        return (self._complete or self.calibrate()).at(position)
+
+    def reported(self, solve: bool) -> Calibration | None:
+        """The calibration that reports are about: the solve's own, if that found its radii."""
+        if self.own is not None and (self.own.advice or self._complete is None):
+            return self.own
+        return self._complete or (self.calibrate() if solve else None)
+
+    def frontier(self, radii: Sequence[float] | None = None) -> Frontier:
+        if radii is not None:
+            program = self._all_auto() if self.own is None else self.program
+            return frontier_at(program, self.settings, self.options, radii)
+        if self._frontier is None:
+            calibration = self.reported(solve=True)
+            assert calibration is not None
+            self._frontier = frontier_around(
+                calibration.program, self.settings, self.options, calibration.centre
+            )
+        return self._frontier
+
+    def _all_auto(self) -> Program:
+        return self.program.map_chances(lambda c: replace(c, ball=c.ball.with_radius("auto")))

@@ -1,0 +1,81 @@
+"""The one `solve` behind both front ends."""
+
+import math
+import time
+
+from ccopt.calibration.calibrate import calibrate
+from ccopt.calibration.options import Options
+from ccopt.methods.outcome import Settings
+from ccopt.methods.run import run
+from ccopt.postsolve.worst_case import worst_case
+from ccopt.program.chance import ChanceRows
+from ccopt.program.program import Decision, Program
+from ccopt.results.adviser import Adviser
+from ccopt.results.constraint import ConstraintResult
+from ccopt.results.result import Result
+
+
+def solve_program(
+    program: Program,
+    settings: Settings,
+    *,
+    n_jobs: int | None = None,
+    calibrate_on: str = "model",
+) -> tuple[Result, Decision | None]:
+    """Solve, first calibrating any radius that is "auto". The decision is for writing back.
+
+    Args:
+        n_jobs: How many folds to solve at once, as in joblib.
+        calibrate_on: "relaxation" lets the folds ignore integrality.
+    """
+    began = time.perf_counter()
+    options = Options(n_jobs, calibrate_on)
+    if any(chance.ball.is_auto for chance in program.chances):
+        calibration, solved, outcome = calibrate(program, settings, options)
+    else:
+        calibration, solved, outcome = None, program, run(program, settings, diagnose=True)
+    decision = outcome.decision
+    objective = None if decision is None else program.reported(decision.objective)
+    bound = None
+    if outcome.bound is not None and math.isfinite(outcome.bound):
+        bound = program.reported(float(outcome.bound))
+    adviser = Adviser(program, settings, options, solved, outcome, calibration)
+    constraints = tuple(
+        _constraint_result(chance, j, decision, adviser) for j, chance in enumerate(solved.chances)
+    )
+    seconds = time.perf_counter() - began
+    result = Result(
+        outcome.status,
+        objective,
+        bound,
+        outcome.message,
+        settings.method,
+        seconds,
+        constraints,
+        adviser,
+    )
+    return result, decision
+
+
+def _constraint_result(
+    chance: ChanceRows, position: int, decision: Decision | None, adviser: Adviser
+) -> ConstraintResult:
+    event = worst_case_risk = empirical_risk = duals = None
+    if decision is not None:
+        event = chance.event(decision.x)
+        worst = worst_case(event, chance.samples, chance.ball)
+        worst_case_risk, empirical_risk = worst.risk, 1 - worst.nominal_probability
+        if decision.duals is not None and decision.duals.chances:
+            duals = (-1 if adviser.program.maximize else 1) * decision.duals.chances[position] + 0.0
+    return ConstraintResult(
+        name=chance.name,
+        risk=chance.risk,
+        radius=None if chance.ball.is_auto else chance.ball.size,
+        worst_case_risk=worst_case_risk,
+        empirical_risk=empirical_risk,
+        event=event,
+        _rows=chance,
+        _duals=duals,
+        _adviser=adviser,
+        _position=position,
+    )
