@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from ccopt import InputError, Wasserstein
-from ccopt.cvxpy import ChanceConstraint, Uncertain
+from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
 from .grid import Grid, abridge, reserve_costs
+from .schedule import Schedule, read_schedule
 
 
 class Dispatch:
@@ -55,7 +56,6 @@ class Dispatch:
         self.labels: dict[str, pd.Index] = {}
         self.chance_constraints: list[ChanceConstraint] = []
         self._constraints: list[Any] = []
-        _check_supply(grid, self.farms)
 
         self._schedule_energy()
         self.energy_cost = self._energy_cost()
@@ -68,6 +68,12 @@ class Dispatch:
             cp.Minimize(self.energy_cost + self.reserve_cost),
             [*self._constraints, *self.chance_constraints],
         )
+
+    def solve(self, **options: Any) -> Schedule:
+        """Solve with the options of `ccopt.cvxpy.solve`, and tabulate the answer."""
+        result = solve(self.problem, **options)
+        cause = _imbalance(self.grid, self.farms) if result.objective is None else None
+        return read_schedule(self, result, cause or result.message)
 
     def _schedule_energy(self) -> None:
         grid, units, lines = self.grid, self.grid.units, self.grid.lines
@@ -203,7 +209,7 @@ def _by_farm(errors: Any, farms: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _check_supply(grid: Grid, farms: pd.DataFrame) -> None:
+def _imbalance(grid: Grid, farms: pd.DataFrame) -> str | None:
     """Name an island that cannot balance, which a solver would only call infeasible."""
 
     def by_island(table: pd.DataFrame, column: str, what: str) -> np.ndarray:
@@ -216,8 +222,9 @@ def _check_supply(grid: Grid, farms: pd.DataFrame) -> None:
     for island in np.flatnonzero((load > most + 1e-6) | (load < least - 1e-6)):
         buses = abridge(grid.load.index[grid.islands == island])
         place = f"The island of buses {buses}" if len(load) > 1 else grid.name
-        raise InputError(
+        return (
             f"{place} has {load[island]:,.1f} MW of load, but can generate only between "
             f"{least[island]:,.1f} and {most[island]:,.1f} MW. Check which units and lines are "
             "in service, and the units' limits."
         )
+    return None

@@ -17,6 +17,7 @@ from .wind import WindHistory, align_wind
 
 THERMAL = ("CC", "CT", "STEAM", "NUCLEAR")
 RESERVE_MINUTES = 10
+STUDY_HOUR = "2020-08-26 14:00"  # The afternoon of the year's peak load.
 _RENEWABLE_FILES = ("PV/DAY_AHEAD_pv", "RTPV/DAY_AHEAD_rtpv", "Hydro/DAY_AHEAD_hydro")
 
 

@@ -1,0 +1,216 @@
+"""Day-ahead unit commitment in Pyomo, with reserves that cover the wind's forecast error.
+
+Minimum up and down times are the turn-on and turn-off inequalities of Rajan and Takriti. The day
+starts from whichever commitment suits its first hour. Wind held back counts as upward reserve,
+since the farms release it first. Line limits hold at the forecast.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+
+from ccopt import InputError, Wasserstein
+from ccopt.pyomo import ChanceConstraint, Uncertain
+
+from .conditioning import ErrorModel
+from .grid import reserve_costs
+from .system import PowerSystem
+
+HOURS = range(24)
+
+
+def build_commitment(
+    system: PowerSystem,
+    day: Any,
+    *,
+    risk: float = 0.05,
+    ball: Wasserstein | None = None,
+    joint_hours: Sequence[int] = (),
+    window_days: int = 60,
+    line_limits: bool = False,
+    reserve_cost: float | pd.Series | None = None,
+) -> pyo.ConcreteModel:
+    """The commitment for the 24 hours from `day`, for `ccopt.pyomo.solve`.
+
+    Args:
+        joint_hours: Hours (0 to 23) whose reserves must hold all together, as `m.jointly_covered`.
+            A day is then one sample, so give a longer window. Each other hour has a constraint
+            of its own, `m.covered[hour]`, for which every past hour is a sample.
+        window_days: How many days of past errors to use.
+        line_limits: Whether to limit the scheduled flows, or take the grid as one bus.
+        reserve_cost: As for `Dispatch`.
+    """
+    if not set(joint_hours) <= set(HOURS):
+        raise InputError(f"joint_hours is {list(joint_hours)}, but hours run from 0 to 23.")
+    times = pd.date_range(system.wind.timestamp(day), periods=len(HOURS), freq="h")
+    forecast = pd.DataFrame([system.wind.forecast_at(time) for time in times]).set_axis(HOURS)
+
+    m = pyo.ConcreteModel(name=f"Commitment for {times[0]:%Y-%m-%d}")
+    m.hours = pyo.Set(initialize=HOURS)
+    m.units = pyo.Set(initialize=system.grid.units.index.tolist())
+    units = {unit.Index: unit for unit in system.grid.units.itertuples()}
+    _commit(m, units)
+    _operate(m, units)
+    _balance(m, system, times, forecast, line_limits)
+    _minimise_cost(m, system, units, reserve_costs(system.grid, reserve_cost))
+    errors = ErrorModel(system.wind.total().before(times[0], window_days))
+    chance = {"risk": risk, "ball": ball or Wasserstein()}
+    _cover_wind(m, errors, forecast.sum(axis=1), times[0], sorted(set(joint_hours)), chance)
+    return m
+
+
+def unit_schedule(m: pyo.ConcreteModel) -> pd.DataFrame:
+    """A solved commitment by unit and hour: `on`, `output`, and the reserves `up` and `down`."""
+    columns = {name: m.component(name).extract_values() for name in ("on", "output", "up", "down")}
+    table = pd.DataFrame(columns, dtype=float).rename_axis(["unit", "hour"])
+    if table.isna().any(axis=None):
+        raise InputError("This commitment has no decision yet. Solve it, and check the status.")
+    return table.assign(on=table["on"] > 0.5)
+
+
+def hourly_summary(m: pyo.ConcreteModel) -> pd.DataFrame:
+    """A solved commitment by hour: the units on, their totals, and the wind used and curtailed."""
+    return (
+        unit_schedule(m)
+        .groupby("hour")
+        .sum()
+        .assign(
+            wind=[sum(pyo.value(m.wind[:, hour])) for hour in m.hours],
+            curtailed=[pyo.value(m.curtailed[hour]) for hour in m.hours],
+        )
+    )
+
+
+def _commit(m: Any, units: dict[Any, Any]) -> None:
+    m.on = pyo.Var(m.units, m.hours, within=pyo.Binary)
+    m.changes = pyo.Set(initialize=HOURS[1:])
+    m.start = pyo.Var(m.units, m.changes, within=pyo.UnitInterval)
+    m.stop = pyo.Var(m.units, m.changes, within=pyo.UnitInterval)
+
+    def lately(hour: int, length: float) -> range:
+        return range(max(hour - max(int(length), 1), 0) + 1, hour + 1)
+
+    @m.Constraint(m.units, m.changes)
+    def switching(m: Any, g: Any, t: int) -> Any:
+        return m.on[g, t] - m.on[g, t - 1] == m.start[g, t] - m.stop[g, t]
+
+    @m.Constraint(m.units, m.changes)
+    def min_up(m: Any, g: Any, t: int) -> Any:
+        return sum(m.start[g, s] for s in lately(t, units[g].min_up)) <= m.on[g, t]
+
+    @m.Constraint(m.units, m.changes)
+    def min_down(m: Any, g: Any, t: int) -> Any:
+        return sum(m.stop[g, s] for s in lately(t, units[g].min_down)) <= 1 - m.on[g, t]
+
+
+def _operate(m: Any, units: dict[Any, Any]) -> None:
+    m.output = pyo.Var(m.units, m.hours, bounds=lambda m, g, t: (0, units[g].pmax))
+    m.up = pyo.Var(m.units, m.hours, bounds=lambda m, g, t: (0, units[g].max_reserve))
+    m.down = pyo.Var(m.units, m.hours, bounds=lambda m, g, t: (0, units[g].max_reserve))
+    m.operation = pyo.ConstraintList()
+    for g, unit in units.items():
+        for t in m.hours:
+            on, output = m.on[g, t], m.output[g, t]
+            m.operation.add(output + m.up[g, t] <= unit.pmax * on)
+            m.operation.add(output - m.down[g, t] >= unit.pmin * on)
+            if unit.max_reserve < unit.pmax - unit.pmin:
+                m.operation.add(m.up[g, t] <= unit.max_reserve * on)
+                m.operation.add(m.down[g, t] <= unit.max_reserve * on)
+            if t > 0 and unit.ramp < unit.pmax:
+                # A unit may start into, or stop from, its minimum output however slow it is.
+                leap = max(unit.pmin - unit.ramp, 0)
+                rise = output - m.output[g, t - 1]
+                m.operation.add(rise <= unit.ramp * on + leap * m.start[g, t])
+                m.operation.add(-rise <= unit.ramp * m.on[g, t - 1] + leap * m.stop[g, t])
+
+
+def _balance(
+    m: Any, system: PowerSystem, times: pd.DatetimeIndex, forecast: pd.DataFrame, line_limits: bool
+) -> None:
+    grid = system.grid
+    load, offered = (table.loc[times].set_axis(HOURS) for table in (system.load, system.renewables))
+    m.farms = pyo.Set(initialize=forecast.columns.tolist())
+    m.sites = pyo.Set(initialize=offered.columns.tolist())
+    m.wind = pyo.Var(m.farms, m.hours, bounds=lambda m, w, t: (0, forecast.at[t, w]))
+    m.renewable = pyo.Var(m.sites, m.hours, bounds=lambda m, b, t: (0, offered.at[t, b]))
+    m.curtailed = pyo.Expression(
+        m.hours, rule=lambda m, t: forecast.loc[t].sum() - sum(m.wind[w, t] for w in m.farms)
+    )
+    buses = pd.concat(
+        [grid.units["bus"], system.farms[forecast.columns], offered.columns.to_series()]
+    )
+    islands, factors = grid.islands[grid.locate(buses, "Plant")], grid.ptdf(buses)
+    low, high = grid.lines["low"].to_numpy(), grid.lines["high"].to_numpy()
+    limited = np.flatnonzero(line_limits & factors.any(axis=1) & np.isfinite([low, high]).any(0))
+    m.balance, m.lines = pyo.ConstraintList(), pyo.ConstraintList()
+    for t in m.hours:
+        plants = [*m.output[:, t], *m.wind[:, t], *m.renewable[:, t]]
+        demand = load.loc[t, grid.load.index].to_numpy()
+        for island in np.unique(islands):
+            supply = sum(plants[k] for k in np.flatnonzero(islands == island))
+            m.balance.add(supply == demand[grid.islands == island].sum())
+        base = grid.flows(-demand)
+        for line in limited:
+            flow = sum(factors[line, k] * plants[k] for k in np.flatnonzero(factors[line]))
+            m.lines.add((low[line] - base[line], flow, high[line] - base[line]))
+
+
+def _minimise_cost(m: Any, system: PowerSystem, units: dict[Any, Any], prices: pd.Series) -> None:
+    m.fuel = pyo.Var(m.units, m.hours, within=pyo.NonNegativeReals)
+    m.fuel_curve = pyo.ConstraintList()
+    for g, slope, intercept in system.grid.segments.itertuples(index=False):
+        for t in m.hours:
+            m.fuel_curve.add(m.fuel[g, t] >= intercept * m.on[g, t] + slope * m.output[g, t])
+
+    def running_cost(g: Any, t: int) -> Any:
+        unit, output = units[g], m.output[g, t]
+        curved = unit.quadratic * output**2 if unit.quadratic else 0
+        return m.fuel[g, t] + unit.constant * m.on[g, t] + unit.linear * output + curved
+
+    m.energy_cost = pyo.Expression(expr=sum(running_cost(g, t) for g, t in m.on))
+    m.start_cost = pyo.Expression(expr=sum(units[g].start_cost * m.start[g, t] for g, t in m.start))
+    m.reserve_cost = pyo.Expression(
+        expr=sum(prices[g] * (m.up[g, t] + m.down[g, t]) for g, t in m.on)
+    )
+    m.cost = pyo.Objective(expr=m.energy_cost + m.start_cost + m.reserve_cost)
+
+
+def _cover_wind(
+    m: Any,
+    errors: ErrorModel,
+    forecast: pd.Series,
+    start: pd.Timestamp,
+    joint_hours: list[int],
+    chance: dict[str, Any],
+) -> None:
+    # Totals are variables, so that each sample's row has one entry instead of one per unit.
+    m.total_up, m.total_down = (pyo.Var(m.hours, within=pyo.NonNegativeReals) for _ in range(2))
+    m.totals = pyo.ConstraintList()
+    for t in m.hours:
+        m.totals.add(m.total_up[t] == sum(m.up[:, t]) + m.curtailed[t])
+        m.totals.add(m.total_down[t] == sum(m.down[:, t]))
+
+    def rows(error: Any, t: int) -> dict[str, Any]:
+        return {
+            f"up {t}": -error[t] <= m.total_up[t],
+            f"down {t}": error[t] <= m.total_down[t],
+        }
+
+    samples = pd.DataFrame({t: errors.samples(forecast[t])["total"] for t in m.hours})
+    if alone := [t for t in m.hours if t not in joint_hours]:
+        m.error = Uncertain(samples[alone])
+        m.covered = ChanceConstraint(alone, rule=lambda m, t: rows(m.error, t), **chance)
+    if joint_hours:
+        m.daily_error = Uncertain(_by_day(samples, start, joint_hours))
+        joint = {name: row for t in joint_hours for name, row in rows(m.daily_error, t).items()}
+        m.jointly_covered = ChanceConstraint(joint, **chance)
+
+
+def _by_day(samples: pd.DataFrame, start: pd.Timestamp, hours: list[int]) -> pd.DataFrame:
+    """One row per past day, in which each hour's error comes from that same hour of the day."""
+    day, hour = np.divmod((samples.index - start) / pd.Timedelta(hours=1), len(HOURS))
+    days = start + pd.to_timedelta(day, unit="D")
+    return pd.DataFrame({t: samples[t].set_axis(days)[hour == t] for t in hours}).dropna()

@@ -1,0 +1,155 @@
+"""The dispatch, line loading and held-out results, as sections in front of the radius report."""
+
+from typing import Any
+
+import pandas as pd
+
+from ccopt.reports.document import Document, Facts, Figure, Mark, Paragraph, Section, Series, Table
+from ccopt.reports.formats import number, percent
+from ccopt.reports.study import study_report
+
+from .grid import Grid
+from .schedule import Schedule
+from .study import WindStudy
+
+LINES_SHOWN = 10
+UNITS_SHOWN = 15
+_HEADINGS = {
+    "up": "reserve up",
+    "down": "reserve down",
+    "up_price": "price up",
+    "down_price": "price down",
+}
+
+
+def dispatch_report(
+    grid: Grid, schedule: Schedule, study: WindStudy | None = None, *, full: bool = True
+) -> Document:
+    """The report on a solved dispatch. Its `data` always holds the whole tables.
+
+    Args:
+        full: Whether to list every running unit and add the radius report, which calibrates
+            unless the solve did.
+    """
+    result = schedule.result
+    sections = [_outcome(schedule)]
+    data: dict[str, Any] = {}
+    if result.objective is not None:
+        sections += [_dispatch(schedule, full), _lines(schedule)]
+        tables = ("units", "farms", "buses", "lines")
+        data |= {name: getattr(schedule, name).reset_index().to_dict("records") for name in tables}
+    if study is not None and schedule.event is not None:
+        held_out = schedule.validate(study.held_out)
+        sections.append(_held_out(schedule, held_out))
+        data["held_out"] = {
+            "failure_rate": held_out.rate,
+            "interval": held_out.interval,
+            "samples": held_out.count,
+        }
+    if study is not None:
+        sections.append(Section("Wind data", [Paragraph(note) for note in study.notes]))
+        data |= {"time": study.time.isoformat(), "notes": study.notes}
+    if result.constraints:
+        radius_report = study_report(result.study(calibrate=full and schedule.event is not None))
+        sections += radius_report.sections if full else []
+        data = {**radius_report.data, **data}
+    headline = {
+        "status": str(result.status),
+        "objective": result.objective,
+        "bound": result.bound,
+        "message": schedule.message,
+        "energy_cost": schedule.energy_cost,
+        "reserve_cost": schedule.reserve_cost,
+    }
+    when = "" if study is None else f" at {study.time:%Y-%m-%d %H:%M}"
+    size = f"{len(grid.load):,} buses, {len(grid.lines):,} lines, {grid.load.sum():,.0f} MW of load"
+    return Document(f"Dispatch of {grid.name}{when}", sections, headline | data | headline, size)
+
+
+def _outcome(schedule: Schedule) -> Section:
+    result = schedule.result
+    facts = [("Status", str(result.status), "")]
+    if result.objective is not None:
+        facts.append(("Cost", f"{result.objective:,.2f} $/h", ""))
+    if schedule.event is not None:
+        up, down = schedule.units[["up", "down"]].sum()
+        cost = f"{schedule.reserve_cost:,.2f} $/h of the cost"
+        facts.append(("Reserves", f"{up:,.0f} MW up, {down:,.0f} MW down", cost))
+        worst = max(result.constraints, key=lambda part: part.worst_case_risk or 0)
+        scope = "all limits together" if len(result.constraints) == 1 else worst.name
+        allowed = f"{scope}; {percent(worst.risk)} allowed"
+        facts.append(("Worst-case risk", percent(worst.worst_case_risk), allowed))
+        facts.append(("Radius", f"{number(worst.radius)} MW", f"method {result.method}"))
+    tone: Any = "warning" if result.objective is None else "plain"
+    return Section("Outcome", [Facts(facts), Paragraph(schedule.message, tone)])
+
+
+def _dispatch(schedule: Schedule, full: bool) -> Section:
+    units = schedule.units.drop(columns="pmin")
+    activity = units.filter(["output", "up", "down"]).abs().sum(axis=1)
+    units, caption = units[activity > 1e-6], "Units in use (MW, $/MWh)"
+    if not full and len(units) > UNITS_SHOWN:
+        size = units["output"] if schedule.event is None else units["up"] + units["down"]
+        most = "output" if schedule.event is None else "reserve"
+        caption = f"The {UNITS_SHOWN} of {len(units)} units in use with the most {most} (MW, $/MWh)"
+        units = units.loc[size.nlargest(UNITS_SHOWN).index]
+    blocks: list[Any] = [_table(caption, units)]
+    if len(schedule.farms):
+        blocks.append(_table("Wind farms (MW)", schedule.farms))
+    if len(prices := schedule.buses["price"].dropna()):
+        blocks.append(
+            Paragraph(
+                f"Nodal prices run from {prices.min():z,.2f} $/MWh at bus {prices.idxmin()} to "
+                f"{prices.max():z,.2f} at bus {prices.idxmax()}."
+            )
+        )
+    return Section("Dispatch", blocks)
+
+
+def _lines(schedule: Schedule) -> Section:
+    lines = schedule.lines[schedule.lines["loading"] > 0]
+    if lines.empty:
+        return Section("Line loading", [Paragraph("No line with a limit carries power.")])
+    shown = lines.sort_values(["risk", "loading"], ascending=False).head(LINES_SHOWN)
+    table = shown[["flow", "limit"]].assign(loading=shown["loading"].map(percent))
+    if schedule.event is not None:
+        table["samples that overload"] = shown["risk"].map(percent)
+    loading = lines["loading"].sort_values(ascending=False).to_numpy()
+    figure = Figure(
+        "Scheduled loading",
+        f"{(loading > 0.9).sum()} of {len(schedule.lines):,} lines are scheduled above 90% of "
+        "their limit.",
+        "Lines, the most loaded first",
+        "Loading",
+        [Series("Loading", list(range(1, len(loading) + 1)), loading)],
+        [Mark("Limit", "y", 1)],
+        percent="y",
+    )
+    return Section("Line loading", [_table("The lines most at risk (MW)", table), figure])
+
+
+def _held_out(schedule: Schedule, held_out: Any) -> Section:
+    low, high = held_out.interval
+    text = (
+        f"Some limit failed on {percent(held_out.rate)} of {held_out.count:,} errors that the "
+        f"dispatch had not seen (95% interval {percent(low)} to {percent(high)}, allowing for "
+        "autocorrelation)."
+    )
+    parts = schedule.result.constraints
+    if len(parts) > 1:
+        text += " The risk was set for each limit alone, not for all together."
+    exceeded = len(parts) == 1 and held_out.rate > parts[0].risk
+    if exceeded:
+        chance = "" if low > parts[0].risk else ", though within the interval"
+        text += f" That is above the {percent(parts[0].risk)} allowed{chance}."
+    blocks: list[Any] = [Paragraph(text, "warning" if exceeded else "plain")]
+    failing = sorted(held_out.by_row.items(), key=lambda item: -item[1].rate)[:LINES_SHOWN]
+    if rows := [(name, percent(r.rate), r.max_excess) for name, r in failing if r.failures]:
+        columns = ["limit", "failure rate", "largest excess (MW)"]
+        blocks.append(Table("The limits that failed most", columns, rows))
+    return Section("Held-out results", blocks)
+
+
+def _table(caption: str, frame: pd.DataFrame) -> Table:
+    frame = frame.round(3).astype({"bus": str} if "bus" in frame else {})
+    return Table.from_frame(caption, frame.rename(columns=_HEADINGS))

@@ -1,0 +1,129 @@
+"""A solved dispatch, as labelled tables."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+import ccopt
+
+if TYPE_CHECKING:
+    from .dispatch import Dispatch
+
+LOADED = 0.999
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Schedule:
+    """Power is in MW, and prices in $/MWh. Without a decision, the tables' values are NaN.
+
+    Prices are duals of the final convex model. Under "refine" and "exact" they take the choice of
+    failing samples as fixed.
+
+    Attributes:
+        message: How the solve ended.
+        units: `output`, the reserves `up` and `down`, their marginal values `up_price` and
+            `down_price`, and `participation`: the unit's part of an error, averaged over the farms.
+        farms: `forecast`, `scheduled` and `curtailed`.
+        buses: `load`, and the nodal `price`.
+        lines: `flow`, the `limit` in its direction, `loading`, and `risk`: the share of the
+            samples that overload the line.
+        event: All reserve and line limits at this decision, as a safe set for the errors.
+    """
+
+    result: ccopt.Result
+    message: str
+    energy_cost: float
+    reserve_cost: float
+    units: pd.DataFrame
+    farms: pd.DataFrame
+    buses: pd.DataFrame
+    lines: pd.DataFrame
+    event: ccopt.LinearEvent | None
+
+    @property
+    def lines_at_risk(self) -> pd.DataFrame:
+        """The lines that are full or that some sample overloads, the riskiest first."""
+        lines = self.lines[(self.lines["risk"] > 0) | (self.lines["loading"] >= LOADED)]
+        return lines.sort_values(["risk", "loading"], ascending=False)
+
+    def validate(self, errors: Any, **options: Any) -> Any:
+        """How often any limit, and each one, fails on new errors. See `ccopt.validate`."""
+        if self.event is None:
+            raise ccopt.InputError(
+                "There is nothing to validate: the dispatch is deterministic or has no decision."
+            )
+        return ccopt.validate(self.event, errors, **options)
+
+    def __repr__(self) -> str:
+        return (
+            f"Schedule({self.result.status}: energy {self.energy_cost:,.2f} $/h, reserves "
+            f"{self.reserve_cost:,.2f} $/h; tables: units, farms, buses, lines, lines_at_risk)"
+        )
+
+
+def read_schedule(model: "Dispatch", result: ccopt.Result, message: str) -> Schedule:
+    """The tables of a dispatch that has just been solved."""
+    solved = result.objective is not None
+
+    def value(expression: Any) -> Any:
+        return getattr(expression, "value", expression) if solved else np.nan
+
+    grid, farms = model.grid, model.farms
+    units = grid.units[["bus", "pmin", "pmax"]].assign(output=value(model.output))
+    scheduled = farms["forecast"] * value(model.share)
+    farms = farms.assign(scheduled=scheduled, curtailed=farms["forecast"] - scheduled)
+    prices = model.balance.dual_value if solved else None
+    buses = grid.load.to_frame("load").assign(price=np.nan if prices is None else prices)
+    lines = _lines(grid.lines, value(model.flow))
+    event = None
+    if solved and model.errors is not None:
+        limits, event = _limits(model, result)
+        units = units.join(_reserves(model, limits))
+        units[["up", "down", "participation"]] = units[["up", "down", "participation"]].fillna(0)
+        overloads = limits["risk"].drop(["reserve up", "reserve down"], level="kind")
+        lines["risk"] = overloads.groupby("label").sum().reindex(lines.index, fill_value=0.0)
+    costs = float(value(model.energy_cost)), float(value(model.reserve_cost))
+    return Schedule(result, message, *costs, units, farms, buses, lines, event)
+
+
+def _lines(lines: pd.DataFrame, flow: Any) -> pd.DataFrame:
+    table = lines[["from_bus", "to_bus"]].assign(flow=flow)
+    limit = lines["high"].where(table["flow"] >= 0, -lines["low"])
+    return table.assign(limit=limit, loading=table["flow"].abs() / limit, risk=np.nan)
+
+
+def _limits(model: "Dispatch", result: ccopt.Result) -> tuple[pd.DataFrame, ccopt.LinearEvent]:
+    """Each limit's price and sample failure rate, and the event that all of them hold."""
+    assert model.errors is not None
+    keys = [(kind, label) for kind, labels in model.labels.items() for label in labels]
+    parts = [result[constraint] for constraint in model.chance_constraints]
+    event = ccopt.LinearEvent(
+        pd.DataFrame(np.vstack([part.event.A for part in parts]), columns=model.errors.columns),
+        np.concatenate([part.event.b for part in parts]),
+        names=[f"{kind}[{label}]" for kind, label in keys],
+    )
+    rates = ccopt.validate(event, model.errors, independent=True).by_row.values()
+    duals = [dual for part in parts for dual in (part.duals or {}).values()]
+    table = pd.DataFrame(
+        {"risk": [rate.rate for rate in rates], "price": np.abs(duals) if duals else np.nan},
+        pd.MultiIndex.from_tuples(keys, names=["kind", "label"]),
+    )
+    return table, event
+
+
+def _reserves(model: "Dispatch", limits: pd.DataFrame) -> pd.DataFrame:
+    factors: Any = model.participation.value
+    if model.curtailment:
+        factors = factors / max(factors.sum(), np.finfo(float).tiny)
+    return pd.DataFrame(
+        {
+            "up": model.up.value,
+            "down": model.down.value,
+            "participation": factors.sum(axis=1),
+            "up_price": limits["price"]["reserve up"].to_numpy(),
+            "down_price": limits["price"]["reserve down"].to_numpy(),
+        },
+        model.providers.index,
+    )
