@@ -36,8 +36,22 @@ class JointSamples:
     def of(self, parts: Iterable[Samples]) -> Samples:
         key = tuple(parts)
         if key not in self._joined:
-            self._joined[key] = join(key)
+            self._joined[key] = _with_distinct_names(join(key))
         return self._joined[key]
+
+
+def _with_distinct_names(samples: Samples) -> Samples:
+    """Number the sources that share a name, in order."""
+    names = [source.name for source in samples.sources]
+    if len(set(names)) == len(names):
+        return samples
+    sources = tuple(
+        replace(source, name=f"{name}{names[: k + 1].count(name)}")
+        if names.count(name) > 1
+        else source
+        for k, (name, source) in enumerate(zip(names, samples.sources, strict=True))
+    )
+    return replace(samples, sources=sources)
 
 
 def check_arguments(risk: Any, ball: Any) -> tuple[float, Wasserstein]:

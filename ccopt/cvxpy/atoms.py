@@ -1,0 +1,123 @@
+"""CVXPY's affine atoms as maps between entries, which are numbered in C order."""
+
+import math
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.binary_operators import MulExpression
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.diag import diag_mat, diag_vec
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.index import index, special_index
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.sum import Sum
+from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.affine.wraps import Wrap
+from scipy.sparse import issparse
+
+from ccopt.cvxpy.forms import Form
+from ccopt.data.arrays import Floats, Ints
+
+# Each entry of these is an entry of an argument, or zero.
+_REARRANGEMENTS = (
+    *(index, special_index, Promote, broadcast_to, Hstack, Vstack, Concatenate),
+    *(diag_mat, diag_vec, cp.reshape, cp.transpose, cp.upper_tri, Wrap),
+)
+PRODUCTS = (MulExpression, cp.kron, cp.conv, cp.convolve)
+
+
+def dense(value: Any) -> Floats:
+    return np.asarray(value.toarray() if issparse(value) else value, dtype=float)
+
+
+def linear_map(atom: Any) -> Form:
+    """An atom that is linear in its arguments, as a map from their entries laid end to end."""
+    count = sum(arg.size for arg in atom.args)
+    if isinstance(atom, _REARRANGEMENTS):
+        sources = _evaluate(atom, np.arange(1.0, count + 1)).astype(np.intp)
+        rows = sources.nonzero()[0]
+        return Form.of_entries(rows, sources[rows] - 1, np.ones(len(rows)), atom.size)
+    if isinstance(atom, Sum):
+        shape = atom.args[0].shape
+        kept = np.broadcast_to(0, shape).sum(axis=atom.axis, keepdims=True).shape
+        rows = np.broadcast_to(_numbered(kept), shape).ravel()
+        return Form.of_entries(rows, np.arange(count), np.ones(count), atom.size)
+    return _probe(atom, count)
+
+
+def product_entries(atom: Any) -> tuple[Ints, Ints, Ints]:
+    """The triples (k, i, j) such that entry k of a product sums `left[i] * right[j]`."""
+    left, right = (_numbered(arg.shape) for arg in atom.args)
+    if isinstance(atom, cp.multiply) or not (left.ndim and right.ndim):
+        result = _numbered(atom.shape)
+    elif isinstance(atom, MulExpression):
+        left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
+        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        result = _numbered((*batch, left.shape[-2], 1, right.shape[-1]))
+        left, right = left[..., None], right[..., None, :, :]
+    elif isinstance(atom, cp.kron):
+        left, right = np.atleast_2d(left)[:, None, :, None], np.atleast_2d(right)[:, None, :]
+        result = _numbered(np.broadcast_shapes(left.shape, right.shape))
+    else:
+        left, right = left.reshape(-1, 1), right.ravel()
+        result = left + right
+    k, i, j = np.broadcast_arrays(result, left, right)
+    return k.ravel(), i.ravel(), j.ravel()
+
+
+def scaling_map(atom: Any, side: int, constant: Any) -> Form:
+    """A product whose argument `side` is constant, as a map from the entries of the other."""
+    other = atom.args[1 - side]
+    if type(atom) is MulExpression and all(arg.ndim in (1, 2) for arg in atom.args):
+        return _matrix_map(constant, side, other.size)
+    entries = product_entries(atom)
+    weights = dense(constant).ravel()[entries[1 + side]]
+    used = weights.nonzero()[0]
+    return Form.of_entries(entries[0][used], entries[2 - side][used], weights[used], atom.size)
+
+
+def _matrix_map(constant: Any, side: int, count: int) -> Form:
+    """`constant @ other` or `other @ constant`, from the constant's nonzeros alone."""
+    matrix = constant.T if side else constant
+    if issparse(matrix):
+        matrix = matrix.reshape((-1, matrix.shape[-1])).tocoo()
+        outer, inner, weights = matrix.row.astype(np.intp), matrix.col.astype(np.intp), matrix.data
+    else:
+        matrix = np.atleast_2d(matrix)
+        outer, inner = matrix.nonzero()
+        weights = matrix[outer, inner]
+    height, width = matrix.shape
+    copies = count // width
+    if copies > 1:
+        copy = np.arange(copies)[:, None]
+        if side:
+            outer, inner = (copy * height + outer).ravel(), (copy * width + inner).ravel()
+        else:
+            outer, inner = (outer * copies + copy).ravel(), (inner * copies + copy).ravel()
+        weights = np.tile(weights, copies)
+    return Form.of_entries(outer, inner, weights.astype(float, copy=False), height * copies)
+
+
+def _probe(atom: Any, count: int) -> Form:
+    """Any linear atom, from its values at unit vectors."""
+    rows, weights = [], []
+    for entry in range(count):
+        image = _evaluate(atom, np.eye(1, count, entry)[0])
+        rows.append(image.nonzero()[0])
+        weights.append(image[rows[-1]])
+    sources = np.arange(count).repeat([len(part) for part in rows])
+    return Form.of_entries(np.concatenate(rows), sources, np.concatenate(weights), atom.size)
+
+
+def _evaluate(atom: Any, entries: Floats) -> Floats:
+    values, start = [], 0
+    for arg in atom.args:
+        values.append(entries[start : start + arg.size].reshape(arg.shape))
+        start += arg.size
+    return dense(atom.numeric(values)).ravel()
+
+
+def _numbered(shape: tuple[int, ...]) -> Ints:
+    return np.arange(math.prod(shape)).reshape(shape)

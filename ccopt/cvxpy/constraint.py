@@ -1,0 +1,132 @@
+"""The chance constraint, as a member of a CVXPY problem's constraint list."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+from cvxpy.constraints import Constraint, Equality, Inequality, NonNeg, NonPos, Zero
+
+from ccopt.cvxpy.atoms import dense
+from ccopt.cvxpy.rows import RowReader, entry_names
+from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
+from ccopt.cvxpy.walk import describe
+from ccopt.data.ball import Wasserstein, check_probability
+from ccopt.data.errors import ModelError
+from ccopt.data.events import LinearEvent
+from ccopt.program import assembly
+
+
+class ChanceConstraint(Constraint):
+    """All rows hold together with probability at least `1 - risk`, throughout the ball.
+
+    Args:
+        rows: A list, or a dict by name, of CVXPY inequalities of any shape. Each is affine in the
+            uncertainty and affine in the decisions, plus convex terms free of uncertainty.
+        risk: The largest probability of failure.
+        ball: The distributions to guard against. By default, `Wasserstein()`.
+        name: For messages and reports, and for `result[name]`.
+        labels: By the name of an array row, a label for each entry, to show in place of its index.
+    """
+
+    def __init__(
+        self,
+        rows: Any,
+        *,
+        risk: float,
+        ball: Wasserstein | None = None,
+        name: str | None = None,
+        labels: Mapping[str, Iterable[Any]] | None = None,
+    ) -> None:
+        self.risk, self.ball = assembly.check_arguments(risk, ball)
+        self.key = assembly.new_key()
+        self._name = None if name is None else str(name)
+        labelled = assembly.label_rows(rows)
+        self._row_labels = [label for label, _ in labelled]
+        super().__init__([_excess(row, f"{label} of {self.name()}") for label, row in labelled])
+        if not any(arg.size for arg in self.args):
+            raise ModelError(f"The rows of {self.name()} are all empty. Give at least one entry.")
+        self._entry_labels = {str(row): list(entries) for row, entries in (labels or {}).items()}
+        sizes = {label: arg.size for label, arg in zip(self._row_labels, self.args, strict=True)}
+        for row, entries in self._entry_labels.items():
+            if sizes.get(row) != len(entries):
+                raise ModelError(
+                    f"labels has {len(entries)} labels for {row!r}, but the rows and their sizes "
+                    f"are {sizes}. Give one label per entry of a named row."
+                )
+
+    def name(self) -> str:
+        return self._name or "chance"
+
+    def event(self) -> LinearEvent:
+        """The safe set at the variables' current values, whoever solved the model."""
+        reader = RowReader()
+        self.read_into(reader)
+        for variable in self.variables():
+            if variable.value is None:
+                raise ModelError(
+                    f"The Variable {variable.name()} has no value, so {self.name()} has no event "
+                    "yet. Solve the problem, or set `.value`."
+                )
+        terms = {epigraph.variable: epigraph.term for epigraph in reader.epigraphs}
+        values = [dense(terms.get(leaf, leaf).value).ravel("F") for leaf in reader.variables]
+        return reader.assemble()[0].event(np.concatenate([np.zeros(0), *values]))
+
+    def read_into(self, reader: RowReader, default_name: str = "chance") -> None:
+        risk, ball = check_probability(self.risk, "risk"), self.ball
+        heading = assembly.Heading(self._name or default_name, self.key, risk, ball)
+        rows = list(zip(self._row_labels, self.args, strict=True))
+        reader.read(heading, rows, [name for row in rows for name in self._entry_names(*row)])
+
+    def _entry_names(self, label: str, expression: Any) -> list[str]:
+        if label in self._entry_labels:
+            return [f"{label}[{entry}]" for entry in self._entry_labels[label]]
+        return entry_names(label, expression.shape)
+
+    def parameters(self) -> list[Any]:
+        """Ordinary parameters only, lest CVXPY ask for the value of an `Uncertain`."""
+        return [leaf for leaf in super().parameters() if not isinstance(leaf, Uncertain)]
+
+    def save_dual_value(self, value: Any) -> None:
+        """Give each row its share of the duals, in its own shape."""
+        start = 0
+        for dual in self.dual_variables:
+            dual.save_value(value[start : start + dual.size].reshape(dual.shape))
+            start += dual.size
+
+    def __repr__(self) -> str:
+        count = sum(arg.size for arg in self.args)
+        rows = "1 row" if count == 1 else f"{count} rows"
+        return f"ChanceConstraint({self.name()}: {rows}, risk={self.risk:g}, ball={self.ball})"
+
+    __str__ = __repr__
+
+    @property
+    def residual(self) -> NoReturn:
+        raise ModelError(
+            f"{self.name()} has a risk, not a residual. Read it from `result[constraint]`, or "
+            "from `ccopt.worst_case(constraint.event(), samples, ball)`."
+        )
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """CVXPY checks the rules before any solve. Past that, it would drop this constraint."""
+        raise ModelError(
+            f"CVXPY cannot solve a problem that holds the ChanceConstraint {self.name()}. Call "
+            "`ccopt.cvxpy.solve(problem)`, or get a plain problem from "
+            "`ccopt.cvxpy.reformulate(problem, method=...)`."
+        )
+
+    is_dcp = is_dgp = is_dqcp = is_dnlp = _refuse
+
+
+def _excess(row: Any, place: str) -> Any:
+    """The expression that the row keeps at or below zero."""
+    if isinstance(row, Inequality | NonPos):
+        return row.expr
+    if isinstance(row, NonNeg):
+        return -row.expr
+    if isinstance(row, Equality | Zero) and uncertains_in(row):
+        raise assembly.equality_error(f"{place}, {describe(row)},")
+    raise ModelError(
+        f"{place} must be a CVXPY inequality, but is the {type(row).__name__} {describe(row)}. "
+        "Write `left <= right`, and keep other constraints outside the chance constraint."
+    )

@@ -1,0 +1,87 @@
+"""Writes a host's rows, bounds and cones as CVXPY constraints."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.sparse import csr_array, eye_array, vstack
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.program.host import Host
+from ccopt.program.program import Duals
+
+
+class Emission:
+    """A host in CVXPY: its columns `x`, and its `constraints` on them.
+
+    With `given=(matrix, vector)`, the host's first columns are `matrix @ vector`, and their bounds
+    and integrality are left to whoever owns `vector`. The other columns are new variables.
+    """
+
+    def __init__(self, host: Host, given: tuple[csr_array, Any] | None = None) -> None:
+        self._host = host
+        self._first = 0 if given is None else given[0].shape[0]
+        identity = eye_array(host.size, format="csr")
+        self._blocks = []  # The columns are the sum of `placement @ variable` over these.
+        if given is not None:
+            self._blocks.append((identity[:, : self._first] @ given[0], given[1]))
+        for integer in (False, True):
+            columns = self._first + np.flatnonzero(host.integer[self._first :] == integer)
+            if len(columns):
+                variable = cp.Variable(len(columns), integer=integer)
+                self._blocks.append((identity[:, columns], variable))
+        self._sides = self._linear(vstack([host.matrix, identity[self._first :]], format="csr"))
+        self._cones = [] if host.cones is None else self._conic(host.cones)
+        self.constraints = [part[0] for part in (*self._sides, *self._cones)]
+
+    def times(self, matrix: csr_array) -> Any:
+        """`matrix @ x` as an expression."""
+        products = [(matrix @ placement, vector) for placement, vector in self._blocks]
+        used = [pair for pair in products if pair[0].nnz] or products[:1]
+        first, *others = (cp.Constant(block) @ vector for block, vector in used)
+        return sum(others, first)
+
+    def x(self) -> Floats:
+        """The columns' values after a solve. A column that nothing mentions is 0."""
+        solved = [(block, v.value) for block, v in self._blocks if v.value is not None]
+        return sum((block @ value for block, value in solved), np.zeros(self._host.size))
+
+    def duals(self) -> Duals | None:
+        """The duals after a solve, if the solver gave them."""
+        if any(dual.value is None for row in self.constraints for dual in row.dual_variables):
+            return None
+        count = len(self._host.row_lower)
+        linear = np.zeros(count + self._host.size - self._first)
+        for constraint, rows, sign in self._sides:
+            linear[rows] += sign * constraint.dual_value
+        conic = np.zeros(0 if self._host.cones is None else len(self._host.cones.offset))
+        for constraint, rows in self._cones:
+            heads, tails = constraint.dual_value
+            conic[rows[0]], conic[rows[1:]] = heads, np.reshape(tails, rows[1:].shape)
+        return Duals(linear[:count], linear[count:], conic)
+
+    def _linear(self, matrix: csr_array) -> list[tuple[Any, Ints, int]]:
+        """Each constraint, its rows, and the sign that turns its dual into a sensitivity."""
+        host = self._host
+        lower = np.concatenate([host.row_lower, host.lower[self._first :]])
+        upper = np.concatenate([host.row_upper, host.upper[self._first :]])
+        equal, sides = lower == upper, []
+        if len(rows := np.flatnonzero(equal)):
+            sides.append((self.times(matrix[rows]) == upper[rows], rows, -1))
+        if len(rows := np.flatnonzero(~equal & (upper < np.inf))):
+            sides.append((self.times(matrix[rows]) <= upper[rows], rows, -1))
+        if len(rows := np.flatnonzero(~equal & (lower > -np.inf))):
+            sides.append((self.times(matrix[rows]) >= lower[rows], rows, 1))
+        return sides
+
+    def _conic(self, cones: Any) -> list[tuple[Any, Ints]]:
+        """One constraint for all cones of a size, and their rows with one column per cone."""
+        groups: list[tuple[Any, Ints]] = []
+        for size in np.unique(cones.sizes):
+            rows = cones.starts[cones.sizes == size] + np.arange(size)[:, None]
+            heads, tails = (
+                self.times(cones.matrix[part]) + cones.offset[part]
+                for part in (rows[0], rows[1:].ravel("F"))
+            )
+            groups.append((cp.SOC(heads, cp.reshape(tails, rows[1:].shape, order="F")), rows))
+        return groups

@@ -1,0 +1,165 @@
+"""Compiles the deterministic part of a problem with CVXPY, and maps decisions back through it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import cvxpy as cp
+import numpy as np
+from cvxpy import settings
+from cvxpy.constraints import SOC, NonNeg, Zero
+from cvxpy.reductions.solution import Solution
+from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
+from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
+from scipy.sparse import csr_array
+
+from ccopt.cvxpy.walk import check_values, describe
+from ccopt.data.arrays import Floats, Mask
+from ccopt.data.errors import ModelError
+from ccopt.program.host import Cones, Host
+from ccopt.program.program import Duals
+
+
+class _StandardForm(ConicSolver):
+    """A target that keeps bounds, integers, cones and quadratic costs. No built-in one does."""
+
+    MIP_CAPABLE = True
+    BOUNDED_VARIABLES = True
+    SUPPORTED_CONSTRAINTS: ClassVar = [Zero, NonNeg, SOC]
+    MI_SUPPORTED_CONSTRAINTS = SUPPORTED_CONSTRAINTS
+
+    def name(self) -> str:
+        return "CCOPT"
+
+    def supports_quad_obj(self) -> bool:
+        return True
+
+    def invert(self, solution: Any, inverse_data: Any) -> Any:
+        x, multipliers = solution
+        constraints = inverse_data[self.EQ_CONSTR] + inverse_data[self.NEQ_CONSTR]
+        duals = {}
+        if multipliers is not None:
+            duals = get_dual_values(multipliers, extract_dual_value, constraints)
+        return Solution(cp.OPTIMAL, 0.0, {inverse_data[self.VAR_ID]: x}, duals, {})
+
+    def _nothing(self, *args: Any, **kwargs: Any) -> None:
+        """CVXPY requires these methods of a solver, but this one only compiles."""
+
+    import_solver = solve_via_data = cite = _nothing
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledHost:
+    host: Host
+    entries: csr_array  # The marked variables, each in Fortran order, are `entries @ x`.
+    _linear_rows: Mask  # Which of CVXPY's linear rows are the host's, rather than the marker's.
+    _chain: Any
+    _inverse_data: Any
+
+    def solution(self, x: Floats, duals: Duals | None = None) -> Any:
+        """A decision as a CVXPY solution: values and duals by the ids of the user's objects."""
+        multipliers = None
+        if duals is not None:
+            linear = np.zeros(len(self._linear_rows))
+            linear[self._linear_rows] = 0.0 - duals.rows
+            multipliers = np.concatenate([linear, duals.cones])
+        return self._chain.invert((x.copy(), multipliers), self._inverse_data)
+
+
+def flattened(variables: Sequence[Any]) -> Any:
+    """The variables end to end, each in Fortran order."""
+    parts = [v if v.ndim == 1 else cp.vec(v, order="F") for v in variables]
+    return parts[0] if len(parts) == 1 else cp.hstack(parts)
+
+
+def compile_host(objective: Any, constraints: list[Any], marked: Sequence[Any]) -> CompiledHost:
+    """The standard form, and where the `marked` variables lie in it."""
+    # Attributes such as `diag` replace a variable, so its columns are read off a marker row.
+    marker = flattened(marked or [cp.Variable(bounds=[0, 0])]) <= 0
+    problem = cp.Problem(objective, [*constraints, marker])
+    check_values(problem.parameters())
+    try:
+        data, chain, inverse_data = problem.get_problem_data(_StandardForm(), ignore_dpp=True)
+    except cp.DCPError as cause:
+        raise ModelError(f"The problem is not convex. {cause}") from None
+    except cp.SolverError:
+        raise _cone_error(problem) from None
+
+    linear_rows = np.ones(data["dims"].zero + data["dims"].nonneg, dtype=bool)
+    start = 0
+    for constraint in data[settings.PARAM_PROB].constraints:
+        if constraint.id == marker.id:
+            break
+        start += constraint.size
+    linear_rows[start : start + marker.size] = False
+    matrix = csr_array(data[settings.A])
+    matrix.eliminate_zeros()
+    host = _host(data, matrix, linear_rows, float(inverse_data[-1][settings.OFFSET]))
+    entries = matrix[start : start + (marker.size if marked else 0)]
+    return CompiledHost(host, entries, linear_rows, chain, inverse_data)
+
+
+def _host(data: dict[str, Any], matrix: csr_array, linear_rows: Mask, offset: float) -> Host:
+    """From CVXPY's `A @ x + s == b`, where s is zero, then nonnegative, then in the cones."""
+    cost, limits, dims = np.asarray(data[settings.C], dtype=float), data[settings.B], data["dims"]
+    quadratic = csr_array(data[settings.P]) if settings.P in data else csr_array((0, 0))
+    quadratic.eliminate_zeros()
+    rows = np.flatnonzero(linear_rows)
+    row_lower, row_upper = np.where(rows < dims.zero, limits[rows], -np.inf), limits[rows]
+    finite = (cost, offset, matrix.data, quadratic.data, limits[len(linear_rows) :])
+    if not all(np.isfinite(part).all() for part in finite) or not (
+        np.all(row_lower < np.inf) and np.all(row_upper > -np.inf)
+    ):
+        raise ModelError(
+            "The objective or an ordinary constraint holds NaN or an infinite coefficient. "
+            "Check the constants and the parameters' values."
+        )
+    cones = None
+    if dims.soc:
+        first = len(linear_rows)
+        cones = Cones(-matrix[first:], limits[first:], np.array(dims.soc, dtype=np.intp))
+    return Host(
+        cost,
+        *_columns(data),
+        matrix=matrix[rows],
+        row_lower=row_lower,
+        row_upper=row_upper,
+        offset=offset,
+        quadratic=csr_array((quadratic + quadratic.T) / 2) if quadratic.nnz else None,
+        cones=cones,
+    )
+
+
+def _columns(data: dict[str, Any]) -> tuple[Floats, Floats, Mask]:
+    """The columns' lower bounds, upper bounds and integrality."""
+    x = data[settings.PARAM_PROB].x
+    lower, upper = np.full(x.size, -np.inf), np.full(x.size, np.inf)
+    for bounds, key in ((lower, settings.LOWER_BOUNDS), (upper, settings.UPPER_BOUNDS)):
+        if data[key] is not None:
+            bounds[:] = data[key]
+    binary = [index[0] for index in x.boolean_idx]
+    lower[binary], upper[binary] = np.maximum(lower[binary], 0), np.minimum(upper[binary], 1)
+    integer = np.zeros(x.size, dtype=bool)
+    integer[binary + [index[0] for index in x.integer_idx]] = True
+    return lower, upper, integer
+
+
+def _cone_error(problem: Any) -> ModelError:
+    """Names the first part of the problem that needs a cone other than the second-order one."""
+    parts = [(f"The Variable {v.name()}", cp.Minimize(0), [v == 0]) for v in problem.variables()]
+    parts.append((f"The objective, {describe(problem.objective)},", problem.objective, []))
+    parts += [(describe(row), cp.Minimize(0), [row]) for row in problem.constraints]
+    place = next((name for name, *part in parts if not _compiles(*part)), "The problem")
+    return ModelError(
+        f"{place} needs an exponential, power or semidefinite cone, but `solve` takes linear, "
+        "quadratic and second-order cone problems, with or without integers. Use "
+        '`reformulate(problem, method="cvar")` and solve the result with CVXPY.'
+    )
+
+
+def _compiles(objective: Any, constraints: list[Any]) -> bool:
+    try:
+        cp.Problem(objective, constraints).get_problem_data(_StandardForm(), ignore_dpp=True)
+    except cp.SolverError:
+        return False
+    return True

@@ -1,0 +1,145 @@
+"""Reads chance constraints into the factored rows of the neutral program."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from ccopt.cvxpy import forms
+from ccopt.cvxpy.forms import COORDINATE_MASK, DECISION_SHIFT, Form
+from ccopt.cvxpy.uncertain import Uncertain
+from ccopt.cvxpy.walk import NotAffineError, Walk, describe
+from ccopt.data.arrays import Ints
+from ccopt.program import assembly
+from ccopt.program.assembly import Heading
+from ccopt.program.chance import ChanceRows
+from ccopt.program.terms import Terms, factor
+
+
+@dataclass(frozen=True, eq=False)
+class _Reading:
+    heading: Heading
+    row_names: list[str]
+    form: Form  # Each row is at most 0.
+    uncertains: list[Uncertain]
+
+
+class RowReader:
+    """Reads constraints one by one, then assembles them once the columns are known."""
+
+    def __init__(self) -> None:
+        self._walk = Walk()
+        self._readings: list[_Reading] = []
+        self.variables = self._walk.decisions.leaves  # Those of the epigraphs too.
+        self.epigraphs = self._walk.epigraphs
+
+    def read(self, heading: Heading, rows: Sequence[tuple[str, Any]], names: list[str]) -> None:
+        """Add the constraint of these labelled expressions, each at most 0, and entry names."""
+        parts, mentioned = [], set[Uncertain]()
+        for label, expression in rows:
+            try:
+                form, uncertains = self._walk.form(expression)
+            except NotAffineError as cause:
+                raise assembly.not_affine_error(f"{label} of {heading.name}", str(cause)) from None
+            parts.append(form)
+            mentioned |= uncertains
+        if not mentioned:
+            raise assembly.no_uncertainty_error(heading.name)
+        ordered = sorted(mentioned, key=lambda uncertain: uncertain.serial)
+        self._readings.append(_Reading(heading, names, forms.stack(parts), ordered))
+
+    def assemble(self, entries: csr_array | None = None) -> tuple[ChanceRows, ...]:
+        """The rows over the variables' entries, or over columns x if those are `entries @ x`."""
+        decisions = self._walk.decisions.meanings(entries)
+        joint = assembly.JointSamples()
+        directions: dict[Any, csr_array] = {}
+        chances = []
+        for reading in self._readings:
+            samples = joint.of(uncertain.samples for uncertain in reading.uncertains)
+            if samples not in directions:
+                directions[samples] = self._directions(reading.uncertains)
+            parts = _split(reading.form, decisions, directions[samples])
+            chances.append(
+                assembly.chance_rows(reading.heading, samples, reading.row_names, **parts)
+            )
+        if self.epigraphs:
+            self._check_epigraphs(chances, entries)
+        return tuple(chances)
+
+    def _directions(self, uncertains: list[Uncertain]) -> csr_array:
+        """The meaning of each coordinate symbol, over the coordinates of these quantities."""
+        places = _places(self._walk.coordinates.leaves)
+        columns = np.concatenate([places[uncertain] for uncertain in uncertains])
+        meanings = self._walk.coordinates.meanings()
+        whole = np.array_equal(columns, np.arange(meanings.shape[1]))
+        return meanings if whole else meanings[:, columns]
+
+    def _check_epigraphs(self, chances: list[ChanceRows], entries: csr_array | None) -> None:
+        """A variable can stand in for a term only where moving away from the term never helps."""
+        places = _places(self.variables)
+        if entries is None:
+            entries = eye_array(chances[0].rhs_matrix.shape[1], format="csr")
+        signs, owners = np.zeros(entries.shape[1]), np.zeros(entries.shape[1], dtype=np.intp)
+        for number, epigraph in enumerate(self.epigraphs):
+            columns = entries.indices[entries.indptr[places[epigraph.variable]]]
+            signs[columns] = int(epigraph.term.is_convex()) - int(epigraph.term.is_concave())
+            owners[columns] = number
+        for chance in chances:
+            rhs, terms = chance.rhs_matrix.tocoo(), chance.term_matrix.tocoo()
+            faults = (
+                (rhs.row, rhs.col, signs[rhs.col] * rhs.data > 0, "is on the wrong side"),
+                (chance.term_row[terms.row], terms.col, signs[terms.col] != 0, "is uncertain"),
+            )
+            for rows, columns, wrong, fault in faults:
+                if wrong.any():
+                    term = describe(self.epigraphs[owners[columns[wrong][0]]].term)
+                    raise assembly.not_affine_error(
+                        f"{chance.row_names[rows[wrong][0]]} of {chance.name}",
+                        f"the coefficient of {term} {fault}, so the row is not convex",
+                    )
+
+
+def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """Names for an array's entries, in C order."""
+    if not shape:
+        return [name]
+    indices = itertools.product(*([str(k) for k in range(length)] for length in shape))
+    return [f"{name}[{', '.join(index)}]" for index in indices]
+
+
+def _split(form: Form, decisions: csr_array, directions: csr_array) -> dict[str, Any]:
+    """The parts of `form <= 0`, by the names that `assembly.chance_rows` gives them."""
+    rows, values, size = form.rows, form.values, form.size
+    decision, coordinate = form.symbols >> DECISION_SHIFT, form.symbols & COORDINATE_MASK
+
+    def part(mask: Any, columns: Ints, weights: Any, meanings: csr_array) -> csr_array:
+        starts = rows[mask].searchsorted(np.arange(size + 1))
+        shape = (size, meanings.shape[0])
+        return csr_array((weights[mask], columns[mask], starts), shape=shape) @ meanings
+
+    decided, uncertain = decision != 0, coordinate != 0
+    both, neither = decided & uncertain, form.symbols == 0
+    used = np.flatnonzero(np.bincount(coordinate[both]))
+    terms = factor(
+        rows[both],
+        used.searchsorted(coordinate[both]),
+        decision[both],
+        values[both],
+        directions[used],
+        decisions.shape[0],
+    )
+    return {
+        "fixed": part(uncertain & ~decided, coordinate, values, directions).toarray(),
+        "terms": Terms(terms.row, terms.direction, terms.matrix @ decisions, terms.directions),
+        "rhs_matrix": part(decided & ~uncertain, decision, -values, decisions),
+        "rhs_offset": 0.0 - np.bincount(rows[neither], values[neither], size),
+    }
+
+
+def _places(leaves: list[Any]) -> dict[Any, Ints]:
+    """Where each leaf's entries lie when all are laid end to end."""
+    ends = itertools.accumulate(leaf.size for leaf in leaves)
+    return {leaf: np.arange(end - leaf.size, end) for leaf, end in zip(leaves, ends, strict=True)}

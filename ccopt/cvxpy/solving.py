@@ -1,0 +1,80 @@
+"""Solves a CVXPY problem that holds chance constraints, and writes the answer into it."""
+
+import math
+from typing import Any, Literal
+
+import cvxpy as cp
+from cvxpy.reductions.solution import Solution
+
+from ccopt.cvxpy.host import CompiledHost
+from ccopt.cvxpy.lowering import Parts, lower, take_apart
+from ccopt.cvxpy.solver import NamedSolver
+from ccopt.methods.outcome import Settings, Status
+from ccopt.program.assembly import warn_of_unused_columns
+from ccopt.program.program import Decision
+from ccopt.results.result import Result
+from ccopt.results.solve import solve_program
+
+
+def solve(
+    model: cp.Problem,
+    *,
+    method: str = "refine",
+    time_limit: float | None = None,
+    gap: float = 1e-4,
+    solver: Any = None,
+    solver_options: dict[str, Any] | None = None,
+    verbose: bool = False,
+    n_jobs: int | None = None,
+    calibrate_on: Literal["model", "relaxation"] = "model",
+) -> Result:
+    """Solve the problem, and set its values, duals and status as `problem.solve()` would.
+
+    Args:
+        model: A linear, quadratic or second-order cone problem, with or without integers.
+        method: "cvar", "bonferroni", "refine" or "exact".
+        time_limit: Seconds, calibration included.
+        gap: The relative gap at which a decision counts as optimal.
+        solver: A CVXPY solver, such as "GUROBI". By default, the built-in hot-started ones.
+        solver_options: For a named solver, the keywords that `problem.solve` would pass to it.
+        verbose: Whether to print progress.
+        n_jobs: How many folds to solve at once when calibrating a radius.
+        calibrate_on: "relaxation" calibrates a radius without the model's integrality.
+    """
+    options = dict(solver_options or {})
+    if solver is None:
+        settings = Settings(method, time_limit, gap, None, options, verbose)
+    else:
+        settings = Settings(method, time_limit, gap, NamedSolver(solver, options), {}, verbose)
+    parts = take_apart(model)
+    program, compiled = lower(model.objective, parts.ordinary, parts.reader)
+    warn_of_unused_columns(program.chances)
+    result, decision = solve_program(program, settings, n_jobs=n_jobs, calibrate_on=calibrate_on)
+    if decision is None:
+        _write_failure(model, result.status)
+    else:
+        _write_decision(model, parts, compiled, decision, result.status)
+    return result
+
+
+def _write_decision(
+    problem: Any, parts: Parts, compiled: CompiledHost, decision: Decision, status: Status
+) -> None:
+    solution = compiled.solution(decision.x, decision.duals)
+    solution.status = cp.OPTIMAL if status is Status.OPTIMAL else cp.OPTIMAL_INACCURATE
+    solution.dual_vars = dict(solution.dual_vars or {})
+    if decision.duals is not None:
+        for chance, duals in zip(parts.chances, decision.duals.chances, strict=False):
+            solution.dual_vars[chance.id] = 0.0 - duals
+    problem._clear_solution()  # Or duals that this solve lacks would survive from the last.
+    problem.unpack(solution)
+    solution.opt_val = problem.value
+
+
+def _write_failure(problem: Any, status: Status) -> None:
+    if status is not Status.UNKNOWN:
+        worst = -math.inf if isinstance(problem.objective, cp.Maximize) else math.inf
+        value = worst if status is Status.INFEASIBLE else -worst
+        problem.unpack(Solution(status.value, value, {}, {}, {}))
+    elif problem.status is not None:
+        problem._clear_solution()  # The last solve's answer must not pass for this one's.

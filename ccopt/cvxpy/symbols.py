@@ -1,0 +1,64 @@
+"""What the symbols of a form stand for."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from ccopt.cvxpy.forms import Form, add
+from ccopt.data.arrays import Ints
+
+
+class Symbols:
+    """The indices of one side, decisions or coordinates: leaves' entries, and abbreviations.
+
+    An abbreviation stands for a long sum, so that `cp.sum(xi)` can be repeated down a vector or
+    multiplied by a decision at the cost of one entry. It is spelled out once, at the end.
+    """
+
+    def __init__(self, shift: int) -> None:
+        self.leaves: list[Any] = []
+        self._shift = shift
+        self._count = 1  # Index 0 is the number 1.
+        self._leaf_indices: list[Ints] = []
+        self._definitions: list[tuple[Ints, Ints, Any]] = []
+
+    def add_leaf(self, leaf: Any) -> Ints:
+        """The symbols of a new leaf's entries."""
+        self.leaves.append(leaf)
+        self._leaf_indices.append(self._allocate(leaf.size))
+        return self._leaf_indices[-1] << self._shift
+
+    def abbreviate(self, form: Form) -> Form:
+        """The same functions, each as a constant plus one new symbol."""
+        rows, varying = form.rows, form.symbols != 0
+        indices = self._allocate(form.size)
+        self._definitions.append(
+            (indices[rows[varying]], form.symbols[varying] >> self._shift, form.values[varying])
+        )
+        constants = Form.of_entries(
+            rows[~varying], form.symbols[~varying], form.values[~varying], form.size
+        )
+        return add([Form.of_symbols(indices << self._shift), constants])
+
+    def meanings(self, entries: csr_array | None = None) -> csr_array:
+        """Row i is what index i stands for, in terms of the leaves' entries laid end to end.
+
+        `entries` gives those in terms of other columns. Row 0, the number 1, is empty.
+        """
+        indices = np.concatenate([np.zeros(0, dtype=np.intp), *self._leaf_indices])
+        if entries is None:
+            entries = eye_array(len(indices), format="csr")
+        starts = entries.indptr[indices.searchsorted(np.arange(self._count + 1))]
+        total = csr_array((entries.data, entries.indices, starts), (self._count, entries.shape[1]))
+        if self._definitions:
+            rows, columns, values = map(np.concatenate, zip(*self._definitions, strict=True))
+            definitions = csr_array((values, (rows, columns)), shape=(self._count, self._count))
+            step = total
+            while (step := definitions @ step).nnz:  # Abbreviations may hold earlier ones.
+                total = total + step
+        return total
+
+    def _allocate(self, count: int) -> Ints:
+        self._count += count
+        return np.arange(self._count - count, self._count)

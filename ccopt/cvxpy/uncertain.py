@@ -1,0 +1,97 @@
+"""The uncertain quantity, as a leaf of CVXPY expressions."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import cvxpy as cp
+
+from ccopt.data.errors import InputError, SampleError
+from ccopt.program.assembly import own_samples
+
+_serials = itertools.count()
+
+
+def _explaining_shapes(name: str) -> Callable[["Uncertain", Any], Any]:
+    """CVXPY's operator of this name, with a better message where the shapes do not fit."""
+
+    def method(self: "Uncertain", other: Any) -> Any:
+        operand = cp.Expression.cast(other)
+        try:
+            return getattr(cp.Parameter, name)(self, operand)
+        except ValueError as cause:
+            raise SampleError(
+                f"{self._describe()}, which does not fit an operand of shape {operand.shape} "
+                f"({cause}). Rows are samples: if yours are in the columns, transpose the array."
+            ) from None
+
+    return method
+
+
+class Uncertain(cp.Parameter):
+    """A random quantity known through samples. In expressions it has the shape of one sample.
+
+    Args:
+        samples: An array, DataFrame or Series whose first axis is the samples. It is copied.
+        weights: One weight per sample. By default they are equal.
+        name: For messages and reports.
+    """
+
+    def __init__(self, samples: Any, *, weights: Any = None, name: str = "xi") -> None:
+        self.samples = own_samples(samples, weights, name)
+        self.serial = next(_serials)  # Orders coordinates. CVXPY's own id changes in a deep copy.
+        super().__init__(self.samples.sources[0].shape, name=name)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Entries by position, as in NumPy, or by the names of a DataFrame's columns."""
+        try:
+            return super().__getitem__(self._positions(key))
+        except IndexError as cause:
+            raise _SampleIndexError(
+                f"{self._describe()}, which has no entry {key!r} ({cause}). Rows are samples."
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"Uncertain({self.name()}, {self.samples.count} samples of shape {self.shape})"
+
+    __add__ = _explaining_shapes("__add__")
+    __radd__ = _explaining_shapes("__radd__")
+    __sub__ = _explaining_shapes("__sub__")
+    __rsub__ = _explaining_shapes("__rsub__")
+    __matmul__ = _explaining_shapes("__matmul__")
+    __rmatmul__ = _explaining_shapes("__rmatmul__")
+    __le__ = _explaining_shapes("__le__")
+    __ge__ = _explaining_shapes("__ge__")
+
+    def _positions(self, key: Any) -> Any:
+        if isinstance(key, str) or (isinstance(key, tuple) and any(map(_is_text, key))):
+            return self._position(key)
+        if getattr(key, "ndim", isinstance(key, list)) == 1 and any(map(_is_text, key)):
+            return [self._position(label) for label in key]
+        return key
+
+    def _position(self, label: Any) -> int:
+        columns = self.samples.sources[0].columns or ()
+        if (count := columns.count(label)) != 1:
+            raise InputError(
+                f"{self.name()} has {count or 'no'} columns named {label!r}. Its column names are "
+                f"{list(columns)}: use one that occurs once, or a position."
+            )
+        return columns.index(label)
+
+    def _describe(self) -> str:
+        whole = (self.samples.count, *self.shape)
+        return f"The samples of {self.name()} have shape {whole}, so each has shape {self.shape}"
+
+
+class _SampleIndexError(SampleError, IndexError):
+    """Also an IndexError, because that is what ends a loop over an expression."""
+
+
+def _is_text(key: Any) -> bool:
+    return isinstance(key, str)
+
+
+def uncertains_in(item: Any) -> list[Uncertain]:
+    """The uncertain quantities in an expression, a constraint or an objective."""
+    return [leaf for leaf in item.parameters() if isinstance(leaf, Uncertain)]

@@ -1,0 +1,166 @@
+"""Turns CVXPY expressions into forms, in one pass over the tree."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import DivExpression
+from cvxpy.atoms.affine.unary_operators import NegExpression
+
+from ccopt.cvxpy import forms
+from ccopt.cvxpy.atoms import PRODUCTS, dense, linear_map, product_entries, scaling_map
+from ccopt.cvxpy.forms import DECISION_SHIFT, FEW_ENTRIES, Form
+from ccopt.cvxpy.symbols import Symbols
+from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
+from ccopt.data.errors import ModelError
+
+# A form is abbreviated before a step that would make it this many times longer.
+_BLOW_UP = 4
+
+
+class NotAffineError(Exception):
+    """Carries the cause up to where the row's name is known."""
+
+
+@dataclass(frozen=True, eq=False)
+class Epigraph:
+    """A convex or concave term free of uncertainty, and the variable that stands in for it."""
+
+    term: Any
+    variable: Any
+
+    @property
+    def constraint(self) -> Any:
+        if self.term.is_affine():
+            return self.term == self.variable
+        return self.term <= self.variable if self.term.is_convex() else self.term >= self.variable
+
+
+class Walk:
+    """The forms of expressions over shared symbols. A shared subexpression is visited once."""
+
+    def __init__(self) -> None:
+        self.decisions = Symbols(DECISION_SHIFT)
+        self.coordinates = Symbols(0)
+        self.epigraphs: list[Epigraph] = []
+        # Holding the expression keeps its id from being reused.
+        self._seen: dict[int, tuple[Any, frozenset[Uncertain], Any]] = {}
+
+    def form(self, expression: Any) -> tuple[Form, frozenset[Uncertain]]:
+        """The expression's entries in C order, and the uncertain quantities that it mentions."""
+        value, mentioned, _ = self._visit(expression)
+        return _as_form(value), mentioned
+
+    def _visit(self, node: Any) -> tuple[Any, frozenset[Uncertain], Any]:
+        """A form, or a plain array where the node is constant."""
+        if (seen := self._seen.get(id(node))) is None:
+            mentioned = frozenset([node] if isinstance(node, Uncertain) else [])
+            if isinstance(node, AffAtom):
+                args = [self._visit(arg) for arg in node.args]
+                value = self._affine_atom(node, [arg[0] for arg in args])
+                mentioned = mentioned.union(*(arg[1] for arg in args))
+            else:
+                value = self._leaf(node)
+            seen = self._seen[id(node)] = value, mentioned, node
+        return seen
+
+    def _leaf(self, node: Any) -> Any:
+        if isinstance(node, Uncertain):
+            return Form.of_symbols(self.coordinates.add_leaf(node))
+        if isinstance(node, cp.Variable) and not node.is_complex():
+            # CVXPY lays a variable's columns out in Fortran order.
+            symbols = self.decisions.add_leaf(node).reshape(node.shape, order="F")
+            return Form.of_symbols(symbols.ravel())
+        if uncertains_in(node):
+            raise NotAffineError(f"{describe(node)} is a nonlinear function of the uncertainty")
+        if not node.variables():
+            return _constant(node)
+        if node.is_complex() or not (node.is_convex() or node.is_concave()):
+            raise NotAffineError(f"{describe(node)} is not a real convex or concave function")
+        self.epigraphs.append(Epigraph(node, cp.Variable(node.shape, name=describe(node))))
+        return self._leaf(self.epigraphs[-1].variable)
+
+    def _affine_atom(self, atom: Any, args: list[Any]) -> Any:
+        if atom.size == 0:
+            return np.zeros(atom.shape)
+        if not any(isinstance(arg, Form) for arg in args):
+            return atom.numeric(args)
+        if isinstance(atom, NegExpression):
+            return -args[0]
+        if isinstance(atom, AddExpression):
+            parts = zip(args, atom.args, strict=True)
+            return forms.add([self._broadcast(_as_form(arg), node, atom) for arg, node in parts])
+        if isinstance(atom, DivExpression):
+            if isinstance(args[1], Form):
+                raise NotAffineError(f"{describe(atom)} divides by what is not constant")
+            with np.errstate(divide="ignore"):  # The assembled rows are checked for infinities.
+                inverse = np.broadcast_to(1 / dense(args[1]), atom.shape).ravel()
+            scaling = Form(np.arange(atom.size + 1), np.arange(atom.size), inverse)
+            return forms.apply(scaling, self._broadcast(args[0], atom.args[0], atom))
+        if isinstance(atom, PRODUCTS):
+            return self._product(atom, *args)
+        return self._apply(linear_map(atom), forms.stack([_as_form(arg) for arg in args]))
+
+    def _product(self, atom: Any, left: Any, right: Any) -> Form:
+        if not isinstance(left, Form):
+            return self._apply(scaling_map(atom, 0, left), right)
+        if not isinstance(right, Form):
+            return self._apply(scaling_map(atom, 1, right), left)
+        rows, from_left, from_right = product_entries(atom)
+        if left.has_coordinates or right.has_decisions:
+            left, right, from_left, from_right = right, left, from_right, from_left
+        if (left.has_coordinates or right.has_decisions) and (
+            left.symbols.any() and right.symbols.any()
+        ):
+            kind = "uncertain" if left.has_coordinates and right.has_coordinates else "decision"
+            raise NotAffineError(f"{describe(atom)} multiplies two {kind} terms")
+        if len(right.values) > 2 * right.size and not right.has_decisions:
+            right = self.coordinates.abbreviate(right)
+        products = forms.multiply(self._take(left, from_left), self._take(right, from_right))
+        sums = Form.of_entries(rows, np.arange(len(rows)), np.ones(len(rows)), atom.size)
+        return forms.apply(sums, products)
+
+    def _broadcast(self, form: Form, node: Any, atom: Any) -> Form:
+        if node.size == atom.size:
+            return form
+        entries = np.arange(node.size).reshape(node.shape)
+        return self._take(form, np.broadcast_to(entries, atom.shape).ravel())
+
+    def _take(self, form: Form, rows: Any) -> Form:
+        return self._apply(Form.of_symbols(rows), form)
+
+    def _apply(self, linear: Form, form: Form) -> Form:
+        if len(form.values) > _BLOW_UP * form.size:
+            limit = max(_BLOW_UP * (len(form.values) + len(linear.values)), FEW_ENTRIES)
+            if form.lengths(linear.symbols).sum() > limit:
+                if not form.has_coordinates:
+                    form = self.decisions.abbreviate(form)
+                elif not form.has_decisions:
+                    form = self.coordinates.abbreviate(form)
+        return forms.apply(linear, form)
+
+
+def describe(item: Any) -> str:
+    """An expression or a constraint as text, short enough for a message."""
+    text = " ".join(str(item).split())
+    return text if len(text) <= 90 else f"{text[:55]} ... {text[-30:]}"
+
+
+def check_values(parameters: list[Any]) -> None:
+    for parameter in parameters:
+        if parameter.value is None:
+            raise ModelError(f"The Parameter {parameter.name()} has no value. Set its `.value`.")
+
+
+def _constant(node: Any) -> Any:
+    check_values(node.parameters())
+    if np.iscomplexobj(value := node.value):
+        raise NotAffineError(f"{describe(node)} is complex")
+    return value if hasattr(value, "shape") else np.asarray(value)
+
+
+def _as_form(value: Any) -> Form:
+    return value if isinstance(value, Form) else Form.of_numbers(dense(value).ravel())
