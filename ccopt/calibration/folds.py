@@ -9,6 +9,7 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.data.samples import Samples
 from ccopt.methods.outcome import Outcome, Settings, Status
 from ccopt.methods.run import run
+from ccopt.postsolve.boundary import Regime
 from ccopt.postsolve.intervals import kish_size
 from ccopt.postsolve.tail import Tail, nearest_tail
 from ccopt.program.chance import ChanceRows
@@ -24,7 +25,7 @@ def targets_of(program: Program) -> list[int]:
 
 def exponent(chance: ChanceRows) -> float:
     """The radius shrinks as n to minus this power (Yang and Gao, with a zero margin)."""
-    return (1 + 1 / chance.ball.p) / 2
+    return Regime.ZERO_MARGIN.exponent(chance.ball.p)
 
 
 def with_radii(program: Program, radii: Floats) -> Program:

@@ -35,7 +35,7 @@ def first_radius(chance: ChanceRows, confidence: float) -> float:
 def forcing_radii(
     chance: ChanceRows, method: str, radius: float, tail: Tail, shifts: Floats
 ) -> Floats:
-    """The radius that would add each of `shifts` to the distances of a decision made at `radius`."""
+    """The radii that would add these shifts to the distances of a decision made at `radius`."""
     p = chance.ball.p
     closed_form = chance.size == 1 and chance.has_constant_rows
     if method == "cvar" or (method == "bonferroni" and not closed_form):

@@ -1,6 +1,6 @@
 """Which radii to try next, and when to stop.
 
-Steps are stated as factors on the margin that a radius buys, so that they mean the same for every p.
+Steps are factors on the margin that a radius buys, so that they mean the same for every p.
 """
 
 import numpy as np

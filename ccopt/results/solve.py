@@ -2,9 +2,12 @@
 
 import math
 import time
+from collections.abc import Callable
+from dataclasses import replace
 
 from ccopt.calibration.calibrate import calibrate
 from ccopt.calibration.options import Options
+from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Settings
 from ccopt.methods.run import run
 from ccopt.postsolve.worst_case import worst_case
@@ -21,12 +24,14 @@ def solve_program(
     *,
     n_jobs: int | None = None,
     calibrate_on: str = "model",
+    tighten: Callable[[Floats], Floats] | None = None,
 ) -> tuple[Result, Decision | None]:
     """Solve, first calibrating any radius that is "auto". The decision is for writing back.
 
     Args:
         n_jobs: How many folds to solve at once, as in joblib.
         calibrate_on: "relaxation" lets the folds ignore integrality.
+        tighten: Takes the slack out of a front end's epigraph columns before risks are computed.
     """
     began = time.perf_counter()
     options = Options(n_jobs, calibrate_on)
@@ -40,8 +45,9 @@ def solve_program(
     if outcome.bound is not None and math.isfinite(outcome.bound):
         bound = program.reported(float(outcome.bound))
     adviser = Adviser(program, settings, options, solved, outcome, calibration)
+    tight = replace(decision, x=tighten(decision.x)) if decision and tighten else decision
     constraints = tuple(
-        _constraint_result(chance, j, decision, adviser) for j, chance in enumerate(solved.chances)
+        _constraint_result(chance, j, tight, adviser) for j, chance in enumerate(solved.chances)
     )
     seconds = time.perf_counter() - began
     result = Result(
