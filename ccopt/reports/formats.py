@@ -24,6 +24,8 @@ def percent(value: float | None, digits: int = 3) -> str:
     """A fraction as a percentage, with more digits where it would otherwise read as 100%."""
     if value is None or math.isnan(value):
         return MISSING
+    if 0 < value < 1e-6:
+        return "<0.0001%"
     while digits < 10 and value != 1 and number(100 * value, digits) == "100":
         digits += 1
     return f"{number(100 * value, digits)}%"
@@ -39,7 +41,7 @@ def cell(value: Any) -> str:
 
 def is_numeric(cells: list[str]) -> bool:
     """Whether a column of formatted cells should align to the right."""
-    return all(re.fullmatch(rf"[-+\d.,e%]+( to [-+\d.,e%]+)?|-?inf|{MISSING}|", c) for c in cells)
+    return all(re.fullmatch(rf"[-+<\d.,e%]+( to [-+<\d.,e%]+)?|-?inf|{MISSING}|", c) for c in cells)
 
 
 def printable(text: str) -> str:

@@ -56,3 +56,10 @@ def matches(cells: Any, pattern: str) -> np.ndarray:
 def quote(text: str, limit: int = 60) -> str:
     """A user's text for a message: short, and with control characters spelled out."""
     return repr(text if len(text) <= limit else text[: limit - 1] + "…")
+
+
+def line_ranges(lines: Ints, word: str = "line") -> str:
+    runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1)[:5] + 1)
+    parts = [f"{run[0]}" if len(run) == 1 else f"{run[0]}–{run[-1]}" for run in runs[:5]]
+    more = f", … ({len(lines):,} in all)" if len(runs) > 5 else ""
+    return f"{word}{'s' * (len(lines) > 1)} {', '.join(parts)}{more}"

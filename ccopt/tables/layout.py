@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccopt.data.arrays import Ints
 from ccopt.data.errors import InputError
-from ccopt.tables.grid import Grid, matches, quote
+from ccopt.tables.grid import Grid, line_ranges, matches, quote
 from ccopt.tables.numbers import GAP, WrittenNumbers
 from ccopt.tables.times import CLOCK, MOMENT
 
@@ -22,6 +21,7 @@ _SUMMARY = (
     r"(grand |sub-?)?totals?:?|sum(me)?:?|gesamt(summe)?:?|insgesamt|totaal|totale|mean:?|average:?"
     r"|avg|mittelwert|median|(min|max)(imum)?:?|std|count"
 )
+_BAD_VALUE = re.compile(r"#\S+$|[-+]?inf(inity)?$|[^A-Za-z]*$|.*\d[.,]\d", re.IGNORECASE)
 _JUDGED_CELLS = 100_000
 
 
@@ -42,7 +42,7 @@ def find_table(grid: Grid, name: str, header_line: int | None) -> tuple[Grid, li
         if len(found := np.flatnonzero(rows & kept)):
             example = next((cell for cell in grid.row(found[0]) if cell), "")
             shown = f" ({quote(example, 40)})" if example else ""
-            notes.append(f"Skipped {kind}: {_line_ranges(grid.lines[found])}{shown}.")
+            notes.append(f"Skipped {kind}: {line_ranges(grid.lines[found])}{shown}.")
             kept[found] = False
 
     positions = np.arange(len(kept))
@@ -106,6 +106,8 @@ def _find_header(head: list[list[str]]) -> int | None:
         return int((is_filled[row] & in_use).sum()) + len(words), row
 
     worded = [row for row in range(first) if is_word[row].any()]
+    if in_use.sum() == 1:  # Nothing but its text tells a single name from a bad first value.
+        worded = [row for row in worded if not _BAD_VALUE.match("".join(head[row]))] or worded
     if candidates := [row for row in worded if not _is_units(head[row])] or worded:
         return head.index(head[max(candidates, key=fitness)])
     top = int(is_filled.any(axis=1).argmax())
@@ -115,7 +117,7 @@ def _find_header(head: list[list[str]]) -> int | None:
 
 def _is_units(row: list[str]) -> bool:
     cells = [cell for cell in row if cell]
-    return any(cell != "-" for cell in cells) and all(map(_UNIT.fullmatch, cells))
+    return bool(cells) and all(map(_UNIT.fullmatch, cells)) and any(cell != "-" for cell in cells)
 
 
 def _comments(lead: pa.Array, filled: np.ndarray) -> np.ndarray:
@@ -160,8 +162,9 @@ def _check_width(grid: Grid, name: str, header: int, filled: np.ndarray) -> None
     """A row with more cells than there are names has had a value cut in two."""
     width = len(grid.head[header]) if header < len(grid.head) else len(filled)
     if len(long := np.flatnonzero(filled[width:].any(axis=0))):
+        column = width + filled[width:, long[0]].argmax() + 1
         raise InputError(
-            f"{name}, line {grid.lines[long[0]]}, column {filled[width:, long[0]].argmax() + width + 1}: "
+            f"{name}, line {grid.lines[long[0]]}, column {column}: "
             f"the row has more cells than the {width} names on line {grid.lines[header]}. Quote "
             "cells that hold the separator, or settle the layout with --sep or --header-line."
         )
@@ -176,10 +179,3 @@ def _name_columns(labels: list[str], has_data: np.ndarray) -> list[str]:
         label or (f"x{number}" if used else "")
         for label, used, number in zip(names, has_data, numbers, strict=True)
     ]
-
-
-def _line_ranges(lines: Ints) -> str:
-    runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1) + 1)
-    parts = [f"{run[0]}" if len(run) == 1 else f"{run[0]}–{run[-1]}" for run in runs[:5]]
-    more = f", … ({len(lines):,} in all)" if len(runs) > 5 else ""
-    return f"line{'s' * (len(lines) > 1)} {', '.join(parts)}{more}"

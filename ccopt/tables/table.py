@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import InputError
 from ccopt.tables import timeline
-from ccopt.tables.grid import HEAD_ROWS, Grid, matches, quote
+from ccopt.tables.grid import HEAD_ROWS, Grid, line_ranges, matches, quote
 from ccopt.tables.numbers import GAP, WrittenNumbers, plain_floats
 from ccopt.tables.options import ReadOptions
 
@@ -79,6 +79,10 @@ class Table:
     def where(self, row: int, column: str) -> str:
         """The place in the file of the cell at this position among the rows."""
         return f"{self.name}, {self._row_word} {self.grid.lines[row]}, column {quote(column, 120)}"
+
+    def lines(self, rows: np.ndarray) -> str:
+        """The lines of the file that hold these rows, in words."""
+        return line_ranges(self.grid.lines[rows], self._row_word)
 
     def cells(self, column: str) -> Any:
         return self.grid.text(self._position(column))
@@ -212,11 +216,8 @@ class Table:
             remedy = "Correct it, or set --decimal to point or comma."
         else:
             fault, remedy = f"{quote(cell)} is not a finite number", "Correct it or remove the row."
-        others = ", ".join(map(str, self.grid.lines[rows[1:6]])) + ", …" * (len(rows) > 6)
-        more = f" The column has {len(rows) - 1:,} more to mend ({self._row_word} {others})."
-        return InputError(
-            f"{self.where(rows[0], column)}: {fault}. {remedy}{more * (len(rows) > 1)}"
-        )
+        more = f" See also {self.lines(rows[1:])}." if len(rows) > 1 else ""
+        return InputError(f"{self.where(rows[0], column)}: {fault}.{more} {remedy}")
 
 
 def _fold(name: str) -> str:

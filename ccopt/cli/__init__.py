@@ -1,0 +1,62 @@
+"""The command line. Each command imports what it needs only when it runs."""
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+from ccopt.cli import dispatch, radius
+from ccopt.data.errors import CcoptError
+
+_BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every console can show every name.
+    parser = _parser()
+    args = parser.parse_args(radius.attach_events(sys.argv[1:] if argv is None else argv))
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            code = int(args.run(args))
+        sys.stdout.flush()
+    except CcoptError as error:
+        print(f"ccopt: error: {error}", file=sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        print("ccopt: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the exit flushes again.
+        return _CLOSED_PIPE
+    return code
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ccopt",
+        description="Chance constraints under Wasserstein ambiguity.",
+        epilog="Run 'ccopt COMMAND --help' for a command's arguments.",
+    )
+    parser.add_argument("--version", action="version", version=f"ccopt {_version()}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    radius.add_parser(subparsers)
+    dispatch.add_parser(subparsers)
+    return parser
+
+
+def _version() -> str:
+    try:
+        return metadata.version("ccopt")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"ccopt: warning: {message}", file=sys.stderr)

@@ -1,0 +1,117 @@
+"""The evidence on one chance constraint of a solved model."""
+
+from ccopt.calibration.records import ConstraintStudy, FrontierPoint, HeldOutRisk, ModelAdvice
+from ccopt.postsolve.boundary import boundary_of
+from ccopt.postsolve.curve import build_curve
+from ccopt.postsolve.expansion import LeadingTerm
+from ccopt.postsolve.worst_case import worst_case
+from ccopt.reports import wording
+from ccopt.reports.blocks import Block, Figure, Mark, Series, Table
+from ccopt.reports.event_figures import Rate, ball_figures, risk_figure, sample_size_figure
+from ccopt.reports.formats import number, percent
+
+_WHISKERS = "one-sided confidence bounds"
+
+
+def evidence(study: ConstraintStudy) -> list[Block]:
+    """Plots, then tables: as many as the study has the records for."""
+    advice, target = study.advice, Mark(f"Target {percent(study.risk)}", "y", study.risk)
+    figures = [*_frontier_figures(study, target), *_decision_figures(study)]
+    tables = []
+    if advice is not None:
+        if advice.radius > 0:
+            figures.append(sample_size_figure(advice.radius, advice.n, advice.exponent))
+        for kind, group in (("fold", advice.by_fold), ("row", advice.by_row)):
+            if len(group) > 1:
+                title, rates = f"Held-out risk by {kind}", [_rate(risk) for risk in group]
+                figures.append(risk_figure(title, kind, rates, target, _WHISKERS))
+        tables.append(wording.rule_table(advice))
+    if study.frontier:
+        columns = ("Radius", "Objective", "Held-out risk", "At most", "Meets the target")
+        tables.append(Table("The frontier", columns, [_row(point) for point in study.frontier]))
+    return [*figures, *tables]
+
+
+def recommended_point(study: ConstraintStudy, advice: ModelAdvice) -> FrontierPoint | None:
+    """The point of the frontier that is nearest to the recommended radius."""
+    solved = [point for point in study.frontier if point.objective is not None]
+    return min(solved, key=lambda point: abs(point.radius - advice.radius), default=None)
+
+
+def _rate(risk: HeldOutRisk) -> Rate:
+    return Rate(risk.label, risk.risk, risk.lower, risk.upper)
+
+
+def _row(point: FrontierPoint) -> tuple[float | str | None, ...]:
+    if point.held_out is None:
+        return (point.radius, None, None, None, "no decision")
+    risks = (percent(point.held_out.risk), percent(point.held_out.upper))
+    return (point.radius, number(point.objective, 6), *risks, "yes" if point.safe else "no")
+
+
+def _frontier_figures(study: ConstraintStudy, target: Mark) -> list[Figure]:
+    points = [
+        (
+            point.radius,
+            point.objective,
+            point.held_out.risk,
+            point.held_out.lower,
+            point.held_out.upper,
+        )
+        for point in study.frontier
+        if point.held_out is not None and point.objective is not None
+    ]
+    if not points:
+        return []
+    radii, objectives, risks, lower, upper = zip(*points, strict=True)
+    by_cost = [Series("Held-out risk", objectives, risks, "line", lower, upper)]
+    by_radius = [Series("Held-out risk", radii, risks, "line", lower, upper)]
+    marks = [target]
+    if (advice := study.advice) and (chosen := recommended_point(study, advice)):
+        by_cost.append(Series("Recommended", [chosen.objective], [advice.held_out.risk], "points"))
+        by_radius.append(Series("Recommended", [advice.radius], [advice.held_out.risk], "points"))
+        if advice.used_radius != advice.radius and advice.used_radius > 0:
+            marks.append(Mark("Radius of this solve", "x", advice.used_radius))
+    cost = (
+        f"From radius {number(radii[0])} to {number(radii[-1])}, the risk on held-out samples goes "
+        f"from {percent(risks[0])} to {percent(risks[-1])}, and the objective from "
+        f"{number(objectives[0], 6)} to {number(objectives[-1], 6)}."
+    )
+    rule = (
+        "The band holds the confidence bounds. Coming down from large radii, the recommended one "
+        "is the last at which the whole band is within the target."
+    )
+    return [
+        Figure(
+            "Cost against risk",
+            cost,
+            "Objective, mean of the folds",
+            "Risk",
+            by_cost,
+            [target],
+            percent="y",
+        ),
+        Figure(
+            "Risk against radius",
+            rule,
+            "Radius",
+            "Risk",
+            by_radius,
+            marks,
+            log_x=radii[0] > 0,
+            percent="y",
+        ),
+    ]
+
+
+def _decision_figures(study: ConstraintStudy) -> list[Figure]:
+    if study.event is None or study.ball.is_auto:
+        return []
+    case = worst_case(study.event, study.samples, study.ball)
+    curve = build_curve(case.distances, study.samples.weights, study.ball.p)
+    # Fitting makes a margin of its own, so only a density is taken from the samples.
+    if study.advice is not None:
+        density = study.advice.boundary_density
+    else:
+        density = boundary_of(curve, study.samples.count, study.ball.confidence).density
+    return ball_figures(case, curve, LeadingTerm(study.ball.p, density) if density > 0 else None)

@@ -1,0 +1,245 @@
+"""The report on a solved model: the verdict on its radii, the evidence, and the assumptions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ccopt.calibration.records import ConstraintStudy, ModelAdvice, Study, Verdict
+from ccopt.reports import wording
+from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
+from ccopt.reports.constraint import evidence, recommended_point
+from ccopt.reports.document import Document
+from ccopt.reports.formats import number, percent, shorten
+
+MAX_DETAILED = 4  # Constraints that get plots. All are in the summary table and the JSON.
+_MAX_DOUBTS = 12
+_MEASURED = (
+    "The worst-case risk of the decision is recomputed from the samples, exactly. The confidence "
+    "in its true risk is measured by cross-fitting, on decisions that had not seen the samples "
+    "they were tested on. It is not proved."
+)
+_STATUS = {
+    "optimal": "The decision is certified, and proved best within the gap.",
+    "feasible": "The decision is certified, but not proved best.",
+    "infeasible": "There is no decision: the model is infeasible.",
+    "unbounded": "There is no decision: the model is unbounded.",
+    "unknown": "The solve ended with neither a decision nor a proof.",
+}
+
+
+def study_report(study: Study) -> Document:
+    """Render the records of a solve. Nothing is solved here."""
+    constraints = study.constraints
+    detailed = sorted(constraints, key=_urgency, reverse=True)[:MAX_DETAILED]
+    sections = [Section("Verdict", _verdict(study))]
+    for constraint in (each for each in constraints if each in detailed):
+        if blocks := evidence(constraint):
+            if len(constraints) > 1 and constraint.advice is not None:
+                blocks.insert(0, Paragraph(_rule(constraint.advice)))
+            sections.append(Section(f"Evidence on “{shorten(constraint.name, 120)}”", blocks))
+    if constraints:
+        assumptions = (_MEASURED, wording.STABLE, wording.DEPENDENCE, wording.UNBOUNDED)
+        is_checked = all(constraint.advice for constraint in constraints)
+        sections.append(
+            wording.assumptions_section(assumptions, _doubts(constraints), is_checked=is_checked)
+        )
+    subtitle = f"{len(constraints):,} chance constraints"
+    if len(constraints) == 1:
+        only = constraints[0]
+        subtitle = f"{only.samples.count:,} samples · {wording.metric(only.ball)}"
+    subtitle = f"A model solved by the method “{study.method}” · {subtitle}"
+    return Document("Wasserstein radius report", sections, _data(study), subtitle)
+
+
+def _urgency(constraint: ConstraintStudy) -> tuple[bool, float]:
+    """A radius that is too small comes first, and then the constraints that bind."""
+    advice = constraint.advice
+    is_unsafe = advice is not None and advice.verdict is Verdict.TOO_SMALL
+    return is_unsafe, round((constraint.worst_case_risk or 0) / constraint.risk, 3)
+
+
+def _radius(constraint: ConstraintStudy) -> float | None:
+    return None if constraint.ball.is_auto else constraint.ball.size
+
+
+def _verdict(study: Study) -> list[Block]:
+    constraints = study.constraints
+    has_decision = study.status in ("optimal", "feasible")
+    status = " ".join(filter(None, (_STATUS[study.status], study.message)))
+    if not has_decision:
+        blocks: list[Block] = [Paragraph(status, "warning")]
+        blocks += [Paragraph(_rule(c.advice)) for c in constraints[:MAX_DETAILED] if c.advice]
+    elif len(constraints) == 1:
+        blocks = [*_one_verdict(study, constraints[0]), Paragraph(status)]
+    else:
+        blocks = [*_joint_verdict(study), Paragraph(status)]
+    blocks += [Paragraph(note, "warning") for note in study.notes]
+    if len(constraints) > 1 or (constraints and not has_decision):
+        blocks.append(_summary(constraints))
+    if len(constraints) > MAX_DETAILED and has_decision:
+        text = f"Plots follow for the {MAX_DETAILED} constraints that are nearest to their limits."
+        blocks.append(Paragraph(text))
+    return blocks
+
+
+def _one_verdict(study: Study, constraint: ConstraintStudy) -> list[Block]:
+    advice, radius = constraint.advice, number(_radius(constraint))
+    name, target = f"“{shorten(constraint.name, 120)}”", percent(constraint.risk)
+    certified = (
+        "Worst-case risk",
+        percent(constraint.worst_case_risk),
+        f"{percent(constraint.empirical_risk)} in the samples; the target is {target}",
+    )
+    if advice is None:
+        text = (
+            f"At radius {radius}, the worst-case risk of {name} is within its target of {target}. "
+            "That radius has not been checked on held-out samples, so the true risk may be higher."
+        )
+        facts = [("Radius", radius, wording.units(constraint.ball)), certified, _objective(study)]
+        return [Paragraph(text, "warning"), Facts(facts)]
+    text = f"Use a radius of {number(advice.radius)}."
+    if advice.verdict is not Verdict.CALIBRATED:
+        text = f"The radius of this solve, {radius}, is {advice.verdict}. {text}"
+    text += (
+        f" At that radius, expect {name} to fail {percent(advice.held_out.risk)} of the time, and "
+        f"at most {percent(advice.held_out.upper)} with {percent(advice.confidence, 6)} "
+        f"confidence. The target is {target}."
+    )
+    facts = [
+        ("Recommended radius", number(advice.radius), wording.units(constraint.ball)),
+        ("Risk to expect", percent(advice.held_out.risk), "on held-out samples, at that radius"),
+        certified,
+        _objective(study),
+    ]
+    is_sound = advice.verdict in (Verdict.CALIBRATED, Verdict.ABOUT_RIGHT)
+    lead = Paragraph(text, "good" if is_sound else "warning")
+    return [lead, Facts(facts), Paragraph(_rule(advice)), *_cost(study, constraint, advice)]
+
+
+def _joint_verdict(study: Study) -> list[Block]:
+    count = len(study.constraints)
+    advised = [(each, each.advice) for each in study.constraints if each.advice is not None]
+    if not advised:
+        text = (
+            "Every chance constraint meets its target in the worst case at its radius. The radii "
+            "have not been checked on held-out samples, so the true risks may be higher."
+        )
+        return [Paragraph(text, "warning"), Facts([_objective(study)])] if count else []
+    confidence = percent(min(advice.confidence for _, advice in advised), 6)
+    text = (
+        f"Use the recommended radii below. At those radii, {len(advised):,} of the {count:,} "
+        f"chance constraints meet their targets together, with {confidence} confidence."
+    ).replace(f"{count:,} of the {count:,}", f"all {count:,}")
+    verdicts = [advice.verdict for _, advice in advised]
+    faults = [
+        (verdicts.count(v), v) for v in (Verdict.TOO_SMALL, Verdict.WASTEFUL) if v in verdicts
+    ]
+    for times, verdict in faults:
+        text += f" In this solve, {times:,} {'radius is' if times == 1 else 'radii are'} {verdict}."
+    tightest, advice = max(advised, key=lambda pair: pair[1].held_out.upper / pair[1].risk)
+    note = f"for “{shorten(tightest.name, 40)}”, whose target is {percent(tightest.risk)}"
+    facts = [
+        ("Confidence", confidence, "for the constraints together"),
+        ("Risk to expect", percent(advice.held_out.risk), note),
+        _objective(study),
+    ]
+    lead = Paragraph(text, "warning" if faults or len(advised) < count else "good")
+    return [lead, Facts(facts), *_cost(study, tightest, advice)]
+
+
+def _objective(study: Study) -> tuple[str, str, str]:
+    gap = "no bound is known" if study.gap is None else f"gap {percent(round(study.gap, 8), 2)}"
+    sense = "maximised" if study.maximize else "minimised"
+    return ("Objective of this solve", number(study.objective, 6), f"{sense}; {gap}")
+
+
+def _rule(advice: ModelAdvice) -> str:
+    return (
+        f"The radius {number(advice.radius)} follows the rule {wording.rule(advice)}, where "
+        f"n = {advice.n:,.0f} is the effective size of the {advice.sample_count:,} samples. The "
+        "constant is calibrated by solving on part of the samples and testing on the rest."
+    )
+
+
+def _cost(study: Study, constraint: ConstraintStudy, advice: ModelAdvice) -> list[Paragraph]:
+    """What the recommendation costs: against this solve, or else against less caution."""
+    if advice.verdict is not Verdict.CALIBRATED and advice.cost is not None:
+        text = (
+            f"Following the recommendation gives an objective of {number(advice.objective, 6)}, "
+            f"which is {_change(advice.cost, study.objective)} this solve's."
+        )
+        return [Paragraph(text)]
+    chosen = recommended_point(constraint, advice)
+    least = next((point for point in constraint.frontier if point.objective is not None), None)
+    if not chosen or not least or not least.held_out or chosen is least:
+        return []
+    extra = ((chosen.objective or 0) - (least.objective or 0)) * (-1 if study.maximize else 1)
+    text = (
+        f"What it costs: in the folds, the objective is {_change(extra, least.objective)} at the "
+        f"smallest radius tried, {number(least.radius)}, where the held-out risk is "
+        f"{percent(least.held_out.risk)}."
+    )
+    return [Paragraph(text)]
+
+
+def _change(cost: float, base: float | None) -> str:
+    if not cost:
+        return "the same as"
+    relative = f" ({percent(abs(cost / base), 2)})" if base else ""
+    return f"{number(abs(cost))}{relative} {'worse' if cost > 0 else 'better'} than"
+
+
+def _summary(constraints: Sequence[ConstraintStudy]) -> Table:
+    columns = ["Constraint", "Target", "Radius", "Worst case", "In samples"]
+    if is_advised := any(constraint.advice for constraint in constraints):
+        columns += ["Recommended", "Held out", "At most", "Verdict"]
+    rows = []
+    for each in constraints:
+        row = [shorten(each.name, 80), percent(each.risk), _radius(each)]
+        row += [percent(each.worst_case_risk), percent(each.empirical_risk)]
+        if advice := each.advice:
+            risks = (percent(advice.held_out.risk), percent(advice.held_out.upper))
+            row += [advice.radius, *risks, str(advice.verdict)]
+        elif is_advised:
+            row += [None, None, None, "not checked"]
+        rows.append(row)
+    return Table("Radius and risk by constraint", columns, rows)
+
+
+def _doubts(constraints: Sequence[ConstraintStudy]) -> list[str]:
+    """Each doubt once, with the constraints that it concerns."""
+    names = defaultdict(list)
+    for constraint in constraints:
+        for doubt in constraint.advice.doubts if constraint.advice else ():
+            names[doubt].append(f"“{shorten(constraint.name, 60)}”")
+    if len(constraints) == 1:
+        return list(names)
+    doubts = [
+        f"{', '.join(of[:3])}{f' and {len(of) - 3} more' * (len(of) > 3)}: {doubt}"
+        for doubt, of in names.items()
+    ]
+    rest = len(doubts) - _MAX_DOUBTS
+    return doubts[:_MAX_DOUBTS] + [f"The JSON format lists {rest} more."] * (rest > 0)
+
+
+def _data(study: Study) -> dict[str, Any]:
+    names = ("status", "message", "method", "maximize", "objective", "bound", "gap", "notes")
+    data = {name: getattr(study, name) for name in names}
+    data["radius"] = _radius(study.constraints[0]) if len(study.constraints) == 1 else None
+    return data | {"constraints": [_constraint_data(each) for each in study.constraints]}
+
+
+def _constraint_data(constraint: ConstraintStudy) -> dict[str, Any]:
+    advice = constraint.advice
+    return {
+        "name": constraint.name,
+        "risk": constraint.risk,
+        "radius": _radius(constraint),
+        "p": constraint.ball.p,
+        "norm": constraint.ball.norm,
+        "sample_count": constraint.samples.count,
+        "worst_case_risk": constraint.worst_case_risk,
+        "empirical_risk": constraint.empirical_risk,
+        "advice": advice and vars(advice) | wording.rule_data(advice),
+        "frontier": constraint.frontier,
+    }

@@ -1,0 +1,63 @@
+"""The statements that the reports on an event and on a model share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ccopt.calibration.records import ModelAdvice
+from ccopt.data.ball import Wasserstein
+from ccopt.postsolve.advice import RadiusAdvice
+from ccopt.reports.blocks import Block, Paragraph, Section, Table
+from ccopt.reports.formats import number
+
+STABLE = (
+    "Future outcomes come from the same distribution as the samples. The confidence is about the "
+    "risk in the long run, not in each period of a seasonal series."
+)
+DEPENDENCE = (
+    "The samples are in time order. Autocorrelation and unequal weights are allowed for by an "
+    "effective sample size, which is itself an estimate."
+)
+UNBOUNDED = "The worst case may move a sample anywhere: it knows of no physical limits."
+_SOURCE = (
+    "The exponent and the expansion are from Yang and Gao's analysis of Wasserstein "
+    "regularization for the 0-1 loss."
+)
+
+
+def rule(advice: RadiusAdvice | ModelAdvice) -> str:
+    return f"{number(advice.constant)} × n^-{number(advice.exponent)}"
+
+
+def rule_data(advice: RadiusAdvice | ModelAdvice) -> dict[str, Any]:
+    names = ("radius", "constant", "exponent", "n", "regime", "boundary_density", "confidence")
+    return {name: getattr(advice, name) for name in names}
+
+
+def rule_table(advice: RadiusAdvice | ModelAdvice, *more: tuple[str, str, str]) -> Table:
+    rows = [
+        ("Radius", number(advice.radius), "constant × n^-exponent"),
+        ("Exponent", number(advice.exponent), f"follows from p and the regime: {advice.regime}"),
+        ("Constant", number(advice.constant), "calibrated on these samples"),
+        ("n", f"{advice.n:,.0f}", "independent samples that these are worth"),
+        ("g(0)", number(advice.boundary_density), "density of distances at the boundary"),
+    ]
+    return Table("The rule", ("Term", "Value", "Meaning"), [*rows, *more])
+
+
+def metric(ball: Wasserstein) -> str:
+    scaled = "" if ball.scale is None else ", on scaled coordinates"
+    return f"order p = {number(ball.p)}, {number(ball.norm)}-norm{scaled}"
+
+
+def units(ball: Wasserstein) -> str:
+    return "in the units of the samples" if ball.scale is None else "in units of the scale"
+
+
+def assumptions_section(
+    assumptions: Sequence[str], doubts: Sequence[str], *, is_checked: bool = True
+) -> Section:
+    blocks: list[Block] = [Paragraph(f"{k}. {text}") for k, text in enumerate(assumptions, 1)]
+    blocks += [Paragraph(doubt, "warning") for doubt in doubts]
+    if is_checked and not doubts:
+        blocks.append(Paragraph("The checks on these samples put none of this in doubt.", "good"))
+    return Section("Assumptions, and what the data put in doubt", [*blocks, Paragraph(_SOURCE)])
