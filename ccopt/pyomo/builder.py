@@ -1,0 +1,253 @@
+"""Builds a `Host` from forms, with added columns and cones for their convex terms."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from pyomo.core.base.var import VarData
+from scipy.sparse import csr_array, diags_array
+
+from ccopt.data.arrays import Floats
+from ccopt.data.errors import ModelError
+from ccopt.program.host import Cones, Host
+from ccopt.pyomo.forms import (
+    Atom,
+    BadNumber,
+    Form,
+    Unsupported,
+    combine,
+    is_constant,
+    is_linear,
+    merge,
+    triplets,
+)
+from ccopt.pyomo.quadratics import (
+    as_squares,
+    completed_squares,
+    is_semidefinite,
+    separate,
+    symmetric_matrix,
+)
+from ccopt.pyomo.reader import Reader
+
+_SIGN_TOL = 1e-12  # Rounding in an eigenvector, relative to the terms that it is multiplied with.
+
+
+def affine_map(forms: Sequence[Form], width: int) -> tuple[csr_array, Floats]:
+    """The matrix and offset of linear forms."""
+    rows, keys, values = triplets(forms)
+    offset = np.zeros(len(forms))
+    offset[rows[keys == 0]] = values[keys == 0]
+    kept = (keys > 0) & (values != 0)
+    matrix = csr_array((values[kept], (rows[kept], keys[kept] - 1)), shape=(len(forms), width))
+    return matrix, offset
+
+
+class Builder:
+    """Gathers linear rows, cones and an objective over the columns of one reader."""
+
+    def __init__(self) -> None:
+        self.reader = Reader()
+        self._rows: list[Form] = []
+        self._limits: list[tuple[float, float]] = []
+        self._cones: list[list[Form]] = []
+        self._cost: Form = {}
+        self._quadratic: csr_array | None = None
+        self._estimates: dict[tuple[int, bool], Form] = {}
+        self._exact: dict[int, Form] = {}  # What each added column stands for.
+
+    @property
+    def width(self) -> int:
+        """The number of columns. A model whose variables are all fixed gets one, held at 0."""
+        return max(len(self.reader.variables), 1)
+
+    def add_row(self, form: Form, lower: float, upper: float) -> int:
+        self._rows.append(form)
+        self._limits.append((lower, upper))
+        return len(self._rows) - 1
+
+    def add_convex(self, form: Form) -> tuple[int, Form | None]:
+        """Require `form <= 0`, and return the row that has its dual.
+
+        Where that row is the root `‖v‖ <= h` of a form `‖v‖² - h²`, also return h.
+        """
+        _check_finite(form)
+        squares = as_squares(form, self.reader)
+        is_ball = squares.added and squares.rest.keys() == {0} and squares.rest[0] < 0
+        if not (squares.subtracted or is_ball):
+            return self.add_row(self.overestimate(form), -math.inf, 0.0), None
+        squares = completed_squares(form, self.reader)
+        if squares.rest or len(squares.subtracted) != 1:
+            raise Unsupported("its quadratic terms are not convex")
+        (head,) = squares.subtracted
+        if not self._is_nonnegative(head):
+            head = combine((-1.0, head))
+        if not self._is_nonnegative(head):
+            raise Unsupported(
+                "it is not convex, unless it is a cone such as `x**2 <= t**2` or `x**2 <= y*z` "
+                "whose variables on the larger side lack a lower bound of 0"
+            )
+        row = combine((1.0, self._norm(squares.added)), (-1.0, head))
+        return self.add_row(row, -math.inf, 0.0), head
+
+    def minimise(self, form: Form) -> None:
+        _check_finite(form)
+        pairs, squares, rest = separate(form, self.reader)
+        self._cost = self.overestimate(rest)
+        if not (pairs or squares):
+            return
+        # Over the columns and the number 1, the quadratic part is `(1, x) @ whole @ (1, x)`.
+        size = self.width + 1
+        whole = symmetric_matrix(pairs, size)
+        is_plain = all(weight > 0 for weight, _ in squares) and is_semidefinite(whole)
+        if squares:
+            rows, keys, values = triplets([argument for _, argument in squares])
+            roots = csr_array((values, (rows, keys)), shape=(len(squares), size))
+            whole = whole + roots.T @ diags_array([weight for weight, _ in squares]) @ roots
+            edge = whole[[0]].toarray().ravel()
+            edge[1:] *= 2
+            merge({int(key): edge[key] for key in np.flatnonzero(edge)}, 1.0, self._cost)
+        self._quadratic = csr_array(2 * whole[1:, 1:])
+        if not (is_plain or is_semidefinite(self._quadratic)):
+            raise Unsupported("its quadratic terms curve the wrong way")
+
+    def overestimate(self, form: Form) -> Form:
+        """A linear form that is at least the given convex one, and that a solver can make equal."""
+        if is_linear(form):
+            return form
+        _check_finite(form)
+        squares = as_squares(form, self.reader)
+        if squares.subtracted:
+            raise Unsupported("its quadratic terms are not convex")
+        linear = {key: weight for key, weight in squares.rest.items() if key >= 0}
+        if squares.added:
+            (top,) = self._ratio(squares.added, {0: 1.0})
+            atoms = (Atom("square", (entry,)) for entry in squares.added)
+            self._exact[top] = {self.reader.new_atom(atom): 1.0 for atom in atoms}
+            linear[top] = 1.0
+        for key, weight in squares.rest.items():
+            if key < 0:
+                merge(self._estimate(key, is_above=weight > 0), weight, linear)
+        return linear
+
+    def tighten(self, x: Floats) -> Floats:
+        """x with each added column at the value of its term. A solver may leave them slack."""
+        point, tight = [1.0, *x.tolist()], x.copy()
+        for column, form in self._exact.items():
+            tight[column - 1] = self.reader.evaluate(form, point)
+        return np.where(np.isfinite(tight), tight, x)
+
+    def host(self) -> Host:
+        width = self.width
+        columns = [_column(variable) for variable in self.reader.variables] or [(0.0, 0.0, False)]
+        lower, upper, integer = np.array(columns, dtype=float).T.copy()
+        matrix, constants = affine_map(self._rows, width)
+        row_lower, row_upper = np.reshape(self._limits, (-1, 2)).T - constants
+        cost = np.zeros(width + 1)
+        cost[list(self._cost)] = list(self._cost.values())
+        cones = None
+        if self._cones:
+            entries = [form for cone in self._cones for form in cone]
+            sizes = np.array([len(cone) for cone in self._cones], dtype=np.intp)
+            cones = Cones(*affine_map(entries, width), sizes)
+        return Host(
+            cost[1:],
+            lower,
+            upper,
+            integer > 0,
+            matrix,
+            row_lower.copy(),
+            row_upper.copy(),
+            float(cost[0]),
+            self._quadratic,
+            cones,
+        )
+
+    def _estimate(self, key: int, is_above: bool) -> Form:
+        if (key, is_above) not in self._estimates:
+            atom = self.reader.atom(key)
+            estimate = self._above(atom) if is_above else self._below(atom)
+            self._estimates[key, is_above] = estimate
+            self._exact.update({column: {key: 1.0} for column in estimate if column})
+        return self._estimates[key, is_above]
+
+    def _above(self, atom: Atom) -> Form:
+        for argument in atom.arguments:
+            _check_finite(argument)
+        if atom.kind == "max":
+            top = {self.reader.new_column(): 1.0}
+            for argument in atom.arguments:
+                self.add_row(combine((1.0, self.overestimate(argument)), (-1.0, top)), -math.inf, 0)
+            return top
+        squares = completed_squares(atom.arguments[0], self.reader)
+        if squares.subtracted or squares.rest:
+            place = "under a square root" if atom.kind == "root" else "divided by a decision"
+            raise Unsupported(f"what is {place} in it is not a sum of squares")
+        if atom.kind == "root":
+            return self._norm(squares.added)
+        divisor = atom.arguments[1]
+        if not (is_linear(divisor) and self._is_nonnegative(divisor)):
+            raise Unsupported("it divides by something that the bounds do not keep at 0 or above")
+        return self._ratio(squares.added, divisor)
+
+    def _below(self, atom: Atom) -> Form:
+        if atom.kind != "root":
+            raise Unsupported("it has an absolute value, a maximum or a ratio on the larger side")
+        root = {self.reader.new_column(): 1.0}
+        square = {self.reader.new_atom(Atom("square", (root,))): 1.0}
+        try:
+            self.add_convex(combine((1.0, square), (-1.0, atom.arguments[0])))
+        except Unsupported:
+            raise Unsupported(
+                "it has a square root on the larger side that is not concave"
+            ) from None
+        return root
+
+    def _norm(self, entries: list[Form]) -> Form:
+        """A form that is at least the 2-norm of the entries."""
+        if all(map(is_constant, entries)):
+            return {0: math.hypot(*(entry.get(0, 0.0) for entry in entries))}
+        if len(entries) == 1:
+            return self._above(Atom("max", (entries[0], combine((-1.0, entries[0])))))
+        top = {self.reader.new_column(): 1.0}
+        self._cones.append([top, *entries])
+        return top
+
+    def _ratio(self, entries: list[Form], divisor: Form) -> Form:
+        """A form t that is at least `‖entries‖² / divisor`: 4·t·y is (t + y)² - (t - y)²."""
+        top = {self.reader.new_column(): 1.0}
+        sides = [combine((0.5, top), (sign, divisor)) for sign in (0.5, -0.5)]
+        self._cones.append([*sides, *entries])
+        return top
+
+    def _is_nonnegative(self, form: Form) -> bool:
+        """Whether the variables' bounds keep a linear form at 0 or above."""
+        noise = _SIGN_TOL * max(map(abs, form.values()))
+        least = [form.get(0, 0.0)]
+        for key, coefficient in form.items():
+            if key and abs(coefficient) > noise:
+                lower, upper, _ = _column(self.reader.variables[key - 1])
+                least.append(coefficient * (lower if coefficient > 0 else upper))
+        return math.isfinite(sum(least)) and sum(least) >= -_SIGN_TOL * sum(map(abs, least))
+
+
+def _check_finite(form: Form) -> None:
+    if not math.isfinite(sum(form.values())):
+        raise BadNumber("it holds a number that is NaN or infinite")
+
+
+def _column(variable: VarData | None) -> tuple[float, float, bool]:
+    """A variable's bounds, and whether it is an integer."""
+    if variable is None:
+        return -math.inf, math.inf, False
+    is_integer = not variable.is_continuous()
+    if is_integer and not variable.is_integer():
+        raise ModelError(
+            f"The domain of {variable.name} is neither an interval nor a range of integers. "
+            "Choose among its values with binary variables."
+        )
+    try:
+        lower, upper = variable.bounds
+    except ValueError as cause:
+        raise ModelError(f"A bound of {variable.name} is not a number. {cause}") from None
+    return -math.inf if lower is None else lower, math.inf if upper is None else upper, is_integer

@@ -1,0 +1,226 @@
+"""The Pyomo component that holds a chance constraint's rows."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
+
+from pyomo.core import Constraint, inequality
+from pyomo.core.base.component import ModelComponentFactory
+from pyomo.core.base.constraint import ConstraintData
+from pyomo.core.base.indexed_component import IndexedComponent
+from pyomo.core.base.initializer import Initializer
+from pyomo.core.base.set import SetData
+from pyomo.core.expr import EqualityExpression, InequalityExpression, RangedExpression
+
+from ccopt.data.ball import Wasserstein
+from ccopt.data.errors import InputError, ModelError
+from ccopt.data.events import LinearEvent
+from ccopt.program.assembly import Heading, check_arguments, equality_error, label_rows, new_key
+from ccopt.pyomo.chances import Row, current_event
+from ccopt.pyomo.components import removed_on_error
+
+
+class ChanceConstraintData(ConstraintData):
+    """One chance constraint. To Pyomo it is a constraint that no solver can read."""
+
+    __slots__ = ("rows",)
+
+    def __init__(self, component: Any) -> None:
+        ConstraintData.__init__(self, component=component)
+        self.rows: list[Row] = []
+
+    @property
+    def key(self) -> Any:
+        """Finds this constraint in a result, also from a clone or a pickled copy of the model."""
+        return f"{self.parent_component().token} {self.name}"
+
+    @property
+    def heading(self) -> Heading:
+        component, index = self.parent_component(), self.index()
+        name = self.name
+        if component.title is not None:
+            name = component.title + name.removeprefix(component.name)
+        risk, ball = component.arguments(index)
+        return Heading(name, self.key, risk, ball)
+
+    def event(self) -> LinearEvent:
+        """The safe set at the variables' current values, whoever solved the model."""
+        return current_event(self.heading, self.rows)
+
+    def set_value(self, rows: Any) -> None:
+        """Replace the rows."""
+        self.rows = _check_rows(rows, self.name)
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        raise ModelError(
+            f"{self.name} is a chance constraint, which Pyomo cannot read by itself. Use "
+            "ccopt.pyomo.solve(model), or give your solver ccopt.pyomo.reformulate(model, "
+            "method=...)."
+        )
+
+    to_bounded_expression = _refuse
+    expr = property(_refuse)
+
+
+@ModelComponentFactory.register("Rows that hold together with high probability.")
+class ChanceConstraint(Constraint):
+    """Rows that hold together with probability `1 - risk` under every distribution in the ball.
+
+    Write `ChanceConstraint(rows, risk=...)`, or `ChanceConstraint(*sets, rule=..., risk=...)` for
+    one chance constraint per index. Rows are an inequality, or a list or a dict by name of them.
+
+    Args:
+        risk: The probability of failure allowed: a number or a Param, or either by index.
+        ball: A `Wasserstein` ball, or a dict of them by index. By default the radius is calibrated.
+        name: For results and messages. By default, the component's name.
+        rule: Takes the block and the index, and returns the rows or `ChanceConstraint.Skip`.
+    """
+
+    def __new__(cls, *args: Any, rule: Any = None, **options: Any) -> "ChanceConstraint":
+        if cls is not ChanceConstraint:
+            return object.__new__(cls)
+        is_indexed = args and (rule is not None or all(isinstance(arg, SetData) for arg in args))
+        return object.__new__(IndexedChanceConstraint if is_indexed else ScalarChanceConstraint)
+
+    def __init__(
+        self,
+        *sets: Any,
+        risk: Any,
+        ball: Wasserstein | Mapping[Any, Wasserstein] | None = None,
+        name: str | None = None,
+        rule: Any = None,
+        doc: str | None = None,
+    ) -> None:
+        if not (rule is None or callable(rule)):
+            raise InputError(f"rule is {rule!r}, but must be a function that returns the rows.")
+        Constraint.__init__(self, *sets, doc=doc)
+        self.risk, self.ball = risk, Wasserstein() if ball is None else ball
+        self.title, self.token = name, new_key()
+        self._rows_rule = Initializer(rule)
+        self._checked: Any = None
+        if not (hasattr(risk, "ctype") or isinstance(risk, Mapping) or isinstance(ball, Mapping)):
+            self.arguments(None)
+
+    def arguments(self, index: Any) -> tuple[float, Wasserstein]:
+        """The risk and the ball at an index, as they are now."""
+        risk, ball = self._at(self.risk, index, "risk"), self._at(self.ball, index, "ball")
+        risk = risk(exception=False) if hasattr(risk, "is_potentially_variable") else risk
+        is_plain = isinstance(risk, float) and isinstance(ball, Wasserstein)
+        if not (is_plain and self._checked == (risk, ball)):  # So that a high risk warns once.
+            self._checked = check_arguments(risk, ball)
+        return self._checked
+
+    def _at(self, argument: Any, index: Any, name: str) -> Any:
+        is_indexed = isinstance(argument, IndexedComponent) and argument.is_indexed()
+        if not (is_indexed or isinstance(argument, Mapping)):
+            return argument
+        if index not in argument:
+            raise InputError(f"{name} has no entry for the index {index!r}. Give one per index.")
+        return argument[index]
+
+    def construct(self, data: Any = None) -> None:
+        if self._constructed:
+            return
+        with removed_on_error(self):
+            super().construct(data)
+            # The rule is dropped after use, because a lambda would keep the model from pickling.
+            rule, self._rows_rule = self._rows_rule, None
+            for index in self.index_set() if rule is not None else ():
+                self._setitem_when_not_present(index, rule(self.parent_block(), index))
+
+    def _setitem_when_not_present(self, index: Any, value: Any = None) -> Any:
+        if value is self.Skip or value is self.Feasible:
+            return None
+        data = ChanceConstraintData(self) if self.is_indexed() else self
+        data._index = index
+        self._data[index] = data
+        try:
+            data.set_value(value)
+            self.arguments(index)
+        except Exception:
+            del self._data[index]
+            raise
+        return data
+
+    def _pprint(self) -> tuple[Any, ...]:
+        def lines(index: Any, data: ChanceConstraintData) -> Iterable[list[Any]]:
+            risk, ball = self.arguments(index)
+            for name, row in data.rows:
+                yield [name, row, risk, ball.radius, data.active]
+
+        index_set = self.index_set() if self.is_indexed() else None
+        return (
+            [("Size", len(self)), ("Index", index_set), ("Active", self.active)],
+            self._data.items(),
+            ("Row", "Inequality", "Risk", "Radius", "Active"),
+            lines,
+        )
+
+    def display(self, prefix: str = "", ostream: Any = None) -> None:
+        if self.active:
+            line = f"{prefix}{self.local_name} : Size={len(self)}, chance constraint"
+            print(line, file=ostream or sys.stdout)
+
+
+class ScalarChanceConstraint(ChanceConstraintData, ChanceConstraint):
+    def __init__(self, *args: Any, expr: Any = None, rows: Any = None, **options: Any) -> None:
+        given = [part for part in (*args, expr, rows, options.get("rule")) if part is not None]
+        if len(given) != 1:
+            raise InputError(
+                "A ChanceConstraint takes either one list or dict of rows, or index sets and rule=."
+            )
+        ChanceConstraintData.__init__(self, self)
+        ChanceConstraint.__init__(self, **options)
+        self._index = None
+        if self._rows_rule is None:
+            self.rows = _check_rows(given[0], self.title or "the chance constraint")
+            self._data[None] = self
+
+
+class IndexedChanceConstraint(ChanceConstraint):
+    @property
+    def key(self) -> dict[Any, str]:
+        """The keys of the active members, so that `result[constraint]` is a dict by index."""
+        return {index: data.key for index, data in self._data.items() if data.active}
+
+    def event(self) -> dict[Any, LinearEvent]:
+        """Each member's safe set at the variables' current values, by index."""
+        return {index: data.event() for index, data in self._data.items()}
+
+
+def _check_rows(rows: Any, name: str) -> list[Row]:
+    labelled = label_rows(_with_ranges(rows))
+    kept = [(label, row) for label, row in labelled if row is not Constraint.Skip]
+    return [(label, _check_row(row, f"{label!r} of {name}")) for label, row in kept]
+
+
+def _with_ranges(rows: Any) -> Any:
+    """The rows, with Pyomo's tuples `(lower, body, upper)` turned into inequalities."""
+    if isinstance(rows, Mapping):
+        return {label: _with_ranges(row) for label, row in rows.items()}
+    if isinstance(rows, tuple) and any(_is_quantity(part) for part in rows):
+        if len(rows) == 2:
+            return EqualityExpression(rows)
+        return inequality(*rows) if len(rows) == 3 else rows
+    if isinstance(rows, list | tuple) or hasattr(rows, "__next__"):
+        return [_with_ranges(row) for row in rows]
+    return rows
+
+
+def _is_quantity(part: Any) -> bool:
+    return hasattr(part, "is_numeric_type") and part.is_numeric_type()
+
+
+def _check_row(row: Any, place: str) -> Any:
+    if isinstance(row, EqualityExpression):
+        raise equality_error(f"The row {place}")
+    if type(row).__name__ in ("bool", "bool_"):  # A row whose sums are empty: Python decided it.
+        return InequalityExpression((0 if row else 1, 0), False)
+    if not isinstance(row, InequalityExpression | RangedExpression):
+        raise ModelError(
+            f"The row {place} is {str(row)[:80]}, which is not an inequality. Write rows such as "
+            "`m.xi[j] <= m.x[j]`, and return ChanceConstraint.Skip from a rule that has none."
+        )
+    if row.strict not in (False, (False, False)):
+        raise ModelError(f"The row {place} is a strict inequality. Write <= or >=.")
+    return row

@@ -1,0 +1,98 @@
+"""Writes a `Host` as native Pyomo components."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pyomo.common.gc_manager import PauseGC
+from pyomo.core import Binary, Constraint, ConstraintList, Integers, NonNegativeReals, Var, quicksum
+from pyomo.core.expr import LinearExpression, MonomialTermExpression
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats
+from ccopt.program.host import Cones, Host
+
+
+def emit(block: Any, host: Host, variables: Sequence[Any] = ()) -> list[Any]:
+    """Add the host's rows and cones to an empty block, and return the variable of each column.
+
+    `variables` has the existing ones for the first columns. For a None, and for the columns after
+    them, new ones are made as `block.x[column]`. Row k becomes `block.rows[k]`.
+    """
+    with PauseGC():
+        columns = _add_variables(block, host, variables)
+        _add_rows(block, host, columns)
+        if host.cones is not None:
+            _add_cones(block, host.cones, columns)
+    return columns
+
+
+def linear_expressions(matrix: csr_array, offset: Floats, columns: Sequence[Any]) -> list[Any]:
+    """The entries of `matrix @ x + offset`."""
+    pairs = zip(matrix.data.tolist(), matrix.indices.tolist(), strict=True)
+    terms = [MonomialTermExpression((weight, columns[column])) for weight, column in pairs]
+    starts = matrix.indptr.tolist()
+    return [
+        LinearExpression(terms[start:stop] + ([constant] if constant or start == stop else []))
+        for start, stop, constant in zip(starts, starts[1:], offset.tolist(), strict=False)
+    ]
+
+
+def _add_variables(block: Any, host: Host, variables: Sequence[Any]) -> list[Any]:
+    columns = [*variables, *[None] * (host.size - len(variables))]
+    new = [column for column in range(host.size) if columns[column] is None]
+    block.x = Var(new)
+    lower, upper = _limits(host.lower), _limits(host.upper)
+    for column, variable in zip(new, block.x.values(), strict=True):
+        variable.bounds = bounds = lower[column], upper[column]
+        if host.integer[column]:
+            variable.domain = Binary if bounds == (0, 1) else Integers
+        columns[column] = variable
+    return columns
+
+
+def _add_rows(block: Any, host: Host, columns: Sequence[Any]) -> None:
+    bodies = linear_expressions(host.matrix, np.zeros(len(host.row_lower)), columns)
+    lower, upper = _limits(host.row_lower), _limits(host.row_upper)
+    is_empty = np.diff(host.matrix.indptr) == 0
+    holds = is_empty & (host.row_lower <= 0) & (host.row_upper >= 0)
+    is_free = np.isinf(host.row_lower) & np.isinf(host.row_upper)
+    if (is_empty & ~holds).any():
+        # Pyomo refuses a constraint that fails without a variable; a solver says "infeasible".
+        block.zero = Var(bounds=(0, 0))
+        bodies = [
+            block.zero if empty else body for body, empty in zip(bodies, is_empty, strict=True)
+        ]
+    kept = np.flatnonzero(~holds & ~is_free).tolist()
+    block.rows = Constraint(kept)
+    for k in kept:
+        block.rows[k] = _between(lower[k], bodies[k], upper[k])
+
+
+def _between(lower: float | None, body: Any, upper: float | None) -> Any:
+    if lower is None or upper is None:
+        return body <= upper if lower is None else body >= lower
+    return body == upper if lower == upper else (lower, body, upper)
+
+
+def _add_cones(block: Any, cones: Cones, columns: Sequence[Any]) -> None:
+    """Cones over variables of their own, `sum(v**2) <= t**2`, as conic solvers recognise them."""
+    entries = linear_expressions(cones.matrix, cones.offset, columns)
+    block.entry = Var(range(len(entries)))
+    block.entries = Constraint(range(len(entries)))
+    for k, expression in enumerate(entries):
+        block.entries[k] = block.entry[k] == expression
+    block.cones = ConstraintList()
+    for start, size in zip(cones.starts.tolist(), cones.sizes.tolist(), strict=True):
+        head, *tail = (block.entry[start + j] for j in range(size))
+        head.domain = NonNegativeReals
+        if len(tail) == 1:
+            block.cones.add(-tail[0] <= head)
+            block.cones.add(tail[0] <= head)
+        elif tail:
+            block.cones.add(quicksum(entry**2 for entry in tail) <= head**2)
+
+
+def _limits(limits: Floats) -> list[float | None]:
+    return [limit if math.isfinite(limit) else None for limit in limits.tolist()]

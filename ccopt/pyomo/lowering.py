@@ -1,0 +1,223 @@
+"""Lowers a whole Pyomo model to a `Program`, and remembers the way back."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pyomo.core import Block, Constraint, Objective, Suffix, maximize
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ActiveComponent
+from pyomo.core.base.var import VarData
+from pyomo.core.expr import identify_variables
+
+from ccopt.data.errors import InputError, ModelError
+from ccopt.data.tolerances import HOST_TOL
+from ccopt.program.assembly import JointSamples, misplaced_error
+from ccopt.program.host import Host
+from ccopt.program.program import Program
+from ccopt.pyomo.builder import Builder
+from ccopt.pyomo.chances import ReadRows, assemble, read_rows
+from ccopt.pyomo.constraint import ChanceConstraintData
+from ccopt.pyomo.forms import BadNumber, Form, Unsupported, combine, is_linear, is_uncertain
+from ccopt.pyomo.reader import reading
+from ccopt.pyomo.uncertain import UncertainData
+
+_UNDERSTOOD = (Block, Constraint, Objective, Suffix)
+
+
+@dataclass(frozen=True)
+class Link:
+    """Where a constraint's dual is: `sign` times that of `row`, over twice `head` if it has one."""
+
+    constraint: Any
+    row: int | None  # None for a constraint without decisions.
+    sign: float = 1.0
+    head: Form | None = None
+
+
+@dataclass(frozen=True)
+class Lowered:
+    program: Program
+    builder: Builder
+    links: Sequence[Link]
+    chances: Sequence[tuple[ChanceConstraintData, list[float]]]  # With the signs of their rows.
+
+    @property
+    def variables(self) -> Sequence[VarData | None]:
+        """By column, with None for an added one."""
+        return self.builder.reader.variables
+
+
+def lower(model: Any) -> Lowered:
+    """The whole model, which must be convex apart from its integers."""
+    chances, constraints = _constraints(model)
+    _check_components(model)
+    objectives = list(model.component_data_objects(Objective, active=True))
+    if len(objectives) > 1:
+        names = ", ".join(objective.name for objective in objectives)
+        raise ModelError(f"The model has several objectives: {names}. Deactivate all but one.")
+    builder = Builder()
+    with reading():
+        read = _read_chances(chances, builder)
+        links = [link for constraint in constraints for link in _add(constraint, builder)]
+        for objective in objectives:
+            _set_objective(objective, builder)
+        is_maximum = any(objective.sense == maximize for objective in objectives)
+        program = _program(read, builder, is_maximum)
+    signed = [(chance, rows.signs) for chance, rows in zip(chances, read, strict=True)]
+    return Lowered(program, builder, links, signed)
+
+
+def lower_chances(model: Any) -> tuple[Lowered, Host]:
+    """The chance rows over the linear part of any model, and what their convex terms add to it."""
+    chances, constraints = _constraints(model)
+    builder = Builder()
+    with reading():
+        read = _read_chances(chances, builder)
+        convex_terms = builder.host()
+        for constraint in constraints:
+            try:
+                form, low, high = _read(constraint, builder)
+            except Unsupported:
+                _check_certain(constraint, "constraint")
+                continue
+            if is_linear(form):
+                builder.add_row(form, low, high)
+        for objective in model.component_data_objects(Objective, active=True):
+            _check_certain(objective, "objective")
+        program = _program(read, builder, is_maximum=False)
+    signed = [(chance, rows.signs) for chance, rows in zip(chances, read, strict=True)]
+    return Lowered(program, builder, (), signed), convex_terms
+
+
+class _ColumnNames(Sequence[str]):
+    """The variables' names. They are slow to spell, and needed only for messages."""
+
+    def __init__(self, variables: Sequence[VarData | None]) -> None:
+        self._variables = variables
+
+    def __len__(self) -> int:
+        return len(self._variables)
+
+    def __getitem__(self, column: Any) -> Any:
+        variable = self._variables[column]
+        return "a convex term" if variable is None else variable.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (list(self),)
+
+
+def _constraints(model: Any) -> tuple[list[ChanceConstraintData], list[Any]]:
+    """The active chance constraints, and the active ordinary ones."""
+    if not isinstance(model, BlockData):
+        raise InputError(
+            f"The model is a {type(model).__name__}, but must be a ConcreteModel or a Block of "
+            "pyomo.environ. For a CVXPY problem, import from ccopt.cvxpy."
+        )
+    if not model.parent_component().is_constructed():
+        raise ModelError("The model is abstract. Pass model.create_instance(...) instead.")
+    chances, constraints = [], []
+    for data in model.component_data_objects(Constraint, active=True):
+        (chances if isinstance(data, ChanceConstraintData) else constraints).append(data)
+    return chances, constraints
+
+
+def _check_components(model: BlockData) -> None:
+    for ctype in model.collect_ctypes(active=True):
+        if issubclass(ctype, ActiveComponent) and ctype not in _UNDERSTOOD:
+            for data in model.component_data_objects(ctype, active=True):
+                raise ModelError(
+                    f"{data.name} is a {ctype.__name__}, which ccopt's `solve` does not take. "
+                    "Transform it to ordinary constraints first (a disjunction by 'gdp.bigm'), or "
+                    "use `reformulate` and a solver that takes it."
+                )
+
+
+def _read_chances(chances: list[ChanceConstraintData], builder: Builder) -> list[ReadRows]:
+    reader, linearise = builder.reader, builder.overestimate
+    return [read_rows(chance.heading, chance.rows, reader, linearise) for chance in chances]
+
+
+def _program(read: list[ReadRows], builder: Builder, is_maximum: bool) -> Program:
+    joint = JointSamples()
+    chances = tuple(assemble(rows, builder.reader, builder.width, joint) for rows in read)
+    names = _ColumnNames(builder.reader.variables or [None])
+    return Program(builder.host(), chances, is_maximum, names)
+
+
+def _read(constraint: Any, builder: Builder) -> tuple[Form, float, float]:
+    try:
+        low, body, high = constraint.to_bounded_expression()
+    except ValueError:
+        raise Unsupported("it is a range whose limits hold variables") from None
+    reader = builder.reader
+    form = reader.read(0 if body is None else body)
+    low = -math.inf if low is None else reader.number(low)
+    high = math.inf if high is None else reader.number(high)
+    if is_uncertain(form):
+        raise Unsupported("it is uncertain")
+    if not (math.isfinite(sum(form.values())) and low < math.inf and high > -math.inf):
+        if form.get(0) in (low, high) and math.isinf(form[0]):  # As in `x <= y + inf`.
+            return {}, -math.inf, math.inf
+        raise BadNumber("it holds a number that is NaN or infinite")
+    return form, low, high
+
+
+def _add(constraint: Any, builder: Builder) -> list[Link]:
+    try:
+        form, low, high = _read(constraint, builder)
+        if not is_linear(form):
+            return _add_curved(constraint, form, low, high, builder)
+    except Unsupported as cause:
+        raise _explain(constraint, "constraint", cause) from None
+    if len(form) <= (0 in form):
+        # Variables fixed at a solver's values meet their rows only to that solver's tolerance.
+        constant = form.get(0, 0.0)
+        if max(low - constant, constant - high) <= HOST_TOL * max(abs(constant), 1):
+            return [Link(constraint, None)]
+    return [Link(constraint, builder.add_row(form, low, high))]
+
+
+def _add_curved(
+    constraint: Any, form: Form, low: float, high: float, builder: Builder
+) -> list[Link]:
+    form = {key: weight for key, weight in form.items() if weight}
+    if is_linear(form):
+        return [Link(constraint, builder.add_row(form, low, high))]
+    if low == high:
+        raise Unsupported("it is a nonlinear equality, which is not convex")
+    links = []
+    for sign, limit in ((1.0, high), (-1.0, low)):
+        if math.isfinite(limit):
+            row, head = builder.add_convex(combine((sign, form), (-sign * limit, {0: 1.0})))
+            links.append(Link(constraint, row, sign, head))
+    return links
+
+
+def _set_objective(objective: Any, builder: Builder) -> None:
+    try:
+        form = builder.reader.read(objective.expr)
+        if is_uncertain(form):
+            raise Unsupported("it is uncertain")
+        builder.minimise(combine((-1.0 if objective.sense == maximize else 1.0, form)))
+    except Unsupported as cause:
+        raise _explain(objective, "objective", cause) from None
+
+
+def _check_certain(component: Any, kind: str) -> None:
+    for variable in identify_variables(component.expr, include_fixed=True):
+        if isinstance(variable, UncertainData):
+            raise misplaced_error(variable.name, f"the {kind} {component.name}") from None
+
+
+def _explain(component: Any, kind: str, cause: Unsupported) -> ModelError:
+    if component.expr is not None:
+        _check_certain(component, kind)
+    if isinstance(cause, BadNumber):
+        return ModelError(f"The {kind} {component.name} cannot be read: {cause}. Correct the data.")
+    return ModelError(
+        f"The {kind} {component.name} cannot be solved: {cause}. `solve` takes linear, convex "
+        "quadratic and second-order cone models. For others, use `reformulate` and a solver that "
+        "takes them."
+    )

@@ -1,0 +1,301 @@
+"""Reads Pyomo expressions into forms, without expanding sums of uncertain terms."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pyomo.common.gc_manager import PauseGC
+from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core import expr as nodes
+from pyomo.core import value
+from pyomo.core.base.var import VarData
+from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
+
+from ccopt.pyomo.forms import (
+    MASK,
+    SHIFT,
+    Atom,
+    BadNumber,
+    Form,
+    Unsupported,
+    combine,
+    is_constant,
+    is_linear,
+    is_uncertain,
+    merge,
+    multiply,
+)
+from ccopt.pyomo.uncertain import UncertainData
+
+_PRODUCT, _VARIABLE, _SUM, _NEGATION, _NUMBER, _PARAMETER, _OTHER = range(7)
+_CONSTANT, _DECISIONS, _UNCERTAIN, _MIXED = 0, 1, 2, 3
+_LONG_SUM = 8  # A longer sum is cheaper to remember at once than to read twice.
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Allow expressions as deep as a year of hourly recursion, and pause garbage collection."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, 200_000))
+    try:
+        with PauseGC():
+            yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+class Reader:
+    """Reads the expressions of one model, and numbers what it meets. All numbering is from 1."""
+
+    def __init__(self) -> None:
+        self.variables: list[VarData | None] = []  # By column. None for an added column.
+        self.coordinates: dict[int, UncertainData] = {}  # The directions along one coordinate.
+        self.directions: list[Form] = []  # Each as a form in those.
+        self.atoms: list[Atom] = []
+        self._keys: dict[int, int] = {}
+        self._direction_keys: dict[tuple[tuple[int, float], ...], int] = {}
+        self._kinds: dict[type, int] = {}
+        self._seen: set[int] = set()
+        # These two are by id, and hold their nodes so that no id is reused.
+        self._forms: dict[int, tuple[Form, Any]] = {}
+        self._factors: dict[int, tuple[int, Form, Any]] = {}
+
+    def read(self, node: Any) -> Form:
+        form: Form = {}
+        self._add((node,), 1.0, form)
+        return form
+
+    def number(self, node: Any) -> float:
+        if node.__class__ in native_numeric_types:
+            return float(node)
+        if not is_constant(form := self.read(node)):
+            raise Unsupported(f"its limit {node} is not a number")
+        return form.get(0, 0.0)
+
+    def new_column(self, variable: VarData | None = None) -> int:
+        self.variables.append(variable)
+        return len(self.variables)
+
+    def new_atom(self, atom: Atom) -> int:
+        self.atoms.append(atom)
+        return -len(self.atoms)
+
+    def atom(self, key: int) -> Atom:
+        return self.atoms[-key - 1]
+
+    def evaluate(self, form: Form, point: Sequence[float]) -> float:
+        """The value of a form that has no uncertainty. `point` is by column, so starts with 1."""
+        total = 0.0
+        for key, weight in form.items():
+            if key >= 0:
+                total += weight * point[key]
+            elif key < -MASK:
+                total += weight * point[-key >> SHIFT] * point[-key & MASK]
+            else:
+                atom = self.atom(key)
+                total += weight * atom.apply(
+                    [self.evaluate(part, point) for part in atom.arguments]
+                )
+        return total
+
+    def _add(self, terms: Sequence[Any], outer: float, form: Form) -> None:
+        """Add `outer * sum(terms)` to the form. Nearly all the time of lowering is spent here."""
+        kinds, keys, numbers, get = self._kinds, self._keys, native_numeric_types, form.get
+        for node in terms:
+            scale = outer
+            while True:  # Peel off constant factors.
+                kind = kinds.get(node.__class__)
+                if kind == _PRODUCT:
+                    left, right = node.args
+                    if left.__class__ in numbers:
+                        scale *= float(left)
+                        node = right
+                        continue
+                    self._add_product(left, right, scale, form)
+                elif kind == _VARIABLE:
+                    if key := keys.get(id(node)) or self._variable_key(node):
+                        form[key] = get(key, 0.0) + scale
+                    else:
+                        form[0] = get(0, 0.0) + scale * _number(node)
+                elif kind == _SUM:
+                    self._add_shared(node, scale, form)
+                elif kind == _NEGATION:
+                    scale = -scale
+                    (node,) = node.args
+                    continue
+                elif kind == _NUMBER:
+                    form[0] = get(0, 0.0) + scale * float(node)
+                elif kind == _PARAMETER:
+                    form[0] = get(0, 0.0) + scale * _number(node)
+                elif kind == _OTHER:
+                    merge(self._function(node), scale, form)
+                else:
+                    kinds[node.__class__] = _kind(node)
+                    continue
+                break
+
+    def _add_shared(self, node: Any, scale: float, form: Form) -> None:
+        """Add a sum or a named expression. None is read more than twice, however often shared."""
+        identity = id(node)
+        if (known := self._forms.get(identity)) is None:
+            terms = node.args
+            if identity not in self._seen and len(terms) <= _LONG_SUM:
+                self._seen.add(identity)
+                self._add(terms, scale, form)
+                return
+            known = self._forms[identity] = ({}, node)
+            self._add(terms, 1.0, known[0])
+        merge(known[0], scale, form)
+
+    def _add_product(self, left: Any, right: Any, scale: float, form: Form) -> None:
+        left_kind, first, _ = self._factors.get(id(left)) or self._factor(left)
+        if left_kind == _CONSTANT:
+            self._add((right,), scale * first.get(0, 0.0), form)
+            return
+        right_kind, second, _ = self._factors.get(id(right)) or self._factor(right)
+        if right_kind == _CONSTANT:
+            merge(first, scale * second.get(0, 0.0), form)
+        elif left_kind * right_kind == _DECISIONS * _UNCERTAIN:
+            for one, a in first.items():
+                for other, b in second.items():
+                    key = one + other
+                    form[key] = form.get(key, 0.0) + scale * a * b
+        elif len(first) > 1 and first == second:
+            merge(self._square(first), scale, form)
+        else:
+            merge(multiply(first, second), scale, form)
+
+    def _factor(self, node: Any) -> tuple[int, Form, Any]:
+        """What a factor depends on, and its form. An uncertain sum becomes a single direction."""
+        form = self.read(node)
+        if is_constant(form):
+            kind = _CONSTANT
+        elif not is_linear(form):
+            kind = _MIXED
+        elif not is_uncertain(form):
+            kind = _DECISIONS
+        elif any(key & MASK for key in form):
+            kind = _MIXED
+        else:
+            kind, constant = _UNCERTAIN, form.pop(0, 0.0)
+            if len(form) > 1:
+                form = {self._direction_key(form): 1.0}
+            if constant:
+                form[0] = constant
+        factor = self._factors[id(node)] = (kind, form, node)
+        return factor
+
+    def _direction_key(self, form: Form) -> int:
+        entries = tuple(form.items())
+        if (key := self._direction_keys.get(entries)) is None:
+            parts = ((weight, self.directions[(key >> SHIFT) - 1]) for key, weight in entries)
+            self.directions.append(combine(*parts))
+            key = self._direction_keys[entries] = len(self.directions) << SHIFT
+        return key
+
+    def _variable_key(self, variable: VarData) -> int:
+        """The key of a variable that has none yet, or 0 if it is fixed."""
+        if isinstance(variable, UncertainData):
+            key = (len(self.directions) + 1) << SHIFT
+            self.directions.append({key: 1.0})
+            self.coordinates[key >> SHIFT] = variable
+        elif variable.fixed:
+            return 0
+        else:
+            key = self.new_column(variable)
+        self._keys[id(variable)] = key
+        return key
+
+    def _function(self, node: Any) -> Form:
+        if isinstance(node, nodes.Expr_ifExpression):
+            condition, if_true, if_false = node.args
+            return self.read(if_true if _evaluate(condition, node) else if_false)
+        if isinstance(node, nodes.ExternalFunctionExpression) or not _is_numeric(node):
+            return {0: _evaluate(node, node)}
+        forms = [self.read(argument) for argument in node.args]
+        if all(map(is_constant, forms)):
+            return {0: _apply(node, [form.get(0, 0.0) for form in forms])}
+        first, last = forms[0], forms[-1]
+        by_number = len(forms) == 2 and is_constant(last)
+        if isinstance(node, nodes.DivisionExpression) and by_number:
+            return combine((_apply(node, [1.0, last.get(0, 0.0)]), first))
+        power = last.get(0, 0.0) if isinstance(node, nodes.PowExpression) and by_number else None
+        if power in (0, 1):
+            return first if power else {0: 1.0}
+        if any(map(is_uncertain, forms)):
+            raise Unsupported(f"{_short(node)} is nonlinear in the uncertainty")
+        return self._square(first) if power == 2 else self._nonlinear(node, forms, power)
+
+    def _nonlinear(self, node: Any, forms: list[Form], power: float | None) -> Form:
+        first, negated = forms[0], tuple(combine((-1.0, form)) for form in forms)
+        if power == 0.5 or node.getname() == "sqrt":
+            return {self.new_atom(Atom("root", (first,))): 1.0}
+        if isinstance(node, nodes.AbsExpression):
+            return {self.new_atom(Atom("max", (first, *negated))): 1.0}
+        if isinstance(node, MaxExpression):
+            return {self.new_atom(Atom("max", tuple(forms))): 1.0}
+        if isinstance(node, MinExpression):
+            return {self.new_atom(Atom("max", negated)): -1.0}
+        if power == -1:
+            return {self.new_atom(Atom("ratio", ({0: 1.0}, first))): 1.0}
+        if isinstance(node, nodes.DivisionExpression):
+            return {self.new_atom(Atom("ratio", tuple(forms))): 1.0}
+        raise Unsupported(f"{_short(node)} is not a function that ccopt can reformulate")
+
+    def _square(self, form: Form) -> Form:
+        if len(form) > 1 and is_linear(form) and not is_uncertain(form):
+            return {self.new_atom(Atom("square", (form,))): 1.0}
+        return multiply(form, form)
+
+
+def _kind(node: Any) -> int:
+    if node is None:
+        raise BadNumber("it holds an Expression that is empty")
+    if node.__class__ in native_numeric_types or not hasattr(node, "is_expression_type"):
+        return _NUMBER
+    if not node.is_expression_type():
+        return _VARIABLE if node.is_variable_type() else _PARAMETER
+    if node.is_named_expression_type():
+        return _SUM  # Of one term.
+    for base, kind in (
+        (nodes.ProductExpression, _PRODUCT),
+        (nodes.SumExpression, _SUM),
+        (nodes.NegationExpression, _NEGATION),
+    ):
+        if isinstance(node, base):
+            return kind
+    return _OTHER
+
+
+def _is_numeric(node: Any) -> bool:
+    return isinstance(node, nodes.NumericExpression)
+
+
+def _number(leaf: Any) -> float:
+    try:
+        return float(leaf(exception=False))
+    except (TypeError, ValueError):
+        raise BadNumber(f"{leaf.name} has no numeric value") from None
+
+
+def _apply(node: Any, arguments: list[float]) -> float:
+    try:
+        return float(node._apply_operation(arguments))
+    except (ArithmeticError, TypeError, ValueError) as cause:
+        raise BadNumber(f"{_short(node)} cannot be computed ({cause})") from None
+
+
+def _evaluate(part: Any, node: Any) -> float:
+    """The value of a part of a node that has to be free of decisions and of uncertainty."""
+    variables = nodes.identify_variables(part, include_fixed=True)
+    if any(isinstance(variable, UncertainData) or not variable.fixed for variable in variables):
+        raise Unsupported(f"{_short(node)} is not a function that ccopt can reformulate")
+    if (number := value(part, exception=False)) is None:
+        raise BadNumber(f"{_short(node)} has no numeric value")
+    return float(number)
+
+
+def _short(node: Any) -> str:
+    text = str(node)
+    return f"`{text if len(text) <= 80 else text[:77] + '...'}`"

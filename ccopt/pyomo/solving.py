@@ -1,0 +1,92 @@
+"""Solves a Pyomo model, and writes the decision back into it."""
+
+from typing import Any, Literal
+
+from pyomo.core import Suffix
+from pyomo.core.staleflag import StaleFlagManager
+
+from ccopt.data.arrays import Floats
+from ccopt.methods.outcome import Settings
+from ccopt.program.assembly import warn_of_unused_columns
+from ccopt.program.program import Decision, Duals
+from ccopt.pyomo.lowering import Link, Lowered, lower
+from ccopt.pyomo.named import NamedSolver
+from ccopt.results.result import Result
+from ccopt.results.solve import solve_program
+
+
+def solve(
+    model: Any,
+    *,
+    method: str = "refine",
+    time_limit: float | None = None,
+    gap: float = 1e-4,
+    solver: str | None = None,
+    solver_options: dict[str, Any] | None = None,
+    verbose: bool = False,
+    n_jobs: int | None = None,
+    calibrate_on: Literal["model", "relaxation"] = "model",
+) -> Result:
+    """Solve a model with chance constraints, and load a certified decision into its variables.
+
+    Duals go into the model's `dual` and `rc` suffixes, if it has them. Without a decision, the
+    model is left as it was.
+
+    Args:
+        method: "cvar", "bonferroni", "refine" or "exact".
+        time_limit: Seconds, calibration included.
+        gap: The relative gap within which a decision counts as optimal.
+        solver: A `SolverFactory` name, or None for the built-in solvers.
+        solver_options: Passed on to the solver.
+        verbose: Print progress.
+        n_jobs: Processes for calibrating a radius.
+        calibrate_on: "model", or "relaxation" to calibrate without integrality.
+    """
+    named = None if solver is None else NamedSolver(solver, solver_options or {})
+    own_options = {} if named else solver_options or {}
+    settings = Settings(method, time_limit, gap, named, own_options, verbose)
+    lowered = lower(model)
+    warn_of_unused_columns(lowered.program.chances)
+    result, decision = solve_program(
+        lowered.program, settings, n_jobs=n_jobs, calibrate_on=calibrate_on
+    )
+    if decision is not None:
+        _write_back(model, lowered, decision)
+    return result
+
+
+def _write_back(model: Any, lowered: Lowered, decision: Decision) -> None:
+    StaleFlagManager.mark_all_as_stale()
+    for variable, number in zip(lowered.variables, decision.x.tolist(), strict=False):
+        if variable is not None:
+            variable.set_value(number + 0.0, skip_validation=True)
+    StaleFlagManager.mark_all_as_stale(delayed=True)
+    for name, fill in (("dual", _fill_duals), ("rc", _fill_reduced_costs)):
+        suffix = model.component(name)
+        if isinstance(suffix, Suffix) and suffix.active and suffix.import_enabled():
+            suffix.clear_all_values()
+            if decision.duals is not None:
+                fill(suffix, lowered, decision.duals, decision.x)
+
+
+def _fill_duals(suffix: Suffix, lowered: Lowered, duals: Duals, x: Floats) -> None:
+    reported = lowered.program.reported
+    for link in lowered.links:
+        suffix[link.constraint] = suffix.get(link.constraint, 0.0) + reported(_dual(link, duals, x))
+    for (chance, signs), rows in zip(lowered.chances, duals.chances, strict=False):
+        suffix[chance] = reported(float(rows @ signs))
+
+
+def _fill_reduced_costs(suffix: Suffix, lowered: Lowered, duals: Duals, x: Floats) -> None:
+    for variable, cost in zip(lowered.variables, duals.bounds.tolist(), strict=False):
+        if variable is not None:
+            suffix[variable] = lowered.program.reported(cost)
+
+
+def _dual(link: Link, duals: Duals, x: Floats) -> float:
+    dual = 0.0 if link.row is None else link.sign * float(duals.rows[link.row])
+    if link.head is None or dual == 0:
+        return dual
+    # Raising the limit of ‖v‖² - h² by δ raises that of ‖v‖ by δ / 2h. At h = 0 it has no rate.
+    head = sum(weight * (x[key - 1] if key else 1.0) for key, weight in link.head.items())
+    return dual / (2 * float(head)) if head > 0 else float("nan")
