@@ -121,7 +121,7 @@ def recommend_radius(
     n = effective_sample_size(distances, samples.weights, independent=independent)
     curve = build_curve(distances, samples.weights, ball.p)
     boundary = boundary_of(curve, n, ball.confidence)
-    bound, radius = _calibrate(curve, n, ball.confidence)
+    bound, radius = _calibrate(curve, boundary.atom, n, ball.confidence)
     exponent = boundary.regime.exponent(ball.p)
     constant = radius * n**exponent
     radius = constant * n**-exponent
@@ -141,17 +141,15 @@ def recommend_radius(
     )
 
 
-def _calibrate(curve: Curve, n: float, confidence: float) -> tuple[float, float]:
+def _calibrate(curve: Curve, atom: float, n: float, confidence: float) -> tuple[float, float]:
     """The confidence bound on the safe set's probability, and the radius that reaches it."""
     nominal = curve.nominal_probability
     bound = lower_bound(nominal, n, confidence)
-    radius = curve.radius_for(nominal - bound)
-    if radius == 0:
+    if nominal - bound <= atom:
         # Every positive radius would do, so none is least. Count the boundary as failed, as the
         # paper does, which leaves a radius that means something.
-        on_boundary = np.searchsorted(curve.distances, 0, "right")
-        bound = lower_bound(nominal - curve.regularizers[on_boundary], n, confidence)
-        radius = curve.radius_for(nominal - bound)
+        bound = lower_bound(nominal - atom, n, confidence)
+    radius = curve.radius_for(nominal - bound)
     if radius == 0:
         raise SampleError(
             "No sample lies inside the safe set, so no radius can be recommended. With "

@@ -133,7 +133,7 @@ def _regime(distances: Floats) -> Regime | None:
     if (1 - ratio) ** (k - 1) >= GAP_LEVEL:
         return Regime.ZERO_MARGIN
     # A vanishing density (τ = 2) or a thin tail also leaves a gap, but not one with a sharp edge.
-    sharp = quarter - first <= (last - first) / 2 or ratio > 0.8
+    sharp = quarter - first <= 0.4 * (last - first) or ratio > 0.8
     return Regime.POSITIVE_MARGIN if sharp and (1 - ratio**2) ** (k - 1) < GAP_LEVEL else None
 
 

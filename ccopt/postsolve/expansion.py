@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ccopt.data.arrays import as_number
 from ccopt.data.ball import Wasserstein
+from ccopt.data.errors import InputError
 from ccopt.data.events import Event
 from ccopt.postsolve.boundary import Boundary, Regime, boundary_of
 from ccopt.postsolve.curve import as_radii, build_curve
@@ -32,6 +34,12 @@ class LeadingTerm:
     density: float = 0.0
     margin: float = 0.0
     atom: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "p", Wasserstein(p=self.p).p)
+        for name in ("density", "margin", "atom"):
+            if as_number(getattr(self, name), name) < 0:
+                raise InputError(f"{name} is {getattr(self, name):g}, but must be at least 0.")
 
     @classmethod
     def at(cls, boundary: Boundary, p: float) -> "LeadingTerm":

@@ -59,7 +59,9 @@ def nominal_worst_case(distance: Any, ball: Wasserstein) -> NominalWorstCase:
     """
     radius = check_ball(ball).size
     quantile = _quantile_function(distance)
-    is_discrete = hasattr(distance, "pmf") and distance.pmf(quantile(0.5)) > 0
+    # SciPy's newer distribution classes have both methods, whatever their kind.
+    has_mass = hasattr(distance, "pmf") and distance.pmf(quantile(0.5)) > 0
+    is_discrete = has_mass or not hasattr(distance, "pdf")
     solve = _discrete if is_discrete else _continuous
     nominal, regularizer, reach, term = solve(distance, quantile, radius, ball.p)
     regularizer = min(regularizer, nominal)
@@ -132,7 +134,9 @@ def _radius_to_move(mass: float, failed: float, quantile: Quantile, p: float) ->
     reach = distance_at(1)
     if reach == 0:
         return 0.0
-    mean = quad(lambda u: (distance_at(u) / reach) ** p, 0, 1, (), 1, epsabs=0, epsrel=1e-11)[0]
+    # A tiny mass loses digits when added to F(0), and asking for more only costs time.
+    accuracy = {"epsabs": 0, "epsrel": 1e-11 + 1e-15 * p * failed / mass}
+    mean = quad(lambda u: (distance_at(u) / reach) ** p, 0, 1, full_output=True, **accuracy)[0]
     return float(reach * (mass * mean) ** (1 / p))
 
 

@@ -180,7 +180,7 @@ def multiplier_at(reach: float, p: float) -> float | None:
     if p == math.inf:
         return None
     with np.errstate(all="ignore"):
-        return float(np.float64(reach) ** -p)
+        return float(np.abs(reach) ** -p)
 
 
 def _curve_up_to(radius: float, distances: Floats, weights: Floats | None, p: float) -> Curve:
