@@ -10,7 +10,7 @@ from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.rows import RowReader, entry_names
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
 from ccopt.cvxpy.walk import describe
-from ccopt.data.ball import Wasserstein, check_probability
+from ccopt.data.ball import Wasserstein, check_probability, check_risk
 from ccopt.data.errors import ModelError
 from ccopt.data.events import LinearEvent
 from ccopt.program import assembly
@@ -37,7 +37,7 @@ class ChanceConstraint(Constraint):
         name: str | None = None,
         labels: Mapping[str, Iterable[Any]] | None = None,
     ) -> None:
-        self.risk, self.ball = assembly.check_arguments(risk, ball)
+        self.risk, self.ball = check_risk(risk), assembly.check_ball(ball)
         self.key = assembly.new_key()
         self._name = None if name is None else str(name)
         labelled = assembly.label_rows(rows)
@@ -72,7 +72,7 @@ class ChanceConstraint(Constraint):
         return reader.assemble()[0].event(np.concatenate([np.zeros(0), *values]))
 
     def read_into(self, reader: RowReader, default_name: str = "chance") -> None:
-        risk, ball = check_probability(self.risk, "risk"), self.ball
+        risk, ball = check_probability(self.risk, "risk"), assembly.check_ball(self.ball)
         heading = assembly.Heading(self._name or default_name, self.key, risk, ball)
         rows = list(zip(self._row_labels, self.args, strict=True))
         reader.read(heading, rows, [name for row in rows for name in self._entry_names(*row)])

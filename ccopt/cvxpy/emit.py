@@ -32,7 +32,7 @@ class Emission:
                 self._blocks.append((identity[:, columns], variable))
         self._sides = self._linear(vstack([host.matrix, identity[self._first :]], format="csr"))
         self._cones = [] if host.cones is None else self._conic(host.cones)
-        self.constraints = [part[0] for part in (*self._sides, *self._cones)]
+        self.constraints: list[Any] = [part[0] for part in (*self._sides, *self._cones)]
 
     def times(self, matrix: csr_array) -> Any:
         """`matrix @ x` as an expression."""

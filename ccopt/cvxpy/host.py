@@ -1,8 +1,9 @@
 """Compiles the deterministic part of a problem with CVXPY, and maps decisions back through it."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -19,14 +20,15 @@ from ccopt.data.errors import ModelError
 from ccopt.program.host import Cones, Host
 from ccopt.program.program import Duals
 
+_CONES: list[Any] = [Zero, NonNeg, SOC]
+
 
 class _StandardForm(ConicSolver):
     """A target that keeps bounds, integers, cones and quadratic costs. No built-in one does."""
 
     MIP_CAPABLE = True
     BOUNDED_VARIABLES = True
-    SUPPORTED_CONSTRAINTS: ClassVar = [Zero, NonNeg, SOC]
-    MI_SUPPORTED_CONSTRAINTS = SUPPORTED_CONSTRAINTS
+    SUPPORTED_CONSTRAINTS = MI_SUPPORTED_CONSTRAINTS = _CONES
 
     def name(self) -> str:
         return "CCOPT"
@@ -37,9 +39,7 @@ class _StandardForm(ConicSolver):
     def invert(self, solution: Any, inverse_data: Any) -> Any:
         x, multipliers = solution
         constraints = inverse_data[self.EQ_CONSTR] + inverse_data[self.NEQ_CONSTR]
-        duals = {}
-        if multipliers is not None:
-            duals = get_dual_values(multipliers, extract_dual_value, constraints)
+        duals = get_dual_values(multipliers, extract_dual_value, constraints)
         return Solution(cp.OPTIMAL, 0.0, {inverse_data[self.VAR_ID]: x}, duals, {})
 
     def _nothing(self, *args: Any, **kwargs: Any) -> None:
@@ -58,12 +58,15 @@ class CompiledHost:
 
     def solution(self, x: Floats, duals: Duals | None = None) -> Any:
         """A decision as a CVXPY solution: values and duals by the ids of the user's objects."""
-        multipliers = None
+        linear = np.zeros(len(self._linear_rows))
+        conic = np.zeros(0 if self.host.cones is None else len(self.host.cones.offset))
         if duals is not None:
-            linear = np.zeros(len(self._linear_rows))
-            linear[self._linear_rows] = 0.0 - duals.rows
-            multipliers = np.concatenate([linear, duals.cones])
-        return self._chain.invert((x.copy(), multipliers), self._inverse_data)
+            linear[self._linear_rows], conic = 0.0 - duals.rows, duals.cones
+        answer = x.copy(), np.concatenate([linear, conic])
+        solution = self._chain.invert(answer, self._inverse_data)
+        if duals is None:
+            solution.dual_vars = {}
+        return solution
 
 
 def flattened(variables: Sequence[Any]) -> Any:
@@ -79,7 +82,7 @@ def compile_host(objective: Any, constraints: list[Any], marked: Sequence[Any]) 
     problem = cp.Problem(objective, [*constraints, marker])
     check_values(problem.parameters())
     try:
-        data, chain, inverse_data = problem.get_problem_data(_StandardForm(), ignore_dpp=True)
+        data, chain, inverse_data = _standard_form(problem)
     except cp.DCPError as cause:
         raise ModelError(f"The problem is not convex. {cause}") from None
     except cp.SolverError:
@@ -97,6 +100,13 @@ def compile_host(objective: Any, constraints: list[Any], marked: Sequence[Any]) 
     host = _host(data, matrix, linear_rows, float(inverse_data[-1][settings.OFFSET]))
     entries = matrix[start : start + (marker.size if marked else 0)]
     return CompiledHost(host, entries, linear_rows, chain, inverse_data)
+
+
+def _standard_form(problem: Any) -> Any:
+    with warnings.catch_warnings():
+        # Its remedy, choosing a backend, is not open to the user here.
+        warnings.filterwarnings("ignore", ".*Defaulting to the SCIPY backend")
+        return problem.get_problem_data(_StandardForm(), ignore_dpp=True)
 
 
 def _host(data: dict[str, Any], matrix: csr_array, linear_rows: Mask, offset: float) -> Host:
@@ -149,7 +159,7 @@ def _cone_error(problem: Any) -> ModelError:
     parts = [(f"The Variable {v.name()}", cp.Minimize(0), [v == 0]) for v in problem.variables()]
     parts.append((f"The objective, {describe(problem.objective)},", problem.objective, []))
     parts += [(describe(row), cp.Minimize(0), [row]) for row in problem.constraints]
-    place = next((name for name, *part in parts if not _compiles(*part)), "The problem")
+    place = next((name for name, cost, rows in parts if not _compiles(cost, rows)), "The problem")
     return ModelError(
         f"{place} needs an exponential, power or semidefinite cone, but `solve` takes linear, "
         "quadratic and second-order cone problems, with or without integers. Use "
@@ -159,7 +169,7 @@ def _cone_error(problem: Any) -> ModelError:
 
 def _compiles(objective: Any, constraints: list[Any]) -> bool:
     try:
-        cp.Problem(objective, constraints).get_problem_data(_StandardForm(), ignore_dpp=True)
+        _standard_form(cp.Problem(objective, constraints))
     except cp.SolverError:
         return False
     return True

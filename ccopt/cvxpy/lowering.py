@@ -47,10 +47,13 @@ def take_apart(problem: Any) -> Parts:
 
 
 def lower(
-    objective: Any, constraints: list[Any], reader: RowReader
+    objective: Any, constraints: list[Any], reader: RowReader, stand_ins: list[Any] | None = None
 ) -> tuple[Program, CompiledHost]:
-    """The program with this host, and the chance rows that `reader` has read."""
-    compiled = compile_host(objective, constraints, reader.variables)
+    """The program with this host, and the chance rows that `reader` has read.
+
+    `stand_ins` are variables that take the places of the reader's in the host.
+    """
+    compiled = compile_host(objective, constraints, stand_ins or reader.variables)
     chances = reader.assemble(compiled.entries)
     names = _column_names(compiled, reader.variables)
     return Program(compiled.host, chances, isinstance(objective, cp.Maximize), names), compiled

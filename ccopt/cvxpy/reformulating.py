@@ -30,7 +30,8 @@ def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
     # Only the exact reformulation has big-Ms, which the linear constraints help to bound.
     bounding = [row for row in parts.ordinary if method == "exact" and _is_linear(row)]
     variables = parts.reader.variables
-    program, compiled = lower(cp.Minimize(0), bounding, parts.reader)
+    stand_ins = [cp.Variable(v.shape) if _is_semidefinite(v) else v for v in variables]
+    program, compiled = lower(cp.Minimize(0), bounding, parts.reader, stand_ins)
     warn_of_unused_columns(program.chances)
     added = reformulation(program, method)
     if variables:
@@ -65,7 +66,12 @@ def _is_linear(constraint: Any) -> bool:
         isinstance(constraint, Equality | Inequality | NonNeg | NonPos | Zero)
         and constraint.expr.is_affine()
         and all(parameter.value is not None for parameter in constraint.parameters())
+        and not any(_is_semidefinite(variable) for variable in constraint.variables())
     )
+
+
+def _is_semidefinite(variable: Any) -> bool:
+    return bool(variable.attributes["PSD"] or variable.attributes["NSD"])
 
 
 def _columns_from(entries: csr_array) -> csr_array:

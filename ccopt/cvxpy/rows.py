@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, eye_array
 from ccopt.cvxpy import forms
 from ccopt.cvxpy.forms import COORDINATE_MASK, DECISION_SHIFT, Form
 from ccopt.cvxpy.uncertain import Uncertain
-from ccopt.cvxpy.walk import NotAffineError, Walk, describe
+from ccopt.cvxpy.walk import Epigraph, NotAffineError, Walk, describe
 from ccopt.data.arrays import Ints
 from ccopt.program import assembly
 from ccopt.program.assembly import Heading
@@ -69,6 +69,11 @@ class RowReader:
             self._check_epigraphs(chances, entries)
         return tuple(chances)
 
+    def epigraph_columns(self, entries: csr_array) -> list[tuple[Epigraph, Ints]]:
+        """Each epigraph, and the columns of its variable in Fortran order."""
+        places = _places(self.variables)
+        return [(e, entries.indices[entries.indptr[places[e.variable]]]) for e in self.epigraphs]
+
     def _directions(self, uncertains: list[Uncertain]) -> csr_array:
         """The meaning of each coordinate symbol, over the coordinates of these quantities."""
         places = _places(self._walk.coordinates.leaves)
@@ -79,14 +84,11 @@ class RowReader:
 
     def _check_epigraphs(self, chances: list[ChanceRows], entries: csr_array | None) -> None:
         """A variable can stand in for a term only where moving away from the term never helps."""
-        places = _places(self.variables)
         if entries is None:
             entries = eye_array(chances[0].rhs_matrix.shape[1], format="csr")
         signs, owners = np.zeros(entries.shape[1]), np.zeros(entries.shape[1], dtype=np.intp)
-        for number, epigraph in enumerate(self.epigraphs):
-            columns = entries.indices[entries.indptr[places[epigraph.variable]]]
-            signs[columns] = int(epigraph.term.is_convex()) - int(epigraph.term.is_concave())
-            owners[columns] = number
+        for number, (epigraph, columns) in enumerate(self.epigraph_columns(entries)):
+            signs[columns], owners[columns] = epigraph.sign, number
         for chance in chances:
             rhs, terms = chance.rhs_matrix.tocoo(), chance.term_matrix.tocoo()
             faults = (

@@ -18,6 +18,7 @@ from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
 from ccopt.data.tolerances import HOST_TOL
 from ccopt.program.host import Host
+from ccopt.program.program import Duals
 from ccopt.solvers.interface import Ending, Request, Solution
 
 
@@ -51,6 +52,7 @@ _ENDINGS = {
     settings.UNBOUNDED: Ending.UNBOUNDED,
     settings.INFEASIBLE_OR_UNBOUNDED: Ending.UNBOUNDED,
 }
+_DUAL_TOL = 1e-4  # Tells wrong duals from rough ones. Relative to the largest force.
 _SHORTEST_LIMIT = 1e-3  # Some solvers read a limit of 0 as none.
 
 
@@ -93,6 +95,8 @@ class NamedSolver:
         if integer:
             return Solution(ending, x, bound=self._bound(answer), message=message)
         duals = emission.duals() if ending is Ending.OPTIMAL else None
+        if duals is not None and not _is_stationary(host, emission.x(), duals):
+            duals = None  # SCIP gives zeros for rows of one entry.
         return Solution(ending, x, duals=duals, message=message)
 
     def _run(self, problem: Any, options: dict[str, Any], integer: bool) -> Any:
@@ -154,3 +158,13 @@ def _meets_rows(host: Host, x: Floats) -> bool:
     lower = np.concatenate([host.row_lower, host.lower])
     upper = np.concatenate([host.row_upper, host.upper])
     return bool(np.all((lower - margin <= values) & (values <= upper + margin)))
+
+
+def _is_stationary(host: Host, x: Floats, duals: Duals) -> bool:
+    """Whether the duals account for the objective's gradient."""
+    forces = [-host.cost, duals.bounds, host.matrix.T @ duals.rows]
+    if host.quadratic is not None:
+        forces.append(-(host.quadratic @ x))
+    if host.cones is not None:
+        forces.append(host.cones.matrix.T @ duals.cones)
+    return bool(np.abs(np.sum(forces, axis=0)).max() <= _DUAL_TOL * np.abs(forces).max())

@@ -1,14 +1,18 @@
 """Solves a CVXPY problem that holds chance constraints, and writes the answer into it."""
 
 import math
+from functools import partial
 from typing import Any, Literal
 
 import cvxpy as cp
 from cvxpy.reductions.solution import Solution
 
+from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.host import CompiledHost
 from ccopt.cvxpy.lowering import Parts, lower, take_apart
+from ccopt.cvxpy.rows import RowReader
 from ccopt.cvxpy.solver import NamedSolver
+from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Settings, Status
 from ccopt.program.assembly import warn_of_unused_columns
 from ccopt.program.program import Decision
@@ -49,7 +53,13 @@ def solve(
     parts = take_apart(model)
     program, compiled = lower(model.objective, parts.ordinary, parts.reader)
     warn_of_unused_columns(program.chances)
-    result, decision = solve_program(program, settings, n_jobs=n_jobs, calibrate_on=calibrate_on)
+    result, decision = solve_program(
+        program,
+        settings,
+        n_jobs=n_jobs,
+        calibrate_on=calibrate_on,
+        tighten=partial(_tighten, parts.reader, compiled) if parts.reader.epigraphs else None,
+    )
     if decision is None:
         _write_failure(model, result.status)
     else:
@@ -57,12 +67,22 @@ def solve(
     return result
 
 
+def _tighten(reader: RowReader, compiled: CompiledHost, x: Floats) -> Floats:
+    """Move slack epigraph columns onto their terms, or the reported risks would be too high."""
+    values, x = compiled.solution(x).primal_vars, x.copy()
+    for epigraph, columns in reader.epigraph_columns(compiled.entries):
+        swap = {id(v): cp.Constant(values[v.id]) for v in epigraph.term.variables()}
+        term = dense(epigraph.term.tree_copy(swap).value).ravel("F")
+        slack = epigraph.sign * (x[columns] - term) > 0
+        x[columns[slack]] = term[slack]
+    return x
+
+
 def _write_decision(
     problem: Any, parts: Parts, compiled: CompiledHost, decision: Decision, status: Status
 ) -> None:
     solution = compiled.solution(decision.x, decision.duals)
     solution.status = cp.OPTIMAL if status is Status.OPTIMAL else cp.OPTIMAL_INACCURATE
-    solution.dual_vars = dict(solution.dual_vars or {})
     if decision.duals is not None:
         for chance, duals in zip(parts.chances, decision.duals.chances, strict=False):
             solution.dual_vars[chance.id] = 0.0 - duals

@@ -33,10 +33,15 @@ class Epigraph:
     variable: Any
 
     @property
+    def sign(self) -> int:
+        """1 where the variable lies above the term, -1 below, and 0 where they are equal."""
+        return int(self.term.is_convex()) - int(self.term.is_concave())
+
+    @property
     def constraint(self) -> Any:
-        if self.term.is_affine():
+        if self.sign == 0:
             return self.term == self.variable
-        return self.term <= self.variable if self.term.is_convex() else self.term >= self.variable
+        return self.term <= self.variable if self.sign > 0 else self.term >= self.variable
 
 
 class Walk:

@@ -54,11 +54,15 @@ def _with_distinct_names(samples: Samples) -> Samples:
     return replace(samples, sources=sources)
 
 
-def check_arguments(risk: Any, ball: Any) -> tuple[float, Wasserstein]:
-    """The risk and the ball of a chance constraint. `ball=None` is the default ball."""
+def check_ball(ball: Any) -> Wasserstein:
+    """The ball of a chance constraint. `None` is the default ball."""
     if not isinstance(ball, Wasserstein | None):
         raise InputError(f"ball is {ball!r}, but must be a ball: ccopt.Wasserstein(radius=...).")
-    return check_risk(risk), ball or Wasserstein()
+    return ball or Wasserstein()
+
+
+def check_arguments(risk: Any, ball: Any) -> tuple[float, Wasserstein]:
+    return check_risk(risk), check_ball(ball)
 
 
 def label_rows(rows: Any) -> list[tuple[str, Any]]:
@@ -166,7 +170,7 @@ def warn_of_unused_columns(chances: Iterable[ChanceRows]) -> None:
         for source in samples.sources:
             if source.size > samples.count:
                 seen = chance.reference[:, start : start + source.size].any(axis=0)
-                used[source, samples.count] = used.get((source, samples.count), False) | seen
+                used[source, samples.count] = seen | used.get((source, samples.count), seen)
             start += source.size
     for (source, count), seen in used.items():
         if not seen.all():
@@ -175,5 +179,5 @@ def warn_of_unused_columns(chances: Iterable[ChanceRows]) -> None:
                 "of the columns are unused. Rows are samples: if yours are in the columns, "
                 "transpose the array.",
                 CcoptWarning,
-                stacklevel=4,
+                stacklevel=3,
             )
