@@ -64,8 +64,8 @@ def build_transportation(
         [xi <= cp.sum(shipments, axis=0)], risk=risk, ball=ball or Wasserstein(), name="served"
     )
     problem = cp.Problem(
-        cp.Minimize(cp.sum(cp.multiply(table.to_numpy(), shipments))),
-        [cp.sum(shipments, axis=1) <= np.ravel(capacity), served],
+        cp.Minimize(cp.sum(cp.multiply(_numbers(cost, "cost"), shipments))),
+        [cp.sum(shipments, axis=1) <= _numbers(capacity, "capacity").ravel(), served],
     )
     factories = capacity.index if isinstance(capacity, pd.Series) else table.index
     centres = demand.columns if isinstance(demand, pd.DataFrame) else table.columns
@@ -81,3 +81,10 @@ def _reordered(cost: pd.DataFrame, labels: pd.Index, kind: str, source: str) -> 
             "Use the same labels in both."
         )
     return cost[labels]
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    numbers = np.asarray(pd.to_numeric(np.ravel(values), errors="coerce"), dtype=float)
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{name} has an entry that is not a finite number. Fill in every entry.")
+    return numbers.reshape(np.shape(values))

@@ -1,0 +1,70 @@
+"""Whether decisions are feasible, straight from the definition. Nothing here comes from ccopt.
+
+Each function takes one decision per row of `points`. With `lenient`, it forgives the rounding
+that a solver's answer carries; without, a point that passes is feasible beyond doubt.
+"""
+
+import numpy as np
+
+from benchmarks.campaign.description import Chance, Model
+
+ROW_TOL = 1e-8  # Of the size of a chance row's terms.
+HOST_TOL = 2e-6  # Of the size of a host row's terms.
+ROUNDING = 1e-12
+
+
+def distances(chance: Chance, points: np.ndarray, lenient: bool = False) -> np.ndarray:
+    """Each sample's signed distance to failure: points × samples."""
+    a = chance.a0 + np.einsum("kdm,xm->xkd", chance.a1, points)
+    slack = (chance.b0 + points @ chance.b1.T)[:, :, None] - a @ chance.samples.T
+    norms = np.linalg.norm(a * chance.scales, ord=chance.dual_norm, axis=2)
+    if lenient:
+        sizes = np.maximum(np.abs(points), 1)
+        a_size = np.abs(chance.a0) + np.einsum("kdm,xm->xkd", np.abs(chance.a1), sizes)
+        b_size = np.abs(chance.b0) + sizes @ np.abs(chance.b1).T
+        slack += ROW_TOL * (a_size @ np.abs(chance.samples).max(axis=0) + b_size)[:, :, None]
+        norms[norms <= ROW_TOL * (a_size @ chance.scales)] = 0
+    certain = np.where(slack >= 0, np.inf, -np.inf)
+    return np.divide(slack, norms[:, :, None], out=certain, where=norms[:, :, None] > 0).min(axis=1)
+
+
+def chance_holds(chance: Chance, points: np.ndarray, lenient: bool = False) -> np.ndarray:
+    distance = distances(chance, points, lenient)
+    radius = chance.radius * (1 - ROW_TOL * lenient)
+    if chance.counts_samples:
+        return (distance < radius) @ chance.masses <= chance.risk + ROUNDING
+    # The adversary buys the nearest samples first, and wins if it can afford more than the risk.
+    order = np.argsort(distance, axis=1)
+    masses = chance.masses[order]
+    wanted = np.clip(chance.risk - (masses.cumsum(axis=1) - masses), 0, masses)
+    nearest = np.where(wanted > ROUNDING, np.take_along_axis(distance, order, axis=1), 0)
+    with np.errstate(over="ignore"):
+        price = (wanted * (np.maximum(nearest, 0) / radius) ** chance.p).sum(axis=1)
+    out_of_reach = (distance < np.inf) @ chance.masses <= chance.risk + ROUNDING
+    return (price >= 1) | out_of_reach
+
+
+def host_holds(model: Model, points: np.ndarray, lenient: bool = False) -> np.ndarray:
+    tolerance = HOST_TOL if lenient else ROUNDING
+    room = tolerance * (1 + np.abs(points))
+    holds = ((points >= model.lower - room) & (points <= model.upper + room)).all(axis=1)
+    for j in model.integers:
+        holds &= np.abs(points[:, j] - points[:, j].round()) <= tolerance
+    for row in model.rows:
+        excess = points @ row.coefficients - row.limit
+        holds &= (np.abs(excess) if row.equality else excess) <= room @ np.abs(row.coefficients)
+    if model.ellipsoid is not None:
+        holds &= np.linalg.norm(points / model.ellipsoid, axis=1) <= 1 + tolerance
+    return holds
+
+
+def feasible(model: Model, points: np.ndarray, lenient: bool = False) -> np.ndarray:
+    holds = host_holds(model, points, lenient)
+    for chance in model.chances:
+        holds[holds] = chance_holds(chance, points[holds], lenient)
+    return holds
+
+
+def certifies(model: Model, decision: np.ndarray) -> bool:
+    """Whether one decision from a solver is feasible."""
+    return bool(feasible(model, decision[None], lenient=True)[0])

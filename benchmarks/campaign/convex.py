@@ -1,0 +1,132 @@
+"""Optimal values from convex models written by hand. Nothing here comes from ccopt.
+
+Each value is that of the minimised objective: inf if infeasible, and -inf if unbounded.
+Integers, and the samples that may fail, are enumerated.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+
+from benchmarks.campaign.certificate import ROUNDING, chance_holds
+from benchmarks.campaign.description import Chance, Model
+
+Rows = list[cp.Constraint]
+
+
+class UndecidedError(Exception):
+    """The oracle has no trustworthy value for this model."""
+
+
+def cvar_optimum(model: Model) -> float:
+    return _optimum(model, lambda chance, x: [_cvar(chance, x)])
+
+
+def bonferroni_optimum(model: Model) -> float:
+    def rows(chance: Chance, x: cp.Variable) -> list[Rows]:
+        shared = replace(chance, risk=chance.risk / len(chance.uncertain_rows))
+        singles = [shared.with_rows([k]) for k in chance.uncertain_rows]
+        written = [_threshold(one, x) if one.is_constant else _cvar(one, x) for one in singles]
+        return [list(itertools.chain(*written))]
+
+    return _optimum(model, rows)
+
+
+def enumerated_optimum(model: Model) -> float:
+    """The exact optimum, where each set of failing samples leaves a convex model."""
+    if not all(chance.has_exact_mip for chance in model.chances):
+        raise UndecidedError("the model is not convex once the failing samples are chosen")
+    return _optimum(model, lambda chance, x: [_keeping(chance, x, kept) for kept in _kept(chance)])
+
+
+def _optimum(model: Model, alternatives: Callable[[Chance, cp.Variable], list[Rows]]) -> float:
+    x = cp.Variable(model.size)
+    cost = model.cost @ x + (0 if model.quadratic is None else model.quadratic @ cp.square(x))
+    choices = [alternatives(chance, x) for chance in model.chances]
+    for j in model.integers:
+        values = np.arange(np.ceil(model.lower[j]), model.upper[j] + 0.5)
+        choices.append([[x[j] == value] for value in values])
+    host, best = _host(model, x), np.inf
+    for choice in itertools.product(*choices):
+        problem = cp.Problem(cp.Minimize(cost), [*host, *itertools.chain(*choice)])
+        try:
+            problem.solve(solver=cp.CLARABEL)
+        except cp.SolverError as error:
+            raise UndecidedError(str(error)) from error
+        if problem.status not in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
+            raise UndecidedError(problem.status)
+        if problem.status == cp.UNBOUNDED:  # Also said of an infeasible model with a falling ray.
+            if cp.Problem(cp.Minimize(0), problem.constraints).solve(solver=cp.CLARABEL) == 0:
+                return -np.inf
+        else:
+            best = min(best, problem.value)
+    return best
+
+
+def _host(model: Model, x: cp.Variable) -> Rows:
+    rows = [x[j] >= model.lower[j] for j in np.flatnonzero(np.isfinite(model.lower))]
+    rows += [x[j] <= model.upper[j] for j in np.flatnonzero(np.isfinite(model.upper))]
+    for row in model.rows:
+        body = row.coefficients @ x
+        rows.append(body == row.limit if row.equality else body <= row.limit)
+    if model.ellipsoid is not None:
+        rows.append(cp.norm(x / model.ellipsoid) <= 1)
+    for chance in model.chances:
+        certain = np.setdiff1d(np.arange(len(chance.b0)), chance.uncertain_rows)
+        rows += [chance.b0[k] + chance.b1[k] @ x >= 0 for k in certain]
+    return rows
+
+
+def _slacks_and_norms(chance: Chance, x: cp.Variable) -> Iterator[tuple[cp.Expression, ...]]:
+    """Per uncertain row, the samples' slacks and the dual norm; of norm 1 if all are constant."""
+    for k in chance.uncertain_rows:
+        a = chance.a0[k] + chance.a1[k] @ x
+        slack = chance.b0[k] + chance.b1[k] @ x - chance.samples @ a
+        if not chance.is_constant:
+            yield slack, cp.norm(cp.multiply(chance.scales, a), chance.dual_norm)
+        elif norm := np.linalg.norm(chance.scales * chance.a0[k], chance.dual_norm):
+            yield slack / norm, cp.Constant(1.0)
+        else:
+            raise UndecidedError("a row that cannot move has no norm to be divided by")
+
+
+def _cvar(chance: Chance, x: cp.Variable) -> Rows:
+    level, largest_norm = cp.Variable(), cp.Variable()
+    excess = cp.Variable(len(chance.samples), nonneg=True)
+    premium = chance.radius * chance.risk ** (-1 / chance.p)
+    rows = [level + chance.masses @ excess / chance.risk + premium * largest_norm <= 0]
+    for slack, norm in _slacks_and_norms(chance, x):
+        rows += [excess >= -slack - level, largest_norm >= norm]
+    return rows
+
+
+def _threshold(chance: Chance, x: cp.Variable) -> Rows:
+    """One row with constant coefficients, held exactly: bisect for its least right-hand side."""
+    free_side = replace(chance, a1=chance.a1[:, :, :1], b0=np.zeros(1), b1=np.ones((1, 1)))
+    low, high = -1e6, 1e6
+    for _ in range(64):
+        middle = (low + high) / 2
+        holds = chance_holds(free_side, np.array([[middle]]))[0]
+        low, high = (low, middle) if holds else (middle, high)
+    return [chance.b0[0] + chance.b1[0] @ x >= high]
+
+
+def _kept(chance: Chance) -> Iterator[np.ndarray]:
+    """Each set of samples that may be the ones not to fail."""
+    for kept in map(np.array, itertools.product([True, False], repeat=len(chance.samples))):
+        if chance.masses @ ~kept <= chance.risk + ROUNDING:
+            yield kept
+
+
+def _keeping(chance: Chance, x: cp.Variable, kept: np.ndarray) -> Rows:
+    pairs = list(_slacks_and_norms(chance, x))
+    if chance.counts_samples:
+        return [slack[kept] >= chance.radius * norm for slack, norm in pairs]
+    # At p = 1, the price of the nearest mass is the largest risk·t − Σ mass·(t − distance)⁺.
+    t, shortfall = cp.Variable(nonneg=True), cp.Variable(kept.sum(), nonneg=True)
+    price = (chance.risk - chance.masses @ ~kept) * t - chance.masses[kept] @ shortfall
+    rows = [shortfall >= t - slack[kept] for slack, _ in pairs]
+    return [*rows, price >= chance.radius * pairs[0][1]]

@@ -1,0 +1,139 @@
+"""A small model as plain arrays: what both front ends build and the oracle judges."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Chance:
+    """Rows (a0[k] + a1[k] @ x) @ ξ ≤ b0[k] + b1[k] @ x, which hold jointly."""
+
+    samples: np.ndarray  # samples × coordinates
+    a0: np.ndarray  # rows × coordinates
+    a1: np.ndarray  # rows × coordinates × decisions
+    b0: np.ndarray  # rows
+    b1: np.ndarray  # rows × decisions
+    risk: float
+    radius: float
+    p: float = 1
+    norm: float = 2
+    weights: np.ndarray | None = None
+    scale: np.ndarray | None = None
+
+    @property
+    def masses(self) -> np.ndarray:
+        weights = np.ones(len(self.samples)) if self.weights is None else self.weights
+        return weights / weights.sum()
+
+    @property
+    def scales(self) -> np.ndarray:
+        return np.ones(self.samples.shape[1]) if self.scale is None else self.scale
+
+    @property
+    def dual_norm(self) -> float:
+        return {1: np.inf, 2: 2, np.inf: 1}[self.norm]
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether no decision multiplies the uncertainty."""
+        return not self.a1.any()
+
+    @property
+    def counts_samples(self) -> bool:
+        """Whether the constraint only limits the mass that is nearer than the radius."""
+        return self.radius == 0 or self.p == np.inf
+
+    @property
+    def uncertain_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.a0.any(axis=1) | self.a1.any(axis=(1, 2)))
+
+    @property
+    def has_exact_mip(self) -> bool:
+        one_norm = self.is_constant or len(self.uncertain_rows) == 1
+        return self.counts_samples or (self.p == 1 and one_norm)
+
+    def with_rows(self, rows: np.ndarray | list[int]) -> "Chance":
+        return replace(self, a0=self.a0[rows], a1=self.a1[rows], b0=self.b0[rows], b1=self.b1[rows])
+
+    def with_samples(self, samples: np.ndarray) -> "Chance":
+        weights = None if self.weights is None else self.weights[samples]
+        return replace(self, samples=self.samples[samples], weights=weights)
+
+
+@dataclass(frozen=True)
+class Row:
+    """coefficients @ x ≤ limit, or == limit."""
+
+    coefficients: np.ndarray
+    limit: float
+    equality: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    """Minimise cost @ x + quadratic @ x²; if `maximise`, written as maximising its negative."""
+
+    cost: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    chances: tuple[Chance, ...]
+    quadratic: np.ndarray | None = None
+    integers: tuple[int, ...] = ()
+    rows: tuple[Row, ...] = ()
+    ellipsoid: np.ndarray | None = None  # ‖x / ellipsoid‖₂ ≤ 1
+    maximise: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.cost)
+
+    @property
+    def is_boxed(self) -> bool:
+        return bool(np.isfinite(self.lower).all() and np.isfinite(self.upper).all())
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether a solver without cones or quadratic costs can take every reformulation."""
+        polyhedral = all(chance.is_constant or chance.norm != 2 for chance in self.chances)
+        return polyhedral and self.quadratic is None and self.ellipsoid is None
+
+    def objective(self, x: np.ndarray) -> np.ndarray:
+        """The minimised objective at one decision, or at each row of `x`."""
+        return x @ self.cost + (0 if self.quadratic is None else x**2 @ self.quadratic)
+
+    def with_chances(self, **changes: object) -> "Model":
+        return replace(self, chances=tuple(replace(c, **changes) for c in self.chances))
+
+
+@dataclass(frozen=True)
+class Units:
+    """Other units for the same model: each quantity is multiplied by its factor."""
+
+    data: float = 1.0
+    decisions: np.ndarray | float = 1.0
+    cost: float = 1.0
+
+    def convert(self, model: Model) -> Model:
+        per_x = 1 / self.decisions
+        chances = tuple(
+            replace(
+                chance,
+                samples=chance.samples * self.data,
+                radius=chance.radius * self.data,
+                a1=chance.a1 * per_x,
+                b0=chance.b0 * self.data,
+                b1=chance.b1 * self.data * per_x,
+            )
+            for chance in model.chances
+        )
+        return replace(
+            model,
+            cost=model.cost * self.cost * per_x,
+            quadratic=None if model.quadratic is None else model.quadratic * self.cost * per_x**2,
+            lower=model.lower * self.decisions,
+            upper=model.upper * self.decisions,
+            rows=tuple(replace(row, coefficients=row.coefficients * per_x) for row in model.rows),
+            ellipsoid=None if model.ellipsoid is None else model.ellipsoid * self.decisions,
+            chances=chances,
+        )

@@ -1,0 +1,119 @@
+"""Time one job in a process of its own, and the command line that the solve benchmarks share."""
+
+import argparse
+import math
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+Job = Callable[[], Any]
+_RSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
+_REPEAT_BELOW, _REPEATS = 1.0, 3
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    value: Any = None  # None if the job was stopped at its limit.
+    peak_mb: float = math.nan
+    added_mb: float = math.nan  # The peak, less the libraries and data that were there before.
+
+    @property
+    def stopped(self) -> bool:
+        return self.value is None
+
+    def __str__(self) -> str:
+        return f"{'> ' * self.stopped}{self.seconds:.3g} s"
+
+
+def measure(job: Job, limit: float | None = None) -> Timing:
+    """Wall-clock time on one thread. A quick job is warmed up, and its median of three is taken."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_work, args=(job, sender))
+    process.start()
+    sender.close()
+    try:
+        if not receiver.poll(limit):
+            assert limit is not None
+            return Timing(limit)
+        first: Timing = receiver.recv()
+        return receiver.recv() if first.seconds < _REPEAT_BELOW else first
+    except EOFError:
+        raise SystemExit("The measured job failed, or ran out of memory.") from None
+    finally:
+        process.kill()
+        process.join()
+
+
+def fastest(jobs: Mapping[str, Job], limit: float) -> tuple[str, Timing]:
+    """The quickest of several ways to do one thing. None runs much longer than the best so far."""
+    timings: dict[str, Timing] = {}
+    for name, job in jobs.items():
+        timings[name] = measure(job, limit)
+        limit = min(limit, timings[name].seconds + _REPEAT_BELOW)
+    name = min(timings, key=lambda name: (timings[name].stopped, timings[name].seconds))
+    return (" or ".join(jobs) if timings[name].stopped else name), timings[name]
+
+
+def speed_up(baseline: Timing, ours: Timing) -> str:
+    if baseline.stopped and ours.stopped:
+        return "-"
+    sign = "> " * baseline.stopped + "< " * ours.stopped
+    return f"{sign}{baseline.seconds / ours.seconds:.3g}×"
+
+
+def assert_same_optimum(*timings: Timing, tolerance: float = 2e-4) -> None:
+    """Among the jobs that finished. The tolerance is twice the default gap."""
+    values = [timing.value for timing in timings if not timing.stopped]
+    assert all(math.isclose(value, values[0], rel_tol=tolerance) for value in values), values
+
+
+def run_parts(
+    description: str | None,
+    parts: Mapping[str, Callable[[argparse.Namespace], None]],
+    *,
+    seeds: Iterable[int],
+    limit: float,
+) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--seeds", nargs="+", type=int, help=f"default: {list(seeds)}")
+    parser.add_argument("--limit", type=float, help=f"seconds per solve; default: {limit}")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes and one seed")
+    args = parser.parse_args()
+    args.seeds = args.seeds or list(seeds)[: 1 if args.quick else None]
+    args.limit = args.limit or (5 if args.quick else limit)
+    for part in args.parts:
+        parts[part](args)
+
+
+def _work(job: Job, sender: Connection) -> None:
+    threadpool_limits(1)
+    warnings.filterwarnings("ignore", "Solution may be inaccurate")  # CVXPY, at a time limit.
+    before = _peak_mb()
+    seconds, value = _timed(job)
+    memory = _peak_mb(), _peak_mb() - before
+    sender.send(Timing(seconds, value, *memory))
+    if seconds < _REPEAT_BELOW:
+        seconds = statistics.median(_timed(job)[0] for _ in range(_REPEATS))
+        sender.send(Timing(seconds, value, *memory))
+
+
+def _timed(job: Job) -> tuple[float, Any]:
+    start = time.perf_counter()
+    value = job()
+    return time.perf_counter() - start, value
+
+
+def _peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_PER_MB

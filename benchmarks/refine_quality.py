@@ -1,0 +1,103 @@
+"""How good the decisions of method="refine" are, and how soon they come.
+
+Times include modelling. The models by hand are those of `benchmarks.workloads`.
+"""
+
+import math
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+
+import cvxpy as cp
+
+from benchmarks.instances import wind_instance
+from benchmarks.measure import Timing, assert_same_optimum, measure, run_parts
+from benchmarks.table import Table
+from benchmarks.workloads.common import Bracket, bracket, optimum, search_mip
+from benchmarks.workloads.dispatch import DispatchWorkload
+from benchmarks.workloads.portfolio import PortfolioWorkload
+from ccopt import Wasserstein
+from ccopt.cvxpy import solve
+from ccopt.models.dispatch import Dispatch
+from ccopt.models.rts_gmlc import STUDY_HOUR, rts_system
+from ccopt.models.study import wind_study
+
+GAP = 1e-4
+
+
+def dispatch(args: Namespace) -> None:
+    n = 200 if args.quick else 1000
+    title = f"Dispatch, {n} samples, risk 0.05, radius 3σ/n: cost above the deterministic dispatch"
+    table = Table(title, ["buses", "seed", "CVaR", "refine", "removed", "time", "CVaR by hand"])
+    for buses in [57] if args.quick else [118, 57, 39]:
+        for seed in args.seeds:
+            table.add(buses, seed, *_dispatch_row(buses, n, seed, args.limit))
+
+
+def portfolio(args: Namespace) -> None:
+    columns = ["samples", "risk", "seed", "refine", "time", "MIP", "its gap", "its time", "as good"]
+    table = Table("Portfolio of 20 assets, norm 1: value at risk", columns)
+    cases = [(200, 0.05), (200, 0.1), (500, 0.05), (500, 0.1), (1000, 0.05)]
+    verdicts = []
+    for n, risk in [(40, 0.1)] if args.quick else cases:
+        for seed in args.seeds:
+            workload = PortfolioWorkload.of(20, n, seed, norm=1, risk=risk)
+            ours = measure(partial(_solve, workload.in_cvxpy, "refine"))
+            mip = measure(partial(_mip, workload, args.limit))
+            loss, rival = ours.value.objective, mip.value
+            assert loss >= rival.bound - 1e-7, "below the MIP's bound"
+            verdicts.append(loss <= rival.objective + GAP * abs(rival.objective))
+            theirs = f"{rival.objective:.6f}", f"{rival.gap:.1%}", mip
+            table.add(n, risk, seed, f"{loss:.6f}", ours, *theirs, "yes" if verdicts[-1] else "no")
+    print(f"\nrefine matches or beats the MIP in {sum(verdicts)} of {len(verdicts)} cases.")
+
+
+def rts(args: Namespace) -> None:
+    columns = ["hour", "samples", "curtailment", "CVaR", "refine", "above deterministic", "time"]
+    table = Table("RTS-GMLC, joint limits at risk 0.05, radius 3σ/n", columns)
+    system = rts_system()
+    for hour in (
+        [STUDY_HOUR] if args.quick else [STUDY_HOUR, "2020-05-12 09:00", "2020-11-17 19:00"]
+    ):
+        study = wind_study(system.farms, system.wind, hour, window_days=30 if args.quick else 90)
+        grid, errors = system.grid_at(study.time), study.errors
+        ball = Wasserstein(radius=3 * errors.std().mean() / len(errors))
+        for curtailment in (True, False):
+            model = partial(Dispatch, grid, study.farms, ball=ball, curtailment=curtailment)
+            certain = measure(partial(_cost, model, "cvar")).value
+            cvar, refine = (
+                measure(partial(_cost, partial(model, errors), method, args.limit))
+                for method in ("cvar", "refine")
+            )
+            assert refine.value <= cvar.value * (1 + GAP), "dearer than CVaR"
+            costs = (cvar.value, refine.value, refine.value - certain)
+            shown = [f"{cost:.0f}" if math.isfinite(cost) else "no decision" for cost in costs]
+            table.add(hour, len(errors), "yes" if curtailment else "no", *shown, refine)
+
+
+def _dispatch_row(buses: int, n: int, seed: int, limit: float) -> tuple[str | Timing, ...]:
+    instance = wind_instance(buses, n, seed=seed)
+    workload = DispatchWorkload.of(instance)
+    certain = measure(lambda: optimum(workload.deterministic(), "HiGHS")).value
+    cvar, refine = (measure(partial(_cost, instance.dispatch, name)) for name in ("cvar", "refine"))
+    hand = measure(lambda: optimum(workload.cvar_by_hand(), "Clarabel"), limit)
+    assert_same_optimum(cvar, hand)
+    before, after = cvar.value - certain, refine.value - certain
+    return f"{before:.1f}", f"{after:.1f}", f"{1 - after / before:.1%}", refine, hand
+
+
+def _solve(build: Callable[[], cp.Problem], method: str, limit: float | None = None) -> Bracket:
+    return bracket(solve(build(), method=method, time_limit=limit))
+
+
+def _cost(model: Callable[[], Dispatch], method: str, limit: float | None = None) -> float:
+    return _solve(lambda: model().problem, method, limit).objective
+
+
+def _mip(workload: PortfolioWorkload, limit: float) -> Bracket:
+    return search_mip(workload.mip_by_hand(), gap=GAP, limit=limit)
+
+
+if __name__ == "__main__":
+    parts = {"dispatch": dispatch, "portfolio": portfolio, "rts": rts}
+    run_parts(__doc__, parts, seeds=range(2), limit=60)
