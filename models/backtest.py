@@ -40,7 +40,7 @@ def narrowest_band(
     result = solve(cp.Problem(cp.Minimize(high - low), [covered]), **options)
     if low.value is None or high.value is None:
         raise SolverError(f"No reserves were found: {result.message}")
-    return float(low.value), float(high.value)
+    return np.asarray(low.value).item(), np.asarray(high.value).item()
 
 
 def gaussian_band(scores: pd.Series, risk: float) -> tuple[float, float]:

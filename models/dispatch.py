@@ -6,6 +6,7 @@ factors that cover a farm must then add up to that farm's share, and so each far
 Without curtailment, one factor per unit covers the total error of its island.
 """
 
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -173,17 +174,14 @@ class Dispatch:
         self.limits[kind], self.labels[kind] = rows, labels
 
     def _hold_limits(self, risk: float, ball: Wasserstein, joint: bool) -> None:
+        chance = partial(ChanceConstraint, risk=risk, ball=ball)
         if joint:
-            groups = {"limits": self.limits}
-        else:
-            groups = {
-                f"{kind} {label}": {kind: rows.expr[position] <= 0}
-                for kind, rows in self.limits.items()
-                for position, label in enumerate(self.labels[kind])
-            }
-        self.chance_constraints = [
-            ChanceConstraint(rows, risk=risk, ball=ball, name=name) for name, rows in groups.items()
-        ]
+            self.chance_constraints = [chance(self.limits, name="limits", labels=self.labels)]
+            return
+        for kind, rows in self.limits.items():
+            for position, label in enumerate(self.labels[kind]):
+                name = f"{kind}[{label}]"
+                self.chance_constraints.append(chance({name: rows.expr[position] <= 0}, name=name))
 
 
 def _checked_farms(farms: pd.DataFrame | None) -> pd.DataFrame:

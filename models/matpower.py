@@ -78,6 +78,7 @@ def _plain_statements(text: str) -> str:
             f"The case changes its tables with MATLAB code, which ccopt does not run: "
             f"{code[0].strip()} Write it out with MATPOWER's savecase(name, loadcase(file))."
         )
+    text = re.sub(r"(mpc\.baseMVA\s*=[^;\n]*)", r"\1;", text)
     return re.sub(r"\]\s*;?", "];", text.replace(",", " ")).replace(";", ";\n")
 
 

@@ -102,7 +102,7 @@ def _limits(model: "Dispatch", result: ccopt.Result) -> tuple[pd.DataFrame, ccop
     event = ccopt.LinearEvent(
         pd.DataFrame(np.vstack([part.event.A for part in parts]), columns=model.errors.columns),
         np.concatenate([part.event.b for part in parts]),
-        names=[f"{kind}[{label}]" for kind, label in keys],
+        names=[name for part in parts for name in part.event.names],
     )
     rates = ccopt.validate(event, model.errors, independent=True).by_row.values()
     duals = [dual for part in parts for dual in (part.duals or {}).values()]
