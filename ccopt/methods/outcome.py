@@ -48,3 +48,4 @@ class Outcome:
     bound: float | None = None  # On the host's minimised objective.
     message: str = ""
     interrupted: bool = False  # By Ctrl-C or the time limit.
+    cancelled: bool = False  # By Ctrl-C.

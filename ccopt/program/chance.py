@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.ball import Wasserstein
-from ccopt.data.events import LinearEvent, dual_norms
+from ccopt.data.events import LinearEvent
 from ccopt.data.samples import Samples
+from ccopt.data.slacks import dual_norms
 from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, ROUNDING_TOL
 
 
@@ -46,6 +47,10 @@ class ChanceRows:
         return len(self.rhs_offset)
 
     @property
+    def width(self) -> int:
+        return int(self.rhs_matrix.shape[1])
+
+    @property
     def has_constant_rows(self) -> bool:
         """Whether no a_k depends on the decision."""
         return len(self.term_row) == 0
@@ -54,6 +59,33 @@ class ChanceRows:
     def is_counting(self) -> bool:
         """Whether the constraint only counts the samples nearer than the radius."""
         return self.ball.size == 0 or self.ball.p == math.inf
+
+    @property
+    def has_exact_form(self) -> bool:
+        """Whether the constraint is one mixed-integer convex model."""
+        return self.is_counting or (self.ball.p == 1 and self.shared_widths is not None)
+
+    @cached_property
+    def shared_widths(self) -> Floats | None:
+        """Numbers N_k with ‖a_k(x)‖ = N_k ν(x) for one function ν, if there are any.
+
+        So it is for constant rows, for one row, and for rows that share their multipliers, as the
+        two sides of a band do. Seeded points of all sizes and signs test for the last.
+        """
+        if self.has_constant_rows:
+            return self.norms(self.fixed)
+        usual = self.magnitudes[0] / self.unit
+        if self.size == 1:
+            return np.array([usual])
+        random, first = np.random.default_rng(0), None
+        for size in np.geomspace(1e-4, 1e4, 32):
+            norms = self.norms(self.at(size * random.standard_normal(self.width))[0])
+            if not norms.all():
+                return None
+            first = norms / norms[0] if first is None else first
+            if not np.allclose(norms / norms[0], first, rtol=1e-11, atol=0):
+                return None
+        return None if first is None else first * usual
 
     @cached_property
     def term_starts(self) -> Ints:
@@ -79,21 +111,28 @@ class ChanceRows:
     def magnitudes(self) -> Floats:
         """How much each row varies over the samples where every decision is of size 1."""
         magnitudes = (self.reference * self.samples.spread).max(axis=1, initial=0)
-        return np.where(magnitudes > 0, magnitudes, self.reference.max(axis=1, initial=0))
+        # A row whose uncertainty is only rounding must not be magnified without limit.
+        magnitudes = np.maximum(magnitudes, 1e-6 * self._rhs_sizes(np.ones(self.width)))
+        return np.where(magnitudes > 0, magnitudes, 1.0)
+
+    @cached_property
+    def fixed_at_centre(self) -> Floats:
+        return self.fixed @ self.samples.box[0]
 
     @cached_property
     def unit(self) -> float:
         """A typical distance between samples, in the directions that the rows can see."""
         norms = self.norms(self.reference)
-        moving = norms > 0
-        return float(np.median(self.magnitudes[moving] / norms[moving])) if moving.any() else 1.0
+        spreads = (self.reference * self.samples.spread).max(axis=1, initial=0)
+        moving = (norms > 0) & (spreads > 0)
+        return float(np.median(spreads[moving] / norms[moving])) if moving.any() else 1.0
 
     def norms(self, A: Floats) -> Floats:
         return dual_norms(A, self.ball, self.samples)
 
     def at(self, x: Floats) -> tuple[Floats, Floats]:
         """a(x) and b(x). Entries of x beyond the program's own decisions are ignored."""
-        x = x[: self.rhs_matrix.shape[1]]
+        x = x[: self.width]
         A = self.fixed
         if not self.has_constant_rows:
             places, entries = self._term_entries
@@ -105,13 +144,13 @@ class ChanceRows:
         """The safe set at x, with the tolerances built into its right-hand side."""
         A, b = self.at(x)
         centre, half_width = self.samples.box
-        sizes = np.abs(A)
+        sizes, rhs_sizes = np.abs(A), self._rhs_sizes(x)
         tolerance = DISTANCE_TOL * (sizes * self.samples.spread).max(axis=1)
-        tolerance += ROUNDING_TOL * (np.abs(b) + sizes @ (np.abs(centre) + half_width))
+        tolerance += ROUNDING_TOL * (rhs_sizes + sizes @ (np.abs(centre) + half_width))
         if (idle := self.idle(A)).any():
             A = np.where(idle[:, None], 0.0, A)
-            tolerance[idle] = NOISE_TOL * (self.magnitudes + self._rhs_sizes(x))[idle]
-        return LinearEvent(A, b + tolerance, names=self.row_names)
+            tolerance[idle] = NOISE_TOL * (self.magnitudes + rhs_sizes)[idle]
+        return LinearEvent(A, b + tolerance, names=self.row_names, fitted_to=self.samples)
 
     def idle(self, A: Floats) -> Mask:
         """The rows of a(x) that hold no uncertainty, up to solver noise."""
@@ -138,7 +177,7 @@ class ChanceRows:
         return replace(self, samples=samples)
 
     def _rhs_sizes(self, x: Floats) -> Floats:
-        return self._rhs_absolute @ np.abs(x[: self.rhs_matrix.shape[1]])
+        return self._rhs_absolute @ np.abs(x[: self.width])
 
     @cached_property
     def _rhs_absolute(self) -> csr_array:

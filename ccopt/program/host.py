@@ -1,6 +1,7 @@
 """The deterministic part of a model, in one sparse standard form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -54,6 +55,13 @@ class Host:
     @property
     def is_linear(self) -> bool:
         return self.quadratic is None and self.cones is None
+
+    @cached_property
+    def absolute_matrix(self) -> csr_array:
+        return abs(self.matrix)
+
+    def without_cost(self) -> "Host":
+        return replace(self, cost=np.zeros(self.size), offset=0.0, quadratic=None)
 
     def objective(self, x: Floats) -> float:
         curvature = 0.0 if self.quadratic is None else x @ (self.quadratic @ x) / 2

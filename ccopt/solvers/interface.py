@@ -33,6 +33,7 @@ class Request:
     gap: float  # Relative, for integer models.
     start: Floats | None = None  # A hint for integer models; NaN where unknown.
     cutoff: float | None = None  # A hint: integer solutions above this are of no interest.
+    nodes: int | None = None  # A hint: the most branch-and-bound nodes worth exploring.
 
 
 class HostSolver(Protocol):

@@ -1,0 +1,115 @@
+"""The exact mixed-integer forms, with a binary z_i for each sample that may fail.
+
+For p = 1 and rows whose norms are N_k ν (Chen, Kuhn and Wiesemann; Xie):
+
+    slack_ik + M_ik z_i >= N_k (t - r_i),     t - r_i <= T (1 - z_i),
+    ε t - sum(w_i r_i) >= ρ ν,                sum(w_i z_i) <= ε
+
+Constant rows keep only the samples beyond their quantile q_k, and add `b_k - q_k >= N_k t`
+(Ho-Nguyen, Kılınç-Karzan, Küçükyavuz and Lee). For p = inf or ρ = 0, and any rows:
+
+    slack_ik + M_ik z_i >= ρ ‖a_k‖,           sum(w_i z_i) <= ε
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.tolerances import MASS_TOL
+from ccopt.formulations.soft_tail import require_quantiles
+from ccopt.formulations.thresholds import row_tails, tail_pairs, thresholds
+from ccopt.program.affine import Affine
+from ccopt.program.chance import ChanceRows
+from ccopt.program.lifted import Lifted
+
+
+@dataclass(frozen=True, eq=False)
+class Excesses:
+    """The (sample, row) pairs that can bind, and by how much each can fail in any good decision."""
+
+    samples: Ints
+    rows: Ints
+    big_m: Floats
+    levels: tuple[float, float]  # The range of t.
+
+
+def level_range(
+    chance: ChanceRows, deepest: float, largest_norm: float = 1.0
+) -> tuple[float, float]:
+    """Where the ε-quantile of the distances lies, or may be cut off without loss.
+
+    `deepest` bounds how far any sample lies beyond that quantile.
+    """
+    radius, p, samples = chance.ball.size * largest_norm, chance.ball.p, chance.samples
+    least = radius * chance.risk ** (-1 / p)
+    most = least + deepest
+    if samples.weights is None:
+        # The tail's last sample has this much of its mass in the tail, and can pay alone.
+        count = chance.risk * samples.count
+        part = count - np.ceil(count * (1 - MASS_TOL)) + 1
+        most = min(most, radius * (samples.count / part) ** (1 / p))
+    return least, max(least, most)
+
+
+def constant_excesses(chance: ChanceRows) -> Excesses:
+    """For constant rows, big-Ms follow from the data: b_k is at least the row's own threshold."""
+    tails, norms = row_tails(chance, chance.fixed, chance.risk), chance.norms(chance.fixed)
+    samples, rows, demands = tail_pairs(tails)
+    if chance.is_counting:
+        demands = demands + chance.ball.size * norms[rows]
+    big_m = np.maximum(demands - thresholds(chance, chance.fixed, tails)[rows], 0)
+    depths = [(t.beyond - t.distances[0]) / n for t, n in zip(tails, norms, strict=True) if n > 0]
+    return Excesses(samples, rows, big_m, level_range(chance, max(depths, default=0.0)))
+
+
+def require_exact(lifted: Lifted, excesses: Excesses, radius: float | None = None) -> None:
+    """Add the exact form; or, given a `radius`, the form that counts the samples within it."""
+    chance, draft, rows = lifted.chance, lifted.draft, excesses.rows
+    masses, count = chance.samples.masses, chance.samples.count
+    failing = np.unique(excesses.samples[excesses.big_m > 0])
+    switches = np.zeros(count, dtype=np.intp)
+    switches[failing] = draft.add_columns(len(failing), 0, 1, integer=True)
+    slacks = lifted.slacks(rows, chance.samples.values[excesses.samples])
+    slacks += Affine.of(switches[excesses.samples], excesses.big_m / chance.magnitudes[rows])
+    allowed = chance.risk * (1 + MASS_TOL)
+    if radius is None and not chance.is_counting:
+        slacks -= _require_budget(lifted, excesses, failing, switches[failing])
+        allowed = chance.risk * (1 - MASS_TOL)  # Some of the tail must be left to pay.
+    elif radius := chance.ball.size if radius is None else radius:
+        slacks -= lifted.norms(rows).affine(radius / chance.unit)
+    draft.require(slacks)
+    allowed = np.floor(allowed * count) if chance.samples.weights is None else allowed * count
+    weights = np.ones(len(failing)) if chance.samples.weights is None else masses[failing] * count
+    if len(failing):
+        draft.require(Affine.of(switches[failing], -weights).summed() + allowed)
+
+
+def _require_budget(lifted: Lifted, excesses: Excesses, failing: Ints, switches: Ints) -> Affine:
+    """Add the rows on t and r, and return `N_k (t - r_i)` for each pair."""
+    chance, draft = lifted.chance, lifted.draft
+    assert chance.shared_widths is not None
+    widths = lifted.widths(chance.shared_widths)
+    least, most = (level / chance.unit for level in excesses.levels)
+    level = draft.add_columns(1, least, most)
+    used = np.unique(excesses.samples)
+    reliefs = np.zeros(chance.samples.count, dtype=np.intp)
+    reliefs[used] = draft.add_columns(len(used))
+    premium = chance.ball.size / chance.risk / chance.unit
+    budget = (
+        Affine.of(level)
+        - Affine.of(reliefs[used], chance.samples.masses[used] / chance.risk).summed()
+    )
+    if chance.has_constant_rows:
+        draft.require(budget - premium)
+        require_quantiles(lifted, row_tails(chance, chance.fixed, chance.risk), level[0], widths)
+    else:
+        draft.require(budget - lifted.norms(np.arange(1)).affine(premium / widths[0]))
+
+    def clearances(samples: Ints) -> Affine:
+        return Affine.of(np.repeat(level, len(samples))) - Affine.of(reliefs[samples])
+
+    draft.require(Affine.of(switches, -most) + most - clearances(failing))
+    if least > 0:
+        draft.require(Affine.of(reliefs[failing]) - Affine.of(switches, least))
+    return clearances(excesses.samples) * widths[excesses.rows]

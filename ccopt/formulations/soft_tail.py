@@ -1,0 +1,265 @@
+"""A priced CVaR of the distances to failure: the convex model behind "cvar" and "refine".
+
+With a level t, a relief r_i >= 0 for each sample, and a width N_k for each row:
+
+    b_k(x) - a_k(x) @ ξ_i  >=  N_k (t - r_i)  +  c_i (‖a_k(x)‖ - credit * N_k)
+    t - sum(price_i * r_i)  >=  premium * ν,        ν >= ‖a_k(x)‖ / N_k, or ν = 1
+
+Prices w_i / ε, no clearances c and the premium ρ ε^(-1/p) give the worst-case CVaR. A price of 0
+drops a sample.
+
+Samples are pooled into a tree of groups, each with one relief and rows at its mean. By Jensen's
+inequality that is a relaxation, which is exact once all of a group's samples are nearest to the
+same row. Only groups that are wrong at the solver's point are split, so the model stays small
+however many samples there are (adaptive partitions: Song and Luedtke).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints, Mask, chunks
+from ccopt.data.slacks import nearest_rows
+from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.formulations.thresholds import row_tails, tail_pairs
+from ccopt.postsolve.tail import Tail
+from ccopt.program.affine import Affine
+from ccopt.program.chance import ChanceRows
+from ccopt.program.draft import Block
+from ccopt.program.lifted import Lifted
+
+_SINGLES = 100  # Up to this many samples a round get groups of their own.
+
+Reach = Callable[[Ints, Floats], Floats]  # From groups and their least distances.
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The numbers in the formulation above. Rows of width 0 are left out."""
+
+    widths: Floats
+    prices: Floats
+    premium: float
+    bound_norms: bool = True  # Whether ν is the largest norm over its width, or 1.
+    clearances: Floats | None = None
+    credit: bool = False
+
+
+def cvar_terms(chance: ChanceRows, risk: float) -> Terms:
+    """Constant rows are divided by their norms, which is tighter; others are taken as written."""
+    widths = np.full(chance.size, np.median(chance.magnitudes) / chance.unit)
+    if chance.has_constant_rows:
+        norms = chance.norms(chance.fixed)
+        widths = np.where(norms > 0, norms, chance.magnitudes / chance.unit)
+    return Terms(
+        widths, chance.samples.masses / risk, chance.ball.size * risk ** (-1 / chance.ball.p)
+    )
+
+
+def require_quantiles(lifted: Lifted, tails: list[Tail], level: int, widths: Floats) -> None:
+    """`b_k - q_k >= N_k t`, which stands for all the samples within each row's quantile q_k.
+
+    Nothing is lost, as the best level t is itself a quantile of the distances.
+    """
+    surplus = lifted.surplus(np.arange(len(tails)), -np.array([tail.beyond for tail in tails]))
+    lifted.draft.require(surplus - Affine.of(np.full(len(tails), level), widths))
+
+
+class SoftTail:
+    def __init__(self, lifted: Lifted, terms: Terms, *, elastic: bool = False) -> None:
+        """If `elastic`, the budget may be overspent, at a cost of 1 per unit of distance."""
+        chance, draft = lifted.chance, lifted.draft
+        self._lifted, self._terms, self._chance, self._draft = lifted, terms, chance, draft
+        self._live = np.flatnonzero(terms.widths > 0)
+        self._widths = lifted.widths(terms.widths)
+        self._values = chance.samples.values
+        if terms.clearances is not None:
+            self._values = np.column_stack([self._values, terms.clearances])
+        columns = draft.add_columns(4, 0.0, [np.inf, np.inf, np.inf, np.inf if elastic else 0.0])
+        self._level, root, self._norm, self._overspend = columns
+        draft.cost[self._overspend] = float(elastic)
+        self._unbounded_norms = self._prepare_norms()
+        # Group 0 holds the dropped samples, and has no relief of its own.
+        self._group = (terms.prices > 0).astype(np.intp)
+        self._reliefs = np.array([root, root])
+        self._masses = np.array([np.inf, terms.prices.sum()])
+        self._pairs: set[int] = set()
+        self._blocks: list[tuple[Block, Ints, Ints]] = []
+        factors = np.array([1.0, -self._masses[1], -terms.premium / chance.unit, 1.0])
+        self._budget = Affine.of(columns, factors).summed()
+        draft.require(self._budget)
+
+    def seed(self, x: Floats, count: int) -> None:
+        """Start with the rows of the `count` kept samples that are nearest to failure at x."""
+        A, b = self._rows_at(x)
+        distances, nearest = nearest_rows(A, b, self._terms.widths[self._live], self._values)
+        kept = np.flatnonzero(self._group)
+        spare = min(12 + int(np.diff(self._chance.term_starts).max()), len(kept))
+        count = min(count + spare, len(kept))
+        chosen = kept[np.argpartition(distances[kept], count - 1)[:count]]
+        chosen = chosen[np.argsort(distances[chosen], kind="stable")]
+        deep = np.arange(count) < count - 2 * spare - _SINGLES
+        self._split(chosen, np.where(deep, nearest[chosen], -1))
+        self._add_rows(chosen, A, b, lambda groups, least: least + 0.02 * self._chance.unit)
+        self._bound_norms(A[:, : self._chance.samples.dimension], 0.0)
+
+    def separate(self, x: Floats) -> bool:
+        terms, unit = self._terms, self._chance.unit
+        A, b = self._rows_at(x)
+        level = x[self._level] * unit
+        added = self._bound_norms(A[:, : self._chance.samples.dimension], x[self._norm])
+        distances, nearest = self._distances(A, b, level)
+        needs = np.maximum(level - distances, 0.0)
+        spent = terms.prices * needs
+        reliefs = x[self._reliefs] * unit
+        unspent = self._budget.at(x)[0] * unit + self._masses[1] * reliefs[1] - spent.sum()
+        if unspent >= -VIOLATION_TOL * unit:
+            return added
+        count = len(reliefs)
+        short = np.bincount(self._group, spent, count) / self._masses - reliefs
+        chosen = np.flatnonzero((short > VIOLATION_TOL * unit)[self._group] & (spent > 0))
+        if not len(chosen):
+            return added
+        mixed = self._mixed(chosen, nearest[chosen])
+        if mixed.any():
+            single = mixed.sum() <= _SINGLES
+            self._split(chosen[mixed], np.where(single, -1, nearest[chosen[mixed]]))
+        # A new group has no relief yet: its rows are those at least half as violated as its worst.
+        reliefs = np.concatenate([reliefs, np.full(len(self._reliefs) - count, np.nan)])
+
+        def reach(groups: Ints, least: Floats) -> Floats:
+            return np.where(groups < count, level - reliefs[groups], (level + least) / 2)
+
+        return self._add_rows(chosen, A, b, reach) or added or bool(mixed.any())
+
+    def complete(self) -> None:
+        chance, kept = self._chance, np.flatnonzero(self._group)
+        if chance.has_constant_rows:
+            tails = row_tails(chance, chance.fixed, 1 / self._masses[1])
+            require_quantiles(self._lifted, tails, self._level, self._widths)
+            samples, rows, _ = tail_pairs(tails)
+        else:
+            samples, rows = np.repeat(kept, len(self._live)), np.tile(self._live, len(kept))
+        used = np.unique(samples)
+        if len(used):
+            self._split(used, np.full(len(used), -1))
+            self._require(self._group[samples], rows, self._values[samples])
+        self._tie_norms(np.flatnonzero(self._unbounded_norms))
+
+    def pressures(self, row_duals: Floats, block_starts: dict[Block, int]) -> Floats:
+        """How fast the objective falls as each sample moves away from failure."""
+        totals = np.zeros(len(self._reliefs))
+        for block, groups, rows in self._blocks:
+            duals = row_duals[block_starts[block] : block_starts[block] + len(block)]
+            totals += np.bincount(groups, duals * self._widths[rows], len(totals))
+        return (totals / self._masses)[self._group] * self._terms.prices
+
+    def _prepare_norms(self) -> Mask:
+        """Give ν its lower bound, and return the rows whose norms can raise it."""
+        chance, terms = self._chance, self._terms
+        varying = np.diff(chance.term_starts) > 0
+        if not (terms.bound_norms and terms.premium > 0):
+            self._draft.lower[self._norm] = 1.0
+            return np.zeros(chance.size, dtype=bool)
+        constant = self._live[~varying[self._live]]
+        ratios = chance.norms(chance.fixed[constant]) / terms.widths[constant]
+        self._draft.lower[self._norm] = ratios.max(initial=0)
+        return varying & (terms.widths > 0)
+
+    def _bound_norms(self, A: Floats, bound: float) -> bool:
+        if not self._unbounded_norms.any():
+            return False
+        ratios = self._chance.norms(A) / self._terms.widths[self._live]
+        ratios[~self._unbounded_norms[self._live]] = 0
+        worst = np.argsort(-ratios)[:4]
+        return self._tie_norms(self._live[worst[ratios[worst] > bound + VIOLATION_TOL]])
+
+    def _tie_norms(self, rows: Ints) -> bool:
+        if len(rows):
+            self._unbounded_norms[rows] = False
+            ratios = self._lifted.norms(rows).affine(1 / self._widths[rows])
+            self._draft.require(Affine.of(np.full(len(rows), self._norm)) - ratios)
+        return bool(len(rows))
+
+    def _rows_at(self, x: Floats) -> tuple[Floats, Floats]:
+        """The live rows at x, with the clearance as one more coordinate."""
+        A, b = self._lifted.at(x)
+        if self._terms.clearances is not None:
+            A = np.column_stack(
+                [A, self._chance.norms(A) - self._terms.credit * self._terms.widths]
+            )
+        return A[self._live], b[self._live]
+
+    def _distances(self, A: Floats, b: Floats, level: float) -> tuple[Floats, Ints]:
+        """Distances and nearest live rows, right wherever they are below the level."""
+        widths = self._terms.widths[self._live]
+        near = np.flatnonzero(
+            self._lifted.least_slacks(A, b, self._terms.clearances) < level * widths
+        )
+        if not len(near):
+            return np.full(len(self._values), np.inf), np.zeros(len(self._values), dtype=np.intp)
+        distances, nearest = nearest_rows(A[near], b[near], widths[near], self._values)
+        return distances, near[nearest]
+
+    def _mixed(self, chosen: Ints, nearest: Ints) -> Mask:
+        """Which chosen samples share a group with others that are safe, or fail another row."""
+        groups, count = self._group[chosen], len(self._reliefs)
+        mixed = np.bincount(groups, minlength=count) < np.bincount(self._group, minlength=count)
+        some_row = np.zeros(count, dtype=np.intp)
+        some_row[groups] = nearest
+        mixed[groups[nearest != some_row[groups]]] = True
+        return np.asarray(mixed[groups])
+
+    def _split(self, chosen: Ints, kinds: Ints) -> None:
+        """Part the chosen samples from their groups, by kind; each of kind -1 on its own."""
+        group, count, size = self._group, len(self._reliefs), self._chance.size
+        splitting = np.zeros(count, dtype=bool)
+        splitting[group[chosen]] = True
+        keys = np.where(kinds < 0, count * size + chosen, group[chosen] * size + kinds)
+        _, firsts, children = np.unique(keys, return_index=True, return_inverse=True)
+        parents = group[chosen[firsts]]
+        group[chosen] = count + children
+        remaining = np.flatnonzero(splitting & (np.bincount(group, minlength=count)[:count] > 0))
+        renamed = np.arange(count + len(parents))
+        renamed[remaining] = len(renamed) + np.arange(len(remaining))
+        self._group = renamed[group]
+        parents = np.concatenate([parents, remaining])
+        masses = np.bincount(self._group, self._terms.prices)[count:]
+        reliefs = self._draft.add_columns(len(parents))
+        split, owners = np.unique(parents, return_inverse=True)
+        means = Affine.of(reliefs, masses / self._masses[parents]).summed(owners, len(split))
+        self._draft.require(Affine.of(self._reliefs[split]) - means)
+        self._reliefs = np.concatenate([self._reliefs, reliefs])
+        self._masses = np.concatenate([self._masses, masses])
+
+    def _add_rows(self, chosen: Ints, A: Floats, b: Floats, reach: Reach) -> bool:
+        """For the groups that `chosen` fills, add the rows whose distance is below their reach."""
+        chosen = chosen[np.argsort(self._group[chosen], kind="stable")]
+        groups, firsts = np.unique(self._group[chosen], return_index=True)
+        sums = np.add.reduceat(self._values[chosen] * self._terms.prices[chosen, None], firsts)
+        means = sums / self._masses[groups, None]
+        found = []
+        for part in chunks(len(groups), len(A)):
+            distances = (b - means[part] @ A.T) / self._terms.widths[self._live]
+            limits = reach(groups[part], distances.min(axis=1))
+            found.append(np.argwhere(distances <= limits[:, None]) + [part.start, 0])
+        places, rows = np.concatenate(found).T
+        rows = self._live[rows]
+        keys = (groups[places] * self._chance.size + rows).tolist()
+        fresh = np.array([key not in self._pairs for key in keys], dtype=bool)
+        self._pairs.update(keys)
+        if fresh.any():
+            self._require(groups[places[fresh]], rows[fresh], means[places[fresh]])
+        return bool(fresh.any())
+
+    def _require(self, groups: Ints, rows: Ints, points: Floats) -> None:
+        chance, widths = self._chance, self._widths[rows]
+        slacks = self._lifted.slacks(rows, points[:, : chance.samples.dimension])
+        slacks += Affine.of(self._reliefs[groups], widths)
+        slacks += Affine.of(np.full(len(rows), self._level), -widths)
+        if self._terms.clearances is not None:
+            clearances = points[:, -1] / chance.unit
+            slacks += self._lifted.norms(rows).affine(-clearances)
+            slacks += self._terms.credit * clearances * widths
+        self._blocks.append((self._draft.require(slacks), groups, rows))

@@ -1,0 +1,111 @@
+"""The staircase relaxation of a joint constraint with constant rows.
+
+Let the farthest distance in the tail lie in [t₁, t₂]. A sample nearer than t₁ is then in the tail,
+and the rest of the tail is no farther than t₂, so the constraint implies
+
+    sum(w_i u_i) <= ε - (ρ / t₂)^p,     u_i >= 1 - (d_ik / t₂)^p wherever d_ik < t₁.
+
+This is exact at t₁ = t₂, and its error is of second order in t₂ - t₁. For p = inf or ρ = 0 the
+losses are steps at the radius, and there is no t.
+
+Within one row all these losses are functions of the scalar b_k. As b_k comes down a staircase of
+levels, each loss jumps once and is then concave, so it lies above its chords. Ordered fractions
+of the steps describe the convex hull of the whole row; binary gates between them make it exact.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.tolerances import MASS_TOL
+from ccopt.formulations.thresholds import row_tails, thresholds
+from ccopt.program.affine import Affine
+from ccopt.program.chance import ChanceRows
+from ccopt.program.lifted import Lifted
+
+
+class Staircase:
+    """The samples beyond each row's quantile, from which a relaxation is made for any [t₁, t₂]."""
+
+    def __init__(self, chance: ChanceRows) -> None:
+        self.chance = chance
+        self._tails = row_tails(chance, chance.fixed, chance.risk)
+        self._norms = chance.norms(chance.fixed)
+        self._thresholds = thresholds(chance, chance.fixed, self._tails)
+        self._extra_levels: list[Floats] = []
+
+    def add_levels(self, b: Floats) -> None:
+        """Make later relaxations exact at this right-hand side."""
+        self._extra_levels.append(b)
+
+    def floors(self, near: float) -> Floats:
+        quantiles = -np.array([tail.beyond for tail in self._tails])
+        return np.maximum(self._thresholds, quantiles + near * self._norms)
+
+    def tops(self, near: float) -> Floats:
+        """The b_k from which up a row has no loss."""
+        return np.array([-tail.distances[0] for tail in self._tails]) + near * self._norms
+
+    def require(
+        self,
+        lifted: Lifted,
+        levels: Sequence[float],
+        rows: Ints,
+        *,
+        integer: bool,
+        most_steps: int,
+    ) -> None:
+        """Add the relaxation for t in `levels`: the staircases of `rows`, and the budget."""
+        chance, draft, (near, far) = self.chance, lifted.draft, levels
+        samples, gated = chance.samples, integer and not chance.is_counting
+        used = np.unique(np.concatenate([self._tails[k].samples for k in rows]))
+        shares = np.zeros(samples.count, dtype=np.intp)
+        shares[used] = draft.add_columns(len(used), 0, 1, integer=integer and not gated)
+        floors, tops, descents, parts = self.floors(near), [], [], []
+        for row in rows:
+            who, stairs, losses = self._stairs(row, floors[row], near, far, gated, most_steps)
+            heights = -np.diff(stairs)
+            steps = draft.add_columns(len(heights), 0, 1)
+            draft.integer[steps] = gated & (heights == 0)
+            rises = np.diff(losses, axis=1)
+            owners, places = np.nonzero(rises)
+            taken = Affine(owners, steps[places], rises[owners, places], losses[:, 0])
+            parts += [Affine.of(steps[:-1]) - Affine.of(steps[1:]), Affine.of(shares[who]) - taken]
+            tops.append(stairs[0])
+            descents.append(Affine.of(steps, heights / chance.magnitudes[row]).summed())
+        parts.append(lifted.surplus(rows, np.array(tops)) + Affine.stack(descents))
+        allowed = chance.risk * (1 + MASS_TOL) * samples.count
+        if not chance.is_counting:
+            allowed -= (chance.ball.size / far) ** chance.ball.p * samples.count
+        elif samples.weights is None:
+            allowed = np.floor(allowed)
+        parts.append(
+            Affine.of(shares[used], -samples.masses[used] * samples.count).summed() + allowed
+        )
+        draft.require(Affine.stack(parts))
+
+    def _stairs(
+        self, row: int, floor: float, near: float, far: float, gated: bool, most_steps: int
+    ) -> tuple[Ints, Floats, Floats]:
+        """The samples that can lose in this row, its falling levels, and each loss at each level."""
+        tail, norm = self._tails[row], self._norms[row]
+        entries = -tail.distances + near * norm
+        count = int((entries > floor).sum())
+        demands, entries = -tail.distances[:count], entries[:count]
+        breaks = [entries] if self.chance.is_counting else [entries, demands]
+        stairs = np.unique(np.concatenate([*breaks, [floor], [b[row] for b in self._extra_levels]]))
+        stairs = stairs[(stairs >= floor) & (stairs <= entries.max(initial=floor))][::-1]
+        if len(stairs) > most_steps:
+            # Good decisions stay near the top, so the steps grow with depth.
+            kept = np.geomspace(most_steps / 4, len(stairs) - 1 + most_steps / 4, most_steps)
+            stairs = stairs[np.unique(np.round(kept - most_steps / 4).astype(np.intp))]
+        if gated:
+            stairs = np.repeat(stairs, 2)[:-1]
+        # A sample counts from the step after the one on which it enters.
+        entered = entries[:, None] >= np.concatenate([[np.inf], stairs[:-1]])
+        losses = entered.astype(float)
+        if norm > 0 and not self.chance.is_counting:
+            reach = np.clip((stairs - demands[:, None]) / (far * norm), 0, 1)
+            losses *= 1 - reach**self.chance.ball.p
+        return tail.samples[:count], stairs, losses

@@ -1,0 +1,101 @@
+"""The closed form: a row whose direction is fixed holds iff b(x) is above a threshold.
+
+Exact for one row, at every p. For a joint constraint, each row's threshold is a valid bound.
+"""
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints, chunks
+from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.postsolve.tail import Tail, nearest_tail
+from ccopt.program.chance import ChanceRows
+from ccopt.program.lifted import Lifted
+
+
+def row_tails(chance: ChanceRows, A: Floats, risk: float) -> list[Tail]:
+    """For each row a of A, the `risk` of mass where `a @ ξ` is largest. Distances are `-a @ ξ`."""
+    samples = chance.samples
+    return [
+        nearest_tail(slacks, samples.weights, risk)
+        for part in chunks(len(A), samples.count)
+        for slacks in -A[part] @ samples.values.T
+    ]
+
+
+def tail_pairs(tails: list[Tail]) -> tuple[Ints, Ints, Floats]:
+    """The sample, the row and `a @ ξ` of every pair that lies beyond its row's quantile."""
+    return (
+        np.concatenate([tail.samples[: tail.whole] for tail in tails]),
+        np.repeat(np.arange(len(tails)), [tail.whole for tail in tails]),
+        -np.concatenate([tail.distances[: tail.whole] for tail in tails]),
+    )
+
+
+def thresholds(chance: ChanceRows, A: Floats, tails: list[Tail]) -> Floats:
+    """The least b at which each `a @ ξ <= b` keeps, alone, the risk that its tail was cut at."""
+    radius, p = chance.ball.size, chance.ball.p
+    pairs = zip(tails, chance.norms(A), strict=True)
+    return np.array([tail.shortfall(radius * norm, p) for tail, norm in pairs])
+
+
+class Thresholds:
+    """The closed form of each row that has one, as that row at a single critical point.
+
+    Besides constant rows, these are the rows `z(x) * (u @ ξ) <= b(x)`: one threshold for each sign
+    of z, where together they make a convex set.
+    """
+
+    def __init__(self, chance: ChanceRows, risk: float, *, scalable: bool = True) -> None:
+        counts = np.diff(chance.term_starts)
+        constant = np.flatnonzero(counts == 0)
+        self.rows, self.points = constant, _critical_points(chance, chance.fixed[constant], risk)
+        rays = np.flatnonzero((counts == 1) & ~chance.fixed.any(axis=1))
+        if scalable and len(rays):
+            used, which = np.unique(
+                chance.term_direction[chance.term_starts[rays]], return_inverse=True
+            )
+            directions = chance.directions[used].toarray()
+            up, down = (_critical_points(chance, sign * directions, risk) for sign in (1, -1))
+            convex = (np.einsum("ij,ij->i", directions, up - down) >= 0)[which]
+            self.rows = np.concatenate([constant, rays[convex], rays[convex]])
+            self.points = np.vstack([self.points, up[which[convex]], down[which[convex]]])
+        self.is_exact = chance.size == 1 and len(self.rows) > 0
+
+
+class ClosedForm:
+    """Rows that must hold at given points."""
+
+    def __init__(self, lifted: Lifted, thresholds: Thresholds) -> None:
+        self._lifted, self._rows, self._points = lifted, thresholds.rows, thresholds.points
+        self._missing = np.ones(len(self._rows), dtype=bool)
+        matrix = lifted.chance.rhs_matrix
+        # Short rows cost less to add than to wait for.
+        self._add(np.flatnonzero(np.diff(matrix.indptr)[self._rows] <= 8))
+
+    def separate(self, x: Floats) -> bool:
+        if not self._missing.any():
+            return False
+        A, b = self._lifted.at(x)
+        excess = np.einsum("ij,ij->i", A[self._rows], self._points) - b[self._rows]
+        violated = excess > VIOLATION_TOL * self._lifted.chance.magnitudes[self._rows]
+        return self._add(np.flatnonzero(violated & self._missing))
+
+    def complete(self) -> None:
+        self._add(np.flatnonzero(self._missing))
+
+    def _add(self, chosen: Ints) -> bool:
+        if len(chosen):
+            self._missing[chosen] = False
+            self._lifted.draft.require(
+                self._lifted.slacks(self._rows[chosen], self._points[chosen])
+            )
+        return bool(len(chosen))
+
+
+def _critical_points(chance: ChanceRows, A: Floats, risk: float) -> Floats:
+    """For each row a of A, a point where `a @ ξ` equals its threshold."""
+    levels = thresholds(chance, A, row_tails(chance, A, risk))
+    points = np.zeros_like(A)
+    rows, largest = np.arange(len(A)), np.abs(A).argmax(axis=1)
+    points[rows, largest] = levels / A[rows, largest]
+    return points

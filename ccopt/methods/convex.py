@@ -1,0 +1,101 @@
+"""The convex approximations "cvar" and "bonferroni"."""
+
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.soft_tail import SoftTail, cvar_terms
+from ccopt.formulations.tail_cuts import TailCuts
+from ccopt.formulations.thresholds import ClosedForm, Thresholds
+from ccopt.methods.master import Master
+from ccopt.methods.search import Search
+from ccopt.program.chance import ChanceRows
+from ccopt.program.lifted import Lifted
+from ccopt.solvers.interface import Ending, Solution
+
+# With fewer entries than this, writing every row costs less than a few rounds of finding them.
+_WHOLE_ENTRIES = 2_000
+_WHOLE_ENTRIES_COLD = 30_000
+
+
+def cvar(lifted: Lifted, *, whole: bool) -> list[Formulation]:
+    """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily."""
+    chance = lifted.chance
+    if chance.size == 1 and (chance.has_constant_rows or not whole):
+        cuts = TailCuts(lifted, chance.risk, np.arange(1))
+        return [] if chance.has_constant_rows else [cuts]  # Its first cut is the closed form.
+    return _begun([SoftTail(lifted, cvar_terms(chance, chance.risk))], whole)
+
+
+def bonferroni(lifted: Lifted, *, whole: bool) -> list[Formulation]:
+    """Each row alone at an equal share of the risk: in closed form, or else by CVaR."""
+    chance = lifted.chance
+    if chance.size == 1 and not chance.has_constant_rows:
+        return cvar(lifted, whole=whole)
+    share = chance.risk / chance.size
+    parts: list[Formulation] = [ClosedForm(lifted, Thresholds(chance, share, scalable=False))]
+    if not chance.has_constant_rows:
+        parts.append(TailCuts(lifted, share, np.unique(chance.term_row)))
+    return _begun(parts, whole)
+
+
+def solve_convex(search: Search) -> None:
+    search.stage = search.settings.method
+    master = convex_master(search)
+    solution = approximate(search, master, search.settings.method)
+    search.learn_bound(solution)
+    if search.best is None:
+        search.remark = f"The last solve ended with: {solution.message}."
+
+
+def convex_master(search: Search) -> Master:
+    """On Clarabel where every row fits in one solve, and a large cone would take many rounds."""
+    chances = search.program.chances
+    conic = any(_has_large_cone(chance) for chance in chances)
+    small = sum(map(_entries, chances)) <= _WHOLE_ENTRIES_COLD
+    return search.master(interior=conic and small)
+
+
+def approximate(search: Search, master: Master, method: str, gap: float | None = None) -> Solution:
+    """Solve an approximation and offer its decision. Its bound holds for the approximation only."""
+    build = cvar if method == "cvar" else bonferroni
+    cheap_rounds = master.is_warm and not search.program.host.integer.any()
+    limit = _WHOLE_ENTRIES if cheap_rounds else _WHOLE_ENTRIES_COLD
+
+    def formulate() -> list[Formulation]:
+        master.draft.clear()
+        return [
+            formulation
+            for lifted in master.lifted
+            for formulation in build(
+                lifted,
+                whole=_entries(lifted.chance) <= limit and (method == "cvar" or not master.is_warm),
+            )
+        ]
+
+    def solve_again(x: Floats) -> Solution:
+        return master.relax(formulate(), x)
+
+    solution = master.solve(formulate(), search.settings.gap if gap is None else gap)
+    search.unbounded = solution.ending is Ending.UNBOUNDED
+    search.offer_or_repair(master, solution, solve_again)
+    return solution
+
+
+def _begun(parts: list[Formulation], whole: bool) -> list[Formulation]:
+    if not whole:
+        return parts
+    for part in parts:
+        part.complete()
+    return []
+
+
+def _entries(chance: ChanceRows) -> float:
+    """About how many entries the sample rows have in all."""
+    count = chance.samples.count * (chance.risk if chance.has_constant_rows else 1)
+    return count * (3 * chance.size + len(chance.term_row))
+
+
+def _has_large_cone(chance: ChanceRows) -> bool:
+    ball = chance.ball
+    return ball.norm == 2 and ball.size > 0 and np.diff(chance.term_starts).max() > 3

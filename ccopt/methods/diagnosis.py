@@ -1,0 +1,135 @@
+"""Why no decision was found: the constraint at fault, and what it could be given instead."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.methods.certificate import tolerated_radius
+from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.program.chance import ChanceRows
+from ccopt.program.program import Program
+
+Solve = Callable[..., Outcome]
+
+_BISECTIONS = 14
+_FEW_BISECTIONS = 6  # For large models, where each is a long solve.
+_LARGE_PAIRS = 50_000
+_MOST_NAMED = 3
+_HIGHEST_RISK = 0.999
+
+
+def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve) -> Outcome:
+    """The outcome, with a message that says what is at fault."""
+    if outcome.status is Status.UNBOUNDED or not program.chances:
+        return outcome
+    doctor = _Doctor(program, settings, solve)
+    if doctor.attempt(()).status is Status.INFEASIBLE:
+        message = "The model is infeasible even without its chance constraints."
+        return Outcome(Status.INFEASIBLE, message=message)
+    culprits = doctor.culprits()
+    names = " and ".join(repr(chance.name) for chance in culprits)
+    verdict = "cannot be met" if outcome.status is Status.INFEASIBLE else "could not be met"
+    parts = [outcome.message]
+    if settings.method in ("cvar", "bonferroni"):
+        parts = [
+            f'{outcome.message[:-1]} under "{settings.method}", which is cautious: try "refine".'
+        ]
+    if len(culprits) == 1:
+        parts.append(f"The chance constraint {names} {verdict}.")
+    else:
+        parts.append(f"The chance constraints {names} {verdict} together.")
+    parts += [doctor.remedies(chance, culprits) for chance in culprits[:_MOST_NAMED]]
+    return replace(outcome, message=" ".join(parts))
+
+
+class _Doctor:
+    def __init__(self, program: Program, settings: Settings, solve: Solve) -> None:
+        self._program = replace(program, host=program.host.without_cost())
+        method = "refine" if settings.method == "exact" else settings.method
+        self._settings, self._solve = replace(settings, method=method, verbose=False), solve
+        pairs = sum(chance.size * chance.samples.count for chance in program.chances)
+        self._steps = _BISECTIONS if pairs <= _LARGE_PAIRS else _FEW_BISECTIONS
+
+    def attempt(self, chances: tuple[ChanceRows, ...]) -> Outcome:
+        return self._solve(replace(self._program, chances=chances), self._settings)
+
+    def culprits(self) -> tuple[ChanceRows, ...]:
+        """Constraints that fail together, none of which can be left out."""
+        needed: tuple[ChanceRows, ...] = ()
+        rest = self._program.chances
+        while rest and not (needed and self._fails(needed)):
+            low, high = 0, len(rest)  # The shortest prefix of `rest` that fails with `needed`.
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (low, middle) if self._fails(needed + rest[:middle]) else (middle, high)
+            needed, rest = (rest[high - 1], *needed), rest[: high - 1]
+        return needed
+
+    def remedies(self, chance: ChanceRows, culprits: tuple[ChanceRows, ...]) -> str:
+        others = tuple(other for other in culprits if other is not chance)
+
+        def decision(changed: ChanceRows) -> Floats | None:
+            found = self.attempt((*others, changed)).decision
+            return None if found is None else found.x
+
+        radius, risk = self._largest_radius(chance, decision), self._smallest_risk(chance, decision)
+        at_risk, at_radius = f"at risk {chance.risk:g}", f"at radius {chance.ball.size:g}"
+        first = (
+            f"no radius gave a decision {at_risk}"
+            if radius is None
+            else f"the largest radius with a decision found {at_risk} is {radius:g}"
+        )
+        second = (
+            f"no risk gave one {at_radius}"
+            if risk is None
+            else f"the smallest risk with one {at_radius} is {risk:g}"
+        )
+        return f"For {chance.name!r}, {first}; {second}."
+
+    def _fails(self, chances: tuple[ChanceRows, ...]) -> bool:
+        return self.attempt(chances).decision is None
+
+    def _largest_radius(
+        self, chance: ChanceRows, decision: Callable[[ChanceRows], Floats | None]
+    ) -> float | None:
+        def reached(radius: float) -> float | None:
+            x = decision(chance.with_radius(radius))
+            if x is None or self._settings.method != "refine":
+                return None if x is None else radius
+            return max(radius, min(tolerated_radius(chance, x), chance.ball.size))
+
+        least = reached(0.0) if chance.ball.size else None
+        return None if least is None else self._bisect(least, chance.ball.size, reached)
+
+    def _smallest_risk(
+        self, chance: ChanceRows, decision: Callable[[ChanceRows], Floats | None]
+    ) -> float | None:
+        def reached(risk: float) -> float | None:
+            return None if decision(replace(chance, risk=risk)) is None else risk
+
+        bad = chance.risk
+        while bad < _HIGHEST_RISK:
+            good = min(2 * bad, _HIGHEST_RISK)
+            if reached(good) is not None:
+                return self._bisect(good, bad, reached)
+            bad = good
+        return None
+
+    def _bisect(self, good: float, bad: float, reached: Callable[[float], float | None]) -> float:
+        """The value nearest `bad` that works, in few digits and never rounded past what works."""
+        for _ in range(self._steps):
+            if abs(good - bad) <= 2e-4 * max(good, bad):
+                break
+            middle = math.sqrt(good * bad) if good else bad / 8
+            value = reached(middle)
+            good, bad = (good, middle) if value is None else (value, bad)
+        if good == 0:
+            return 0.0
+        digit = 10.0 ** (math.floor(math.log10(good)) - 2)
+        rounded = round(good / digit) * digit
+        if (rounded - good) * (bad - good) <= 0 or reached(rounded) is not None:
+            return rounded
+        return rounded - digit * float(np.sign(bad - good))

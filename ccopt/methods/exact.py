@@ -1,0 +1,181 @@
+"""The exact constraint with a proof: branch on the tail's level, then on the samples."""
+
+import heapq
+import itertools
+import math
+from dataclasses import dataclass, field
+
+from ccopt.data.arrays import Floats
+from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.thresholds import ClosedForm
+from ccopt.methods.refine import Refinement
+from ccopt.methods.relaxations import ConstantRows, Levels, VaryingRows
+from ccopt.methods.search import Search
+from ccopt.solvers.interface import Ending, Solution
+
+# Below this ratio of its ends, to the power p, splitting a range no longer lifts the linear bound.
+_NARROW = 1.15
+_MOST_LINEAR_NODES = 120
+_BOUNDING_NODES = 3000  # For an integer model that cannot close the gap anyway.
+_SMALL_PAIRS = 2000
+_MOST_SHARPENINGS = 40
+
+
+def solve_refine(search: Search, start: Floats | None) -> None:
+    """Local search. If it finds nothing in a small model, the exact search settles whether it can."""
+    refinement = Refinement(search)
+    refinement.run(start)
+    pairs = sum(chance.size * chance.samples.count for chance in search.program.chances)
+    if search.best is None and not search.is_over and pairs <= _SMALL_PAIRS:
+        ExactSearch(refinement, nodes=_BOUNDING_NODES).run(explored=True)
+
+
+def solve_exact(search: Search, start: Floats | None) -> None:
+    refinement = Refinement(search)
+    refinement.run(start, explore=False)
+    if not search.is_over and not refinement.is_closed_form:
+        ExactSearch(refinement).run(explored=False)
+
+
+@dataclass(order=True)
+class _Node:
+    """The decisions whose levels, one per searched constraint, lie in these ranges."""
+
+    bound: float
+    levels: tuple[Levels, ...] = field(compare=False)
+    depth: int = field(default=0, compare=False)
+
+
+class ExactSearch:
+    def __init__(self, refinement: Refinement, nodes: int | None = None) -> None:
+        search = self._search = refinement.search
+        self._refinement, self._nodes = refinement, nodes
+        self._master = search.master(integer=True)
+        self._places = [k for k, closed in enumerate(refinement.thresholds) if not closed.is_exact]
+        chances = search.program.chances
+        self._parts = [
+            ConstantRows(chances[k]) if chances[k].has_constant_rows else VaryingRows(search, k)
+            for k in self._places
+        ]
+        self._open = [_Node(search.bound, tuple(part.levels for part in self._parts))]
+        self._left: list[_Node] = []  # Nodes that the present stage can do no more for.
+        self._pruned = math.inf  # The least bound of the nodes that are closed.
+
+    def run(self, *, explored: bool) -> None:
+        search = self._search
+        if search.best is not None:
+            for part in self._parts:
+                part.notice(search.best.x, (part.levels[1],) * 2)
+        if any(isinstance(part, ConstantRows) for part in self._parts):
+            self._linear_stage()
+        if not explored and search.best is not None:
+            self._refinement.improve(search.best.x, explore=True)
+        self._open, self._left = self._open + self._left, []
+        heapq.heapify(self._open)
+        self._integer_stage()
+
+    def _linear_stage(self) -> None:
+        for _ in range(_MOST_LINEAR_NODES):
+            if (node := self._next()) is None:
+                return
+            self._search.stage = "exact: staircase bound"
+            solution = self._bound(node, integer=False)
+            ratios = [self._ratio(place, node) for place in range(len(self._parts))]
+            if solution.x is not None and node.bound < self._search.cutoff and max(ratios) < 4:
+                self._refinement.improve(solution.x, rounding=True)
+            if solution.x is not None and max(ratios) > _NARROW:
+                self._split(node, ratios.index(max(ratios)), None)
+            else:
+                self._left.append(node)
+
+    def _integer_stage(self) -> None:
+        search = self._search
+        if all(part.is_exact or not part.can_tighten for part in self._parts):
+            self._merge()
+        while (node := self._next()) is not None:
+            search.stage = "exact: branch and bound"
+            solution = self._bound(node, integer=True)
+            if solution.x is not None and not search.offer(solution.x):
+                self._refinement.descent.finish(self._refinement.descent.point(solution.x))
+            if solution.x is not None:
+                self._refinement.improve(solution.x, rounding=True)
+            loose = [
+                k for k, part in enumerate(self._parts) if part.can_tighten and not part.is_exact
+            ]
+            if solution.x is None or not loose or node.depth >= _MOST_SHARPENINGS * len(loose):
+                self._left.append(node)
+                continue
+            found = {
+                k: part.sharpen(solution.x)
+                for k in loose
+                if isinstance(part := self._parts[k], ConstantRows)
+            }
+            place = max(loose, key=lambda k: self._ratio(k, node))
+            self._split(node, place, found[place])
+
+    def _next(self) -> _Node | None:
+        """Report the bound so far, and take the open node that has it."""
+        search = self._search
+        least = min(node.bound for node in [*self._open[:1], *self._left, _Node(self._pruned, ())])
+        search.raise_bound(min(least, search.objective))
+        if search.is_over or not self._open or self._open[0].bound >= search.cutoff:
+            return None
+        return heapq.heappop(self._open)
+
+    def _bound(self, node: _Node, *, integer: bool) -> Solution:
+        """Solve the node's relaxation, with every row that matters, and raise the node's bound."""
+        search, master = self._search, self._master
+        while True:
+            cutoff = search.cutoff if integer and search.best is not None else None
+            parts = self._formulate(node, integer)
+            if integer:
+                closable = all(part.can_tighten for part in self._parts)
+                nodes = self._nodes if closable else _BOUNDING_NODES
+                solution = master.solve(parts, 0.9 * search.settings.gap, None, nodes, cutoff)
+            else:
+                solution = master.relax(parts, None, search.settings.gap / 20)
+            bound = math.inf if solution.ending is Ending.INFEASIBLE else solution.bound
+            if bound is not None:
+                node.bound = max(node.bound, bound if cutoff is None else min(bound, cutoff))
+            if solution.ending is Ending.UNBOUNDED and integer:
+                search.unbounded = all(part.is_exact and part.is_whole for part in self._parts)
+            if solution.x is None or node.bound >= search.cutoff:
+                return solution
+            pairs = zip(self._parts, node.levels, strict=True)
+            if not sum(part.notice(solution.x, levels) for part, levels in pairs):
+                return solution
+
+    def _formulate(self, node: _Node, integer: bool) -> list[Formulation]:
+        master = self._master
+        master.draft.clear()
+        for place, part, levels in zip(self._places, self._parts, node.levels, strict=True):
+            part.require(master.lifted[place], levels, integer=integer)
+        pairs = zip(master.lifted, self._refinement.thresholds, strict=True)
+        return list(itertools.starmap(ClosedForm, pairs))
+
+    def _ratio(self, place: int, node: _Node) -> float:
+        near, far = node.levels[place]
+        if near == far:
+            return 1.0
+        return math.exp(min(math.log(far / near) * min(self._parts[place].chance.ball.p, 4), 700))
+
+    def _split(self, node: _Node, place: int, at: float | None) -> None:
+        near, far = node.levels[place]
+        if at is None or not near + (far - near) / 20 < at < far - (far - near) / 20:
+            at = math.sqrt(near) * math.sqrt(far)
+        for half in {(near, at), (at, far)}:
+            levels = (*node.levels[:place], half, *node.levels[place + 1 :])
+            heapq.heappush(self._open, _Node(node.bound, levels, node.depth + 1))
+
+    def _merge(self) -> None:
+        """One node that covers all the open ones: an exact form needs no branching on levels."""
+        cutoff = self._search.cutoff
+        live = [node for node in self._open if node.bound < cutoff]
+        self._pruned = min(
+            (node.bound for node in self._open if node.bound >= cutoff), default=math.inf
+        )
+        self._open = []
+        if live:
+            ranges = zip(*(node.levels for node in live), strict=True)
+            levels = tuple((min(r[0] for r in each), max(r[1] for r in each)) for each in ranges)
+            self._open = [_Node(min(node.bound for node in live), levels)]

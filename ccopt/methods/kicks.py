@@ -1,0 +1,62 @@
+"""Moves out of a local optimum: give up samples that cost much, and take others back."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.methods.descent import Point
+from ccopt.methods.pattern import Pattern, View
+
+
+def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
+    """Patterns near the point's own, the most promising first, without end."""
+    own = point.patterns()
+    yield point.patterns(tight=True)
+    ranked = [
+        _costliest(pattern, pressures)
+        for pattern, pressures in zip(own, point.pressures, strict=True)
+    ]
+    for count in (1, 3):
+        yield [
+            _moved(view, costly[:count]) for view, costly in zip(point.views, ranked, strict=True)
+        ]
+    while True:
+        place = int(random.integers(len(own)))
+        yield [*own[:place], _random_move(own[place], ranked[place], random), *own[place + 1 :]]
+
+
+def _costliest(pattern: Pattern, pressures: Floats | None) -> Ints:
+    """The kept samples that hold the objective back, by their duals and then by nearness."""
+    kept, distances = np.flatnonzero(pattern.kept), pattern.view.distances
+    if pressures is None:
+        return kept[np.argsort(distances[kept], kind="stable")[: pattern.tail_count + 5]]
+    kept = kept[pressures[kept] > 1e-9 * pressures.max()]
+    rates = pressures[kept] / pattern.chance.samples.masses[kept]
+    return kept[np.lexsort((distances[kept], -np.round(rates / rates.max(initial=1e-300), 4)))]
+
+
+def _random_move(pattern: Pattern, costly: Ints, random: np.random.Generator) -> Pattern:
+    view = pattern.view
+    dropped = np.flatnonzero(~pattern.kept)
+    dropped = dropped[np.argsort(-view.distances[dropped], kind="stable")]
+    size = 1 + int(random.integers(1 + len(dropped) // 3))
+    return _moved(
+        view, _early(costly, int(random.integers(1, 4)), random), _early(dropped, size, random)
+    )
+
+
+def _early(ranked: Ints, count: int, random: np.random.Generator) -> Ints:
+    """`count` of the ranked samples at random, the earlier ones more likely."""
+    return ranked[
+        np.argsort(np.arange(1, len(ranked) + 1) * random.exponential(size=len(ranked)))[:count]
+    ]
+
+
+def _moved(view: View, drop: Ints, keep: Ints | None = None) -> Pattern:
+    chance, distances = view.chance, view.distances.copy()
+    if keep is not None:
+        safe = distances[distances > (chance.ball.size if chance.is_counting else 0)]
+        distances[keep] = safe.min() if len(safe) else distances.max()
+    distances[drop] = distances.min() - chance.unit
+    return Pattern(view, distances)

@@ -1,0 +1,244 @@
+"""One growing model on one solver, and the lazy loop that every method runs on it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.errors import SolverError
+from ccopt.formulations.formulation import Formulation
+from ccopt.methods.outcome import Settings
+from ccopt.program.draft import Draft
+from ccopt.program.lifted import Lifted
+from ccopt.program.program import Duals, Program
+from ccopt.solvers.clarabel import Clarabel, is_clarabel_option
+from ccopt.solvers.clock import Clock
+from ccopt.solvers.highs import WarmHighs, is_highs_option
+from ccopt.solvers.interface import Ending, HostSolver, Request, Solution
+from ccopt.solvers.outer import OuterApproximation
+
+# A model that lacks rows may be unbounded where the whole is not. It is then solved in these
+# boxes in turn. Feasibility at the last is as near to a ray as floating point gets.
+_BOXES = (1e3, 1e6, 1e9)
+_MOST_ROUNDS = 20_000
+
+
+class Master:
+    def __init__(
+        self,
+        program: Program,
+        settings: Settings,
+        clock: Clock,
+        *,
+        integer: bool = False,
+        interior: bool = False,
+    ) -> None:
+        """`integer`: formulations will add integers. `interior`: prefer Clarabel to the simplex."""
+        host = program.host
+        self.program, self.clock, self.draft = program, clock, Draft(host)
+        self.lifted = [Lifted(chance, self.draft) for chance in program.chances]
+        integer = integer or bool(host.integer.any())
+        options = settings.solver_options
+        if unknown := [n for n in options if not (is_highs_option(n) or is_clarabel_option(n))]:
+            raise SolverError(
+                f"Neither HiGHS nor Clarabel has the solver_options {unknown}. Check the "
+                "spelling, or name the solver that they are meant for."
+            )
+        self._solver: HostSolver | None = settings.solver
+        if self._solver is None and not integer and (interior or not host.is_linear):
+            self._solver = Clarabel(
+                clock, {n: options[n] for n in options if is_clarabel_option(n)}
+            )
+        if self._solver is None:
+            own = {name: options[name] for name in options if is_highs_option(name)}
+            self._highs = WarmHighs(self.draft, clock, own)
+        conic = self._solver is not None and self._solver.is_conic(integer)
+        self._outer = None if conic else OuterApproximation(self.draft)
+        self.solves = 0
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether another round costs much less than the first."""
+        return self._solver is None
+
+    def relax(
+        self, formulations: Sequence[Formulation], fixed: Floats | None = None, looseness: float = 0
+    ) -> Solution:
+        """Solve with the integers continuous, or at their values in `fixed`."""
+        with self._without_integers(fixed):
+            solution = self._generate(formulations, looseness)
+            if solution.ending is Ending.UNBOUNDED:
+                solution = self._generate_in_boxes(formulations, looseness, solution)
+        if solution.ending is not Ending.OPTIMAL or solution.x is None:
+            return solution
+        return replace(solution, bound=self._lower_value(solution.x))
+
+    def solve(
+        self,
+        formulations: Sequence[Formulation],
+        gap: float,
+        start: Floats | None = None,
+        nodes: int | None = None,
+        cutoff: float | None = None,
+    ) -> Solution:
+        """Solve with integers. A point in the answer satisfies every row, however it ended.
+
+        With a `cutoff`, "infeasible" and any higher bound mean only that nothing is below it.
+        """
+        if not self.draft.integer.any():
+            return self.relax(formulations)
+        relaxed = self.relax(formulations, looseness=gap / 10)
+        if relaxed.ending is Ending.UNBOUNDED:
+            return self._settle_unbounded(formulations, relaxed)
+        if relaxed.ending is not Ending.OPTIMAL:
+            return relaxed
+        if cutoff is not None and relaxed.bound is not None and relaxed.bound >= cutoff:
+            return Solution(Ending.INFEASIBLE)
+        request = Request(math.inf, gap, start, cutoff, nodes)
+        return self._branch(formulations, request, relaxed.bound)
+
+    def objective(self, x: Floats) -> float:
+        size = self.program.host.size
+        if self._outer is not None and self.program.host.quadratic is not None:
+            return self.program.host.objective(x[:size])
+        return self._lower_value(x)
+
+    def host_duals(self, solution: Solution) -> Duals | None:
+        """The duals of the user's own rows. Call it before the draft changes."""
+        duals, host = solution.duals, self.program.host
+        if duals is None:
+            return None
+        count = 0 if host.cones is None else len(host.cones.offset)
+        cones = duals.cones[:count] if self._outer is None else np.full(count, np.nan)
+        starts = self.draft.block_starts()
+        rows = np.pad(duals.rows, (0, sum(map(len, starts)) - len(duals.rows)))
+        chances = tuple(lifted.duals(rows, starts) for lifted in self.lifted)
+        return Duals(rows[: len(host.row_lower)], duals.bounds[: host.size], cones, chances)
+
+    def _lower_value(self, x: Floats) -> float:
+        """The objective as the solver sees it, which tangents may underestimate."""
+        host = self.program.host
+        added = float(self.draft.cost[host.size : len(x)] @ x[host.size :])
+        if self._outer is None:
+            return host.objective(x[: host.size]) + added
+        return float(host.cost @ x[: host.size]) + host.offset + added
+
+    def _branch(
+        self, formulations: Sequence[Formulation], request: Request, bound: float | None
+    ) -> Solution:
+        """Alternate the integer model, for a bound, with its continuous part, for a true point."""
+        best, least = Solution(Ending.STOPPED), math.inf
+        bound, gap = -math.inf if bound is None else bound, request.gap
+        while True:
+            # Tangents underestimate, so leave them a share of the gap.
+            found = self._run(
+                replace(request, gap=gap * (1 if self.program.host.is_linear else 0.8))
+            )
+            if found.ending is Ending.INFEASIBLE and best.x is None:
+                return found
+            if found.ending is Ending.INFEASIBLE and request.cutoff is not None:
+                return replace(best, bound=request.cutoff)
+            if found.bound is not None:
+                bound = max(bound, found.bound)
+            elif found.ending is Ending.OPTIMAL and found.x is not None:
+                value = self._lower_value(found.x)
+                bound = max(bound, value - gap * abs(value))
+            if found.x is None:
+                return replace(best, ending=Ending.STOPPED, bound=bound, message=found.message)
+            rows = len(self.draft.blocks)
+            self._separate(formulations, found.x, gap / 10)
+            with self.clock.grace():
+                point = self.relax(formulations, found.x)
+            if point.x is not None and self.objective(point.x) < least:
+                best, least = point, self.objective(point.x)
+            closed = least - bound <= gap * abs(least) + 1e-9 and best.x is not None
+            closed |= request.cutoff is not None and bound >= request.cutoff
+            if closed or found.ending is not Ending.OPTIMAL or rows == len(self.draft.blocks):
+                if best.x is None and rows == len(self.draft.blocks):
+                    best = found  # Feasible only within the solver's tolerance.
+                ending = Ending.OPTIMAL if closed else Ending.STOPPED
+                return replace(best, ending=ending, bound=bound, message=found.message)
+            request = replace(request, start=request.start if best.x is None else best.x)
+
+    def _settle_unbounded(self, formulations: Sequence[Formulation], relaxed: Solution) -> Solution:
+        """An integer model whose relaxation is unbounded is so too, if it has any point."""
+        with self._boxed(_BOXES[1]):
+            found = self._branch(formulations, Request(math.inf, 1.0), None)
+        if found.x is not None:
+            return relaxed
+        return Solution(found.ending, message=found.message)
+
+    def _generate(self, formulations: Sequence[Formulation], looseness: float) -> Solution:
+        for _ in range(_MOST_ROUNDS):
+            solution = self._run(Request(math.inf, 0.0))
+            if solution.ending is not Ending.OPTIMAL or solution.x is None:
+                return Solution(solution.ending, message=solution.message)
+            if not self._separate(formulations, solution.x, looseness):
+                return solution
+        return Solution(Ending.STOPPED, message="row generation did not settle")
+
+    def _generate_in_boxes(
+        self, formulations: Sequence[Formulation], looseness: float, solution: Solution
+    ) -> Solution:
+        feasible = 0
+        for box in _BOXES:
+            with self._boxed(box):
+                inside = self._generate(formulations, looseness)
+            feasible += inside.ending is Ending.OPTIMAL
+            solution = self._generate(formulations, looseness)
+            if solution.ending is not Ending.UNBOUNDED:
+                return solution
+        if feasible >= 2 or inside.ending is Ending.OPTIMAL:
+            return solution
+        return (
+            inside if inside.ending is Ending.INFEASIBLE else replace(inside, ending=Ending.STOPPED)
+        )
+
+    def _separate(self, formulations: Sequence[Formulation], x: Floats, looseness: float) -> bool:
+        added = [formulation.separate(x) for formulation in formulations]
+        return (self._outer is not None and self._outer.separate(x, looseness)) or any(added)
+
+    def _run(self, request: Request) -> Solution:
+        if self.clock.expired:
+            return Solution(Ending.STOPPED, message="stopped")
+        self.solves += 1
+        if self._outer is not None:
+            self._outer.update()
+        start = request.start
+        if start is not None:
+            start = np.pad(start, (0, self.draft.size - len(start)), constant_values=np.nan)
+            start = np.where(self.draft.integer, np.round(start), np.nan)
+        request = replace(request, seconds=self.clock.remaining, start=start)
+        if self._solver is None:
+            return self._highs.solve(request)
+        return self._solver.solve(self.draft.snapshot(conic=self._outer is None), request)
+
+    @contextmanager
+    def _without_integers(self, fixed: Floats | None) -> Iterator[None]:
+        columns = np.flatnonzero(self.draft.integer)
+        held = columns[:0] if fixed is None else columns
+        values = np.zeros(0) if fixed is None else np.round(fixed[columns])
+        self.draft.integer[columns] = False
+        with self._bounded(held, values, values):
+            yield
+        self.draft.integer[columns] = True
+
+    @contextmanager
+    def _boxed(self, size: float) -> Iterator[None]:
+        columns = np.arange(self.program.host.size)
+        lower, upper = self.draft.lower[columns], self.draft.upper[columns]
+        lower = np.where(np.isfinite(lower), lower, np.minimum(upper, 0) - size)
+        upper = np.where(np.isfinite(upper), upper, np.maximum(lower, 0) + size)
+        with self._bounded(columns, lower, upper):
+            yield
+
+    @contextmanager
+    def _bounded(self, columns: Ints, lower: Floats, upper: Floats) -> Iterator[None]:
+        draft = self.draft
+        before = draft.lower[columns], draft.upper[columns]
+        draft.lower[columns], draft.upper[columns] = lower, upper
+        yield
+        draft.lower[columns], draft.upper[columns] = before

@@ -1,0 +1,133 @@
+"""Which samples a decision gives up, and the convex model that keeps that choice."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Mask
+from ccopt.data.slacks import least_distances
+from ccopt.formulations.clearance import FixedClearance
+from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.soft_tail import SoftTail, Terms
+from ccopt.postsolve.tail import Tail, nearest_tail, power_mean
+from ccopt.program.chance import ChanceRows
+from ccopt.program.lifted import Lifted
+
+_TINY = 1e-7  # A distance, in units of the samples' spread, that is taken for 0.
+_SMALL_WIDTH = 1e-6  # A row narrower than this is held as if it were idle.
+_SMALL_PRICE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A constraint at a decision: each row's width, and each sample's signed distance."""
+
+    chance: ChanceRows
+    x: Floats
+    widths: Floats
+    distances: Floats
+
+    @staticmethod
+    def at(chance: ChanceRows, x: Floats) -> "View":
+        A, b = chance.at(x)
+        usual, widths = chance.magnitudes / chance.unit, chance.norms(A)
+        flat = widths <= _SMALL_WIDTH * usual
+        values = chance.samples.values
+        if chance.shared_widths is not None and not chance.has_constant_rows:
+            widths = chance.shared_widths if flat.all() else widths
+        elif flat.any():
+            # A row with no width has no distance. It is left out where it holds, and otherwise
+            # measured as if it had its usual width.
+            failing = (values @ A[flat].T).max(axis=0) - b[flat] > _TINY * chance.magnitudes[flat]
+            widths[flat] = np.where(failing, usual[flat], 0.0)
+        live = widths > 0
+        if not live.any():
+            return View(chance, x, widths, np.zeros(len(values)))
+        return View(chance, x, widths, least_distances(A[live], b[live], widths[live], values))
+
+
+class Pattern:
+    """The samples to drop and the prices of the rest, read off distances.
+
+    Distances that do not meet the constraint are first raised, all alike, until they do. If
+    `tight`, those that meet it with room to spare are lowered, which drops more samples at once.
+    """
+
+    def __init__(self, view: View, distances: Floats | None = None, *, tight: bool = False) -> None:
+        chance = self.chance = view.chance
+        self.view = view
+        distances = view.distances if distances is None else distances
+        tail = nearest_tail(distances, chance.samples.weights, chance.risk)
+        shortfall = tail.shortfall(chance.ball.size, chance.ball.p)
+        shift = shortfall if tight else max(shortfall, 0.0)
+        price = self._count if chance.is_counting else self._linearise
+        self.prices, self.premium = price(tail, tail.distances + shift, tight)
+        self.kept: Mask = self.prices > 0
+        self.tail_count = int(self.kept[tail.samples].sum())
+        if chance.is_counting:
+            self.clearances = np.full(len(distances), chance.ball.size)
+            self.cleared = self.kept
+        else:
+            self.clearances = np.clip(distances + shortfall, 0, tail.distances[-1] + shortfall)
+            self.cleared = self.clearances > 0
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether the soft model implies the exact constraint, rather than approximates it."""
+        chance = self.chance
+        return chance.is_counting or chance.shared_widths is not None
+
+    def soft(self, lifted: Lifted, *, elastic: bool = False) -> list[Formulation]:
+        """The model in which clearances may be traded between samples. Any `SoftTail` is first."""
+        chance, widths = self.chance, self.view.widths
+        if chance.shared_widths is not None:
+            terms = Terms(widths, self.prices, self.premium, not chance.has_constant_rows)
+        elif chance.is_counting:
+            clearances = self.clearances if chance.ball.size else None
+            terms = Terms(widths, self.prices, 0.0, False, clearances)
+        else:
+            # Clearance times norm is linearised around their present values.
+            terms = Terms(widths, self.prices, self.premium, False, self.clearances, credit=True)
+        parts: list[Formulation] = []
+        if widths.any():
+            parts.append(tail := SoftTail(lifted, terms, elastic=elastic))
+            tail.seed(self.view.x, self.tail_count)
+        if not widths.all():
+            parts.append(self._fixed(lifted, self.kept, np.flatnonzero(widths == 0)))
+        return parts
+
+    def hard(self, lifted: Lifted) -> list[Formulation]:
+        """The model with clearances fixed, which always implies the exact constraint."""
+        return [self._fixed(lifted, self.cleared, np.arange(self.chance.size))]
+
+    def _fixed(self, lifted: Lifted, kept: Mask, rows: np.ndarray) -> Formulation:
+        formulation = FixedClearance(lifted, self.clearances, kept, rows)
+        formulation.seed(self.view.x)
+        return formulation
+
+    def _count(self, tail: Tail, distances: Floats, tight: bool) -> tuple[Floats, float]:
+        """CVaR of the kept samples, at the risk that the dropped ones leave."""
+        chance, masses = self.chance, self.chance.samples.masses
+        failing = distances[: tail.whole] < chance.ball.size - _TINY * chance.unit
+        dropped = tail.samples[: tail.whole][failing | tight]
+        left = max(chance.risk - masses[dropped].sum(), masses.min() / 2)
+        prices = masses / left
+        prices[dropped] = 0
+        return prices, chance.ball.size
+
+    def _linearise(self, tail: Tail, distances: Floats, _: bool) -> tuple[Floats, float]:
+        """The tangent to the tail's p-mean, which lies below it by Hölder's inequality."""
+        chance = self.chance
+        reach = np.maximum(distances, 0)
+        if reach[-1] <= 0:
+            reach[-1] = math.ulp(1.0)  # The radius is lost in rounding beside the distances.
+        slopes = (reach / reach[-1]) ** (chance.ball.p - 1)
+        slopes[(slopes < _SMALL_PRICE) | (reach <= _TINY * reach[-1])] = 0
+        level = float(tail.masses @ slopes)
+        prices = chance.samples.masses / level
+        prices[tail.samples] *= slopes
+        steepest = (reach[-1] / power_mean(reach, tail.masses, chance.ball.p)) ** (
+            chance.ball.p - 1
+        )
+        return prices, chance.ball.size / (steepest * level)

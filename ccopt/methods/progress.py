@@ -1,0 +1,49 @@
+"""Progress of a long solve, on standard error."""
+
+import math
+import sys
+from typing import Any
+
+from ccopt.methods.search import Search
+
+_QUIET_SECONDS = 3.0
+_INTERVAL = 1.0
+
+
+class Progress:
+    """A log if verbose. Otherwise one line, for long runs on a terminal or in a notebook."""
+
+    def __init__(self, search: Search, unit: float) -> None:
+        self._search, self._unit = search, unit
+        self._verbose = search.settings.verbose
+        self._due = 0.0 if self._verbose else _QUIET_SECONDS
+        self._bar: Any = None
+
+    def tick(self) -> None:
+        elapsed = self._search.clock.elapsed
+        if elapsed < self._due:
+            return
+        self._due = elapsed + _INTERVAL
+        if self._verbose:
+            print(self._line(), file=sys.stderr)
+            return
+        if self._bar is None:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(bar_format="{desc}", leave=False, disable=None)
+        self._bar.set_description_str(self._line())
+
+    def close(self) -> None:
+        if self._verbose:
+            print(self._line(), file=sys.stderr)
+        if self._bar is not None:
+            self._bar.close()
+
+    def _line(self) -> str:
+        search = self._search
+        figures = [
+            f"{name} {search.program.reported(value * self._unit):.8g}"
+            for name, value in (("best", search.objective), ("bound", search.bound))
+            if math.isfinite(value)
+        ]
+        return ", ".join([f"ccopt {search.clock.elapsed:.1f} s: {search.stage}", *figures])

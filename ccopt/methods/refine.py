@@ -1,0 +1,151 @@
+"""Certified local search on the exact constraint."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.formulations.thresholds import ClosedForm, Thresholds
+from ccopt.methods.convex import approximate, convex_master
+from ccopt.methods.descent import Descent, Point
+from ccopt.methods.kicks import kicks
+from ccopt.methods.search import Search
+from ccopt.solvers.interface import Ending, Solution
+
+_INTEGER_ROUNDS = 4
+PATIENCE = 12
+MOST = 60
+
+
+class Refinement:
+    def __init__(self, search: Search) -> None:
+        self.search = search
+        self.thresholds: Sequence[Thresholds] = [
+            Thresholds(chance, chance.risk) for chance in search.program.chances
+        ]
+        self.is_closed_form = all(closed.is_exact for closed in self.thresholds)
+        self.descent = Descent(search, self.thresholds)
+
+    def run(self, start: Floats | None, *, explore: bool = True) -> None:
+        search = self.search
+        search.stage = "refine"
+        if self.is_closed_form:
+            self._solve_closed_forms()
+            return
+        relaxed = self._relax()
+        search.learn_bound(relaxed)
+        if search.is_over:
+            return
+        if start is not None:
+            self.improve(start, explore=explore)
+        if search.best is None and not search.is_over:
+            approximate(search, convex_master(search), "cvar")
+            if search.best is not None:
+                self.improve(search.best.x, explore=explore)
+        if search.best is None and not search.is_over:
+            self._find_feasible(relaxed.x, explore)
+
+    def improve(self, x: Floats, *, explore: bool = False, rounding: bool = False) -> None:
+        """Search from x, which need not be feasible. `rounding` makes it one quick descent."""
+        search, descent = self.search, self.descent
+        if search.is_over:
+            return
+        if rounding:
+            integer = search.program.host.integer
+            x = x[: len(integer)]
+            if search.best is not None and not np.allclose(x[integer], np.round(x[integer])):
+                x = np.where(integer, search.best.x, x)
+            point = descent.descend(descent.point(x), hold=True, steps=3)
+            if point.objective < search.objective:
+                descent.finish(point)
+            return
+        point = descent.descend(descent.point(x), hold=True)
+        if math.isinf(point.objective):
+            rescued = descent.rescue(point)
+            if rescued is not None:
+                self._settle(descent.descend(rescued), explore, whole=False)
+        else:
+            self._settle(point, explore, whole=True)
+
+    def _relax(self) -> Solution:
+        """Each row alone, with the integers relaxed: a cheap bound."""
+        master = self.descent.master
+        pairs = zip(master.lifted, self.thresholds, strict=True)
+        return master.relax([ClosedForm(lifted, closed) for lifted, closed in pairs], None, 1e-5)
+
+    def _solve_closed_forms(self) -> None:
+        search, master = self.search, self.descent.master
+
+        def formulate() -> list[ClosedForm]:
+            master.draft.clear()
+            pairs = zip(master.lifted, self.thresholds, strict=True)
+            return [ClosedForm(lifted, closed) for lifted, closed in pairs]
+
+        solution = master.solve(formulate(), search.settings.gap)
+        search.unbounded = solution.ending is Ending.UNBOUNDED
+        search.offer_or_repair(master, solution, lambda x: master.relax(formulate(), x))
+        search.learn_bound(solution)
+
+    def _find_feasible(self, relaxed: Floats | None, explore: bool) -> None:
+        search, descent = self.search, self.descent
+        search.stage = "refine: looking for a feasible decision"
+        starts = [None] if relaxed is None else [None, descent.point(relaxed)]
+        for integers, start in itertools.product({False, descent.has_integers}, starts):
+            if search.best is None and not search.is_over:
+                point = descent.rescue(start, integers=integers)
+                if point is not None:
+                    self._settle(descent.descend(point, hold=integers), explore, whole=integers)
+
+    def _settle(self, point: Point, explore: bool, *, whole: bool) -> None:
+        """Take a descended point, whose integers may not be `whole`, to a certified decision."""
+        search, descent = self.search, self.descent
+        search.stage = "refine"
+        if whole or not descent.has_integers:
+            descent.finish(point)
+        if descent.has_integers:
+            self._move_integers(point, explore, whole)
+        elif explore and not search.is_over:
+            better = self._explore(point, hold=False)
+            if better is not point:
+                descent.finish(better)
+
+    def _move_integers(self, point: Point, explore: bool, whole: bool) -> None:
+        """Alternate searches over the continuous decisions with solves over all of them."""
+        search, descent = self.search, self.descent
+        guides = [point]
+        if whole and explore:
+            guides.append(self._explore(descent.descend(descent.point(point.x)), hold=False))
+        for count in range(_INTEGER_ROUNDS + len(guides)):
+            if search.is_over or not guides:
+                return
+            before, guide = search.objective, guides.pop()
+            start = None if search.best is None else search.best.x
+            moved = descent.integer_step(guide.patterns(tight=count > 0), start)
+            if moved is None:
+                continue
+            search.offer(moved.x)
+            moved = descent.descend(moved, hold=True)
+            moved = self._explore(moved, hold=True) if explore else moved
+            descent.finish(moved)
+            if search.objective < before - search.settings.gap * abs(search.objective):
+                guides = [moved]
+
+    def _explore(self, point: Point, *, hold: bool) -> Point:
+        """Kick and descend, until a run of kicks brings nothing."""
+        descent, random = self.descent, np.random.default_rng(0)
+        moves, failures = kicks(point, random), 0
+        for _ in range(MOST):
+            if failures >= PATIENCE or self.search.is_over:
+                break
+            kicked = descent.step(next(moves), point.x if hold else None)
+            if kicked is not None:
+                kicked = descent.descend(kicked, hold=hold, steps=6)
+            if kicked is not None and kicked.objective < point.objective - 1e-7 * (
+                1 + abs(point.objective)
+            ):
+                point, moves, failures = kicked, kicks(kicked, random), 0
+            else:
+                failures += 1
+        return point

@@ -1,0 +1,71 @@
+"""A method's whole formulation, for users who solve it themselves."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ccopt.data.errors import InputError, ModelError
+from ccopt.formulations.big_m import constant_excesses, require_exact
+from ccopt.formulations.thresholds import ClosedForm, Thresholds
+from ccopt.methods.convex import bonferroni, cvar
+from ccopt.methods.extents import Extents
+from ccopt.methods.outcome import Settings
+from ccopt.methods.presolve import presolve
+from ccopt.program.draft import Draft
+from ccopt.program.host import Host
+from ccopt.program.lifted import Lifted
+from ccopt.program.program import Program
+from ccopt.program.scaling import unscaled
+from ccopt.solvers.clock import Clock
+
+
+def reformulation(program: Program, method: str) -> Host:
+    """The rows and cones that replace the chance constraints, over the old columns and new ones.
+
+    The host is read only for big-Ms, so any relaxation of it will do.
+    """
+    if method not in ("cvar", "bonferroni", "exact"):
+        raise InputError(
+            f'reformulate takes method "cvar", "bonferroni" or "exact", not {method!r}. '
+            '"refine" is a search, not a model: use `solve` for it.'
+        )
+    presolved = presolve(program)
+    scaled, host = presolved.program, presolved.program.host
+    # Presolve moves the chance rows without uncertainty to the end of the host.
+    moved = slice(len(program.host.row_lower), None)
+    draft = Draft(
+        replace(
+            host.without_cost(),
+            matrix=host.matrix[moved],
+            row_lower=host.row_lower[moved],
+            row_upper=host.row_upper[moved],
+            cones=None,
+        )
+    )
+    for place, chance in enumerate(scaled.chances):
+        lifted = Lifted(chance, draft)
+        if method == "exact":
+            _exact(scaled, place, lifted)
+        else:
+            (cvar if method == "cvar" else bonferroni)(lifted, whole=True)
+    return unscaled(draft.snapshot(conic=True), presolved.scaling.columns)
+
+
+def _exact(program: Program, place: int, lifted: Lifted) -> None:
+    chance = lifted.chance
+    thresholds = Thresholds(chance, chance.risk)
+    ClosedForm(lifted, thresholds).complete()
+    if thresholds.is_exact:
+        return
+    if not chance.has_exact_form:
+        raise ModelError(
+            f"No exact mixed-integer form is known for {chance.name!r}: at a positive radius that "
+            "takes p=inf, or p=1 with one row or with constant coefficients. "
+            'Use solve(method="exact"), or reformulate with method="cvar".'
+        )
+    if chance.has_constant_rows:
+        require_exact(lifted, constant_excesses(chance))
+    else:
+        extents = Extents(program, Settings(), Clock(None), math.inf)
+        require_exact(lifted, extents.excesses(place, np.arange(chance.size)))

@@ -1,0 +1,113 @@
+"""For each kind of constraint, what the exact search puts in its model."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Mask
+from ccopt.formulations.big_m import Excesses, constant_excesses, require_exact
+from ccopt.formulations.staircase import Staircase
+from ccopt.methods.extents import Extents, NoBigM
+from ccopt.methods.pattern import View
+from ccopt.methods.search import Search
+from ccopt.postsolve.tail import nearest_tail
+from ccopt.program.chance import ChanceRows
+from ccopt.program.lifted import Lifted
+
+Levels = tuple[float, float]
+
+_FEW_ROWS = 8
+_MOST_PAIRS = 30_000  # In a model that only bounds. A larger one does not get past its root.
+STEPS = 24
+HANDOVER = True
+
+
+class ConstantRows:
+    """The staircase, over a range of levels that the search branches on."""
+
+    def __init__(self, chance: ChanceRows) -> None:
+        self.chance = chance
+        self._staircase = Staircase(chance)
+        self._excesses = constant_excesses(chance)
+        self._active: Mask = np.full(chance.size, chance.size <= _FEW_ROWS)
+        self.levels: Levels = (
+            (chance.ball.size,) * 2 if chance.is_counting else self._excesses.levels
+        )
+        self.is_exact = chance.has_exact_form and (HANDOVER or chance.is_counting)
+        self.can_tighten = True
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self._active.all())
+
+    def require(self, lifted: Lifted, levels: Levels, *, integer: bool) -> None:
+        if integer and self.is_exact and not self.chance.is_counting:
+            require_exact(lifted, replace(self._excesses, levels=levels))
+        elif self._active.any():
+            steps = self.chance.samples.count * 4 if integer else STEPS
+            rows = np.flatnonzero(self._active)
+            self._staircase.require(lifted, levels, rows, integer=integer, most_steps=steps)
+
+    def notice(self, x: Floats, levels: Levels) -> bool:
+        """Take in the rows that matter at x, and say whether any was missing."""
+        missing = (self.chance.at(x)[1] < self._staircase.tops(levels[0])) & ~self._active
+        self._active |= missing
+        return bool(missing.any())
+
+    def sharpen(self, x: Floats) -> float:
+        """Make the staircase exact at x, and return the level that x has."""
+        chance = self.chance
+        self._staircase.add_levels(chance.at(x)[1])
+        tail = nearest_tail(View.at(chance, x).distances, chance.samples.weights, chance.risk)
+        return float(tail.distances[-1])
+
+
+class VaryingRows:
+    """Big-M rows: exact where a form is known, and otherwise a count of the nearest samples."""
+
+    levels: Levels = (0.0, 0.0)
+
+    def __init__(self, search: Search, place: int) -> None:
+        chance = self.chance = search.program.chances[place]
+        self._search, self._place = search, place
+        few = chance.size <= _FEW_ROWS or chance.shared_widths is not None
+        self._active: Mask = np.full(chance.size, few)
+        self._excesses: Excesses | None = None
+        self.is_exact = self.can_tighten = chance.has_exact_form
+        # The tail's farthest sample is at least this far, or the tail could not pay for the radius.
+        self._reach = chance.ball.size * chance.risk ** (-1 / chance.ball.p)
+        self._usable = True
+        if not self.is_exact:
+            search.remark = f"No exact form is known for {chance.name!r}, so a gap can remain."
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self._active.all())
+
+    def require(self, lifted: Lifted, levels: Levels, *, integer: bool) -> None:
+        pairs = self._active.sum() * self.chance.samples.count
+        if not (integer and self._usable and pairs and (self.is_exact or pairs <= _MOST_PAIRS)):
+            return
+        search = self._search
+        try:
+            if self._excesses is None:
+                extents = Extents(search.program, search.settings, search.clock, search.objective)
+                self._excesses = extents.excesses(self._place, np.flatnonzero(self._active))
+        except NoBigM as error:
+            self._usable = self.is_exact = self.can_tighten = False
+            search.remark = str(error)
+            return
+        require_exact(lifted, self._excesses, None if self.chance.has_exact_form else self._reach)
+
+    def notice(self, x: Floats, levels: Levels) -> bool:
+        chance = self.chance
+        if self._active.all() or not self._usable:
+            return False
+        A, b = chance.at(x)
+        least = b - (chance.samples.values @ A.T).max(axis=0) - self._reach * chance.norms(A)
+        missing = (least < -math.ulp(1e6) * chance.magnitudes) & ~self._active
+        if missing.any():
+            self._active |= missing
+            self._excesses = None
+        return bool(missing.any())

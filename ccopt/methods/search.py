@@ -1,0 +1,133 @@
+"""The best certified decision and the best bound so far: the only way to a status."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.methods.certificate import keeps_risk, satisfies_host, tidied
+from ccopt.methods.master import Master
+from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.program.program import Decision, Duals, Program
+from ccopt.solvers.clock import Clock
+from ccopt.solvers.interface import Ending, Solution
+
+_NOISES = (1e-8, 1e-12, 0.0)  # What `tidied` tries to remove, in turn.
+_PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
+_ABSOLUTE_GAP = 1e-8  # In a rescaled program; it matters where the optimum is 0.
+
+
+class Search:
+    def __init__(self, program: Program, settings: Settings, clock: Clock) -> None:
+        self.program, self.settings, self.clock = program, settings, clock
+        self.best: Decision | None = None
+        self.bound = -math.inf  # inf once the model is proved infeasible.
+        self.unbounded = False
+        self.stage = ""
+        self.remark = ""  # Why it stopped short, if it did.
+
+    @property
+    def objective(self) -> float:
+        return math.inf if self.best is None else self.best.objective
+
+    @property
+    def cutoff(self) -> float:
+        """A bound from here up closes the gap."""
+        if self.best is None:
+            return math.inf
+        return self.objective - self.settings.gap * abs(self.objective) * (1 + 1e-9) - _ABSOLUTE_GAP
+
+    @property
+    def is_settled(self) -> bool:
+        return self.unbounded or self.bound >= self.cutoff
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_settled or self.clock.expired
+
+    def master(self, *, integer: bool = False, interior: bool = False) -> Master:
+        return Master(self.program, self.settings, self.clock, integer=integer, interior=interior)
+
+    def certified(self, x: Floats) -> Floats | None:
+        """x without solver noise, if it passes the certificate."""
+        host, tried = self.program.host, None
+        if not np.isfinite(x).all():
+            return None
+        for noise in _NOISES:
+            candidate = tidied(host, x[: host.size], noise)
+            if tried is not None and np.array_equal(candidate, tried):
+                continue
+            tried = candidate
+            if satisfies_host(host, candidate) and all(
+                keeps_risk(chance, candidate) for chance in self.program.chances
+            ):
+                return candidate
+        return None
+
+    def offer(self, x: Floats, duals: Callable[[], Duals | None] = lambda: None) -> bool:
+        """Keep x if it is certified and the best so far. Returns whether it is certified."""
+        decision = self.certified(x)
+        if decision is None:
+            return False
+        objective = self.program.host.objective(decision)
+        slack = 1e-9 * (1 + abs(objective)) if self.best and self.best.duals is None else 0.0
+        if objective < self.objective + slack:
+            self.best = Decision(decision, objective, duals())
+        return True
+
+    def offer_or_repair(
+        self, master: Master, solution: Solution, solve_again: Callable[[Floats], Solution]
+    ) -> bool:
+        """Offer a solution that should be safe. If it narrowly fails, tighten the rows and retry."""
+        certified = False
+        for padding in (*_PADDINGS, None):
+            if solution.x is None:
+                break
+            x = solution.x
+            certified = self.offer(x, lambda found=solution: master.host_duals(found))  # type: ignore[misc]
+            if certified or padding is None:
+                break
+            for lifted in master.lifted:
+                chance = lifted.chance
+                lifted.padding = padding * chance.magnitudes * ~chance.idle(chance.at(x)[0])
+            with self.clock.grace():
+                solution = solve_again(x)
+        for lifted in master.lifted:
+            lifted.padding = np.zeros(lifted.chance.size)
+        return certified
+
+    def learn_bound(self, relaxation: Solution) -> None:
+        """Take in how a relaxation of the whole problem ended."""
+        if relaxation.ending is Ending.INFEASIBLE:
+            self.raise_bound(math.inf)
+        elif relaxation.bound is not None:
+            self.raise_bound(relaxation.bound)
+
+    def raise_bound(self, bound: float) -> None:
+        # A bound above a certified decision is a solver's mistake, and proves nothing.
+        if bound <= self.objective + 1e-5 * (1 + abs(self.objective)):
+            self.bound = max(self.bound, bound)
+
+    def outcome(self) -> Outcome:
+        clock, best = self.clock, self.best
+        if self.bound > self.objective + 1e-5 * (1 + abs(self.objective)):
+            self.bound = -math.inf
+        bound = min(self.bound, self.objective)
+        if self.unbounded:
+            return Outcome(Status.UNBOUNDED, message="The objective improves without limit.")
+        if best is None and self.is_settled:
+            return Outcome(Status.INFEASIBLE, message="No decision is feasible.")
+        if self.is_settled:
+            return Outcome(Status.OPTIMAL, best, bound, "Certified, and proved within the gap.")
+        reason = self.remark
+        if clock.expired:
+            reason = "Stopped by Ctrl-C." if clock.cancelled else "Stopped at the time limit."
+        if best is None:
+            status, claim = Status.UNKNOWN, "No decision was found, and none is ruled out."
+        else:
+            status, claim = Status.FEASIBLE, "Certified, but not proved best."
+        known = bound if math.isfinite(bound) else None
+        return Outcome(
+            status, best, known, f"{claim} {reason}".strip(), clock.expired, clock.cancelled
+        )

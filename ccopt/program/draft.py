@@ -1,0 +1,153 @@
+"""A host with the columns, rows and cones that formulations have added to it so far."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.program.affine import Affine, Slots
+from ccopt.program.host import Cones, Host
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Rows added together, in compressed form. A solver that is kept warm tracks them by identity."""
+
+    starts: Ints
+    columns: Ints
+    values: Floats
+    lower: Floats
+    upper: Floats
+    lasting: bool
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+
+class Draft:
+    """The model that a solver sees. `clear` removes whatever was not added as lasting."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.cost = host.cost.copy()
+        self.lower = host.lower.copy()
+        self.upper = host.upper.copy()
+        self.integer = host.integer.copy()
+        matrix = host.matrix
+        rows = (matrix.indptr, matrix.indices, matrix.data, host.row_lower, host.row_upper)
+        self.blocks = [Block(*rows, lasting=True)]
+        self.cones: list[Slots] = []  # Each v means v[0] >= ‖v[1:]‖₂. All are lasting.
+        self._passing: list[Ints] = []
+        self._spare = np.zeros(0, dtype=np.intp)
+
+    @property
+    def size(self) -> int:
+        return len(self.cost)
+
+    def add_columns(
+        self,
+        count: int,
+        lower: Any = 0.0,
+        upper: Any = np.inf,
+        *,
+        integer: bool = False,
+        lasting: bool = False,
+    ) -> Ints:
+        # Cleared columns are used again, so that no index ever shifts.
+        reused, self._spare = self._spare[:count], self._spare[count:]
+        columns = np.concatenate([reused, np.arange(self.size, self.size + count - len(reused))])
+        if extra := count - len(reused):
+            self.cost, self.lower, self.upper, self.integer = (
+                np.concatenate([array, np.zeros(extra, dtype=array.dtype)])
+                for array in (self.cost, self.lower, self.upper, self.integer)
+            )
+        self.lower[columns], self.upper[columns], self.integer[columns] = lower, upper, integer
+        if not lasting:
+            self._passing.append(columns)
+        return columns
+
+    def require(self, rows: Affine, *, equal: bool = False, lasting: bool = False) -> Block:
+        """Add `rows >= 0`, or `rows == 0`."""
+        lower = -rows.offset
+        upper = lower if equal else np.full(len(lower), np.inf)
+        block = Block(*rows.compressed(self.size), lower, upper, lasting)
+        if len(block):
+            self.blocks.append(block)
+        return block
+
+    def define(self, rows: Affine) -> tuple[Ints, Block]:
+        """A lasting column equal to each of `rows`, and the block that says so."""
+        columns = self.add_columns(len(rows), -np.inf, lasting=True)
+        return columns, self.require(rows - Affine.of(columns), equal=True, lasting=True)
+
+    def shorten(self, rows: Affine) -> Slots:
+        """`rows` with one column each: a new one for every row that has several."""
+        slots = Slots.constant(rows.offset)
+        slots.column[rows.rows], slots.factor[rows.rows] = rows.columns, rows.values
+        long = np.flatnonzero(np.bincount(rows.rows, minlength=len(rows)) > 1)
+        if len(long):
+            sizes = np.zeros(len(rows))
+            np.maximum.at(sizes, rows.rows, np.abs(rows.values))
+            sizes = np.where(sizes[long] > 0, sizes[long], 1.0)
+            slots.column[long], _ = self.define(rows.take(long) * (1 / sizes))
+            slots.factor[long], slots.offset[long] = sizes, 0.0
+        return slots
+
+    def clear(self) -> None:
+        self.blocks = [block for block in self.blocks if block.lasting]
+        freed = np.concatenate([*self._passing, self._spare])
+        self.cost[freed] = self.lower[freed] = self.upper[freed] = 0.0
+        self.integer[freed] = False
+        self._passing, self._spare = [], freed
+
+    def block_starts(self) -> dict[Block, int]:
+        """Where each block's rows begin among all rows."""
+        starts = np.cumsum([0] + [len(block) for block in self.blocks]).tolist()
+        return dict(zip(self.blocks, starts, strict=False))
+
+    def snapshot(self, *, conic: bool) -> Host:
+        """The whole model; without its cones and quadratic cost unless `conic`."""
+        rows = stack(self.blocks)
+        quadratic = self.host.quadratic if conic else None
+        return replace(
+            self.host,
+            cost=self.cost,
+            lower=self.lower,
+            upper=self.upper,
+            integer=self.integer,
+            matrix=csr_array((rows.values, rows.columns, rows.starts), (len(rows), self.size)),
+            row_lower=rows.lower,
+            row_upper=rows.upper,
+            quadratic=None if quadratic is None else _widened(quadratic, self.size),
+            cones=self._all_cones() if conic else None,
+        )
+
+    def _all_cones(self) -> Cones | None:
+        own = self.host.cones
+        parts = [] if own is None else [Affine.of_matrix(own.matrix, own.offset)]
+        parts += [cone.affine() for cone in self.cones]
+        if not parts:
+            return None
+        rows = Affine.stack(parts)
+        starts, columns, values = rows.compressed(self.size)
+        sizes = [*([] if own is None else own.sizes), *map(len, self.cones)]
+        matrix = csr_array((values, columns, starts), (len(rows), self.size))
+        return Cones(matrix, rows.offset, np.array(sizes))
+
+
+def stack(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    counts = np.concatenate([[0], *(block.starts[1:] - block.starts[:-1] for block in blocks)])
+    columns, values, lower, upper = (
+        np.concatenate([getattr(block, part) for block in blocks])
+        for part in ("columns", "values", "lower", "upper")
+    )
+    return Block(np.cumsum(counts), columns, values, lower, upper, lasting=False)
+
+
+def _widened(square: csr_array, size: int) -> csr_array:
+    starts = np.pad(square.indptr, (0, size - square.shape[0]), mode="edge")
+    return csr_array((square.data, square.indices, starts), (size, size))

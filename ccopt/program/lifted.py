@@ -1,0 +1,136 @@
+"""Chance rows inside a draft: the only builder of (sample, row) rows."""
+
+import math
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints, chunks
+from ccopt.program.affine import Affine, Slots, spans
+from ccopt.program.chance import ChanceRows
+from ccopt.program.draft import Block, Draft
+
+# A norm's column stays this much above the norm, so that it is still an upper bound when the cone
+# holds only to a solver's tolerance.
+NORM_MARGIN = 1e-7
+
+
+class Lifted:
+    """Gives b_k(x), each term's coefficient and ‖a_k(x)‖ a column when row k is first needed.
+
+    A sample's row then has a few entries, however dense the user's row is. Everything returned is
+    in units of the row's magnitude, and distances are in units of `chance.unit`.
+    """
+
+    def __init__(self, chance: ChanceRows, draft: Draft) -> None:
+        self.chance = chance
+        self.draft = draft
+        self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
+        self._levels = np.full(chance.size, -1)
+        self._definitions: list[tuple[Block, Ints]] = []
+        self._terms = Slots.constant(np.zeros(len(chance.term_row)))
+        self._norms = Slots.constant(self.widths(chance.norms(chance.fixed)))
+        self._norm_missing = np.diff(chance.term_starts) > 0
+
+    def at(self, x: Floats) -> tuple[Floats, Floats]:
+        A, b = self.chance.at(x)
+        return A, b - self.padding
+
+    def widths(self, norms: Floats) -> Floats:
+        """Each row's norm, as the slack that one unit of distance takes."""
+        return norms * self.chance.unit / self.chance.magnitudes
+
+    def least_slacks(self, A: Floats, b: Floats, extra: Floats | None = None) -> Floats:
+        """A quick lower bound on each row's slack over the samples, to skip rows that are far.
+
+        `extra` holds the values of one more coordinate, if A has a column for it.
+        """
+        centre, half_width = self.chance.samples.box
+        if extra is not None:
+            half = extra.max(initial=0) / 2
+            centre, half_width = np.append(centre, half), np.append(half_width, half)
+        return b - A @ centre - np.abs(A) @ half_width
+
+    def surplus(self, rows: Ints, demands: Floats) -> Affine:
+        """`b_k(x) - demand` for each row k."""
+        chance = self.chance
+        self._activate(rows)
+        demands = demands + self.padding[rows] - chance.fixed_at_centre[rows]
+        return Affine.of(self._levels[rows]) - demands / chance.magnitudes[rows]
+
+    def slacks(self, rows: Ints, points: Floats) -> Affine:
+        """`b_k(x) - a_k(x) @ point` for each pair of a row k and a point."""
+        chance = self.chance
+        slacks = self.surplus(rows, np.einsum("ij,ij->i", chance.fixed[rows], points))
+        if chance.has_constant_rows:
+            return slacks
+        pairs, terms = spans(chance.term_starts, rows)
+        features = np.empty(len(terms))
+        for part in chunks(len(rows), chance.directions.shape[0]):
+            span = slice(*pairs.searchsorted([part.start, part.stop]))
+            projected = chance.directions @ points[part].T
+            features[span] = projected[chance.term_direction[terms[span]], pairs[span] - part.start]
+        products = self._terms[terms].affine(-features / chance.magnitudes[rows[pairs]])
+        return slacks + products.summed(pairs, len(rows))
+
+    def norms(self, rows: Ints) -> Slots:
+        """An upper bound on the width of each row."""
+        self._activate(rows)
+        for row in np.unique(rows[self._norm_missing[rows]]):
+            self._norms[[row]] = Slots.of(self._bound_norm(self._coordinates(row)))
+            self._norm_missing[row] = False
+        return self._norms[rows]
+
+    def duals(self, row_duals: Floats, block_starts: dict[Block, int]) -> Floats:
+        """The objective's sensitivity to each b_k."""
+        duals = np.zeros(self.chance.size)
+        for block, rows in self._definitions:
+            start = block_starts[block]
+            duals[rows] = -row_duals[start : start + len(rows)] / self.chance.magnitudes[rows]
+        return duals
+
+    def _activate(self, rows: Ints) -> None:
+        chance = self.chance
+        rows = rows[self._levels[rows] < 0]
+        if not len(rows):
+            return
+        rows = np.unique(rows)
+        offset = (chance.rhs_offset - chance.fixed_at_centre)[rows]
+        levels = Affine.of_matrix(chance.rhs_matrix, offset, rows) * (1 / chance.magnitudes[rows])
+        self._levels[rows], block = self.draft.define(levels)
+        self._definitions.append((block, rows))
+        if not chance.has_constant_rows:
+            _, terms = spans(chance.term_starts, rows)
+            self._terms[terms] = self.draft.shorten(Affine.of_matrix(chance.term_matrix, 0, terms))
+
+    def _coordinates(self, row: int) -> Affine:
+        """Functions whose dual norm is the row's width."""
+        chance = self.chance
+        terms = np.arange(*chance.term_starts[row : row + 2])
+        directions = Affine.of_matrix(chance.directions, 0, chance.term_direction[terms])
+        table = np.zeros((chance.samples.dimension, len(terms) + 1))
+        table[directions.columns, directions.rows] = directions.values
+        table[:, -1] = chance.fixed[row]
+        table *= chance.scales[:, None] * chance.unit / chance.magnitudes[row]
+        table = table[table.any(axis=1)]
+        if len(terms) == 1 and not table[:, -1].any():
+            table = np.array([[np.linalg.norm(table[:, 0], chance.ball.dual_norm), 0.0]])
+        elif chance.ball.dual_norm == 2 and len(table) > len(terms) + 1:
+            table = np.linalg.qr(table, mode="r")  # The same 2-norm in fewer coordinates.
+        owners, used = np.nonzero(table[:, :-1])
+        products = self._terms[terms[used]].affine(table[owners, used])
+        return products.summed(owners, len(table)) + table[:, -1]
+
+    def _bound_norm(self, coordinates: Affine) -> Ints:
+        draft, count, order = self.draft, len(coordinates), self.chance.ball.dual_norm
+        bound = draft.add_columns(1, lasting=True)
+        if order == 2 and count > 1:
+            head = Slots(bound, np.array([1 - NORM_MARGIN]), np.zeros(1))
+            draft.cones.append(Slots.stack([head, draft.shorten(coordinates)]))
+            return bound
+        if order == math.inf or count <= 1:
+            sizes = Affine.of(np.repeat(bound, count))
+        else:
+            sizes = Affine.of(draft.add_columns(count, lasting=True))
+            draft.require(Affine.of(bound) - sizes.summed(), lasting=True)
+        draft.require(Affine.stack([sizes - coordinates, sizes + coordinates]), lasting=True)
+        return bound

@@ -1,0 +1,101 @@
+"""Clarabel, for continuous models with cones or quadratic costs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import clarabel
+import numpy as np
+from scipy import sparse
+
+from ccopt.data.errors import SolverError
+from ccopt.program.affine import Affine
+from ccopt.program.host import Host
+from ccopt.program.program import Duals
+from ccopt.solvers.clock import Clock
+from ccopt.solvers.interface import Ending, Request, Solution
+
+_ENDINGS = {
+    "Solved": Ending.OPTIMAL,
+    "AlmostSolved": Ending.OPTIMAL,
+    "PrimalInfeasible": Ending.INFEASIBLE,
+    "DualInfeasible": Ending.UNBOUNDED,
+}
+# An interior point is never exactly idle, so aim far below the noise that a certificate forgives.
+# "Almost solved" then means what "solved" does by default.
+_OPTIONS = {
+    "verbose": False,
+    "tol_feas": 1e-11,
+    "tol_gap_abs": 1e-11,
+    "tol_gap_rel": 1e-11,
+    "reduced_tol_feas": 1e-7,
+    "reduced_tol_gap_abs": 1e-7,
+    "reduced_tol_gap_rel": 1e-7,
+    "max_threads": 1,
+}
+
+
+def is_clarabel_option(name: str) -> bool:
+    return hasattr(clarabel.DefaultSettings(), name)
+
+
+@dataclass(frozen=True)
+class Clarabel:
+    clock: Clock
+    options: dict[str, Any]
+
+    def is_conic(self, integer: bool) -> bool:
+        return not integer
+
+    def solve(self, host: Host, request: Request) -> Solution:
+        lower = np.concatenate([host.row_lower, host.lower])
+        upper = np.concatenate([host.row_upper, host.upper])
+        sides = [
+            (np.flatnonzero(lower == upper), 1.0, lower),
+            (np.flatnonzero((lower != upper) & (lower > -np.inf)), 1.0, lower),
+            (np.flatnonzero((lower != upper) & (upper < np.inf)), -1.0, upper),
+        ]
+        limited = Affine.stack([Affine.of_matrix(host.matrix), Affine.of(np.arange(host.size))])
+        parts = [(limited.take(rows) - limit[rows]) * sign for rows, sign, limit in sides]
+        cones = [
+            clarabel.ZeroConeT(len(parts[0])),
+            clarabel.NonnegativeConeT(len(parts[1]) + len(parts[2])),
+        ]
+        ends = np.cumsum([len(part) for part in parts])
+        if host.cones is not None:
+            parts.append(Affine.of_matrix(host.cones.matrix, host.cones.offset))
+            cones += [clarabel.SecondOrderConeT(int(size)) for size in host.cones.sizes]
+        found = self._run(host, Affine.stack(parts), cones)
+        ending, message = (
+            _ENDINGS.get(str(found.status), Ending.STOPPED),
+            f"Clarabel: {found.status}",
+        )
+        if ending is not Ending.OPTIMAL:
+            return Solution(ending, message=message)
+        *multipliers, cone_duals = np.split(np.array(found.z), ends)
+        prices = np.zeros(len(lower))
+        for (rows, sign, _), multiplier in zip(sides, multipliers, strict=True):
+            prices[rows] += sign * multiplier
+        count = len(host.row_lower)
+        duals = Duals(prices[:count], prices[count:], cone_duals)
+        return Solution(ending, np.array(found.x), duals=duals, message=message)
+
+    def _run(self, host: Host, slacks: Affine, cones: list[Any]) -> Any:
+        settings = clarabel.DefaultSettings()
+        for name, value in (_OPTIONS | self.options).items():
+            try:
+                setattr(settings, name, value)
+            except (TypeError, OverflowError):
+                raise SolverError(
+                    f"Clarabel refused solver_options[{name!r}] = {value!r}."
+                ) from None
+        if host.quadratic is None:
+            quadratic = sparse.csc_array((host.size, host.size))
+        else:
+            quadratic = sparse.triu(host.quadratic, format="csc")
+        entries = (-slacks.values, (slacks.rows, slacks.columns))
+        matrix = sparse.csc_array(entries, (len(slacks), host.size))
+        solver = clarabel.DefaultSolver(
+            quadratic, host.cost, matrix, slacks.offset, cones, settings
+        )
+        solver.set_termination_callback(lambda _: self.clock.expired)
+        return solver.solve()

@@ -1,0 +1,67 @@
+"""The deadline of a solve, and Ctrl-C."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Clock:
+    """Says when to stop. Solvers poll it, so that stopping never loses a decision."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._began = time.monotonic()
+        self._deadline = self._began + (math.inf if seconds is None else seconds)
+        self.cancelled = False
+        self.on_poll: Callable[[], None] = lambda: None
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def remaining(self) -> float:
+        return max(self._deadline - time.monotonic(), 0.0)
+
+    @property
+    def expired(self) -> bool:
+        self.on_poll()
+        return self.remaining == 0
+
+    def cancel(self) -> None:
+        self.cancelled, self._deadline = True, -math.inf
+
+    @contextmanager
+    def grace(self) -> Iterator[None]:
+        """A little time past the deadline, to certify a point that a solver was stopped at."""
+        deadline = self._deadline
+        granted = self._deadline = max(deadline, time.monotonic() + 0.5 + self.elapsed / 20)
+        try:
+            yield
+        finally:
+            if self._deadline == granted:
+                self._deadline = deadline
+
+    @contextmanager
+    def catching_ctrl_c(self) -> Iterator[None]:
+        """The first Ctrl-C ends the time. A second raises, for code that does not poll."""
+
+        def handle(*_: object) -> None:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            self.cancel()
+
+        ours = (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+        if ours:
+            signal.signal(signal.SIGINT, handle)
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.cancel()
+        finally:
+            if ours:
+                signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,0 +1,158 @@
+"""HiGHS, kept warm: it is told only what changed in the draft since the last solve."""
+
+from typing import Any
+
+import highspy
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.data.errors import SolverError
+from ccopt.program.draft import Block, Draft, stack
+from ccopt.program.program import Duals
+from ccopt.solvers.clock import Clock
+from ccopt.solvers.interface import Ending, Request, Solution
+
+_Status = highspy.HighsModelStatus
+_ENDINGS = {
+    _Status.kOptimal: Ending.OPTIMAL,
+    _Status.kInfeasible: Ending.INFEASIBLE,
+    _Status.kUnbounded: Ending.UNBOUNDED,
+    _Status.kUnboundedOrInfeasible: Ending.UNBOUNDED,
+}
+_LIMITS = (_Status.kTimeLimit, _Status.kInterrupt, _Status.kSolutionLimit)
+_OPTIONS = {
+    "output_flag": False,
+    "primal_feasibility_tolerance": 1e-9,
+    "dual_feasibility_tolerance": 1e-8,
+    "mip_feasibility_tolerance": 1e-7,
+    "mip_abs_gap": 1e-10,
+    "small_matrix_value": 1e-11,
+    # Devex: steepest-edge weights would be recomputed after every added row.
+    "simplex_dual_edge_weight_strategy": 1,
+}
+_POLLED_ROWS = 3000  # Smaller models solve too quickly for polling the clock to pay.
+
+
+def is_highs_option(name: str) -> bool:
+    return hasattr(highspy.HighsOptions(), name)
+
+
+class WarmHighs:
+    """Solves the linear part of a draft."""
+
+    def __init__(self, draft: Draft, clock: Clock, options: dict[str, Any]) -> None:
+        self._draft, self._clock = draft, clock
+        self._highs = highspy.Highs()
+        for name, value in (_OPTIONS | options).items():
+            if self._highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
+                raise SolverError(f"HiGHS refused solver_options[{name!r}] = {value!r}.")
+        self._options = options
+        self._blocks: list[Block] = []
+        self._cost = self._lower = self._upper = np.zeros(0)
+        self._integer = np.zeros(0, dtype=bool)
+
+    def solve(self, request: Request) -> Solution:
+        if not (self._send_columns() and self._send_rows()):
+            return Solution(Ending.STOPPED, message="HiGHS refused a coefficient as too large")
+        highs, integer = self._highs, bool(self._integer.any())
+        # The limit counts from the first run for a linear model, and from this one otherwise.
+        highs.setOptionValue("time_limit", request.seconds + (0 if integer else highs.getRunTime()))
+        highs.setOptionValue(
+            "objective_bound", np.inf if request.cutoff is None else request.cutoff
+        )
+        if integer:
+            self._prepare_search(request)
+        status = self._run(integer)
+        if status not in _ENDINGS and status not in _LIMITS:
+            highs.clearSolver()  # A stale basis sometimes defeats it.
+            status = self._run(integer)
+        return self._solution(status, integer)
+
+    def _prepare_search(self, request: Request) -> None:
+        highs = self._highs
+        limits = {"mip_rel_gap": request.gap, "mip_max_nodes": request.nodes or highspy.kHighsIInf}
+        for name, value in limits.items():
+            highs.setOptionValue(name, self._options.get(name, value))
+        highs.clearSolver()
+        if request.start is not None:
+            known = np.flatnonzero(~np.isnan(request.start))
+            highs.setSolution(len(known), known.astype(np.int32), request.start[known])
+
+    def _run(self, integer: bool) -> Any:
+        highs, clock = self._highs, self._clock
+
+        def poll(event: Any) -> None:
+            event.interrupt(clock.expired)
+
+        hook = highs.cbMipInterrupt if integer else highs.cbSimplexInterrupt
+        polled = integer or highs.getNumRow() > _POLLED_ROWS
+        if polled:
+            hook.subscribe(poll)
+        highs.run()
+        if polled:
+            hook.unsubscribe(poll)
+        return highs.getModelStatus()
+
+    def _solution(self, status: Any, integer: bool) -> Solution:
+        highs, ending = self._highs, _ENDINGS.get(status, Ending.STOPPED)
+        message = f"HiGHS: {highs.modelStatusToString(status)}"
+        if ending in (Ending.INFEASIBLE, Ending.UNBOUNDED) or not (
+            integer or ending is Ending.OPTIMAL
+        ):
+            return Solution(ending, message=message)
+        found = highs.getSolution()
+        x: Floats = np.array(found.col_value)
+        if not integer:
+            duals = Duals(np.array(found.row_dual), np.array(found.col_dual), np.zeros(0))
+            return Solution(ending, x, duals=duals, message=message)
+        info = highs.getInfo()
+        feasible = info.primal_solution_status == highspy.kSolutionStatusFeasible
+        trusted = ending is Ending.OPTIMAL or status in _LIMITS
+        bound = info.mip_dual_bound if trusted else None
+        return Solution(ending, x if feasible else None, bound, message=message)
+
+    def _send_columns(self) -> bool:
+        highs, draft, known = self._highs, self._draft, len(self._cost)
+        answers = []
+        if known < draft.size:
+            answers.append(
+                highs.addVars(draft.size - known, draft.lower[known:], draft.upper[known:])
+            )
+            highs.changeObjectiveOffset(draft.host.offset)
+        moved = (draft.lower[:known] != self._lower) | (draft.upper[:known] != self._upper)
+        if len(changed := np.flatnonzero(moved)):
+            bounds = draft.lower[changed], draft.upper[changed]
+            answers.append(highs.changeColsBounds(len(changed), changed, *bounds))
+        if len(changed := _differences(draft.cost, self._cost)):
+            answers.append(highs.changeColsCost(len(changed), changed, draft.cost[changed]))
+        if len(changed := _differences(draft.integer, self._integer)):
+            kinds = draft.integer[changed].astype(np.uint8)
+            answers.append(highs.changeColsIntegrality(len(changed), changed, kinds))
+        self._cost, self._integer = draft.cost.copy(), draft.integer.copy()
+        self._lower, self._upper = draft.lower.copy(), draft.upper.copy()
+        return highspy.HighsStatus.kError not in answers
+
+    def _send_rows(self) -> bool:
+        highs, blocks = self._highs, self._draft.blocks
+        current = set(blocks)
+        gone = [block not in current for block in self._blocks]
+        if any(gone):
+            rows = np.flatnonzero(np.repeat(gone, [len(block) for block in self._blocks]))
+            highs.deleteRows(len(rows), rows)
+            self._blocks = [block for block in self._blocks if block in current]
+        if fresh := blocks[len(self._blocks) :]:
+            new = stack(fresh)
+            entries = len(new.values), new.starts[:-1], new.columns, new.values
+            if (
+                highs.addRows(len(new), new.lower, new.upper, *entries)
+                == highspy.HighsStatus.kError
+            ):
+                return False
+            self._blocks += fresh
+        return True
+
+
+def _differences(now: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Where `now` differs from `before`, which is zero past its end."""
+    known = len(before)
+    return np.flatnonzero(np.concatenate([now[:known] != before, now[known:] != 0]))

@@ -1,0 +1,120 @@
+"""Cones and quadratic costs for a linear solver, by tangents added where they are violated.
+
+Both are split into pieces `v² <= s * t` of three variables: a cone `t >= ‖v‖` into one per entry
+with `sum(s) <= t` (Vielma, Dunning, Huchette and Lubin), and a cost into one per square with t = 1.
+Tangents to the pieces converge in a few rounds, where tangents to a whole cone need hundreds.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.program.affine import Affine, Slots
+from ccopt.program.draft import Draft
+
+_CONE_TOL = 5e-8  # Relative.
+_COST_TOL = 1e-10  # Relative to the objective's terms.
+_RESOLVED = 4e-9  # A solver cannot see a smaller violation.
+_FIRST_TANGENTS = 5
+
+
+class OuterApproximation:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._entries = self._heads = Slots.constant(np.zeros(0))
+        self._shares = self._owners = np.zeros(0, dtype=np.intp)  # Owner 0 is the cost.
+        self._cone_count = self._draft_cones_seen = 0
+        host = draft.host
+        if host.quadratic is not None:
+            self._add_cost(host.quadratic)
+        if host.cones is not None:
+            entries = draft.shorten(Affine.of_matrix(host.cones.matrix, host.cones.offset))
+            self._add_cones(entries, host.cones.sizes)
+
+    def update(self) -> None:
+        """Take in the cones that the draft has gained."""
+        if cones := self._draft.cones[self._draft_cones_seen :]:
+            self._draft_cones_seen += len(cones)
+            self._add_cones(Slots.stack(cones), np.array([len(cone) for cone in cones]))
+
+    def separate(self, x: Floats, looseness: float = 0.0) -> bool:
+        """Add tangents that cut x off. `looseness` is a relative error that may stay."""
+        if not len(self._shares):
+            return False
+        entries, heads, shares = self._entries.at(x), self._heads.at(x), x[self._shares]
+        owners, is_cost = self._owners, self._owners == 0
+        norms = np.sqrt(np.bincount(owners, entries**2))[owners]
+        # The tangent at the nearest point of the cone; a cost's piece has no such limit on slope.
+        slopes = entries / np.where(is_cost, 1.0, np.maximum(np.maximum(norms, heads), 1e-300))
+        excess = 2 * slopes * entries - slopes**2 * heads - shares
+        needed = norms - heads > np.maximum(max(_CONE_TOL, looseness) * norms, _RESOLVED / 100)
+        if is_cost.any():
+            size = np.abs(self._draft.cost) @ np.abs(x) * self._draft.cost[self._shares[0]]
+            needed[is_cost] = size > 0 and excess[is_cost].sum() > max(_COST_TOL, looseness) * size
+        largest = np.zeros(self._cone_count + 1)
+        np.maximum.at(largest, owners, excess)
+        # Small violations are magnified, for the solver to see them.
+        zoom = np.where(is_cost, 1.0, np.clip(10 / np.maximum(norms, 1e-9), 1, 1e3))
+        cut = np.flatnonzero(
+            needed & (excess > largest[owners] / 100) & (excess * zoom > _RESOLVED)
+        )
+        self._add_tangents(cut, slopes[cut], zoom[cut])
+        return bool(len(cut))
+
+    def _add_tangents(self, pieces: Ints, slopes: Floats, zoom: Floats | float = 1.0) -> None:
+        tangents = (
+            Affine.of(self._shares[pieces])
+            + self._entries[pieces].affine(-2 * slopes)
+            + self._heads[pieces].affine(slopes**2)
+        )
+        self._draft.require(tangents * zoom, lasting=True)
+
+    def _add_pieces(self, entries: Slots, heads: Slots, owners: Ints) -> Ints:
+        first = len(self._shares)
+        self._entries = Slots.stack([self._entries, entries])
+        self._heads = Slots.stack([self._heads, heads])
+        self._owners = np.concatenate([self._owners, owners])
+        shares = self._draft.add_columns(len(entries), lasting=True)
+        self._shares = np.concatenate([self._shares, shares])
+        return np.arange(first, len(self._shares))
+
+    def _add_cones(self, slots: Slots, sizes: Ints) -> None:
+        starts = np.cumsum(sizes) - sizes
+        owners = np.repeat(np.arange(len(sizes)), sizes - 1)
+        entries = slots[np.delete(np.arange(len(slots)), starts)]
+        pieces = self._add_pieces(entries, slots[starts[owners]], self._cone_count + 1 + owners)
+        self._cone_count += len(sizes)
+        total = Affine.of(self._shares[pieces]).summed(owners, len(sizes))
+        self._draft.require(slots[starts].affine() - total, lasting=True)
+        even = 1 / np.sqrt(sizes[owners] - 1)
+        self._add_tangents(np.tile(pieces, 2), np.concatenate([even, -even]))
+
+    def _add_cost(self, quadratic: csr_array) -> None:
+        draft = self._draft
+        entries = draft.shorten(square_roots(quadratic / 2))
+        count = len(entries)
+        pieces = self._add_pieces(entries, Slots.constant(np.ones(count)), np.zeros(count, np.intp))
+        draft.cost[self._shares[pieces]] = 1.0
+        low = np.maximum(
+            draft.lower[entries.column], np.minimum(draft.upper[entries.column], 2) - 4
+        )
+        high = np.minimum(draft.upper[entries.column], low + 4)
+        for share in np.linspace(0, 1, _FIRST_TANGENTS):
+            self._add_tangents(pieces, entries.factor * (low + share * (high - low)))
+
+
+def square_roots(matrix: csr_array) -> Affine:
+    """Linear functions whose squares add up to `x @ matrix @ x`."""
+    _, labels = connected_components(matrix, directed=False)
+    alone = np.bincount(labels)[labels] == 1
+    diagonal = matrix.diagonal()
+    single = np.flatnonzero(alone & (diagonal > 0))
+    parts = [Affine.of(single, np.sqrt(diagonal[single]))]
+    for label in np.unique(labels[~alone]):
+        columns = np.flatnonzero(labels == label)
+        values, vectors = np.linalg.eigh(matrix[columns][:, columns].toarray())
+        kept = values > 1e-13 * values.max()
+        roots = Affine.of_matrix(csr_array((vectors[:, kept] * np.sqrt(values[kept])).T))
+        parts.append(Affine(roots.rows, columns[roots.columns], roots.values, roots.offset))
+    return Affine.stack(parts)
