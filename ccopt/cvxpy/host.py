@@ -58,14 +58,15 @@ class CompiledHost:
 
     def solution(self, x: Floats, duals: Duals | None = None) -> Any:
         """A decision as a CVXPY solution: values and duals by the ids of the user's objects."""
-        linear = np.zeros(len(self._linear_rows))
-        conic = np.zeros(0 if self.host.cones is None else len(self.host.cones.offset))
+        linear = np.full(len(self._linear_rows), np.nan)
+        conic = np.full(0 if self.host.cones is None else len(self.host.cones.offset), np.nan)
         if duals is not None:
             linear[self._linear_rows], conic = 0.0 - duals.rows, duals.cones
         answer = x.copy(), np.concatenate([linear, conic])
         solution = self._chain.invert(answer, self._inverse_data)
-        if duals is None:
-            solution.dual_vars = {}
+        solution.dual_vars = {
+            key: dual for key, dual in (solution.dual_vars or {}).items() if _is_known(dual)
+        }
         return solution
 
 
@@ -100,6 +101,11 @@ def compile_host(objective: Any, constraints: list[Any], marked: Sequence[Any]) 
     host = _host(data, matrix, linear_rows, float(inverse_data[-1][settings.OFFSET]))
     entries = matrix[start : start + (marker.size if marked else 0)]
     return CompiledHost(host, entries, linear_rows, chain, inverse_data)
+
+
+def _is_known(dual: Any) -> bool:
+    parts = dual if isinstance(dual, list) else [dual]
+    return not any(np.isnan(part).any() for part in parts)
 
 
 def _standard_form(problem: Any) -> Any:

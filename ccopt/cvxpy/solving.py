@@ -1,6 +1,7 @@
 """Solves a CVXPY problem that holds chance constraints, and writes the answer into it."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from ccopt.cvxpy.lowering import Parts, lower, take_apart
 from ccopt.cvxpy.rows import RowReader
 from ccopt.cvxpy.solver import NamedSolver
 from ccopt.data.arrays import Floats
+from ccopt.data.errors import InputError
 from ccopt.methods.outcome import Settings, Status
 from ccopt.program.assembly import warn_of_unused_columns
 from ccopt.program.program import Decision
@@ -45,6 +47,8 @@ def solve(
         n_jobs: How many folds to solve at once when calibrating a radius.
         calibrate_on: "relaxation" calibrates a radius without the model's integrality.
     """
+    if not isinstance(solver_options, Mapping | None):
+        raise InputError(f"solver_options is {solver_options!r}, but must be a dict of options.")
     options = dict(solver_options or {})
     if solver is None:
         settings = Settings(method, time_limit, gap, None, options, verbose)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import cvxpy as cp
@@ -40,16 +41,25 @@ class Uncertain(cp.Parameter):
     def __init__(self, samples: Any, *, weights: Any = None, name: str = "xi") -> None:
         self.samples = own_samples(samples, weights, name)
         self.serial = next(_serials)  # Orders coordinates. CVXPY's own id changes in a deep copy.
+        self._columns = self.samples.sources[0].columns or ()
+        self._numeric_names = {
+            int(label): k for k, label in enumerate(self._columns) if isinstance(label, Integral)
+        }
         super().__init__(self.samples.sources[0].shape, name=name)
 
     def __getitem__(self, key: Any) -> Any:
         """Entries by position, as in NumPy, or by the names of a DataFrame's columns."""
+        positions = self._positions(key)
         try:
-            return super().__getitem__(self._positions(key))
+            return super().__getitem__(positions)
         except IndexError as cause:
             raise _SampleIndexError(
                 f"{self._describe()}, which has no entry {key!r} ({cause}). Rows are samples."
             ) from None
+
+    def column(self, label: Any) -> Any:
+        """The DataFrame's column of this name, even where the name is a number."""
+        return super().__getitem__(self._position(label))
 
     def __repr__(self) -> str:
         return f"Uncertain({self.name()}, {self.samples.count} samples of shape {self.shape})"
@@ -64,20 +74,31 @@ class Uncertain(cp.Parameter):
     __ge__ = _explaining_shapes("__ge__")
 
     def _positions(self, key: Any) -> Any:
-        if isinstance(key, str) or (isinstance(key, tuple) and any(map(_is_text, key))):
+        if isinstance(key, tuple) and any(isinstance(part, str) for part in key):
             return self._position(key)
-        if getattr(key, "ndim", isinstance(key, list)) == 1 and any(map(_is_text, key)):
-            return [self._position(label) for label in key]
+        if getattr(key, "ndim", isinstance(key, list)) == 1:
+            return [self._positions(part) for part in key] if self._columns else key
+        if isinstance(key, str):
+            return self._position(key)
+        if isinstance(key, Integral) and not isinstance(key, bool):
+            self._check_unambiguous(int(key))
         return key
 
     def _position(self, label: Any) -> int:
-        columns = self.samples.sources[0].columns or ()
-        if (count := columns.count(label)) != 1:
+        if (count := self._columns.count(label)) != 1:
             raise InputError(
                 f"{self.name()} has {count or 'no'} columns named {label!r}. Its column names are "
-                f"{list(columns)}: use one that occurs once, or a position."
+                f"{list(self._columns)}: use one that occurs once, or a position."
             )
-        return columns.index(label)
+        return self._columns.index(label)
+
+    def _check_unambiguous(self, key: int) -> None:
+        if key in self._numeric_names and self._numeric_names[key] != key:
+            error = InputError if key < self.size else _SampleIndexError
+            raise error(
+                f"{self.name()}[{key}] is a position, but another column is named {key}. Write "
+                f"{self.name()}.column({key}) for that column, or give Uncertain `.to_numpy()`."
+            )
 
     def _describe(self) -> str:
         whole = (self.samples.count, *self.shape)
@@ -86,10 +107,6 @@ class Uncertain(cp.Parameter):
 
 class _SampleIndexError(SampleError, IndexError):
     """Also an IndexError, because that is what ends a loop over an expression."""
-
-
-def _is_text(key: Any) -> bool:
-    return isinstance(key, str)
 
 
 def uncertains_in(item: Any) -> list[Uncertain]:

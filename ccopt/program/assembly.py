@@ -2,14 +2,14 @@
 
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ccopt.data.arrays import Floats, Mask
+from ccopt.data.arrays import Floats
 from ccopt.data.ball import Wasserstein, check_risk
 from ccopt.data.errors import CcoptWarning, InputError, ModelError
 from ccopt.data.samples import Samples, Source, as_samples, join
@@ -77,7 +77,9 @@ def _flatten(rows: Any, name: str | None) -> Iterator[tuple[str | None, Any]]:
     if isinstance(rows, Mapping):
         for label, row in rows.items():
             yield from _flatten(row, str(label) if name is None else f"{name}[{label}]")
-    elif isinstance(rows, list | tuple | Iterator) or (isinstance(rows, np.ndarray) and rows.ndim):
+    elif isinstance(rows, list | tuple | Iterator | ValuesView) or (
+        isinstance(rows, np.ndarray) and rows.ndim
+    ):
         for k, row in enumerate(rows):
             yield from _flatten(row, None if name is None else f"{name}[{k}]")
     else:
@@ -164,7 +166,7 @@ def chance_rows(
 
 def warn_of_unused_columns(chances: Iterable[ChanceRows]) -> None:
     """Warn where samples look transposed: wider than long, with columns that no row mentions."""
-    used: dict[tuple[Source, int], Mask] = {}
+    used: dict[tuple[Source, int], Any] = {}
     for chance in chances:
         samples, start = chance.samples, 0
         for source in samples.sources:

@@ -104,6 +104,18 @@ def test_indexing():
             table[key]
 
 
+def test_columns_named_by_numbers():
+    by_bus = Uncertain(pd.DataFrame(np.ones((3, 2)), columns=[1, 303]))
+    for key in (1, 303, [0, 1]):
+        with pytest.raises(ccopt.InputError, match=r"xi\.column\("):
+            by_bus[key]
+    rows = [by_bus.column(1) + 2 * by_bus.column(303) <= 0]
+    assert ChanceConstraint(rows, risk=0.1).event().A.tolist() == [[1, 2]]
+    in_order = Uncertain(pd.DataFrame(np.ones((3, 2))))
+    rows = [in_order[1] <= 0, in_order[np.array([True, False])] <= 0]
+    assert ChanceConstraint(rows, risk=0.1).event().A.tolist() == [[0, 1], [1, 0]]
+
+
 def test_event_needs_values():
     with pytest.raises(ccopt.ModelError, match="Variable x has no value"):
         problem_with(xi <= x).constraints[0].event()

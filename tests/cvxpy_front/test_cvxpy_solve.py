@@ -27,7 +27,9 @@ def linear_host():
 
 
 def quadratic_host():
-    x = cp.Variable(3, bounds=[-1, cp.Parameter(value=0.7)])
+    # CVXPY takes parameters as bounds from 1.9.
+    cap = 0.7 if cp.__version__.startswith("1.8.") else cp.Parameter(value=0.7)
+    x = cp.Variable(3, bounds=[-1, cap])
     cost = cp.quad_form(x, np.array([[2, 1, 0], [1, 2, 0], [0, 0, 1]])) + cp.sum_squares(x - 3)
     return cp.Problem(cp.Minimize(cost), [cp.sum(x) >= 1, x[0] - x[1] == 0.2])
 
@@ -76,6 +78,12 @@ def test_integer_host(solver):
     assert problem.value == pytest.approx(5.36, abs=1e-3)
     for variable, value in ((z, [[0, 1], [0, 0]]), (k, 2), (y, 2)):
         np.testing.assert_allclose(variable.value, value, atol=1e-3)
+
+
+def test_cones_approximated_by_tangents_have_no_duals():
+    problem = conic_host()
+    assert solve(problem, solver="SCIPY").objective == pytest.approx(conic_host().solve(), rel=1e-4)
+    assert problem.constraints[0].dual_value == [None, None]
 
 
 def test_chance_duals_take_the_rows_shapes():
