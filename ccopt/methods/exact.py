@@ -13,8 +13,11 @@ from ccopt.methods.relaxations import ConstantRows, Levels, VaryingRows
 from ccopt.methods.search import Search
 from ccopt.solvers.interface import Ending, Solution
 
-# Below this ratio of its ends, to the power p, splitting a range no longer lifts the linear bound.
-_NARROW = 1.15
+# Ratios of a range's ends, to the power p. Below the first, its decisions are worth rounding.
+# Below the second, the staircase's coarseness matters as much as the range's width.
+_PROMISING, _NARROW = 4.0, 1.3
+_MOST_DETAIL = 3
+_STALLED = 0.3  # A narrow node stalls if it gains less than this share of what it still lacks.
 _MOST_LINEAR_NODES = 120
 _BOUNDING_NODES = 3000  # For an integer model that cannot close the gap anyway.
 _SMALL_PAIRS = 2000
@@ -44,6 +47,7 @@ class _Node:
     bound: float
     levels: tuple[Levels, ...] = field(compare=False)
     depth: int = field(default=0, compare=False)
+    detail: int = field(default=0, compare=False)
 
 
 class ExactSearch:
@@ -75,15 +79,21 @@ class ExactSearch:
         self._integer_stage()
 
     def _linear_stage(self) -> None:
+        search = self._search
         for _ in range(_MOST_LINEAR_NODES):
             if (node := self._next()) is None:
                 return
-            self._search.stage = "exact: staircase bound"
-            solution = self._bound(node, integer=False)
+            search.stage = "exact: staircase bound"
+            inherited, solution = node.bound, self._bound(node, integer=False)
             ratios = [self._ratio(place, node) for place in range(len(self._parts))]
-            if solution.x is not None and node.bound < self._search.cutoff and max(ratios) < 4:
+            if solution.x is not None and node.bound < search.cutoff and max(ratios) < _PROMISING:
                 self._refinement.improve(solution.x, rounding=True)
-            if solution.x is not None and max(ratios) > _NARROW:
+            narrow = max(ratios) < _NARROW
+            stalled = node.bound - inherited < _STALLED * (search.cutoff - node.bound)
+            if solution.x is None or node.bound >= search.cutoff or (node.detail and stalled):
+                self._left.append(node)
+            elif max(ratios) > 1 or node.detail < _MOST_DETAIL:
+                node.detail = min(node.detail + narrow, _MOST_DETAIL)
                 self._split(node, ratios.index(max(ratios)), None)
             else:
                 self._left.append(node)
@@ -149,7 +159,7 @@ class ExactSearch:
         master = self._master
         master.draft.clear()
         for place, part, levels in zip(self._places, self._parts, node.levels, strict=True):
-            part.require(master.lifted[place], levels, integer=integer)
+            part.require(master.lifted[place], levels, node.detail, integer=integer)
         pairs = zip(master.lifted, self._refinement.thresholds, strict=True)
         return list(itertools.starmap(ClosedForm, pairs))
 
@@ -162,10 +172,10 @@ class ExactSearch:
     def _split(self, node: _Node, place: int, at: float | None) -> None:
         near, far = node.levels[place]
         if at is None or not near + (far - near) / 20 < at < far - (far - near) / 20:
-            at = math.sqrt(near) * math.sqrt(far)
+            at = near * math.sqrt(far / near) if near < far else near
         for half in {(near, at), (at, far)}:
             levels = (*node.levels[:place], half, *node.levels[place + 1 :])
-            heapq.heappush(self._open, _Node(node.bound, levels, node.depth + 1))
+            heapq.heappush(self._open, _Node(node.bound, levels, node.depth + 1, node.detail))
 
     def _merge(self) -> None:
         """One node that covers all the open ones: an exact form needs no branching on levels."""

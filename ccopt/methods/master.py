@@ -198,8 +198,8 @@ class Master:
         )
 
     def _separate(self, formulations: Sequence[Formulation], x: Floats, looseness: float) -> bool:
-        added = [formulation.separate(x) for formulation in formulations]
-        return (self._outer is not None and self._outer.separate(x, looseness)) or any(added)
+        added = self._outer is not None and self._outer.separate(x, looseness)
+        return sum(formulation.separate(x) for formulation in formulations) + added > 0
 
     def _run(self, request: Request) -> Solution:
         if self.clock.expired:

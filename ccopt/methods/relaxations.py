@@ -19,7 +19,7 @@ Levels = tuple[float, float]
 
 _FEW_ROWS = 8
 _MOST_PAIRS = 30_000  # In a model that only bounds. A larger one does not get past its root.
-STEPS = 24
+_FIRST_STEPS = 24
 HANDOVER = True
 
 
@@ -41,11 +41,12 @@ class ConstantRows:
     def is_whole(self) -> bool:
         return bool(self._active.all())
 
-    def require(self, lifted: Lifted, levels: Levels, *, integer: bool) -> None:
+    def require(self, lifted: Lifted, levels: Levels, detail: int, *, integer: bool) -> None:
+        """Each unit of `detail` doubles the steps of a linear staircase."""
         if integer and self.is_exact and not self.chance.is_counting:
             require_exact(lifted, replace(self._excesses, levels=levels))
         elif self._active.any():
-            steps = self.chance.samples.count * 4 if integer else STEPS
+            steps = self.chance.samples.count * 4 if integer else _FIRST_STEPS << detail
             rows = np.flatnonzero(self._active)
             self._staircase.require(lifted, levels, rows, integer=integer, most_steps=steps)
 
@@ -85,7 +86,7 @@ class VaryingRows:
     def is_whole(self) -> bool:
         return bool(self._active.all())
 
-    def require(self, lifted: Lifted, levels: Levels, *, integer: bool) -> None:
+    def require(self, lifted: Lifted, levels: Levels, detail: int, *, integer: bool) -> None:
         pairs = self._active.sum() * self.chance.samples.count
         if not (integer and self._usable and pairs and (self.is_exact or pairs <= _MOST_PAIRS)):
             return
