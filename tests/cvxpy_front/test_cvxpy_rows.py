@@ -182,3 +182,29 @@ def test_event_evaluates_convex_terms():
     event = ChanceConstraint(rows, risk=0.1).event()
     np.testing.assert_allclose(event.A, [[3, -4, 0], [0, 1, 2], [3, 4, 5]])
     np.testing.assert_allclose(event.b, [-14, 5, 6], atol=1e-7)
+
+
+def random_expression(rng, depth, leaves):
+    """A 6 × 6 expression, linear in these leaves."""
+    if depth == 0:
+        return leaves[rng.integers(len(leaves))]
+    inner, M = random_expression(rng, depth - 1, leaves), rng.normal(size=(6, 6)) / 2
+    steps = [
+        lambda: M @ inner + 1,
+        lambda: inner @ M,
+        lambda: inner.T - M,
+        lambda: cp.sum(inner) * M / 6,
+        lambda: cp.outer(inner[0], M[0]),
+        lambda: inner[rng.integers(6, size=6)],
+        lambda: inner - random_expression(rng, depth - 1, leaves),
+    ]
+    return steps[rng.integers(len(steps))]()
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_compositions(seed):
+    rng = np.random.default_rng(seed)
+    decisions = [cp.Variable((6, 6)) for _ in range(2)]
+    uncertain = [Uncertain(rng.normal(size=(3, 6, 6))) for _ in range(2)]
+    left, right = random_expression(rng, 5, decisions), random_expression(rng, 5, uncertain)
+    assert_matches(random_expression(rng, 2, [left @ right, cp.multiply(right, left)]) + right)
