@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from ccopt.cli import dispatch, radius
+from ccopt.cli.dispatch import add_parser as add_dispatch
+from ccopt.cli.radius import add_parser as add_radius
+from ccopt.cli.radius import attach_events
 from ccopt.data.errors import CcoptError
 
 _BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
@@ -20,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console can show every name.
     parser = _parser()
-    args = parser.parse_args(radius.attach_events(sys.argv[1:] if argv is None else argv))
+    args = parser.parse_args(attach_events(sys.argv[1:] if argv is None else argv))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -46,8 +48,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"ccopt {_version()}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    radius.add_parser(subparsers)
-    dispatch.add_parser(subparsers)
+    add_radius(subparsers)
+    add_dispatch(subparsers)
     return parser
 
 

@@ -104,7 +104,8 @@ def moved_figure(case: WorstCase) -> Figure:
     is_safe = (case.distances >= 0) & ~is_moved
     # Only the nearer samples are of interest, and the rest would flatten them.
     near = np.quantile(case.distances[shown], min(3 * case.risk + 0.15, 1), method="higher")
-    kinds = {"Stays safe": is_safe & (case.distances <= near), "Failed already": case.distances < 0}
+    shown &= is_moved | (np.abs(case.distances) <= abs(near))
+    kinds = {"Stays safe": is_safe, "Failed already": case.distances < 0}
     series, is_thinned = [], False
     for label, chosen in (kinds | {"Moved to failure": is_moved}).items():
         rows = np.flatnonzero(chosen & shown)
@@ -116,7 +117,9 @@ def moved_figure(case: WorstCase) -> Figure:
         caption += f" to the boundary, from at most {number(case.distances[case.moved[-1]])} away"
     if len(case.event.names) > 1 and case.by_row:
         caption += f", most often to “{shorten(next(iter(case.by_row)), 80)}”"
-    caption += f". The plot shows {'a selection of ' * is_thinned}the samples nearest to failure."
+    caption += (
+        f". The plot shows {'a selection of ' * is_thinned}the samples nearest to the boundary."
+    )
     return Figure(
         "The samples that the worst case moves",
         caption,

@@ -103,8 +103,8 @@ def _verdict(advice: RadiusAdvice, rates: Validation, notes: Sequence[str], doub
         f"sample size. The exponent is that of a {advice.regime}. The constant makes the exact "
         "worst case meet the one-sided Clopper-Pearson bound."
     )
-    blocks = [Paragraph(text, "good"), Facts(facts), Paragraph(rule), *map(Paragraph, notes)]
-    return Section("Verdict", blocks)
+    lead = Paragraph(text, "good")
+    return Section("Verdict", (lead, Facts(facts), Paragraph(rule), *map(Paragraph, notes)))
 
 
 def _figures(

@@ -16,7 +16,8 @@ def number(value: float | None, digits: int = 4) -> str:
     if math.isinf(value):
         return "inf" if value > 0 else "-inf"
     if 999.5 <= abs(value) < 1e12:
-        return f"{value:,.{max(digits - len(str(round(abs(value)))), 0)}f}"
+        decimals = max(digits - len(str(round(abs(value)))), 0)
+        return f"{round(float(value), decimals):,}".removesuffix(".0")
     return f"{value + 0.0:.{digits}g}"
 
 

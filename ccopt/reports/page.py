@@ -1,11 +1,13 @@
 """A report as one HTML page. The template escapes every string."""
 
 import base64
+import re
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from ccopt.reports.blocks import Figure, Section, Table
 from ccopt.reports.formats import cell, is_numeric, printable
@@ -22,6 +24,7 @@ def render_page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(runs=_runs, image=_image, cell=cell, numeric=_numeric_columns)
+    environment.filters.update(powers=_powers)
     template = environment.get_template("report.html")
     return template.render(title=title, subtitle=subtitle, sections=sections)
 
@@ -34,6 +37,12 @@ def _runs(section: Section) -> list[tuple[str, list[Any]]]:
 def _image(figure: Figure) -> str:
     """As an image, an SVG shares no ids or styles with the page, and can run nothing."""
     return "data:image/svg+xml;base64," + base64.b64encode(draw(figure)).decode()
+
+
+def _powers(text: str) -> Markup:
+    """Escaped text, with the exponent of the radius rule raised."""
+    raised = r"×&nbsp;<i>n</i><sup>−\1</sup>"
+    return Markup(re.sub(r"× n\^-(\d+(?:\.\d+)?|exponent)", raised, escape(printable(text))))
 
 
 def _numeric_columns(table: Table) -> list[bool]:

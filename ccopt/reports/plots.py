@@ -55,13 +55,14 @@ def draw(figure: Figure) -> bytes:
 def _fill(axes: Any, figure: Figure, categories: list[str]) -> None:
     """Categories run down the side, where long names fit. That swaps the two axes."""
     x_axis, y_axis = (axes.yaxis, axes.xaxis) if categories else (axes.xaxis, axes.yaxis)
+    is_crowded = sum(len(series.x) for series in figure.series if series.style == "points") > 30
     legend = []
     for rank, series in enumerate(figure.series):
         colour = _COLOURS[rank % len(_COLOURS)]
         if categories:
             handle = _plot_categories(axes, figure, series, categories, colour)
         else:
-            handle = _plot_numbers(axes, series, colour)
+            handle = _plot_numbers(axes, series, colour, is_crowded)
         legend.append((handle, series.label))
     for rank, mark in enumerate(figure.marks):
         line = axes.axvline if (mark.axis == "x") != bool(categories) else axes.axhline
@@ -84,13 +85,13 @@ def _fill(axes: Any, figure: Figure, categories: list[str]) -> None:
         axes.figure.legend(handles, labels, loc="outside upper left", ncols=2, borderaxespad=0.1)
 
 
-def _plot_numbers(axes: Any, series: Series, colour: str) -> Any:
+def _plot_numbers(axes: Any, series: Series, colour: str, is_crowded: bool) -> Any:
     x, y = np.asarray(series.x, dtype=float), _finite(series.y)
     if series.style == "bars":
         width = np.diff(np.unique(x)).min() if len(np.unique(x)) > 1 else 1.0
         return axes.bar(x, y, 0.92 * width, color=colour, alpha=0.75, yerr=_whiskers(series))
     if series.style == "points":
-        size = 5.5 if len(x) < 40 else 3
+        size = 3.5 if is_crowded else 7
         return axes.errorbar(x, y, _whiskers(series), fmt="o", ms=size, mew=0, color=colour)
     if series.low is not None and series.high is not None:
         axes.fill_between(

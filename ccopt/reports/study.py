@@ -18,13 +18,6 @@ _MEASURED = (
     "in its true risk is measured by cross-fitting, on decisions that had not seen the samples "
     "they were tested on. It is not proved."
 )
-_STATUS = {
-    "optimal": "The decision is certified, and proved best within the gap.",
-    "feasible": "The decision is certified, but not proved best.",
-    "infeasible": "There is no decision: the model is infeasible.",
-    "unbounded": "There is no decision: the model is unbounded.",
-    "unknown": "The solve ended with neither a decision nor a proof.",
-}
 
 
 def study_report(study: Study) -> Document:
@@ -65,9 +58,9 @@ def _radius(constraint: ConstraintStudy) -> float | None:
 def _verdict(study: Study) -> list[Block]:
     constraints = study.constraints
     has_decision = study.status in ("optimal", "feasible")
-    status = " ".join(filter(None, (_STATUS[study.status], study.message)))
+    status = f"The solve ended as “{study.status}”. {study.message}".rstrip()
     if not has_decision:
-        blocks: list[Block] = [Paragraph(status, "warning")]
+        blocks: list[Block] = [Paragraph(f"There is no decision. {status}", "warning")]
         blocks += [Paragraph(_rule(c.advice)) for c in constraints[:MAX_DETAILED] if c.advice]
     elif len(constraints) == 1:
         blocks = [*_one_verdict(study, constraints[0]), Paragraph(status)]
@@ -126,16 +119,18 @@ def _joint_verdict(study: Study) -> list[Block]:
         )
         return [Paragraph(text, "warning"), Facts([_objective(study)])] if count else []
     confidence = percent(min(advice.confidence for _, advice in advised), 6)
+    covered = "all" if len(advised) == count else f"{len(advised):,} of the"
     text = (
-        f"Use the recommended radii below. At those radii, {len(advised):,} of the {count:,} "
-        f"chance constraints meet their targets together, with {confidence} confidence."
-    ).replace(f"{count:,} of the {count:,}", f"all {count:,}")
+        f"Use the recommended radii below. At those radii, {covered} {count:,} chance constraints "
+        f"meet their targets together, with {confidence} confidence."
+    )
     verdicts = [advice.verdict for _, advice in advised]
     faults = [
         (verdicts.count(v), v) for v in (Verdict.TOO_SMALL, Verdict.WASTEFUL) if v in verdicts
     ]
-    for times, verdict in faults:
-        text += f" In this solve, {times:,} {'radius is' if times == 1 else 'radii are'} {verdict}."
+    if faults:
+        counts = [f"{n:,} {'radius is' if n == 1 else 'radii are'} {fault}" for n, fault in faults]
+        text += f" In this solve, {' and '.join(counts)}."
     tightest, advice = max(advised, key=lambda pair: pair[1].held_out.upper / pair[1].risk)
     note = f"for “{shorten(tightest.name, 40)}”, whose target is {percent(tightest.risk)}"
     facts = [

@@ -19,8 +19,8 @@ DEPENDENCE = (
 )
 UNBOUNDED = "The worst case may move a sample anywhere: it knows of no physical limits."
 _SOURCE = (
-    "The exponent and the expansion are from Yang and Gao's analysis of Wasserstein "
-    "regularization for the 0-1 loss."
+    "The exponent and the expansion are from Yang and Gao, “Wasserstein Regularization for 0-1 "
+    "Loss”."
 )
 
 

@@ -72,9 +72,9 @@ def _choose_sheet(book: Any, name: str, wanted: str | None) -> Any:
         titles = [title for title in book.sheet_names if title.casefold() == wanted.casefold()]
         if not titles:
             raise InputError(f"{name} has no sheet {quote(wanted)}. It has {book.sheet_names}.")
-        return book.get_sheet_by_name(titles[0])
+        return book.get_sheet_by_name(titles[0], load_merged_cells=False)
     visible = [
-        book.get_sheet_by_name(sheet.name)
+        book.get_sheet_by_name(sheet.name, load_merged_cells=False)
         for sheet in book.sheets_metadata
         if sheet.visible == python_calamine.SheetVisibleEnum.Visible
         and sheet.typ == python_calamine.SheetTypeEnum.WorkSheet
@@ -82,9 +82,9 @@ def _choose_sheet(book: Any, name: str, wanted: str | None) -> Any:
     filled = [sheet for sheet in visible if sheet.height]
     tables = [sheet for sheet in filled if _holds_numbers(sheet)] or filled
     if len(tables) > 1:
-        titles = ", ".join(quote(sheet.name) for sheet in tables)
-        raise InputError(f"{name} has tables on the sheets {titles}. Choose one with --sheet.")
-    return tables[0] if tables else book.get_sheet_by_index(0)
+        listing = ", ".join(quote(sheet.name) for sheet in tables)
+        raise InputError(f"{name} has tables on the sheets {listing}. Choose one with --sheet.")
+    return tables[0] if tables else book.get_sheet_by_index(0, load_merged_cells=False)
 
 
 def _holds_numbers(sheet: Any) -> bool:

@@ -1,4 +1,4 @@
-"""CSV and TSV files. CleverCSV finds the separator, and charset-normalizer decodes the bytes."""
+"""CSV and TSV files. CleverCSV finds the separator, and Beautiful Soup decodes the bytes."""
 
 import csv
 import io
@@ -7,29 +7,32 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import Any
 
-import charset_normalizer
 import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from bs4.dammit import UnicodeDammit
 
 from ccopt.data.errors import InputError
 from ccopt.tables.grid import HEAD_ROWS, Grid, transpose
 from ccopt.tables.options import ReadOptions, check_shape
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = ["utf-8", "windows-1252"]
 _SNIFFED_CHARACTERS = 20_000
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;]*(?=\n)', re.IGNORECASE)  # Excel's hint, on line 1.
 _NUMBERS_AND_SPACES = re.compile(r"\s*[-+.\deE]+( +[-+.\deE]+)+\s*")
 _STARTS_WITH_VALUE = re.compile(r"""[\s",;]*[-+−]?[.,]?\d[-+\d.,:/ TZeE']*($|["\t;|,])""")
+_HOLDS_NUMBER = re.compile(r'(^|[;\t|,])[ "]*[-+−]?\d[\d.]*[ "]*($|[;\t|,])')
+_ONLY_DATE = re.compile(r"\d+([-./])\d+\1\d+[\d: ]*\s*")
+_REMARK = re.compile(r'"?(#|[^\d;,\t|]+: )')
 _COMMA_NUMBER = re.compile(r"\s*[-+−]?[\d.]+(,\d+)?([eE][-+]?\d+)?\s*")
 
 
 def read_delimited(data: bytes, name: str, options: ReadOptions) -> Grid:
-    encodings = [options.encoding] if options.encoding else _ENCODINGS
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=np.inf).best()
-    text = io.StringIO(str(decoded or ""), newline=None).read().rstrip("\x1a")
-    if decoded is None or "\0" in text:
+    named = [options.encoding] if options.encoding else []
+    decoded = UnicodeDammit(data, known_definite_encodings=named, user_encodings=_ENCODINGS)
+    text = io.StringIO(decoded.unicode_markup, newline=None).read().rstrip("\x1a")
+    if "\0" in text:
         raise InputError(
             f"{name} is not a CSV, Excel or Parquet file that can be read. If it is text, save it "
             "as UTF-8 or name its encoding with --encoding."
@@ -40,6 +43,8 @@ def read_delimited(data: bytes, name: str, options: ReadOptions) -> Grid:
     sep = sep or _sniff(text, options)
     if sep == " ":
         text = re.sub(r"(?m)^(# )? *| +$", "", text)
+    elif sep is None:  # In one column, "" is a missing value and not a blank row: keep its quotes.
+        text = re.sub('(?m)^""$', '"' * 6, text)
     return _split(text, name, sep)
 
 
@@ -49,12 +54,17 @@ def _sniff(text: str, options: ReadOptions) -> str | None:
     lines = [line for line in first if line.strip()]
     # Titles come first and follow no rule, so the later lines are the better witnesses.
     count = max(_SNIFFED_CHARACTERS // max(map(len, lines), default=1), 3)
-    body = [line for line in lines[len(lines) // 2 :][:count] if not line.startswith("#")]
+    body = [
+        line for line in lines if _HOLDS_NUMBER.search(line) and not _REMARK.match(line)
+    ] or lines
+    body = body[len(body) // 2 :][:count]
     sample = "".join(body)[: 5 * _SNIFFED_CHARACTERS]
     names = _names_line(lines).strip()
     candidates = [sep for sep in ";\t|," if _mostly([sep in line for line in body])]
     # A mark that the column names lack belongs to the numbers, as in 3,5 or 1 200.
-    candidates = [sep for sep in candidates if sep in names] or candidates
+    if len(candidates) > 1:
+        words = "".join(line for line in lines if not _HOLDS_NUMBER.search(line))
+        candidates = [sep for sep in candidates if sep in words] or candidates
     if not candidates:
         spaced = " " in names and _mostly([_NUMBERS_AND_SPACES.fullmatch(line) for line in body])
         return " " if spaced else "," if "," in names else None
@@ -62,7 +72,7 @@ def _sniff(text: str, options: ReadOptions) -> str | None:
         return "," if "," in names and options.decimal != "," else None
     if len(candidates) == 1:
         return candidates[0]
-    dialect = clevercsv.Detector().detect(f"{names}\n{sample}", delimiters=candidates)
+    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
     return dialect.delimiter if dialect and dialect.delimiter else candidates[0]
 
 
@@ -73,7 +83,7 @@ def _mostly(votes: list[Any]) -> bool:
 def _names_line(lines: list[str]) -> str:
     """The last line of words before the first that starts with a number."""
     for before, line in pairwise(lines):
-        if _STARTS_WITH_VALUE.match(line):
+        if _STARTS_WITH_VALUE.match(line) and not _ONLY_DATE.fullmatch(line):
             return before
     return lines[0] if lines else ""
 

@@ -1,7 +1,6 @@
 """Where the table lies among titles, units, blank rows, totals and footnotes."""
 
 import re
-from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -9,25 +8,17 @@ import pyarrow.compute as pc
 
 from ccopt.data.errors import InputError
 from ccopt.tables.grid import Grid, line_ranges, matches, quote
-from ccopt.tables.numbers import GAP, WrittenNumbers
-from ccopt.tables.times import CLOCK, MOMENT
+from ccopt.tables.header import find_header, is_units, value_kinds
 
-_UNIT = re.compile(
-    r"[\[(].*[\])]|(in )?([kmg]?(wh?|va|var|v)|%|p\.?u\.?|m/s|°[cf]|hz|eur|usd|[€$])(/\w+)?"
-    r"|units?:?|einheit|utc|[ymd]{2,4}[-./][-./ymdhs: ]+|hh:mm(:ss)?|-",
-    re.IGNORECASE,
-)
 _SUMMARY = (
     r"(grand |sub-?)?totals?:?|sum(me)?:?|gesamt(summe)?:?|insgesamt|totaal|totale|mean:?|average:?"
     r"|avg|mittelwert|median|(min|max)(imum)?:?|std|count"
 )
-_BAD_VALUE = re.compile(r"#\S+$|[-+]?inf(inity)?$|[^A-Za-z]*$|.*\d[.,]\d", re.IGNORECASE)
-_JUDGED_CELLS = 100_000
 
 
 def find_table(grid: Grid, name: str, header_line: int | None) -> tuple[Grid, list[str], list[str]]:
     """The rows of data, the column names, and a note on every line that is neither."""
-    header = _find_header(grid.head) if header_line is None else _row_at(grid, name, header_line)
+    header = find_header(grid.head) if header_line is None else _row_at(grid, name, header_line)
     texts = [grid.text(column) for column in range(len(grid.columns))]
     filled = np.array([np.asarray(pc.not_equal(cells, "")) for cells in texts], ndmin=2)
     if not filled.any():
@@ -46,16 +37,17 @@ def find_table(grid: Grid, name: str, header_line: int | None) -> tuple[Grid, li
             kept[found] = False
 
     positions = np.arange(len(kept))
-    used = np.flatnonzero(filled.any(axis=0))
+    is_blank = np.asarray(~filled.any(axis=0))
+    used = np.flatnonzero(~is_blank)
     start = used[0] if header is None else header + 1
     kept[used[-1] + 1 :] = False
-    kept[:start] = filled.any(axis=0)[:start] & (positions[:start] != header)
+    kept[:start] = ~is_blank[:start] & (positions[:start] != header)
     skip(positions < start, "the text above the column names")
-    skip(~filled.any(axis=0), "blank rows")
+    skip(is_blank, "blank rows")
     skip(_comments(lead, filled), "comments")
     if header is not None:
         first = int(kept.argmax())
-        skip((positions == first) & _is_units(grid.row(first)), "a row of units")
+        skip((positions == first) & is_units(grid.row(first)), "a row of units")
         skip(_repeats(texts, labels), "repeated column names")
     skip(_summaries(lead, kept), "rows of totals")
     skip(_footnotes(grid, filled, kept), "the text below the table")
@@ -79,47 +71,6 @@ def _row_at(grid: Grid, name: str, line: int) -> int | None:
     return int(np.searchsorted(grid.lines, line)) if line else None
 
 
-def _are_values(cells: list[str]) -> np.ndarray:
-    array = pa.array(cells, pa.string())
-    return WrittenNumbers(array).is_number | matches(array, f"{MOMENT}|{CLOCK}")
-
-
-def _find_header(head: list[list[str]]) -> int | None:
-    """The row that best names the columns of the first typical row of values."""
-    width = max(map(len, head), default=0)
-    if not width:
-        return None
-    head = head[: max(_JUDGED_CELLS // width, 30)]
-    cells = [cell for row in head for cell in row + [""] * (width - len(row))]
-    is_value = _are_values(cells).reshape(-1, width)
-    is_filled = ~matches(pa.array(cells), GAP).reshape(-1, width)
-    patterns = Counter(row.tobytes() for row in is_value if row.any())
-    if not patterns:
-        return int(is_filled.sum(axis=1).argmax())
-    typical = max(patterns, key=lambda pattern: patterns[pattern] * sum(pattern))
-    alike = np.flatnonzero([row.tobytes() == typical for row in is_value])
-    first, in_use = int(alike[0]), is_filled[alike].any(axis=0)
-    is_word = is_filled & ~is_value & is_value[first]
-
-    def fitness(row: int) -> tuple[int, int]:
-        words = {head[row][column] for column in np.flatnonzero(is_word[row])}
-        return int((is_filled[row] & in_use).sum()) + len(words), row
-
-    worded = [row for row in range(first) if is_word[row].any()]
-    if in_use.sum() == 1:  # Nothing but its text tells a single name from a bad first value.
-        worded = [row for row in worded if not _BAD_VALUE.match("".join(head[row]))] or worded
-    if candidates := [row for row in worded if not _is_units(head[row])] or worded:
-        return head.index(head[max(candidates, key=fitness)])
-    top = int(is_filled.any(axis=1).argmax())
-    counting = [str(column) for column in range(width)]  # The names that pandas makes up.
-    return top if head[top] in (counting, ["", *counting[:-1]]) and width > 1 else None
-
-
-def _is_units(row: list[str]) -> bool:
-    cells = [cell for cell in row if cell]
-    return bool(cells) and all(map(_UNIT.fullmatch, cells)) and any(cell != "-" for cell in cells)
-
-
 def _comments(lead: pa.Array, filled: np.ndarray) -> np.ndarray:
     """Rows that start with "#". A failed formula, such as #N/A, is a value and no comment."""
     marked = np.asarray(pc.starts_with(lead, "#"))
@@ -131,7 +82,7 @@ def _comments(lead: pa.Array, filled: np.ndarray) -> np.ndarray:
 
 def _repeats(texts: list[pa.Array], labels: list[str]) -> np.ndarray:
     same = [np.asarray(pc.equal(cells, label)) for cells, label in zip(texts, labels, strict=True)]
-    return np.all(same, axis=0) & ~_are_values([label for label in labels if label]).all()
+    return np.all(same, axis=0) & ~value_kinds([label for label in labels if label]).all()
 
 
 def _summaries(lead: pa.Array, kept: np.ndarray) -> np.ndarray:
@@ -151,7 +102,7 @@ def _footnotes(grid: Grid, filled: np.ndarray, kept: np.ndarray) -> np.ndarray:
         is_short = len(cells) < usual or cells[0].endswith(":") or ": " in cells[0]
         if (
             not (is_prose and is_short)
-            or _are_values(cells[: 1 if ":" in cells[0] else None]).any()
+            or value_kinds(cells[: 1 if ":" in cells[0] else None]).any()
         ):
             break
         is_note[row] = True

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ccopt.data.arrays import Floats
 from ccopt.tables.grid import matches
 
-GAP = r"|n[./]?[ae]\.?|nan|nat|null|none|nil|missing|#n/a|#nv|<na>|k\.a\.|[-–—?.]+"
+GAP = r'|""|n[./]?[ae]\.?|nan|nat|null|none|nil|missing|#n/a|#nv|<na>|k\.a\.|[-–—?.]+'
 
 _SPACES = " \u00a0\u202f\u2009'’"
 _TIDYING = (

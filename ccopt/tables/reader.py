@@ -44,4 +44,6 @@ def _read_bytes(path: Path) -> bytes:
             f"{path.name} is larger than the limit of {MAX_FILE_BYTES >> 20} MB. Save only the "
             "columns that are needed, or use Parquet."
         )
+    if not data:
+        raise InputError(f"{path.name} is empty. Export it again.")
     return data

@@ -90,12 +90,17 @@ def _holds(table: "Table", name: str, pattern: str) -> bool:
 
 def _clock_cells(table: "Table", names: tuple[str, ...]) -> object:
     """Times of day as text. Periods that are numbered from 1 stand for their starts."""
-    if not _holds(table, names[0], r"\d+(\.0*)?"):
-        return table.cells(names[0])
-    counts = table.numbers(names).to_numpy()
+    heading, cells = names[0].lower(), table.cells(names[0])
+    is_ending = heading == "he" or "ending" in heading
+    if is_ending and matches(cells, r"\d\d?:00").all():
+        counts = np.array([[int(cell[:-3])] for cell in cells.to_pylist()])
+    elif _holds(table, names[0], r"\d+(\.0*)?"):
+        counts = table.numbers(names).to_numpy()
+    else:
+        return pc.replace_substring_regex(cells, r"^(\d\d?:\d\d) ?[-–].*", r"\1")
     periods = counts[:, 0]
     per_day = periods.max() if periods.max() in _PERIODS_PER_DAY else 24
-    from_one = periods.min() >= 1 and (periods.max() == per_day or "period" in names[0].lower())
+    from_one = periods.min() >= 1 and (periods.max() == per_day or is_ending or "period" in heading)
     minutes = (periods - from_one) * 1440 / per_day + counts[:, 1:].sum(axis=1)
     if minutes.max() >= 1440:
         raise InputError(

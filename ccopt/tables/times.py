@@ -22,6 +22,7 @@ _DATE = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)|(?:19|20)\d\d[01]\d[0-3]\d"
     rf"|\d\d?\.?[- ]?{_MONTH}[- ]?(?:\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}}"
 )
+_PACKED = r"((?:19|20)\d\d[01]\d[0-3]\d)((?:[0-5]\d){1,3})"  # As in 202401311400.
 _ZONE = r"z|(?:utc|gmt)? ?[-+]\d\d?(?::?\d\d)?|[a-z]{3,4}"
 _CLOCK = (
     r"(?P<hour>\d\d?)(?:[:.h]?(?P<minute>\d\d)(?::?(?P<second>\d\d(?:\.\d+)?))?)? ?(?P<half>[ap]m)?"
@@ -31,7 +32,7 @@ _PARTS = (
     rf"(?i)^{_WEEKDAY}(?P<date>{_DATE})(?:(?:t|,? +){_CLOCK})?"
     rf"(?: [-–] [^(]*| ?(?P<zone>{_ZONE}))?(?: ?\((?P<label>[^)]*)\))?$"
 )
-MOMENT = rf"{_WEEKDAY}(?:{_DATE})(?:(?:t|,? +)\d.*)?"
+MOMENT = rf"{_WEEKDAY}(?:{_DATE})(?:(?:t|,? +)\d.*)?|{_PACKED}"
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)?(?: ?[-–] ?\d\d?:\d\d)?"
 
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "mez": 1, "cest": 2, "mesz": 2, "eet": 2}
@@ -43,7 +44,7 @@ def parse_times(cells: Any, heading: str, options: ReadOptions, locate: Locate) 
     """One time per cell: in UTC where the cells, the heading or the options give a zone."""
     if _holds_clock_ranges(cells):
         cells = pc.replace_substring_regex(cells, r"[-–]\d\d?:\d\d$", "")
-    parts = pc.extract_regex(cells, _PARTS)
+    parts = pc.extract_regex(pc.replace_substring_regex(cells, f"^{_PACKED}$", r"\1 \2"), _PARTS)
     _refuse(np.asarray(pc.is_null(parts)), cells, locate, "is not a date and time")
 
     def part(name: str) -> Any:
