@@ -145,7 +145,9 @@ def growth(args: Namespace) -> None:
             few, many = (_growing(size, seed, Path(folder)) for size in (n, 10 * n))
             for name in few:
                 small, large = measure(few[name], args.limit), measure(many[name], args.limit)
-                memory = [f"{timing.added_mb:.0f} MB" for timing in (small, large)]
+                memory = [
+                    "-" if run.stopped else f"{run.added_mb:.0f} MB" for run in (small, large)
+                ]
                 table.add(name, n, seed, small, large, speed_up(large, small), *memory)
 
 
@@ -185,7 +187,7 @@ def _growing(n: int, seed: int, folder: Path) -> dict[str, Job]:
 
 
 def _pyomo_optimum(model: Any) -> float:
-    pyo.SolverFactory("highs").solve(model, options={"threads": 1})
+    pyo.SolverFactory("highs").solve(model)
     return pyo.value(model.cost)
 
 

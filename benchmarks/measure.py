@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
+import highspy
 from threadpoolctl import threadpool_limits
 
 Job = Callable[[], Any]
@@ -98,7 +99,7 @@ def run_parts(
 
 
 def _work(job: Job, sender: Connection) -> None:
-    threadpool_limits(1)
+    _use_one_thread()
     warnings.filterwarnings("ignore", "Solution may be inaccurate")  # CVXPY, at a time limit.
     before = _peak_mb()
     seconds, value = _timed(job)
@@ -107,6 +108,14 @@ def _work(job: Job, sender: Connection) -> None:
     if seconds < _REPEAT_BELOW:
         seconds = statistics.median(_timed(job)[0] for _ in range(_REPEATS))
         sender.send(Timing(seconds, value, *memory))
+
+
+def _use_one_thread() -> None:
+    threadpool_limits(1)
+    highs = highspy.Highs()  # Its first run fixes the number of threads for all later ones.
+    highs.silent()
+    highs.setOptionValue("threads", 1)
+    highs.run()
 
 
 def _timed(job: Job) -> tuple[float, Any]:

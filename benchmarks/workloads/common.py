@@ -11,10 +11,7 @@ import cvxpy as cp
 from benchmarks.measure import Job
 from ccopt import Wasserstein
 
-_ONE_THREAD: dict[str, dict[str, int]] = {
-    "Clarabel": {"max_threads": 1},
-    "HiGHS": {"threads": 1},
-}
+_OPTIONS = {"Clarabel": {"max_threads": 1}, "HiGHS": {}}
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ def most_failures(risk: float, n_samples: int) -> int:
 
 
 def optimum(problem: cp.Problem, solver: str) -> float:
-    problem.solve(solver=solver.upper(), **_ONE_THREAD[solver])
+    problem.solve(solver=solver.upper(), **_OPTIONS[solver])
     assert problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE), problem.status
     return float(problem.value)
 
@@ -63,7 +60,7 @@ def convex_solvers(ball: Wasserstein) -> tuple[str, ...]:
 
 def search_mip(problem: cp.Problem, *, gap: float, limit: float) -> Bracket:
     """Minimise on HiGHS. The objective must have no constant term."""
-    problem.solve(solver=cp.HIGHS, mip_rel_gap=gap, mip_abs_gap=0, time_limit=limit, threads=1)
+    problem.solve(solver=cp.HIGHS, mip_rel_gap=gap, mip_abs_gap=0, time_limit=limit)
     info = problem.solver_stats.extra_stats
     found = info.primal_solution_status == 2
     return Bracket(info.objective_function_value if found else math.inf, info.mip_dual_bound)

@@ -55,11 +55,9 @@ def test_pyomo_transformation_works_in_place(method):
 
 
 def test_missing_big_m_names_the_variable(sketch):
-    xi = sketch.uncertain(np.random.default_rng(0).normal(size=10))
+    xi = sketch.uncertain(np.random.default_rng(0).normal(size=(10, 2)))
     loose, level = sketch.variable("loose"), sketch.variable("level")
-    sketch.require(level <= 5)
-    sketch.require(level >= -5)
-    sketch.chance([loose * xi <= level], norm=1)
+    sketch.chance([loose * xi[0] + xi[1] <= level], norm=1)
     sketch.minimise(level - loose)
     with pytest.raises(CcoptError, match="loose"):
         sketch.reformulate("exact")
