@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from pyomo.core.base.var import VarData
 from scipy.sparse import csr_array, diags_array
 
 from ccopt.data.arrays import Floats
-from ccopt.data.errors import ModelError
 from ccopt.program.host import Cones, Host
+from ccopt.pyomo.bounds import LinearRow, Signs, column_bounds
 from ccopt.pyomo.forms import (
     Atom,
     BadNumber,
@@ -30,10 +29,8 @@ from ccopt.pyomo.quadratics import (
 )
 from ccopt.pyomo.reader import Reader
 
-_SIGN_TOL = 1e-12  # Rounding in an eigenvector, relative to the terms that it is multiplied with.
 
-
-def affine_map(forms: Sequence[Form], width: int) -> tuple[csr_array, Floats]:
+def _affine_map(forms: Sequence[Form], width: int) -> tuple[csr_array, Floats]:
     """The matrix and offset of linear forms."""
     rows, keys, values = triplets(forms)
     offset = np.zeros(len(forms))
@@ -48,8 +45,8 @@ class Builder:
 
     def __init__(self) -> None:
         self.reader = Reader()
-        self._rows: list[Form] = []
-        self._limits: list[tuple[float, float]] = []
+        self._rows: list[LinearRow] = []
+        self._signs = Signs(self.reader.variables, self._rows)
         self._cones: list[list[Form]] = []
         self._cost: Form = {}
         self._quadratic: csr_array | None = None
@@ -62,8 +59,7 @@ class Builder:
         return max(len(self.reader.variables), 1)
 
     def add_row(self, form: Form, lower: float, upper: float) -> int:
-        self._rows.append(form)
-        self._limits.append((lower, upper))
+        self._rows.append((form, lower, upper))
         return len(self._rows) - 1
 
     def add_convex(self, form: Form) -> tuple[int, Form | None]:
@@ -80,9 +76,9 @@ class Builder:
         if squares.rest or len(squares.subtracted) != 1:
             raise Unsupported("its quadratic terms are not convex")
         (head,) = squares.subtracted
-        if not self._is_nonnegative(head):
+        if not self._signs.is_nonnegative(head):
             head = combine((-1.0, head))
-        if not self._is_nonnegative(head):
+        if not self._signs.is_nonnegative(head):
             raise Unsupported(
                 "it is not convex, unless it is a cone such as `x**2 <= t**2` or `x**2 <= y*z` "
                 "whose variables on the larger side lack a lower bound of 0"
@@ -139,17 +135,17 @@ class Builder:
 
     def host(self) -> Host:
         width = self.width
-        columns = [_column(variable) for variable in self.reader.variables] or [(0.0, 0.0, False)]
+        columns = list(map(column_bounds, self.reader.variables)) or [(0.0, 0.0, False)]
         lower, upper, integer = np.array(columns, dtype=float).T.copy()
-        matrix, constants = affine_map(self._rows, width)
-        row_lower, row_upper = np.reshape(self._limits, (-1, 2)).T - constants
+        matrix, constants = _affine_map([row[0] for row in self._rows], width)
+        row_lower, row_upper = np.reshape([row[1:] for row in self._rows], (-1, 2)).T - constants
         cost = np.zeros(width + 1)
         cost[list(self._cost)] = list(self._cost.values())
         cones = None
         if self._cones:
             entries = [form for cone in self._cones for form in cone]
             sizes = np.array([len(cone) for cone in self._cones], dtype=np.intp)
-            cones = Cones(*affine_map(entries, width), sizes)
+            cones = Cones(*_affine_map(entries, width), sizes)
         return Host(
             cost[1:],
             lower,
@@ -186,7 +182,7 @@ class Builder:
         if atom.kind == "root":
             return self._norm(squares.added)
         divisor = atom.arguments[1]
-        if not (is_linear(divisor) and self._is_nonnegative(divisor)):
+        if not (is_linear(divisor) and self._signs.is_nonnegative(divisor)):
             raise Unsupported("it divides by something that the bounds do not keep at 0 or above")
         return self._ratio(squares.added, divisor)
 
@@ -220,34 +216,7 @@ class Builder:
         self._cones.append([*sides, *entries])
         return top
 
-    def _is_nonnegative(self, form: Form) -> bool:
-        """Whether the variables' bounds keep a linear form at 0 or above."""
-        noise = _SIGN_TOL * max(map(abs, form.values()))
-        least = [form.get(0, 0.0)]
-        for key, coefficient in form.items():
-            if key and abs(coefficient) > noise:
-                lower, upper, _ = _column(self.reader.variables[key - 1])
-                least.append(coefficient * (lower if coefficient > 0 else upper))
-        return math.isfinite(sum(least)) and sum(least) >= -_SIGN_TOL * sum(map(abs, least))
-
 
 def _check_finite(form: Form) -> None:
     if not math.isfinite(sum(form.values())):
         raise BadNumber("it holds a number that is NaN or infinite")
-
-
-def _column(variable: VarData | None) -> tuple[float, float, bool]:
-    """A variable's bounds, and whether it is an integer."""
-    if variable is None:
-        return -math.inf, math.inf, False
-    is_integer = not variable.is_continuous()
-    if is_integer and not variable.is_integer():
-        raise ModelError(
-            f"The domain of {variable.name} is neither an interval nor a range of integers. "
-            "Choose among its values with binary variables."
-        )
-    try:
-        lower, upper = variable.bounds
-    except ValueError as cause:
-        raise ModelError(f"A bound of {variable.name} is not a number. {cause}") from None
-    return -math.inf if lower is None else lower, math.inf if upper is None else upper, is_integer

@@ -74,20 +74,16 @@ def assemble(read: ReadRows, reader: Reader, width: int, joint: JointSamples) ->
     used, direction[uncertain] = np.unique(direction[uncertain], return_inverse=True)
     samples, directions = _directions(used, reader, joint)
 
-    def entries(kept: Any, columns: Ints, size: int) -> csr_array:
-        starts = np.searchsorted(row[kept], np.arange(count + 1))
-        matrix = csr_array((values[kept], columns[kept], starts), shape=(count, size))
-        matrix.sort_indices()
-        return matrix
-
     both, neither = uncertain & decided, ~uncertain & ~decided
-    rhs_matrix = entries(decided & ~uncertain, column, width)
-    rhs_matrix.data *= -1
+    right, left = decided & ~uncertain, uncertain & ~decided
+    starts = np.searchsorted(row[right], np.arange(count + 1))
+    rhs_matrix = csr_array((-values[right], column[right], starts), shape=(count, width))
+    rhs_matrix.sort_indices()
     return chance_rows(
         read.heading,
         samples,
         read.names,
-        fixed=(entries(uncertain & ~decided, direction, len(used)) @ directions).toarray(),
+        fixed=_dense_sums(row[left], direction[left], values[left], directions, count),
         terms=factor(row[both], direction[both], column[both], values[both], directions, width),
         rhs_matrix=rhs_matrix,
         rhs_offset=np.bincount(row[neither], -values[neither], count).astype(float),
@@ -132,6 +128,20 @@ def _directions(used: Ints, reader: Reader, joint: JointSamples) -> tuple[Sample
     columns = np.array([starts[id(owner)] + coordinate.position for owner, coordinate in pairs])
     row_starts = np.searchsorted(row, np.arange(len(used) + 1))
     return joint.of(parts), csr_array((values, columns[unit], row_starts), (len(used), start))
+
+
+def _dense_sums(
+    row: Ints, direction: Ints, values: Floats, directions: csr_array, count: int
+) -> Floats:
+    """Each row's sum of `value * directions[direction]`. SciPy's overhead would dominate this."""
+    starts, lengths = directions.indptr[direction], np.diff(directions.indptr)[direction]
+    source = np.repeat(np.arange(len(row)), lengths)
+    entry = np.arange(len(source)) + (starts + lengths - np.cumsum(lengths))[source]
+    sums = np.zeros((count, directions.shape[1]))
+    np.add.at(
+        sums, (row[source], directions.indices[entry]), values[source] * directions.data[entry]
+    )
+    return sums
 
 
 def _with_values(form: Form, reader: Reader, point: list[float]) -> Form:

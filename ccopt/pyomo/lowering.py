@@ -19,7 +19,15 @@ from ccopt.program.program import Program
 from ccopt.pyomo.builder import Builder
 from ccopt.pyomo.chances import ReadRows, assemble, read_rows
 from ccopt.pyomo.constraint import ChanceConstraintData
-from ccopt.pyomo.forms import BadNumber, Form, Unsupported, combine, is_linear, is_uncertain
+from ccopt.pyomo.forms import (
+    BadNumber,
+    Form,
+    Unsupported,
+    combine,
+    is_constant,
+    is_linear,
+    is_uncertain,
+)
 from ccopt.pyomo.reader import reading
 from ccopt.pyomo.uncertain import UncertainData
 
@@ -60,7 +68,7 @@ def lower(model: Any) -> Lowered:
     builder = Builder()
     with reading():
         read = _read_chances(chances, builder)
-        links = [link for constraint in constraints for link in _add(constraint, builder)]
+        links = _add_constraints(constraints, builder)
         for objective in objectives:
             _set_objective(objective, builder)
         is_maximum = any(objective.sense == maximize for objective in objectives)
@@ -91,23 +99,6 @@ def lower_chances(model: Any) -> tuple[Lowered, Host]:
     return Lowered(program, builder, (), signed), convex_terms
 
 
-class _ColumnNames(Sequence[str]):
-    """The variables' names. They are slow to spell, and needed only for messages."""
-
-    def __init__(self, variables: Sequence[VarData | None]) -> None:
-        self._variables = variables
-
-    def __len__(self) -> int:
-        return len(self._variables)
-
-    def __getitem__(self, column: Any) -> Any:
-        variable = self._variables[column]
-        return "a convex term" if variable is None else variable.name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, (list(self),)
-
-
 def _constraints(model: Any) -> tuple[list[ChanceConstraintData], list[Any]]:
     """The active chance constraints, and the active ordinary ones."""
     if not isinstance(model, BlockData):
@@ -117,7 +108,8 @@ def _constraints(model: Any) -> tuple[list[ChanceConstraintData], list[Any]]:
         )
     if not model.parent_component().is_constructed():
         raise ModelError("The model is abstract. Pass model.create_instance(...) instead.")
-    chances, constraints = [], []
+    chances: list[ChanceConstraintData] = []
+    constraints: list[Any] = []
     for data in model.component_data_objects(Constraint, active=True):
         (chances if isinstance(data, ChanceConstraintData) else constraints).append(data)
     return chances, constraints
@@ -142,7 +134,8 @@ def _read_chances(chances: list[ChanceConstraintData], builder: Builder) -> list
 def _program(read: list[ReadRows], builder: Builder, is_maximum: bool) -> Program:
     joint = JointSamples()
     chances = tuple(assemble(rows, builder.reader, builder.width, joint) for rows in read)
-    names = _ColumnNames(builder.reader.variables or [None])
+    variables = builder.reader.variables or [None]
+    names = ["a convex term" if variable is None else variable.name for variable in variables]
     return Program(builder.host(), chances, is_maximum, names)
 
 
@@ -164,27 +157,38 @@ def _read(constraint: Any, builder: Builder) -> tuple[Form, float, float]:
     return form, low, high
 
 
-def _add(constraint: Any, builder: Builder) -> list[Link]:
+def _add_constraints(constraints: list[Any], builder: Builder) -> list[Link]:
+    """Linear constraints go first, because they may give the sign that makes a cone convex."""
+    links, curved = [], []
     try:
-        form, low, high = _read(constraint, builder)
-        if not is_linear(form):
-            return _add_curved(constraint, form, low, high, builder)
+        for constraint in constraints:
+            form, low, high = _read(constraint, builder)
+            if not is_linear(form):
+                form = {key: weight for key, weight in form.items() if weight}
+            if not is_linear(form):
+                curved.append((constraint, form, low, high))
+            elif _always_holds(form, low, high):
+                links.append(Link(constraint, None))
+            else:
+                links.append(Link(constraint, builder.add_row(form, low, high)))
+        for constraint, form, low, high in curved:
+            links += _add_curved(constraint, form, low, high, builder)
     except Unsupported as cause:
         raise _explain(constraint, "constraint", cause) from None
-    if len(form) <= (0 in form):
-        # Variables fixed at a solver's values meet their rows only to that solver's tolerance.
-        constant = form.get(0, 0.0)
-        if max(low - constant, constant - high) <= HOST_TOL * max(abs(constant), 1):
-            return [Link(constraint, None)]
-    return [Link(constraint, builder.add_row(form, low, high))]
+    return links
+
+
+def _always_holds(form: Form, low: float, high: float) -> bool:
+    """Variables fixed at a solver's values meet their rows only to that solver's tolerance."""
+    if not is_constant(form):
+        return False
+    constant = form.get(0, 0.0)
+    return max(low - constant, constant - high) <= HOST_TOL * max(abs(constant), 1)
 
 
 def _add_curved(
     constraint: Any, form: Form, low: float, high: float, builder: Builder
 ) -> list[Link]:
-    form = {key: weight for key, weight in form.items() if weight}
-    if is_linear(form):
-        return [Link(constraint, builder.add_row(form, low, high))]
     if low == high:
         raise Unsupported("it is a nonlinear equality, which is not convex")
     links = []

@@ -25,6 +25,7 @@ from ccopt.pyomo.forms import (
     is_uncertain,
     merge,
     multiply,
+    pair_key,
 )
 from ccopt.pyomo.uncertain import UncertainData
 
@@ -149,6 +150,10 @@ class Reader:
         merge(known[0], scale, form)
 
     def _add_product(self, left: Any, right: Any, scale: float, form: Form) -> None:
+        if left.__class__ is nodes.MonomialTermExpression:  # As in `Q[i, j] * x[i] * x[j]`.
+            weight, variable = left.args
+            if weight.__class__ in native_numeric_types:
+                scale, left = scale * float(weight), variable
         left_kind, first, _ = self._factors.get(id(left)) or self._factor(left)
         if left_kind == _CONSTANT:
             self._add((right,), scale * first.get(0, 0.0), form)
@@ -163,6 +168,11 @@ class Reader:
                     form[key] = form.get(key, 0.0) + scale * a * b
         elif len(first) > 1 and first == second:
             merge(self._square(first), scale, form)
+        elif left_kind == right_kind == _DECISIONS:
+            for one, a in first.items():
+                for other, b in second.items():
+                    key = pair_key(one, other) if one and other else one + other
+                    form[key] = form.get(key, 0.0) + scale * a * b
         else:
             merge(multiply(first, second), scale, form)
 

@@ -48,7 +48,11 @@ def solve(
     lowered = lower(model)
     warn_of_unused_columns(lowered.program.chances)
     result, decision = solve_program(
-        lowered.program, settings, n_jobs=n_jobs, calibrate_on=calibrate_on
+        lowered.program,
+        settings,
+        n_jobs=n_jobs,
+        calibrate_on=calibrate_on,
+        tighten=lowered.builder.tighten,
     )
     if decision is not None:
         _write_back(model, lowered, decision)

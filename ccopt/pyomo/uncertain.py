@@ -48,7 +48,7 @@ class UncertainData(VarData):
 
     def __init__(self, component: Any, index: Any = None, position: int = 0) -> None:
         VarData.__init__(self, component)
-        self._index, self._domain, self._fixed = index, Reals, True
+        self._index, self._domain, self._fixed = index, Reals, True  # type: ignore[misc]
         self.position = position  # Its column in the samples.
 
     def __call__(self, exception: Any = True) -> None:
@@ -82,6 +82,8 @@ class Uncertain(IndexedComponent, IndexedComponent_NDArrayMixin):
         index: A set that labels the coordinates, or one set per axis of a sample. Without it, the
             labels are a DataFrame's columns or count from 0, and 1-D samples give a scalar.
     """
+
+    _constructed: bool
 
     def __new__(cls, samples: Any = None, *, index: Any = None, **options: Any) -> "Uncertain":
         if cls is not Uncertain:
