@@ -21,6 +21,7 @@ from ccopt.postsolve.expansion import Expansion, LeadingTerm, expand
 from ccopt.postsolve.nominal import NominalWorstCase, gaussian_worst_case, nominal_worst_case
 from ccopt.postsolve.validation import FailureRate, Validation, validate
 from ccopt.postsolve.worst_case import Distribution, WorstCase, worst_case
+from ccopt.reports.fixed import event_report
 from ccopt.results.result import Result
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "Wasserstein",
     "WorstCase",
     "estimate_boundary",
+    "event_report",
     "expand",
     "gaussian_worst_case",
     "nominal_worst_case",

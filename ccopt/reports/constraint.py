@@ -1,6 +1,6 @@
 """The evidence on one chance constraint of a solved model."""
 
-from ccopt.calibration.records import ConstraintStudy, FrontierPoint, HeldOutRisk, ModelAdvice
+from ccopt.calibration.records import ConstraintStudy, FrontierPoint, HeldOutRisk
 from ccopt.postsolve.boundary import boundary_of
 from ccopt.postsolve.curve import build_curve
 from ccopt.postsolve.expansion import LeadingTerm
@@ -32,12 +32,6 @@ def evidence(study: ConstraintStudy) -> list[Block]:
     return [*figures, *tables]
 
 
-def recommended_point(study: ConstraintStudy, advice: ModelAdvice) -> FrontierPoint | None:
-    """The point of the frontier that is nearest to the recommended radius."""
-    solved = [point for point in study.frontier if point.objective is not None]
-    return min(solved, key=lambda point: abs(point.radius - advice.radius), default=None)
-
-
 def _rate(risk: HeldOutRisk) -> Rate:
     return Rate(risk.label, risk.risk, risk.lower, risk.upper)
 
@@ -67,8 +61,8 @@ def _frontier_figures(study: ConstraintStudy, target: Mark) -> list[Figure]:
     by_cost = [Series("Held-out risk", objectives, risks, "line", lower, upper)]
     by_radius = [Series("Held-out risk", radii, risks, "line", lower, upper)]
     marks = [target]
-    if (advice := study.advice) and (chosen := recommended_point(study, advice)):
-        by_cost.append(Series("Recommended", [chosen.objective], [advice.held_out.risk], "points"))
+    if advice := study.advice:
+        by_cost.append(Series("Recommended", [advice.objective], [advice.held_out.risk], "points"))
         by_radius.append(Series("Recommended", [advice.radius], [advice.held_out.risk], "points"))
         if advice.used_radius != advice.radius and advice.used_radius > 0:
             marks.append(Mark("Radius of this solve", "x", advice.used_radius))

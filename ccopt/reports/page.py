@@ -3,11 +3,12 @@
 import base64
 import re
 from collections.abc import Sequence
+from html import escape
 from itertools import groupby
 from typing import Any
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from ccopt.reports.blocks import Figure, Section, Table
 from ccopt.reports.formats import cell, is_numeric, printable

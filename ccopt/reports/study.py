@@ -7,7 +7,7 @@ from typing import Any
 from ccopt.calibration.records import ConstraintStudy, ModelAdvice, Study, Verdict
 from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
-from ccopt.reports.constraint import evidence, recommended_point
+from ccopt.reports.constraint import evidence
 from ccopt.reports.document import Document
 from ccopt.reports.formats import number, percent, shorten
 
@@ -69,6 +69,8 @@ def _verdict(study: Study) -> list[Block]:
     blocks += [Paragraph(note, "warning") for note in study.notes]
     if len(constraints) > 1 or (constraints and not has_decision):
         blocks.append(_summary(constraints))
+    if len(constraints) > 1 and any(constraint.frontier for constraint in constraints):
+        blocks.append(Paragraph("Along each frontier below, all the radii move together."))
     if len(constraints) > MAX_DETAILED and has_decision:
         text = f"Plots follow for the {MAX_DETAILED} constraints that are nearest to their limits."
         blocks.append(Paragraph(text))
@@ -106,7 +108,7 @@ def _one_verdict(study: Study, constraint: ConstraintStudy) -> list[Block]:
     ]
     is_sound = advice.verdict in (Verdict.CALIBRATED, Verdict.ABOUT_RIGHT)
     lead = Paragraph(text, "good" if is_sound else "warning")
-    return [lead, Facts(facts), Paragraph(_rule(advice)), *_cost(study, constraint, advice)]
+    return [lead, Facts(facts), Paragraph(_rule(advice)), *_cost(study, [(constraint, advice)])]
 
 
 def _joint_verdict(study: Study) -> list[Block]:
@@ -139,7 +141,7 @@ def _joint_verdict(study: Study) -> list[Block]:
         _objective(study),
     ]
     lead = Paragraph(text, "warning" if faults or len(advised) < count else "good")
-    return [lead, Facts(facts), *_cost(study, tightest, advice)]
+    return [lead, Facts(facts), *_cost(study, advised)]
 
 
 def _objective(study: Study) -> tuple[str, str, str]:
@@ -156,22 +158,33 @@ def _rule(advice: ModelAdvice) -> str:
     )
 
 
-def _cost(study: Study, constraint: ConstraintStudy, advice: ModelAdvice) -> list[Paragraph]:
+def _cost(study: Study, advised: Sequence[tuple[ConstraintStudy, ModelAdvice]]) -> list[Paragraph]:
     """What the recommendation costs: against this solve, or else against less caution."""
-    if advice.verdict is not Verdict.CALIBRATED and advice.cost is not None:
+    advice = next((a for _, a in advised if a.verdict is not Verdict.CALIBRATED), None)
+    if advice is not None and advice.cost is not None:
         text = (
             f"Following the recommendation gives an objective of {number(advice.objective, 6)}, "
             f"which is {_change(advice.cost, study.objective)} this solve's."
         )
         return [Paragraph(text)]
-    chosen = recommended_point(constraint, advice)
-    least = next((point for point in constraint.frontier if point.objective is not None), None)
-    if not chosen or not least or not least.held_out or chosen is least:
+    # Along the frontier all radii move together, so any constraint's points carry the whole cost.
+    points = [
+        (abs(point.radius / advice.radius - 1), point, constraint)
+        for constraint, advice in advised
+        for point in constraint.frontier
+        if point.objective is not None and advice.radius > 0
+    ]
+    if not points:
+        return []
+    _, chosen, constraint = min(points, key=lambda entry: entry[0])
+    least = next(point for point in constraint.frontier if point.objective is not None)
+    if not least.held_out or chosen is least:
         return []
     extra = ((chosen.objective or 0) - (least.objective or 0)) * (-1 if study.maximize else 1)
     text = (
         f"What it costs: in the folds, the objective is {_change(extra, least.objective)} at the "
-        f"smallest radius tried, {number(least.radius)}, where the held-out risk is "
+        f"smallest radius tried, {number(least.radius)}, where the held-out risk "
+        f"of “{shorten(constraint.name, 80)}” is "
         f"{percent(least.held_out.risk)}."
     )
     return [Paragraph(text)]

@@ -53,7 +53,8 @@ def read_parquet(data: bytes, name: str) -> tuple[Grid, list[str]]:
         or pa.types.is_integer(cells.type)
         or pa.types.is_decimal(cells.type)
     }
-    return Grid(table.columns, np.arange(1, len(table) + 1), stored=stored), table.column_names
+    columns = [cells.combine_chunks() for cells in table.columns]
+    return Grid(columns, np.arange(1, len(table) + 1), stored=stored), table.column_names
 
 
 def _check_unpacked_size(data: bytes, name: str) -> None:

@@ -1,20 +1,18 @@
-"""CSV and TSV files. CleverCSV finds the separator, and Beautiful Soup decodes the bytes."""
+"""CSV and TSV files. CleverCSV chooses among separators, and Beautiful Soup decodes."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import Any
 
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 from bs4.dammit import UnicodeDammit
 
 from ccopt.data.errors import InputError
-from ccopt.tables.grid import HEAD_ROWS, Grid, transpose
+from ccopt.tables.grid import HEAD_ROWS, Grid, head_rows, transpose
 from ccopt.tables.options import ReadOptions, check_shape
 
 _ENCODINGS = ["utf-8", "windows-1252"]
@@ -31,7 +29,7 @@ _COMMA_NUMBER = re.compile(r"\s*[-+−]?[\d.]+(,\d+)?([eE][-+]?\d+)?\s*")
 def read_delimited(data: bytes, name: str, options: ReadOptions) -> Grid:
     named = [options.encoding] if options.encoding else []
     decoded = UnicodeDammit(data, known_definite_encodings=named, user_encodings=_ENCODINGS)
-    text = io.StringIO(decoded.unicode_markup, newline=None).read().rstrip("\x1a")
+    text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     if "\0" in text:
         raise InputError(
             f"{name} is not a CSV, Excel or Parquet file that can be read. If it is text, save it "
@@ -48,9 +46,13 @@ def read_delimited(data: bytes, name: str, options: ReadOptions) -> Grid:
     return _split(text, name, sep)
 
 
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
 def _sniff(text: str, options: ReadOptions) -> str | None:
     """The separator, or None for a single column."""
-    first = islice(io.StringIO(text[: 50 * _SNIFFED_CHARACTERS]), HEAD_ROWS)
+    first = islice(_lines(text[: 15 * _SNIFFED_CHARACTERS]), HEAD_ROWS)
     lines = [line for line in first if line.strip()]
     # Titles come first and follow no rule, so the later lines are the better witnesses.
     count = max(_SNIFFED_CHARACTERS // max(map(len, lines), default=1), 3)
@@ -72,6 +74,8 @@ def _sniff(text: str, options: ReadOptions) -> str | None:
         return "," if "," in names and options.decimal != "," else None
     if len(candidates) == 1:
         return candidates[0]
+    import clevercsv  # Slow to load, and most files leave one candidate.
+
     dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
     return dialect.delimiter if dialect and dialect.delimiter else candidates[0]
 
@@ -89,29 +93,31 @@ def _names_line(lines: list[str]) -> str:
 
 
 def _split(text: str, name: str, sep: str | None) -> Grid:
-    stream = io.StringIO(text)
-    records = _records(stream, name, sep)
-    head = list(islice(records, HEAD_ROWS))
-    width = max((len(row) for _, row in head), default=0)
+    records = _records(text, name, sep)
+    head, width = [], 0
+    for line, row in records:
+        head.append((line, row))
+        width = max(width, len(row))
+        if len(head) >= head_rows(width):
+            break
     check_shape(name, text.count("\n"), width)
-    start = stream.tell()
-    body = _regular_body(text[start:], sep, width)
+    last_line = head[-1][0] + "".join(head[-1][1]).count("\n") if head else 0
+    body = _regular_body("".join(text.split("\n", last_line)[last_line:]), sep, width)
     rest = [] if body else list(records)
     check_shape(name, len(head) + len(rest), max((len(row) for _, row in rest), default=0))
     columns = transpose([row for _, row in head + rest])
     lines = np.array([line for line, _ in head + rest], dtype=np.intp)
     if body:
-        first_line = text.count("\n", 0, start) + 1
-        lines = np.append(lines, first_line + np.arange(len(body[0])))
+        lines = np.append(lines, last_line + 1 + np.arange(len(body[0])))
         columns = [
             pa.concat_arrays([top, *low.chunks]) for top, low in zip(columns, body, strict=True)
         ]
     return Grid(columns, lines, [[cell.strip() for cell in row] for _, row in head], sep=sep)
 
 
-def _records(stream: io.StringIO, name: str, sep: str | None) -> Iterator[tuple[int, list[str]]]:
+def _records(text: str, name: str, sep: str | None) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the line on which it starts."""
-    reader = csv.reader(stream, delimiter=sep or "\x1f", skipinitialspace=True)
+    reader = csv.reader(_lines(text), delimiter=sep or "\x1f", skipinitialspace=True)
     line = 1
     try:
         for row in reader:
@@ -138,7 +144,7 @@ def _swallowed_rows(row: list[str], sep: str | None) -> bool:
 
 def _regular_body(text: str, sep: str | None, width: int) -> list[Any]:
     """The columns of plain rows, one to a line, at Arrow's speed. Empty if they are not plain."""
-    if not text or not width or not (sep or "").isascii() or ' "' in text:
+    if not text or not width or not (sep or "").isascii() or ('"' in text and f'{sep} "' in text):
         return []
     names = [str(column) for column in range(width)]
     try:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ccopt.data.arrays import Floats, Ints
 
-HEAD_ROWS = 500  # The layout of a table is judged on this many rows.
+HEAD_ROWS = 500  # The layout of a table is judged on this many rows, or on fewer wide ones.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,10 @@ class Grid:
             head=[],
             stored={column: values[rows] for column, values in self.stored.items()},
         )
+
+
+def head_rows(width: int) -> int:
+    return min(max(30_000 // max(width, 1), 40), HEAD_ROWS)
 
 
 def transpose(rows: Sequence[Sequence[str]]) -> list[Any]:

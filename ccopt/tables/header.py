@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from ccopt.tables.grid import matches
+from ccopt.tables.grid import head_rows, matches
 from ccopt.tables.numbers import GAP, WrittenNumbers
 from ccopt.tables.times import CLOCK, MOMENT
 
@@ -20,7 +20,6 @@ _BAD_VALUE = re.compile(
     r"#\S+$|[-+]?inf(inity)?$|[\W\d]+$|([a-z.]+ |[~<>] ?)?[-+]?\d+[.,]\d+ ?\w*$", re.IGNORECASE
 )
 _MAX_TITLE_PAIRS = 6
-_JUDGED_CELLS = 100_000
 
 
 def value_kinds(cells: list[str]) -> np.ndarray:
@@ -34,7 +33,7 @@ def find_header(head: list[list[str]]) -> int | None:
     width = max(map(len, head), default=0)
     if not width:
         return None
-    head = head[: max(_JUDGED_CELLS // width, 30)]
+    head = head[: head_rows(width)]
     cells = [cell for row in head for cell in row + [""] * (width - len(row))]
     kinds = value_kinds(cells).reshape(-1, width)
     is_value, is_filled = kinds > 0, ~matches(pa.array(cells), GAP).reshape(-1, width)

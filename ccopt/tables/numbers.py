@@ -78,8 +78,12 @@ class WrittenNumbers:
         return np.asarray(pc.cast(plain, pa.float64())) / np.where(self.is_percent, 100, 1)
 
 
-def plain_floats(cells: Any) -> Floats | None:
-    """The numbers, if every cell is written as a program would write it."""
+def plain_floats(cells: Any, mark: str) -> Floats | None:
+    """The numbers, quickly, if every cell is written as a program would write it."""
+    if mark == ",":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
     try:
         return np.asarray(pc.cast(cells, pa.float64()))
     except pa.ArrowInvalid:

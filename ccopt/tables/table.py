@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import InputError
 from ccopt.tables import timeline
-from ccopt.tables.grid import HEAD_ROWS, Grid, line_ranges, matches, quote
+from ccopt.tables.grid import HEAD_ROWS, Grid, head_rows, line_ranges, matches, quote
 from ccopt.tables.numbers import GAP, WrittenNumbers, plain_floats
 from ccopt.tables.options import ReadOptions
 
@@ -104,7 +105,7 @@ class Table:
         return [name for name in self.columns if name not in times and self._is_numeric(name)]
 
     def time_columns(self) -> tuple[str, ...]:
-        return timeline.find_time_columns(self)
+        return self._time_columns
 
     def times(self) -> pd.DatetimeIndex:
         """The time of each row: in UTC where its zone is known, and otherwise without one."""
@@ -118,8 +119,12 @@ class Table:
         return values.set_axis(times).sort_index()
 
     @cached_property
+    def _time_columns(self) -> tuple[str, ...]:
+        return timeline.find_time_columns(self)
+
+    @cached_property
     def _top(self) -> Grid:
-        return self.grid.take(np.arange(min(len(self), HEAD_ROWS)))
+        return self.grid.take(np.arange(min(len(self), head_rows(len(self.columns)))))
 
     def _position(self, column: str) -> int:
         positions = self._positions[self.column(column)]
@@ -157,8 +162,8 @@ class Table:
 
     def _parse(self, cells: Any, column: str) -> Floats:
         mark = self.options.decimal
-        takes_point = mark == "." or (mark is None and self.grid.sep == ",")
-        if takes_point and (values := plain_floats(cells)) is not None:
+        likely = mark or self._file_mark or ("." if self.grid.sep == "," else None)
+        if likely and (values := plain_floats(cells, likely)) is not None:
             return values
         written = WrittenNumbers(cells)
         if written.is_percent.any():
@@ -184,8 +189,8 @@ class Table:
             return "."
         row = int(ambiguous.argmax())
         cell = written.cells[row].as_py()
-        if len(self._proven_marks) == 1:
-            return next(iter(self._proven_marks))
+        if self._file_mark:
+            return self._file_mark
         if self.grid.sep == "," and "," not in cell:
             return "."
         raise InputError(
@@ -194,18 +199,18 @@ class Table:
         )
 
     @cached_property
-    def _proven_marks(self) -> set[str]:
-        typed_as_text = [
-            WrittenNumbers(self.first_cells(name))
-            for name in self.columns
-            if np.isnan(self.grid.stored.get(self._positions[name][0], np.nan)).all()
+    def _file_mark(self) -> str | None:
+        """The decimal mark that the first rows prove, unless they prove both."""
+        texts = [
+            self._top.text(position)
+            for position in range(len(self.grid.columns))
+            if np.isnan(self._top.stored.get(position, np.nan)).all()
         ]
-        return {
-            mark
-            for written in typed_as_text
-            if written.is_number.mean() > 0.5
-            for mark in written.proven_marks
-        }
+        cells = pa.chunked_array(texts, pa.string()).combine_chunks()
+        rows = len(self._top.lines)
+        is_numeric = WrittenNumbers(cells).is_number.reshape(-1, rows).mean(axis=1) > 0.5
+        marks = WrittenNumbers(cells.filter(np.repeat(is_numeric, rows))).proven_marks
+        return marks[0] if len(marks) == 1 else None
 
     def _bad_cell(self, column: str, rows: np.ndarray, cell: str, is_gap: bool) -> InputError:
         if is_gap:

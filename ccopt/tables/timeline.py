@@ -1,5 +1,6 @@
 """Which columns of a table tell the time, and the time of each row."""
 
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -85,7 +86,8 @@ def check_distinct(table: "Table", times: pd.DatetimeIndex) -> None:
 
 def _holds(table: "Table", name: str, pattern: str) -> bool:
     """Whether most of a column's first cells match."""
-    return bool(matches(table.first_cells(name), pattern).mean() > 0.5)
+    cells = table.first_cells(name)[:25].to_pylist()
+    return 2 * sum(bool(re.fullmatch(pattern, cell, re.IGNORECASE)) for cell in cells) > len(cells)
 
 
 def _clock_cells(table: "Table", names: tuple[str, ...]) -> object:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -42,6 +43,12 @@ _EXCEL_DAYS, _UNIX_SECONDS = (20_000, 80_000), (1e8, 5e9)
 
 def parse_times(cells: Any, heading: str, options: ReadOptions, locate: Locate) -> pd.DatetimeIndex:
     """One time per cell: in UTC where the cells, the heading or the options give a zone."""
+    with suppress(pa.ArrowInvalid):  # ISO 8601, the usual case, needs none of the work below.
+        is_zoned = re.search(r":\d\d(\.\d+)?Z$|:\d\d:\d\d(\.\d+)?[-+]\d", cells[0].as_py())
+        times = pd.DatetimeIndex(
+            pc.cast(cells, pa.timestamp("us", "UTC" if is_zoned else None)).to_pandas()
+        )
+        return times if is_zoned else localize(times, heading, options, locate)
     if _holds_clock_ranges(cells):
         cells = pc.replace_substring_regex(cells, r"[-–]\d\d?:\d\d$", "")
     parts = pc.extract_regex(pc.replace_substring_regex(cells, f"^{_PACKED}$", r"\1 \2"), _PARTS)

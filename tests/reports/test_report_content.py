@@ -100,7 +100,8 @@ def test_the_verdict_gives_radius_rule_risk_and_cost():
     assert "not proved" in words(document) and "! It drifts." in words(document)
     frontier = figures(document)["Cost against risk"].series[0]
     assert (frontier.x, frontier.y) == ((100, 110), (0.15, 0.1))
-    assert document.html().count("<img") == 7
+    page = document.html()
+    assert page.count("<img") == 7 and "<i>n</i><sup>−1</sup>" in page
     found = json.loads(document.json())
     assert (found["radius"], found["constraints"][0]["advice"]["constant"]) == (0.002, 2)
 
