@@ -158,8 +158,9 @@ def _discrete(distance: Any, quantile: Quantile, radius: float, p: float) -> Sol
         atoms = low + np.arange(round(high - low) + 1)
     else:
         raise InputError("The distribution has too many atoms. Give a continuous approximation.")
-    # Differences at midpoints, because a shifted atom need not survive rounding.
-    masses = np.diff(distance.cdf((atoms[:-1] + atoms[1:]) / 2), prepend=0, append=1)
+    # Where rounding has moved a shifted atom off its place, the next midpoint stands in for it.
+    steps = np.where(distance.pmf(atoms[:-1]) > 0, atoms[:-1], (atoms[:-1] + atoms[1:]) / 2)
+    masses = np.diff(distance.cdf(steps), prepend=0, append=1)
     curve = build_curve(atoms.astype(float), masses, p)
     distances = np.append(curve.distances, math.inf)
     on = np.searchsorted(distances, 0, "right")

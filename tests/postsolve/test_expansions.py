@@ -54,6 +54,7 @@ def test_gaussian_half_space_in_closed_form(norm, length):
         (stats.cauchy(), math.log(101) / (2 * math.pi), 1, math.atan(10) / math.pi),
         (stats.uniform(1, 1), 1e-12, 200, 0),
         (stats.randint(-1, 4), 0.4, 1, 0.5),
+        (stats.randint(0, 10, loc=0.1), 1.05, 1, 0.5),
         (stats.rv_discrete(values=([-1, 0.3, 2.5], [0.2, 0.3, 0.5]))(loc=0.1), 0.06, 1, 0.15),
         (stats.rv_histogram(([1, 0, 1], [-1, 0, 1, 2])), 0.3125, 1, 0.25),
     ],
@@ -61,6 +62,16 @@ def test_gaussian_half_space_in_closed_form(norm, length):
 def test_known_distributions(law, radius, p, regularizer):
     result = nominal_worst_case(law, Wasserstein(radius, p))
     assert result.regularizer == pytest.approx(regularizer, abs=1e-8)
+
+
+@pytest.mark.skipif(not hasattr(stats, "Binomial"), reason="needs SciPy 1.16")
+def test_newer_scipy_distributions():
+    ball = Wasserstein(0.01)
+    assert nominal_worst_case(stats.Binomial(n=5, p=0.5), ball).regularizer == pytest.approx(
+        1 / 32 + 0.01
+    )
+    uniform = nominal_worst_case(stats.Uniform(a=0, b=1), ball)
+    assert uniform.regularizer == pytest.approx(math.sqrt(0.02))
 
 
 def test_an_atom_at_the_margin_leaves_no_remainder():
