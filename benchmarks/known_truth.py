@@ -141,7 +141,7 @@ def dispatch(noise: Noise, risk: float) -> Truth:
         return noise.draw(rng, n, 2, spherical=True) @ root.T
 
     # Participating units share the same reserve per unit of participation at an optimum, since
-    # only the least one counts. That leaves a smooth problem in (output, participation, 2 reserves).
+    # only the least one counts. That leaves a smooth problem with two reserves, not six.
     def expand(y: np.ndarray) -> np.ndarray:
         return np.concatenate([y[:6], y[3:6] * y[6], y[3:6] * y[7]])
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from ccopt.calibration.advice import advise, judged
 from ccopt.calibration.budget import Stopped
-from ccopt.calibration.evidence import Evidence, require_samples
+from ccopt.calibration.evidence import Evidence, require_samples, weigh
 from ccopt.calibration.final import Final, distances_at, solve_final
-from ccopt.calibration.folds import FOLDS, targets_of, with_radii
+from ccopt.calibration.folds import FOLDS, effective_count, targets_of, with_radii
 from ccopt.calibration.lookup import look_up
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath, Trial
@@ -167,10 +167,10 @@ def _explain(program: Program, search: Search) -> Outcome:
     if outcome.decision is None:
         message = f"No radius can be calibrated, since even radius 0 fails. {outcome.message}"
         return replace(outcome, message=message, bound=None)
-    own = [
-        search.path.evidence(c, distances_at(chance, outcome.decision.x))
-        for c, chance in enumerate(search.path.chances)
-    ]
+    own = []
+    for chance, confidence in zip(search.path.chances, search.path.confidences, strict=True):
+        distances = distances_at(chance, outcome.decision.x)
+        own.append(weigh(chance, confidence, distances, effective_count(chance, distances)))
     return _out_of_reach(tuple(own), "its own")
 
 

@@ -14,6 +14,8 @@ from ccopt.data.errors import SampleError
 from ccopt.postsolve.intervals import lower_bound, samples_needed, share, upper_bound
 from ccopt.program.chance import ChanceRows
 
+PLAINLY_CORRELATED = 3.0  # Standard errors of the lag-1 rank correlation.
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
@@ -54,6 +56,21 @@ class Evidence:
             key=lambda rate: bool(upper_bound(rate, self.n, self.confidence) > self.chance.risk),
         )
         return float(needs[order[too_many]])
+
+
+def weigh(chance: ChanceRows, confidence: float, distances: Floats, n: float) -> Evidence:
+    """The evidence of distances in time order, whose failures suggest the effective size `n`.
+
+    In a short independent series, failures sometimes cluster by chance. So `n` is only taken to be
+    too small for any decision to pass if the whole series is plainly correlated too.
+    """
+    least = min(samples_needed(chance.risk, confidence), weighted_count(chance.samples))
+    if n < least:
+        ranks = np.searchsorted(np.sort(distances), distances).astype(float)
+        ranks -= ranks.mean()
+        if ranks[1:] @ ranks[:-1] <= PLAINLY_CORRELATED * (ranks @ ranks) / math.sqrt(len(ranks)):
+            n = least
+    return Evidence(chance, confidence, distances, n)
 
 
 def shared_confidence(chance: ChanceRows, constraints: int) -> float:

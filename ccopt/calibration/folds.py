@@ -10,7 +10,7 @@ from ccopt.data.samples import Samples
 from ccopt.methods.outcome import Outcome, Settings, Status
 from ccopt.methods.run import run
 from ccopt.postsolve.boundary import Regime
-from ccopt.postsolve.intervals import kish_size
+from ccopt.postsolve.intervals import effective_sample_size, kish_size
 from ccopt.postsolve.tail import Tail, nearest_tail
 from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Program
@@ -38,12 +38,17 @@ def weighted_count(samples: Samples) -> float:
     return kish_size(samples.count, samples.weights)
 
 
+def effective_count(chance: ChanceRows, distances: Floats) -> float:
+    return effective_sample_size(distances, chance.samples.weights, risk=chance.risk)
+
+
 @dataclass(frozen=True, eq=False)
 class Sight:
     """One constraint under one fold's decision."""
 
     held_out: Floats  # Signed distances of the samples that the decision has not seen.
     tail: Tail  # Of those that it has.
+    n: float  # The effective size of all the samples, for failures of this decision.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +66,7 @@ class Fold:
 
     training: Program
     periods: tuple[slice, ...]
-    held_out: tuple[Samples, ...]
+    wholes: tuple[ChanceRows, ...]  # With all the samples.
     growth: Floats  # Turns a radius for all the samples into one for the training part.
 
     def fit(self, radii: Floats, settings: Settings, start: Floats | None, deadline: float) -> Fit:
@@ -75,12 +80,20 @@ class Fold:
         if outcome.decision is None:
             return Fit(radii, outcome)
         sights = []
-        for j, unseen in zip(targets_of(self.training), self.held_out, strict=True):
+        for j, whole, period in zip(
+            targets_of(self.training), self.wholes, self.periods, strict=True
+        ):
             chance = program.chances[j]
-            event = chance.event(outcome.decision.x)
-            seen = event.signed_distances(chance.samples, chance.ball)
+            distances = chance.event(outcome.decision.x).signed_distances(
+                whole.samples, chance.ball
+            )
+            seen = (
+                distances
+                if chance.samples.count == len(distances)
+                else np.delete(distances, period)
+            )
             tail = nearest_tail(seen, chance.samples.weights, chance.risk)
-            sights.append(Sight(event.signed_distances(unseen, chance.ball), tail))
+            sights.append(Sight(distances[period], tail, effective_count(whole, distances)))
         return Fit(radii, outcome, tuple(sights))
 
 
@@ -128,12 +141,8 @@ def _fold(program: Program, periods: dict[int, slice]) -> Fold:
     training = program.map_chances(without_period)
     pairs = [(program.chances[j], training.chances[j]) for j in targets_of(program)]
     own = tuple(periods[whole.samples.count] for whole, _ in pairs)
-    held_out = tuple(
-        Samples(whole.samples.values[period], None, whole.samples.sources)
-        for (whole, _), period in zip(pairs, own, strict=True)
-    )
     growth = [
         (weighted_count(whole.samples) / weighted_count(part.samples)) ** exponent(whole)
         for whole, part in pairs
     ]
-    return Fold(training, own, held_out, np.array(growth))
+    return Fold(training, own, tuple(whole for whole, _ in pairs), np.array(growth))

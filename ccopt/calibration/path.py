@@ -7,14 +7,13 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from ccopt.calibration.budget import Budget, Stopped
-from ccopt.calibration.evidence import Evidence, shared_confidence
+from ccopt.calibration.evidence import Evidence, shared_confidence, weigh
 from ccopt.calibration.folds import FOLDS, Fit, exponent, make_folds, targets_of
 from ccopt.calibration.options import Options
 from ccopt.calibration.predict import first_radius, forcing_radii, predicted_radius
 from ccopt.calibration.records import FrontierPoint
 from ccopt.data.arrays import Floats, Mask
 from ccopt.methods.outcome import Settings
-from ccopt.postsolve.intervals import effective_sample_size
 from ccopt.program.program import Program
 
 
@@ -79,11 +78,6 @@ class RadiusPath:
             predictions.append(predicted_radius(evidence, needs))
         return np.array(predictions)
 
-    def evidence(self, c: int, distances: Floats) -> Evidence:
-        chance = self.chances[c]
-        n = effective_sample_size(distances, chance.samples.weights, risk=chance.risk)
-        return Evidence(chance, self.confidences[c], distances, n)
-
     def points(self, trial: Trial) -> tuple[FrontierPoint, ...]:
         """The trial as a point on each calibrated constraint's frontier."""
         radii = trial.radii.tolist()
@@ -132,7 +126,11 @@ class RadiusPath:
         return max(within, key=lambda fit: fit.radii.sum(), default=None)
 
     def _pool(self, fits: tuple[Fit, ...], c: int) -> Evidence:
-        return self.evidence(c, np.concatenate([fit.sights[c].held_out for fit in fits]))
+        # Not from the pooled distances, where the step from one fold's decision to the next would
+        # pass for autocorrelation.
+        n = float(np.median([fit.sights[c].n for fit in fits]))
+        distances = np.concatenate([fit.sights[c].held_out for fit in fits])
+        return weigh(self.chances[c], self.confidences[c], distances, n)
 
 
 def relaxed(program: Program) -> Program:

@@ -1,0 +1,118 @@
+"""What the folds see, where they run, and how they stop."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import joblib
+import numpy as np
+import pytest
+from calibration.reserves import normal, portfolio, reserve
+
+from ccopt import Status, Wasserstein
+from ccopt.calibration import final, folds
+from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
+from ccopt.methods.outcome import Outcome
+from ccopt.methods.run import run
+
+
+def test_no_fold_sees_its_held_out_samples_by_any_route(monkeypatch):
+    samples, x, calls = normal(200), cp.Variable(), []
+    xi = Uncertain(samples)
+    auto = ChanceConstraint([xi <= x], risk=0.1)
+    fixed = ChanceConstraint([xi <= x + 1], risk=0.1, ball=Wasserstein(radius=0.001))
+
+    def spy(program, settings, *, start):
+        outcome = run(program, settings, start=start)
+        calls.append((program, start, outcome.decision.x))
+        return outcome
+
+    monkeypatch.setattr(folds, "run", spy)
+    solve(cp.Problem(cp.Minimize(x), [auto, fixed]))
+    assert 10 <= len(calls) <= 15
+    for k, (program, start, _) in enumerate(calls):
+        seen = np.delete(samples, slice(40 * (k % 5), 40 * (k % 5 + 1)))
+        for chance in program.chances:
+            assert np.array_equal(chance.samples.values.ravel(), seen)
+        assert start is (calls[k - 5][2] if k >= 5 else None)
+
+
+def test_a_dask_cluster_gives_the_same_answer_as_a_series():
+    distributed = pytest.importorskip("distributed")
+    problem, safe, _ = portfolio(normal(60, columns=[2]), risk=0.2, norm=1)
+    series = solve(problem)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp://"}
+    with (
+        distributed.LocalCluster(n_workers=2, processes=False, **options) as cluster,
+        distributed.Client(cluster) as client,
+        joblib.parallel_config(backend="dask"),
+        distributed.get_task_stream(client) as tasks,
+    ):
+        parallel = solve(problem, n_jobs=2)
+    assert tasks.data
+    assert parallel[safe].advice == series[safe].advice
+
+
+def test_processes_give_the_same_answer_as_a_series():
+    problem, safe, _ = reserve(normal(200))
+    assert solve(problem, n_jobs=2)[safe].advice == solve(problem)[safe].advice
+
+
+def test_no_time_means_no_radius_and_no_values():
+    problem, safe, x = reserve(normal(200))
+    result = solve(problem, time_limit=0)
+    assert (result.status, result[safe].radius, x.value) == ("unknown", None, None)
+    assert "time limit" in result.message
+    assert result.calibrate(time_limit=60).radius == solve(problem)[safe].radius
+
+
+@pytest.mark.parametrize("how", ["raised", "caught"])
+def test_ctrl_c_in_a_fold_stops_everything(monkeypatch, how):
+    calls = []
+
+    def interrupted(program, settings, *, start):
+        calls.append(program)
+        if len(calls) == 7 and how == "raised":
+            raise KeyboardInterrupt
+        return replace(
+            run(program, settings), interrupted=len(calls) == 7, cancelled=len(calls) == 7
+        )
+
+    monkeypatch.setattr(folds, "run", interrupted)
+    problem, safe, x = reserve(normal(200))
+    result = solve(problem)
+    assert (result.status, result[safe].radius, x.value, len(calls)) == ("unknown", None, None, 7)
+    assert "Ctrl-C" in result.message
+
+
+def test_a_radius_that_passed_is_used_when_time_runs_out(monkeypatch):
+    calls = []
+
+    def slow(program, settings, *, start):
+        calls.append(program)
+        late = Outcome(Status.UNKNOWN, interrupted=True)
+        return late if len(calls) > 5 else run(program, settings)
+
+    monkeypatch.setattr(folds, "run", slow)
+    result = solve(reserve(normal(2000))[0], method="cvar", time_limit=60)
+    assert result["safe"].advice.held_out.upper <= 0.1
+    assert "smaller radius may also be safe" in result.message
+
+
+def test_an_infeasible_final_solve_sends_the_search_lower(monkeypatch):
+    radii = []
+
+    def first_fails(program, settings):
+        radii.append(program.chances[0].ball.size)
+        return Outcome(Status.INFEASIBLE) if len(radii) == 1 else run(program, settings)
+
+    monkeypatch.setattr(final, "run", first_fails)
+    samples = np.random.default_rng(0).permutation(np.repeat([0.0, 1, 2], [197, 100, 3]))
+    result = solve(reserve(samples + 1e-3 * normal(300))[0])
+    assert result["safe"].radius == radii[-1] < radii[0]
+
+
+def test_progress_goes_to_standard_error(capsys):
+    solve(reserve(normal(200))[0], verbose=True)
+    shown = capsys.readouterr()
+    assert "Calibrating" in shown.err
+    assert not shown.out
