@@ -29,6 +29,7 @@ def build_commitment(
     risk: float = 0.05,
     ball: Wasserstein | None = None,
     joint_hours: Sequence[int] = (),
+    downward: bool = True,
     window_days: int = 60,
     line_limits: bool = False,
     reserve_cost: float | pd.Series | None = None,
@@ -39,6 +40,7 @@ def build_commitment(
         joint_hours: Hours (0 to 23) whose reserves must hold all together, as `m.jointly_covered`.
             A day is then one sample, so give a longer window. Each other hour has a constraint
             of its own, `m.covered[hour]`, for which every past hour is a sample.
+        downward: Whether reserves must also absorb a surplus of wind, or it may be spilled.
         window_days: How many days of past errors to use.
         line_limits: Whether to limit the scheduled flows, or take the grid as one bus.
         reserve_cost: As for `Dispatch`.
@@ -57,8 +59,10 @@ def build_commitment(
     _balance(m, system, times, forecast, line_limits)
     _minimise_cost(m, system, units, reserve_costs(system.grid, reserve_cost))
     errors = ErrorModel(system.wind.total().before(times[0], window_days))
-    chance = {"risk": risk, "ball": ball or Wasserstein()}
-    _cover_wind(m, errors, forecast.sum(axis=1), times[0], sorted(set(joint_hours)), chance)
+    samples = pd.DataFrame({t: errors.samples(forecast.loc[t].sum())["total"] for t in HOURS})
+    alone = samples.drop(columns=list(joint_hours))
+    together = _by_day(samples.drop(columns=alone.columns), times[0])
+    _cover_wind(m, alone, together, downward, risk=risk, ball=ball or Wasserstein())
     return m
 
 
@@ -179,12 +183,7 @@ def _minimise_cost(m: Any, system: PowerSystem, units: dict[Any, Any], prices: p
 
 
 def _cover_wind(
-    m: Any,
-    errors: ErrorModel,
-    forecast: pd.Series,
-    start: pd.Timestamp,
-    joint_hours: list[int],
-    chance: dict[str, Any],
+    m: Any, alone: pd.DataFrame, together: pd.DataFrame, downward: bool, **chance: Any
 ) -> None:
     # Totals are variables, so that each sample's row has one entry instead of one per unit.
     m.total_up, m.total_down = (pyo.Var(m.hours, within=pyo.NonNegativeReals) for _ in range(2))
@@ -194,23 +193,20 @@ def _cover_wind(
         m.totals.add(m.total_down[t] == sum(m.down[:, t]))
 
     def rows(error: Any, t: int) -> dict[str, Any]:
-        return {
-            f"up {t}": -error[t] <= m.total_up[t],
-            f"down {t}": error[t] <= m.total_down[t],
-        }
+        surplus = {f"down {t}": error[t] <= m.total_down[t]} if downward else {}
+        return {f"up {t}": -error[t] <= m.total_up[t], **surplus}
 
-    samples = pd.DataFrame({t: errors.samples(forecast[t])["total"] for t in m.hours})
-    if alone := [t for t in m.hours if t not in joint_hours]:
-        m.error = Uncertain(samples[alone])
-        m.covered = ChanceConstraint(alone, rule=lambda m, t: rows(m.error, t), **chance)
-    if joint_hours:
-        m.daily_error = Uncertain(_by_day(samples, start, joint_hours))
-        joint = {name: row for t in joint_hours for name, row in rows(m.daily_error, t).items()}
+    if hours := alone.columns.tolist():
+        m.error = Uncertain(alone)
+        m.covered = ChanceConstraint(hours, rule=lambda m, t: rows(m.error, t), **chance)
+    if hours := together.columns.tolist():
+        m.daily_error = Uncertain(together)
+        joint = {name: row for t in hours for name, row in rows(m.daily_error, t).items()}
         m.jointly_covered = ChanceConstraint(joint, **chance)
 
 
-def _by_day(samples: pd.DataFrame, start: pd.Timestamp, hours: list[int]) -> pd.DataFrame:
+def _by_day(samples: pd.DataFrame, start: pd.Timestamp) -> pd.DataFrame:
     """One row per past day, in which each hour's error comes from that same hour of the day."""
     day, hour = np.divmod((samples.index - start) / pd.Timedelta(hours=1), len(HOURS))
     days = start + pd.to_timedelta(day, unit="D")
-    return pd.DataFrame({t: samples[t].set_axis(days)[hour == t] for t in hours}).dropna()
+    return pd.DataFrame({t: samples[t].set_axis(days)[hour == t] for t in samples}).dropna()

@@ -70,7 +70,8 @@ def run(args: argparse.Namespace) -> int:
         curtailment=not args.no_curtailment,
         reserve_cost=args.reserve_cost,
     )
-    schedule = model.solve(method=args.method, time_limit=args.time_limit)
+    calibrates = ball.is_auto and model.errors is not None
+    schedule = model.solve(method=args.method, time_limit=args.time_limit, verbose=calibrates)
     if study is None and not args.deterministic:
         hint = "No wind was given (--forecast, --actual, --farms), so nothing is uncertain."
         schedule = replace(schedule, message=f"{schedule.message} {hint}")

@@ -1,0 +1,57 @@
+import numpy as np
+import pandas as pd
+import pytest
+from power_cases import wind_tables
+
+from ccopt import InputError
+from ccopt.models.backtest import RULES, backtest
+from ccopt.models.wind import align_wind
+
+CAPACITY = {"north": 60, "south": 60}
+GAUSSIAN = {"Gaussian formula": RULES["Gaussian formula"]}
+
+
+def test_fixed_reserve_by_hand():
+    forecast, actual = wind_tables(30 * 24)
+    wind = align_wind(forecast, actual, CAPACITY)
+    row = backtest(wind, window_days=10, rules={}, fixed_share=0.05).summary().iloc[0]
+    errors = (actual - forecast).sum(axis=1).iloc[240:]
+    assert row[["hours", "up", "down", "cost"]].tolist() == pytest.approx([480, 6, 6, 60])
+    assert row["failure_rate"] == pytest.approx((errors.abs() > 6 + 1e-6).mean())
+    assert row["unserved"] == pytest.approx((-errors - 6).clip(lower=0).mean())
+
+
+def test_reserves_never_see_the_period_that_they_meet():
+    forecast, actual = wind_tables(24 * 24)
+    changed = actual.copy()
+    changed.iloc[17 * 24 :] /= 2
+    first, second = (
+        backtest(align_wind(forecast, table, CAPACITY), window_days=10, rules=GAUSSIAN).hours
+        for table in (actual, changed)
+    )
+    assert first[["up", "down"]].equals(second[["up", "down"]])
+    assert second["failed"].sum() > first["failed"].sum()
+
+
+def test_rules_keep_their_order_of_caution():
+    scores = pd.Series(np.random.default_rng(0).standard_normal(600))
+    bands = {name: rule(scores, 0.1) for name, rule in RULES.items()}
+    width = {name: high - low for name, (low, high) in bands.items()}
+    ordered = np.sort(scores)
+    assert width["Sample chance constraint"] == pytest.approx(
+        (ordered[539:] - ordered[:61]).min(), rel=2e-4
+    )
+    assert width["Gaussian formula"] == pytest.approx(2 * 1.644854 * scores.std())
+    assert width["Sample chance constraint"] < width["ccopt default"] < width["Wasserstein CVaR"]
+    assert width["ccopt default"] < width["Radius σ/√n"] < width["Scenario approach"]
+
+
+def test_groups_add_up():
+    replay = backtest(align_wind(*wind_tables(), CAPACITY), window_days=10, rules=GAUSSIAN)
+    for by in "month", "level":
+        assert replay.summary(by)["hours"].groupby("rule").sum().tolist() == [760, 760]
+
+
+def test_a_history_shorter_than_the_window():
+    with pytest.raises(InputError, match="Nothing is left to replay"):
+        backtest(align_wind(*wind_tables(), CAPACITY))
