@@ -44,7 +44,8 @@ def read_parquet(data: bytes, name: str) -> tuple[Grid, list[str]]:
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         check_shape(name, file.metadata.num_rows, file.metadata.num_columns)
         table = file.read()
-    except (pa.ArrowException, OSError) as error:
+        table.validate(full=True)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{name} is a damaged Parquet file ({error}). Save it again.") from None
     stored = {
         column: np.asarray(pc.cast(cells, pa.float64(), safe=False))

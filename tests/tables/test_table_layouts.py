@@ -196,6 +196,12 @@ def test_parquet(read):
         table.numbers(["gap"])
 
 
+def test_damaged_text_in_parquet_is_refused(read):
+    content = pd.DataFrame({"site": ["here"]}).to_parquet(compression=None)
+    with pytest.raises(InputError, match="damaged Parquet"):
+        read(content.replace(b"here", b"h\xffre"))
+
+
 def test_other_encodings_are_named_by_the_flag(read):
     assert read("ветер\n1\n".encode("cp1251"), encoding="cp1251").columns == ("ветер",)
 
