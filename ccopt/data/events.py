@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,16 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, as_floats
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError, SampleError
+from ccopt.data.event_inputs import (
+    axis_labels,
+    check_coefficients,
+    check_limits,
+    column_names,
+    match_columns,
+    per_sample,
+    positive_class,
+    snapshot,
+)
 from ccopt.data.samples import Samples
 from ccopt.data.slacks import (
     dense,
@@ -29,10 +39,7 @@ __all__ = [
     "check_event",
     "dual_norms",
     "nearest_rows",
-    "snapshot",
 ]
-
-SNAPSHOT_ENTRIES = 2**22  # 32 MB.
 
 
 class LinearEvent:
@@ -54,12 +61,13 @@ class LinearEvent:
         names: Sequence[Any] | None = None,
         fitted_to: Samples | None = None,
     ) -> None:
-        self.A = _check_coefficients(A)
-        self.columns = _labels(A, -1) or (fitted_to and _column_names(fitted_to))
-        row_labels = _labels(A, 0) if hasattr(A, "columns") else None
-        if row_labels and set(_labels(b, -1) or ()) == set(row_labels) != set():
-            b = b if _labels(b, -1) == row_labels else b[list(row_labels)]
-        self.b = _check_limits(b, self.A.shape)
+        self.A = check_coefficients(A)
+        self.columns = axis_labels(A, -1) or (fitted_to and column_names(fitted_to))
+        row_labels = axis_labels(A, 0) if hasattr(A, "columns") else None
+        theirs = axis_labels(b, -1)
+        if row_labels and theirs and theirs != row_labels and set(theirs) == set(row_labels):
+            b = b[list(row_labels)]
+        self.b = check_limits(b, self.A.shape)
         self.fitted_to = fitted_to
         self._names = row_labels if names is None else [names] if isinstance(names, str) else names
         if self._names is not None and len(self._names) != self.A.shape[0]:
@@ -123,9 +131,9 @@ class LinearEvent:
                 f"The event has {self.A.shape[0]} row(s) with limits or labels for {len(self.b)} "
                 f"samples, but there are {samples.count}. Build the event for these samples."
             )
-        theirs = self.columns and _column_names(samples)
+        theirs = self.columns and column_names(samples)
         if self.columns and theirs and theirs != self.columns:
-            return _match_columns(dense(self.A), self.columns, theirs)
+            return match_columns(dense(self.A), self.columns, theirs)
         if samples.dimension != self.A.shape[1]:
             raise SampleError(
                 f"The event has {self.A.shape[1]} coordinates, but the samples have shape "
@@ -148,7 +156,7 @@ class ClassifierEvent(LinearEvent):
     """
 
     def __init__(self, coef: Any, intercept: Any, labels: Any, *, positive: Any = None) -> None:
-        w, r = dense(_check_coefficients(coef, "coef")), as_floats(intercept, "intercept").ravel()
+        w, r = dense(check_coefficients(coef, "coef")), as_floats(intercept, "intercept").ravel()
         if len(w) != 1 or len(r) != 1 or not math.isfinite(r[0]):
             raise InputError(
                 "A binary classifier has one vector coef and one finite intercept, but their "
@@ -156,10 +164,10 @@ class ClassifierEvent(LinearEvent):
             )
         if not (w.any() or r.any()):
             raise InputError("coef and intercept are all 0, so nothing is classified. Fit them.")
-        is_positive = _positive_class(np.asarray(labels), positive)
+        is_positive = positive_class(np.asarray(labels), positive)
         limits = np.where(is_positive[:, None], [math.inf, r[0]], [-r[0], math.inf])
         super().__init__(np.vstack([w, -w]), limits, names=("negative class", "positive class"))
-        self.columns = _labels(coef, -1)
+        self.columns = axis_labels(coef, -1)
 
 
 class DistanceEvent:
@@ -186,7 +194,7 @@ class DistanceEvent:
         return f"DistanceEvent({'a function' if callable(self.distance) else 'an array'})"
 
     def signed_distances(self, samples: Samples, ball: Wasserstein | None = None) -> Floats:
-        distances = _evaluate(self.distance, samples, "distance", 1)[:, 0]
+        distances = per_sample(self.distance, samples, "distance", 1)[:, 0]
         return np.where(distances == 0, -np.finfo(float).tiny, distances)
 
     def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
@@ -201,12 +209,12 @@ class DistanceEvent:
                 "Distances do not say where the samples move to. Give DistanceEvent(..., "
                 "project=...), or read `.moved` and `.moved_masses`."
             )
-        return _evaluate(self.projection, samples, "project", samples.dimension)[which]
+        return per_sample(self.projection, samples, "project", samples.dimension)[which]
 
     def evaluated(self, samples: Samples) -> "DistanceEvent":
         points = self.projection
         if points is not None:
-            points = _evaluate(points, samples, "project", samples.dimension)
+            points = per_sample(points, samples, "project", samples.dimension)
         return DistanceEvent(self.signed_distances(samples), project=points)
 
 
@@ -220,98 +228,3 @@ def check_event(event: Any) -> Event:
             f"{type(event).__name__}. For a chance constraint, pass `constraint.event()`."
         )
     return event
-
-
-def snapshot(array: Floats) -> Floats:
-    """A copy that the caller's later edits cannot reach, unless it is too large to double."""
-    return array.copy() if array.size <= SNAPSHOT_ENTRIES else array
-
-
-def _check_coefficients(A: Any, name: str = "A") -> Any:
-    if hasattr(A, "tocsr"):
-        matrix = A.reshape(-1, A.shape[-1]).tocsr(copy=True)
-        entries = matrix.data = as_floats(matrix.data, name)
-    else:
-        entries = matrix = snapshot(np.atleast_2d(as_floats(A, name)))
-    if matrix.ndim != 2 or 0 in matrix.shape:
-        raise InputError(
-            f"{name} has shape {matrix.shape}, but must be a matrix with one row per inequality "
-            "and one column per coordinate."
-        )
-    if not np.isfinite(entries).all():
-        raise InputError(f"{name} holds NaN or inf. Give finite coefficients.")
-    return matrix
-
-
-def _check_limits(b: Any, shape: tuple[int, int]) -> Floats:
-    limits, rows = as_floats(b, "b"), shape[0]
-    if limits.ndim == 0:
-        limits = np.full(rows, limits)
-    elif rows == 1 and limits.ndim == 1 and len(limits) > 1:
-        limits = limits[:, None]
-    if limits.ndim > 2 or limits.shape[-1] != rows:
-        raise InputError(
-            f"A has shape {shape}, but b has shape {limits.shape}. Give b the shape ({rows},), "
-            f"or (samples, {rows}) where limits differ by sample."
-        )
-    if math.isnan(limits.min(initial=0)):
-        raise InputError("b holds NaN. Give every limit; inf stands for none.")
-    return snapshot(limits[0] if limits.shape == (1, rows) else limits)
-
-
-def _labels(table: Any, axis: int) -> tuple[Any, ...] | None:
-    """A pandas object's labels along an axis, unless they only count."""
-    labels = tuple(table.axes[axis]) if hasattr(table, "iloc") else ()
-    return None if labels == tuple(range(len(labels))) else labels
-
-
-def _column_names(samples: Samples) -> tuple[Any, ...] | None:
-    if any(source.columns is None for source in samples.sources):
-        return None
-    return None if samples.labels == tuple(range(samples.dimension)) else samples.labels
-
-
-def _match_columns(A: Floats, ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> Floats:
-    counts = Counter(theirs)
-    if unclear := [name for name in ours if counts[name] != 1 or ours.count(name) > 1]:
-        raise SampleError(
-            f"The event's columns {unclear} must each appear once among those of the samples, "
-            f"{list(theirs)}. Rename them, or pass an array to match columns by position."
-        )
-    matched = np.zeros((len(A), len(theirs)))
-    matched[:, [theirs.index(name) for name in ours]] = A
-    return matched
-
-
-def _positive_class(labels: Any, positive: Any) -> Any:
-    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
-    classes = set(labels.tolist()) if labels.ndim == 1 else set()
-    missing = any(name is None or str(name) in ("nan", "<NA>") for name in classes)
-    if missing or not 1 <= len(classes) <= 2:
-        raise InputError(
-            "labels must hold one label per sample, of two classes, with none missing."
-        )
-    if positive is None and (classes <= {-1, 1} or classes <= {0, 1}):
-        positive = 1
-    elif positive is None and len(classes) == 2:
-        positive = max(classes)
-    elif positive is None or (len(classes) == 2 and positive not in classes):
-        raise InputError(f"The labels are {classes}. Say which is the positive class: positive=...")
-    return labels == positive
-
-
-def _evaluate(
-    given: Floats | Callable[..., Any], samples: Samples, name: str, width: int
-) -> Floats:
-    """`width` numbers per sample, from an array or from a function of the samples."""
-    if callable(given):
-        shape = samples.sources[0].shape if len(samples.sources) == 1 else (-1,)
-        given = as_floats(given(samples.values.reshape(samples.count, *shape)), name)
-    if given.shape[:1] != (samples.count,) or given.size != samples.count * width:
-        raise SampleError(
-            f"{name} has shape {given.shape}, but must give {width} number(s) for each of the "
-            f"{samples.count} samples."
-        )
-    if np.isnan(given).any():
-        raise InputError(f"{name} holds NaN. Give a value for every sample.")
-    return given.reshape(samples.count, width)

@@ -11,7 +11,7 @@ from ccopt.data.samples import Samples
 
 FEW_ROWS = 48  # Up to here, NumPy's loops are quicker along the samples than along the rows.
 SPARSE_WORK = 2**22  # Multiplications from which it pays to look for zeros in a dense A.
-ROW_BLOCK_ENTRIES = 2**21
+ROW_BLOCK_ENTRIES = 2**22
 
 
 def dense(A: Any) -> Floats:
@@ -69,10 +69,10 @@ def least_distances(A: Any, b: Floats, norms: Floats, values: Floats) -> Floats:
 
 def row_slacks(A: Any, b: Floats, values: Floats) -> Iterator[Floats]:
     """Each row's slacks over all the samples."""
-    step = max(ROW_BLOCK_ENTRIES // len(values), 1)
+    step = max(ROW_BLOCK_ENTRIES // max(values.shape), 1)
     for start in range(0, A.shape[0], step):
         for row, loads in enumerate(dense(A[start : start + step]) @ values.T, start):
-            yield b[..., row] - loads
+            yield np.subtract(b[..., row], loads, out=loads)
 
 
 def _distance_blocks(
@@ -80,10 +80,12 @@ def _distance_blocks(
 ) -> Iterator[tuple[slice, Floats]]:
     """Signed distances, samples by rows, in blocks that stay in the processor's cache."""
     A = _cheapest_form(A, len(values))
-    along_samples = len(norms) <= FEW_ROWS or not isinstance(A, np.ndarray)
+    is_sparse = not isinstance(A, np.ndarray)
+    along_samples = len(norms) <= FEW_ROWS or is_sparse
     certain = np.flatnonzero(norms == 0)
     divisor = np.where(norms == 0, 1.0, norms) if len(certain) else norms
-    for part in chunks(len(values), len(norms)):
+    # A sparse product copies its block of samples.
+    for part in chunks(len(values), max(A.shape) if is_sparse else len(norms)):
         block = (A @ values[part].T).T if along_samples else values[part] @ A.T
         # Dividing last keeps a sample that lies on a boundary at exactly 0.
         np.subtract(b if b.ndim == 1 else b[part], block, out=block)

@@ -74,7 +74,7 @@ class Curve:
         """The distance within which every safe sample is moved."""
         if self.p == math.inf:
             return radius
-        whole = int(self.spend(as_radii(radius))[0])
+        whole = self.radii.searchsorted(radius, "right") - 1 if radius > 0 else 0
         return float(self.distances[whole]) if whole < len(self.distances) else math.inf
 
     def spend(self, radius: Floats) -> tuple[Ints, Floats]:

@@ -117,18 +117,20 @@ def validate(
     groups = {} if by is None else group_positions(by, observed)
     tally = _Tally(observed.weights, confidence, independent)
     distances, worst = np.full(observed.count, math.inf), np.full(observed.count, math.inf)
-    failing = {}
+    by_row = {}
     for name, (slack, length) in zip(event.names, event.row_slacks(observed), strict=True):
         np.minimum(worst, slack, out=worst)
-        reach = slack / length if length else np.where(slack < 0, -math.inf, math.inf)
-        np.minimum(distances, reach, out=distances)
+        if not independent:
+            reach = slack / length if length else np.where(slack < 0, -math.inf, math.inf)
+            np.minimum(distances, reach, out=distances)
         if slack.min() < 0:
-            failing[name] = tally.rate(slack, tally.time(slack))
+            by_row[name] = tally.rate(slack, tally.time(slack))
     time = tally.time(distances)
-    never = tally.rate(np.zeros(observed.count), time)
+    if spared := [name for name in event.names if name not in by_row]:
+        by_row |= dict.fromkeys(spared, tally.rate(np.zeros(observed.count), time))
     return Validation(
         **vars(tally.rate(worst, time)),
-        by_row={name: failing.get(name, never) for name in event.names},
+        by_row={name: by_row[name] for name in event.names},
         by_group={
             label: tally.group(members, worst, distances, time)
             for label, members in groups.items()
@@ -157,8 +159,9 @@ class _Tally:
             count = int(np.count_nonzero(self.weights))
         rate = intervals.share(failed, self.weights)
         n = max(intervals.kish_size(count, self.weights) / time, 1.0)
-        places, excess = np.flatnonzero(failed), -slack[failed]
-        masses = None if self.weights is None else self.weights[failed]
+        places = failed.nonzero()[0]
+        excess = -slack[places]
+        masses = np.ones(len(places)) if self.weights is None else self.weights[places]
         return FailureRate(
             rate=rate,
             interval=intervals.interval(rate, n, self.confidence),
@@ -166,7 +169,7 @@ class _Tally:
             failures=len(places),
             count=count,
             n=n,
-            mean_excess=float(np.average(excess, weights=masses)) if len(places) else 0.0,
+            mean_excess=float(masses @ excess / masses.sum()) if len(places) else 0.0,
             max_excess=float(excess.max(initial=0)),
             longest_run=_longest_run(places if positions is None else positions[places]),
         )
@@ -182,8 +185,9 @@ class _Tally:
 
 def _longest_run(places: Ints) -> int:
     """The length of the longest run of consecutive numbers."""
-    ends = np.flatnonzero(np.diff(places) != 1) + 1
-    return int(np.diff(ends, prepend=0, append=len(places)).max())
+    ranks = np.arange(len(places))
+    runs = places - ranks  # Constant along a run.
+    return int((runs.searchsorted(runs, "right") - ranks).max(initial=0))
 
 
 def _section(title: str, rates: Mapping[Any, FailureRate]) -> list[str]:

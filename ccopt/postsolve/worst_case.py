@@ -9,7 +9,8 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.ball import Wasserstein
-from ccopt.data.events import Event, check_event, snapshot
+from ccopt.data.event_inputs import snapshot
+from ccopt.data.events import Event, check_event
 from ccopt.data.samples import Samples, as_samples
 from ccopt.data.tolerances import MASS_TOL
 from ccopt.postsolve.curve import Curve, build_curve
