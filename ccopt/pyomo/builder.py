@@ -62,13 +62,18 @@ class Builder:
         self._rows.append((form, lower, upper))
         return len(self._rows) - 1
 
-    def add_convex(self, form: Form) -> tuple[int, Form | None]:
-        """Require `form <= 0`, and return the row that has its dual.
+    def add_convex(self, form: Form) -> tuple[int | None, Form | None]:
+        """Require `form <= 0`, and return the row that has its dual, if it needs one.
 
         Where that row is the root `‖v‖ <= h` of a form `‖v‖² - h²`, also return h.
         """
         _check_finite(form)
         squares = as_squares(form, self.reader)
+        if not squares.added and all(
+            weight < 0 and (key == 0 or (key < 0 and self.reader.atom(key).is_nonnegative))
+            for key, weight in squares.rest.items()
+        ):
+            return None, None  # As the lower side of `(0, p**2 + q**2, limit)`.
         is_ball = squares.added and squares.rest.keys() == {0} and squares.rest[0] < 0
         if not (squares.subtracted or is_ball):
             return self.add_row(self.overestimate(form), -math.inf, 0.0), None

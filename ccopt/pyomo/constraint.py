@@ -12,10 +12,10 @@ from pyomo.core.base.initializer import Initializer
 from pyomo.core.base.set import SetData
 from pyomo.core.expr import EqualityExpression, InequalityExpression, RangedExpression
 
-from ccopt.data.ball import Wasserstein
+from ccopt.data.ball import Wasserstein, check_probability, check_risk
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.events import LinearEvent
-from ccopt.program.assembly import Heading, check_arguments, equality_error, label_rows, new_key
+from ccopt.program.assembly import Heading, check_ball, equality_error, label_rows, new_key
 from ccopt.pyomo.chances import Row, current_event
 from ccopt.pyomo.components import removed_on_error
 
@@ -79,6 +79,8 @@ class ChanceConstraint(Constraint):
     def __new__(cls, *args: Any, rule: Any = None, **options: Any) -> "ChanceConstraint":
         if cls is not ChanceConstraint:
             return object.__new__(cls)
+        if "risk" in options and _is_single(options["risk"]):
+            check_risk(options["risk"])  # From here, its warning points at the user's line.
         is_indexed = args and (rule is not None or all(isinstance(arg, SetData) for arg in args))
         return object.__new__(IndexedChanceConstraint if is_indexed else ScalarChanceConstraint)
 
@@ -94,21 +96,18 @@ class ChanceConstraint(Constraint):
         if not (rule is None or callable(rule)):
             raise InputError(f"rule is {rule!r}, but must be a function that returns the rows.")
         Constraint.__init__(self, *sets, doc=doc)
-        self.risk, self.ball = risk, Wasserstein() if ball is None else ball
+        self.risk, self.ball = risk, ball if isinstance(ball, Mapping) else check_ball(ball)
         self.title, self.token = name, new_key()
         self._rows_rule = Initializer(rule)
-        self._checked: Any = None
-        if not (hasattr(risk, "ctype") or isinstance(risk, Mapping) or isinstance(ball, Mapping)):
-            self.arguments(None)
+        self._risks_seen = {float(risk)} if _is_single(risk) else set()
 
     def arguments(self, index: Any) -> tuple[float, Wasserstein]:
         """The risk and the ball at an index, as they are now."""
         risk, ball = self._at(self.risk, index, "risk"), self._at(self.ball, index, "ball")
         risk = risk(exception=False) if hasattr(risk, "is_potentially_variable") else risk
-        is_plain = isinstance(risk, float) and isinstance(ball, Wasserstein)
-        if not (is_plain and self._checked == (risk, ball)):  # So that a high risk warns once.
-            self._checked = check_arguments(risk, ball)
-        return self._checked
+        if (risk := check_probability(risk, "risk")) not in self._risks_seen:
+            self._risks_seen.add(check_risk(risk))  # So that a high risk warns once.
+        return risk, check_ball(ball)
 
     def _at(self, argument: Any, index: Any, name: str) -> Any:
         is_indexed = isinstance(argument, IndexedComponent) and argument.is_indexed()
@@ -186,6 +185,11 @@ class IndexedChanceConstraint(ChanceConstraint):
     def event(self) -> dict[Any, LinearEvent]:
         """Each member's safe set at the variables' current values, by index."""
         return {index: data.event() for index, data in self._data.items()}
+
+
+def _is_single(argument: Any) -> bool:
+    """Whether an argument is known at once, being neither by index nor a Pyomo value."""
+    return not (isinstance(argument, Mapping | IndexedComponent) or _is_quantity(argument))
 
 
 def _check_rows(rows: Any, name: str) -> list[Row]:

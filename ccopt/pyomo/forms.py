@@ -39,6 +39,13 @@ class Atom:
     kind: Literal["square", "root", "max", "ratio"]
     arguments: tuple[Form, ...]
 
+    @property
+    def is_nonnegative(self) -> bool:
+        """Whether it cannot be negative: of the maxima, that holds for an absolute value."""
+        return self.kind != "ratio" and (
+            self.kind != "max" or combine((-1.0, self.arguments[0])) in self.arguments
+        )
+
     def apply(self, values: list[float]) -> float:
         if self.kind == "square":
             return values[0] ** 2

@@ -39,7 +39,7 @@ class Link:
     """Where a constraint's dual is: `sign` times that of `row`, over twice `head` if it has one."""
 
     constraint: Any
-    row: int | None  # None for a constraint without decisions.
+    row: int | None  # None for a constraint that always holds.
     sign: float = 1.0
     head: Form | None = None
 

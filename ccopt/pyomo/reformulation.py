@@ -9,6 +9,7 @@ from pyomo.core import (
     BooleanVar,
     Constraint,
     Param,
+    Suffix,
     Transformation,
     TransformationFactory,
     Var,
@@ -44,6 +45,10 @@ def reformulate(model: Any, *, method: str) -> Any:
     for component in list(plain.component_objects(Constraint, descend_into=_ANY_BLOCK)):
         if isinstance(component, ChanceConstraint):
             component.parent_block().del_component(component)
+    if not all(variable.is_continuous() for variable in block.x.values()):
+        for name in ("dual", "rc"):  # Pyomo raises if it is to load these from an integer model.
+            if isinstance(plain.component(name), Suffix):
+                plain.del_component(name)
     block.origin = _Origin(model)
     plain.add_component(unique_component_name(plain, "ccopt"), block)
     return plain

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -93,14 +93,14 @@ class Uncertain(IndexedComponent, IndexedComponent_NDArrayMixin):
         return object.__new__(ScalarUncertain if is_flat and index is None else IndexedUncertain)
 
     def __init__(
-        self, samples: Any, *, weights: Any = None, index: Any = None, doc: str | None = None
+        self, samples: Any, *, weights: Any = None, index: Any = None, **options: Any
     ) -> None:
-        self._shared = _Shared(own_samples(samples, weights, "Uncertain"))
+        self._shared = _Shared(own_samples(samples, weights, options.get("name", "Uncertain")))
         self._is_labelled = index is not None
         # The clock keeps the order of declaration across pickling, and the count breaks its ties.
         self.declared = (time.time_ns(), next(_declarations))
         sets = _own_sets(self._shared.samples.sources[0]) if index is None else _as_sets(index)
-        IndexedComponent.__init__(self, *sets, ctype=Uncertain, doc=doc)
+        IndexedComponent.__init__(self, *sets, ctype=Uncertain, **options)
 
     @property
     def samples(self) -> Samples:
@@ -164,14 +164,28 @@ class IndexedUncertain(Uncertain):
             ) from None
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        entries = np.empty(len(self), dtype=object)
-        entries[:] = list(self._data.values())
-        return entries.reshape(self.samples.sources[0].shape or 1)
+        return _object_array(list(self._data.values())).reshape(self.samples.sources[0].shape or 1)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc is np.matmul:
             return self._multiply(*inputs)
         return super().__array_ufunc__(ufunc, method, *inputs, **options)
+
+    def __le__(self, other: Any) -> dict[Any, Any]:
+        return {label: self._data[label] <= limit for label, limit in self._paired(other)}
+
+    def __ge__(self, other: Any) -> dict[Any, Any]:
+        return {label: self._data[label] >= limit for label, limit in self._paired(other)}
+
+    def _paired(self, other: Any) -> Iterable[tuple[Any, Any]]:
+        """Each label with its entry of the other side of a comparison."""
+        entries, shape = self._entries(other), self.__array__().shape
+        if entries.shape not in ((), shape, (len(self),)):
+            raise ModelError(
+                f"Cannot compare shapes {shape} and {entries.shape}: {self.name} does not fit, "
+                f"because {_describe(self.samples)}"
+            )
+        return zip(self._data, np.resize(entries, len(self)).tolist(), strict=True)
 
     def __matmul__(self, other: Any) -> Any:
         return self._multiply(self, other)
@@ -194,20 +208,25 @@ class IndexedUncertain(Uncertain):
 
     def _entries(self, operand: Any) -> Any:
         """An operand as an array. One that has this component's labels is put in their order."""
-        if operand is self or not (isinstance(operand, IndexedComponent) or _is_series(operand)):
+        if not _has_labels(operand):
             return np.asarray(operand)
         labels = list(operand.keys())
-        if len(self.samples.sources[0].shape) == 1 and set(labels) == set(self._data):
-            labels = list(self._data)
+        shape: Any = len(labels)
+        if set(labels) == set(self._data):
+            labels, shape = list(self._data), self.__array__().shape
         elif isinstance(operand, IndexedComponent) and operand.dim() != 1:
             return np.asarray(operand)
-        entries = np.empty(len(labels), dtype=object)
-        entries[:] = [operand[label] for label in labels]
-        return entries
+        return _object_array([operand[label] for label in labels]).reshape(shape)
 
 
-def _is_series(operand: Any) -> bool:
-    return hasattr(operand, "iloc") and operand.ndim == 1
+def _has_labels(operand: Any) -> bool:
+    if isinstance(operand, IndexedComponent):
+        return bool(operand.is_indexed())
+    return isinstance(operand, Mapping) or (hasattr(operand, "iloc") and operand.ndim == 1)
+
+
+def _object_array(entries: list[Any]) -> Any:
+    return np.fromiter(entries, dtype=object, count=len(entries))
 
 
 def _describe(samples: Samples) -> str:

@@ -98,6 +98,19 @@ def test_matrix_products():
     assert event.names == ("both", "flipped", "array[0]", "array[1]")
 
 
+def test_comparisons_give_a_row_per_label():
+    m = pyo.ConcreteModel()
+    m.xi, m.x = Uncertain(FRAME), pyo.Var(["a", "b", "c"], initialize={"a": 1, "b": 2, "c": 3})
+    m.top = pyo.Var(initialize=7)
+    m.cc = ChanceConstraint({"x": m.x >= m.xi, "top": m.xi <= m.top, "0": m.xi >= 0}, risk=0.1)
+    event = m.cc.event()
+    assert event.names[:4] == ("x[c]", "x[a]", "x[b]", "top[c]")
+    assert event.A.tolist() == np.vstack([np.eye(3), np.eye(3), -np.eye(3)]).tolist()
+    assert event.b == pytest.approx([3, 1, 2, 7, 7, 7, 0, 0, 0], abs=1e-6)
+    with pytest.raises(ModelError, match=r"\(3,\) and \(2,\)"):
+        ChanceConstraint(m.xi <= [1, 2], risk=0.1)
+
+
 def test_transposed_samples_are_pointed_out():
     m = pyo.ConcreteModel()
     m.xi, m.x = Uncertain(np.ones((24, 500))), pyo.Var(range(24))
@@ -185,7 +198,7 @@ def test_a_reliability_given_as_risk_warns_once():
     with pytest.warns(CcoptWarning, match="probability of failure") as caught:
         m.cc = ChanceConstraint(m.J, rule=lambda m, j: m.xi[j] <= m.x[j], risk=0.95)
         lower(m)
-    assert len(caught) == 1
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.parametrize("copy", [lambda m: m.clone(), lambda m: pickle.loads(pickle.dumps(m))])

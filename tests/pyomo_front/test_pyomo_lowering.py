@@ -42,7 +42,7 @@ def value_at(expression, m, z):
 def random_expression(m, rng, depth, decisions, uncertain):
     """An expression that is affine in each of the kinds that it is allowed to hold."""
     if depth == 0:
-        leaves = [float(rng.uniform(0.5, 2)), np.float64(0.25), m.price, m.held]
+        leaves = [float(rng.uniform(0.5, 2)), 3, m.price, m.held]
         leaves += [*m.x.values()] * decisions + [*m.xi.values(), m.eta, m.total] * uncertain
         return leaves[rng.integers(len(leaves))]
 

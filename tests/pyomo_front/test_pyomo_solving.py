@@ -90,6 +90,8 @@ CONES = {
     "ratio": (lambda m: m.x**2 / m.z <= m.y, 9.5**2 / 4),
     "reciprocal": (lambda m: 10 / m.y <= m.z, 2.5),
     "ball": (lambda m: (m.x - 6.5) ** 2 + (m.y - 10) ** 2 <= 25, 6),
+    "ranged ball": (lambda m: (0, (m.x - 6.5) ** 2 + (m.y - 10) ** 2, 25), 6),
+    "ranged abs": (lambda m: (-1, abs(m.y - 10), 4), 6),
     "ball from below": (lambda m: -((m.x - 6.5) ** 2) - (m.y - 10) ** 2 >= -25, 6),
     "abs": (lambda m: abs(m.x - 2) <= m.y, 7.5),
 }
@@ -215,6 +217,14 @@ def test_reformulations_solve_with_highs(method, replace):
     pyo.SolverFactory("highs").solve(replace(m, method=method))
     assert m.x.value == pytest.approx(LEVEL[method] + 2)
     assert m.cc.event().b == pytest.approx([LEVEL[method]])
+
+
+def test_a_dual_suffix_does_not_break_the_integer_reformulation():
+    m = toy(lambda m: [m.xi <= m.x, m.y <= m.xi])
+    m.cost, m.dual = m.x - m.y, pyo.Suffix(direction=pyo.Suffix.IMPORT)
+    pyo.SolverFactory("highs").solve(reformulate(m, method="exact"))
+    assert m.cost() == pytest.approx(solve(m, method="exact").objective, rel=1e-4)
+    assert isinstance(m.dual, pyo.Suffix)
 
 
 def test_reformulate_shares_variables_and_changes_nothing(tmp_path):
