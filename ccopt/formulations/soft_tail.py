@@ -20,7 +20,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
-from ccopt.data.slacks import nearest_rows
+from ccopt.data.slacks import least_distances, nearest_rows
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.thresholds import row_tails, tail_pairs
 from ccopt.postsolve.tail import Tail
@@ -29,7 +29,8 @@ from ccopt.program.chance import ChanceRows
 from ccopt.program.draft import Block
 from ccopt.program.lifted import Lifted
 
-_SINGLES = 100  # Up to this many samples a round get groups of their own.
+_SINGLE_ROWS = 150  # Samples get groups of their own where that adds at most this many rows.
+_GROUPS_PER_ROW = 3
 
 Reach = Callable[[Ints, Floats], Floats]  # From groups and their least distances.
 
@@ -67,8 +68,14 @@ def require_quantiles(lifted: Lifted, tails: list[Tail], level: int, widths: Flo
 
 
 class SoftTail:
-    def __init__(self, lifted: Lifted, terms: Terms, *, elastic: bool = False) -> None:
-        """If `elastic`, the budget may be overspent, at a cost of 1 per unit of distance."""
+    def __init__(
+        self, lifted: Lifted, terms: Terms, *, elastic: bool = False, looseness: float = 0.0
+    ) -> None:
+        """If `elastic`, the budget may be overspent, at a cost of 1 per unit of distance.
+
+        `looseness` is the share of the level by which `separate` lets it be overspent unseen.
+        """
+        self._looseness = looseness
         chance, draft = lifted.chance, lifted.draft
         self._lifted, self._terms, self._chance, self._draft = lifted, terms, chance, draft
         self._live = np.flatnonzero(terms.widths > 0)
@@ -93,15 +100,22 @@ class SoftTail:
     def seed(self, x: Floats, count: int) -> None:
         """Start with the rows of the `count` kept samples that are nearest to failure at x."""
         A, b = self._rows_at(x)
-        distances, nearest = nearest_rows(A, b, self._terms.widths[self._live], self._values)
+        distances, nearest = self._distances(A, b, np.inf)
         kept = np.flatnonzero(self._group)
-        spare = min(12 + int(np.diff(self._chance.term_starts).max()), len(kept))
-        count = min(count + spare, len(kept))
-        chosen = kept[np.argpartition(distances[kept], count - 1)[:count]]
+        spare = 12 + int(np.diff(self._chance.term_starts).max())
+        size = min(count + spare, len(kept))
+        chosen = kept[np.argpartition(distances[kept], size - 1)[:size]]
         chosen = chosen[np.argsort(distances[chosen], kind="stable")]
-        deep = np.arange(count) < count - 2 * spare - _SINGLES
-        self._split(chosen, np.where(deep, nearest[chosen], -1))
-        self._add_rows(chosen, A, b, lambda groups, least: least + 0.02 * self._chance.unit)
+
+        def reach(_: Ints, least: Floats) -> Floats:
+            return least + 0.02 * self._chance.unit
+
+        singles = self._affordable(chosen, A, b, reach)
+        if singles < size:  # Then those about the level are worth it most.
+            chosen = chosen[: count + singles // 2]
+        pooled = np.arange(len(chosen)) < len(chosen) - singles
+        self._split(chosen, np.where(pooled, nearest[chosen], -1))
+        self._add_rows(chosen, A, b, reach, thin=False)
         self._bound_norms(A[:, : self._chance.samples.dimension], 0.0)
 
     def separate(self, x: Floats) -> bool:
@@ -110,28 +124,27 @@ class SoftTail:
         level = x[self._level] * unit
         added = self._bound_norms(A[:, : self._chance.samples.dimension], x[self._norm])
         distances, nearest = self._distances(A, b, level)
-        needs = np.maximum(level - distances, 0.0)
-        spent = terms.prices * needs
+        spent = terms.prices * np.maximum(level - distances, 0.0)
         reliefs = x[self._reliefs] * unit
         unspent = self._budget.at(x)[0] * unit + self._masses[1] * reliefs[1] - spent.sum()
-        if unspent >= -VIOLATION_TOL * unit:
+        if unspent >= -max(VIOLATION_TOL * unit, self._looseness * level):
             return added
         count = len(reliefs)
         short = np.bincount(self._group, spent, count) / self._masses - reliefs
         chosen = np.flatnonzero((short > VIOLATION_TOL * unit)[self._group] & (spent > 0))
         if not len(chosen):
             return added
-        mixed = self._mixed(chosen, nearest[chosen])
-        if mixed.any():
-            single = mixed.sum() <= _SINGLES
-            self._split(chosen[mixed], np.where(single, -1, nearest[chosen[mixed]]))
-        # A new group has no relief yet: its rows are those at least half as violated as its worst.
-        reliefs = np.concatenate([reliefs, np.full(len(self._reliefs) - count, np.nan)])
 
         def reach(groups: Ints, least: Floats) -> Floats:
-            return np.where(groups < count, level - reliefs[groups], (level + least) / 2)
+            # A new group has no relief yet: take the rows at least half as violated as its worst.
+            known = level - reliefs[np.minimum(groups, count - 1)]
+            return np.where(groups < count, known, (level + least) / 2)
 
-        return self._add_rows(chosen, A, b, reach) or added or bool(mixed.any())
+        mixed = chosen[self._mixed(chosen, nearest[chosen])]
+        if len(mixed):
+            single = self._affordable(mixed, A, b, reach) >= len(mixed)
+            self._split(mixed, np.where(single, -1, nearest[mixed]))
+        return self._add_rows(chosen, A, b, reach, thin=True) or added or bool(len(mixed))
 
     def complete(self) -> None:
         chance, kept = self._chance, np.flatnonzero(self._group)
@@ -147,12 +160,15 @@ class SoftTail:
             self._require(self._group[samples], rows, self._values[samples])
         self._tie_norms(np.flatnonzero(self._unbounded_norms))
 
-    def pressures(self, row_duals: Floats, block_starts: dict[Block, int]) -> Floats:
+    def distances(self, x: Floats) -> Floats:
+        """Each sample's distance to failure as this model measures it."""
+        return least_distances(*self._rows_at(x), self._terms.widths[self._live], self._values)
+
+    def pressures(self, row_duals: dict[Block, Floats]) -> Floats:
         """How fast the objective falls as each sample moves away from failure."""
         totals = np.zeros(len(self._reliefs))
         for block, groups, rows in self._blocks:
-            duals = row_duals[block_starts[block] : block_starts[block] + len(block)]
-            totals += np.bincount(groups, duals * self._widths[rows], len(totals))
+            totals += np.bincount(groups, row_duals[block] * self._widths[rows], len(totals))
         return (totals / self._masses)[self._group] * self._terms.prices
 
     def _prepare_norms(self) -> Mask:
@@ -193,14 +209,24 @@ class SoftTail:
 
     def _distances(self, A: Floats, b: Floats, level: float) -> tuple[Floats, Ints]:
         """Distances and nearest live rows, right wherever they are below the level."""
-        widths = self._terms.widths[self._live]
-        near = np.flatnonzero(
-            self._lifted.least_slacks(A, b, self._terms.clearances) < level * widths
-        )
+        widths, values = self._terms.widths[self._live], self._values
+        bounds = self._lifted.least_slacks(A, b, self._terms.clearances)
+        near = np.flatnonzero(bounds < level * widths)
         if not len(near):
-            return np.full(len(self._values), np.inf), np.zeros(len(self._values), dtype=np.intp)
-        distances, nearest = nearest_rows(A[near], b[near], widths[near], self._values)
+            return np.full(len(values), np.inf), np.zeros(len(values), dtype=np.intp)
+        # Units that share a response tie. Noise must not decide, or their samples would not pool.
+        bias = np.linspace(0, VIOLATION_TOL * self._chance.unit / 4, len(near))
+        distances, nearest = nearest_rows(
+            A[near], b[near] + bias * widths[near], widths[near], values
+        )
         return distances, near[nearest]
+
+    def _affordable(self, samples: Ints, A: Floats, b: Floats, reach: Reach) -> int:
+        """How many such samples can have groups of their own, judged by the rows of a few."""
+        some = samples[:: len(samples) // 8 + 1]
+        distances = (b - self._values[some] @ A.T) / self._terms.widths[self._live]
+        limits = reach(np.full(len(some), len(self._reliefs)), distances.min(axis=1))
+        return int(_SINGLE_ROWS * len(some) / max((distances <= limits[:, None]).sum(), 1))
 
     def _mixed(self, chosen: Ints, nearest: Ints) -> Mask:
         """Which chosen samples share a group with others that are safe, or fail another row."""
@@ -233,7 +259,7 @@ class SoftTail:
         self._reliefs = np.concatenate([self._reliefs, reliefs])
         self._masses = np.concatenate([self._masses, masses])
 
-    def _add_rows(self, chosen: Ints, A: Floats, b: Floats, reach: Reach) -> bool:
+    def _add_rows(self, chosen: Ints, A: Floats, b: Floats, reach: Reach, *, thin: bool) -> bool:
         """For the groups that `chosen` fills, add the rows whose distance is below their reach."""
         chosen = chosen[np.argsort(self._group[chosen], kind="stable")]
         groups, firsts = np.unique(self._group[chosen], return_index=True)
@@ -242,8 +268,17 @@ class SoftTail:
         found = []
         for part in chunks(len(groups), len(A)):
             distances = (b - means[part] @ A.T) / self._terms.widths[self._live]
-            limits = reach(groups[part], distances.min(axis=1))
-            found.append(np.argwhere(distances <= limits[:, None]) + [part.start, 0])
+            depths = reach(groups[part], distances.min(axis=1))[:, None] - distances
+            wanted = depths >= 0
+            if thin and len(depths) > _GROUPS_PER_ROW:
+                # Each group's worst row, and each row's worst groups: the rest often follow.
+                weighted = depths * self._masses[groups[part], None]
+                worst = (
+                    weighted >= np.partition(weighted, -_GROUPS_PER_ROW, axis=0)[-_GROUPS_PER_ROW]
+                )
+                worst[np.arange(len(depths)), depths.argmax(axis=1)] = True
+                wanted &= worst
+            found.append(np.argwhere(wanted) + np.array([part.start, 0]))
         places, rows = np.concatenate(found).T
         rows = self._live[rows]
         keys = (groups[places] * self._chance.size + rows).tolist()

@@ -63,7 +63,7 @@ def approximate(search: Search, master: Master, method: str, gap: float | None =
     limit = _WHOLE_ENTRIES if cheap_rounds else _WHOLE_ENTRIES_COLD
 
     def formulate() -> list[Formulation]:
-        master.draft.clear()
+        master.clear()
         return [
             formulation
             for lifted in master.lifted

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,13 +12,17 @@ from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.soft_tail import SoftTail, Terms
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.master import Master
-from ccopt.methods.pattern import Pattern, View
+from ccopt.methods.pattern import Pattern, View, is_linearised
 from ccopt.methods.search import Search
 from ccopt.solvers.interface import Ending, Solution
 
 _MOST_STEPS = 40
 _PROGRESS = 1e-3  # A step must gain this share of what the descent has gained, to earn another.
-_LOOSENESS = 1e-4  # In cones, while searching. The last step of a descent is exact.
+_HOPE = 2.0  # What later steps might gain together, over what the last one did.
+LOOSE_TAIL = 1e-3
+_MANY_CONES = 16
+_MARGIN = 2e-4
+_LOOSENESS = 1e-3  # In cones, while searching. The last step of a descent is exact.
 _INTEGER_NODES = 500
 
 
@@ -30,8 +35,20 @@ class Point:
     views: list[View]
     pressures: list[Floats | None]  # By constraint: each sample's dual, if the solver gave any.
 
-    def patterns(self, *, tight: bool = False) -> list[Pattern]:
-        return [Pattern(view, tight=tight) for view in self.views]
+    @cached_property
+    def patterns(self) -> list[Pattern]:
+        return [Pattern(view) for view in self.views]
+
+    def tight_patterns(self) -> list[Pattern]:
+        return [Pattern(view, tight=True) for view in self.views]
+
+    def is_behind(self, other: "Point") -> bool:
+        """Whether it fails to improve on the other by more than noise."""
+        return self.objective >= other.objective - 1e-6 * (1 + abs(other.objective))
+
+    def drops_as(self, other: "Point") -> bool:
+        pairs = zip(self.patterns, other.patterns, strict=True)
+        return all(np.array_equal(mine.kept, theirs.kept) for mine, theirs in pairs)
 
 
 class Descent:
@@ -40,6 +57,11 @@ class Descent:
         self.master = search.master()
         self._rescuer: Master | None = None
         self._open = [place for place, closed in enumerate(thresholds) if not closed.is_exact]
+        self.is_linearised = any(is_linearised(search.program.chances[k]) for k in self._open)
+        # With many cones, slightly larger clearances cost less than the last digits of every norm.
+        searched = [search.program.chances[place] for place in self._open]
+        many = all(is_linearised(chance) and chance.size > _MANY_CONES for chance in searched)
+        self._margin = _MARGIN if many and search.program.host.is_linear else 0.0
         self.has_integers = bool(search.program.host.integer.any())
 
     def point(self, x: Floats, objective: float = math.inf) -> Point:
@@ -48,23 +70,37 @@ class Descent:
         views = [View.at(chances[place], x) for place in self._open]
         return Point(x, objective, views, [None] * len(views))
 
-    def descend(self, point: Point, *, hold: bool = False, steps: int = _MOST_STEPS) -> Point:
-        """Step while that pays. `hold` keeps the integers where they are, or else relaxes them."""
-        gained, before = 0.0, None
+    def descend(
+        self,
+        point: Point,
+        *,
+        hold: bool = False,
+        steps: int = _MOST_STEPS,
+        rival: Point | None = None,
+    ) -> Point:
+        """Step while that pays, or while there is hope to beat the `rival`.
+
+        `hold` keeps the integers where they are; otherwise they are relaxed.
+        """
+        gained, before, setbacks = 0.0, None, 0
         for _ in range(steps):
-            patterns = point.patterns()
+            patterns = point.patterns
             if before is not None and all(map(_is_settled, before, patterns)):
+                break
+            if rival is not None and point.is_behind(rival) and point.drops_as(rival):
                 break
             after = self.step(patterns, point.x if hold else None)
             if after is None:
                 break
-            gain, before = point.objective - after.objective, patterns
-            if gain > 0:
-                point = after
-            if math.isfinite(gain):
-                gained += gain
-                if gain <= _PROGRESS * gained + 1e-10:
-                    break
+            gain, before, point = point.objective - after.objective, patterns, after
+            if not math.isfinite(gain):
+                continue
+            # A linearised step may overshoot, and the next then costs more.
+            gained, setbacks = gained + gain, setbacks + (gain < 0)
+            if abs(gain) <= _PROGRESS * abs(gained) + 1e-10 or setbacks > 2:
+                break
+            if rival is not None and point.objective - _HOPE * abs(gain) > rival.objective:
+                break
         return point
 
     def step(self, patterns: list[Pattern], fixed: Floats | None) -> Point | None:
@@ -78,18 +114,19 @@ class Descent:
         parts, tails = self._formulate(self.master, patterns)
         nodes = None if start is None else _INTEGER_NODES
         solution = self.master.solve(parts, max(self.search.settings.gap, 1e-6), start, nodes)
-        if solution.ending is Ending.UNBOUNDED and all(pattern.is_safe for pattern in patterns):
+        if solution.ending is Ending.UNBOUNDED and not self.is_linearised:
             self.search.unbounded = True
         return self._reached(solution, tails)
 
     def finish(self, point: Point) -> bool:
         """Offer the certified decision that the point leads to, and say whether there is one."""
         with self.search.clock.grace():
-            return self.certify(point.patterns(), point.x)
+            return self.certify(point.patterns, point.x)
 
     def certify(self, patterns: list[Pattern], fixed: Floats | None) -> bool:
         def solve(_: Floats | None) -> Solution:
-            return self.master.relax(self._formulate(self.master, patterns, safe=True)[0], fixed)
+            parts, _ = self._formulate(self.master, patterns, safe=True)
+            return self.master.relax(parts, fixed, self._margin)
 
         solution = solve(fixed)
         self.search.unbounded |= solution.ending is Ending.UNBOUNDED
@@ -107,9 +144,8 @@ class Descent:
                 parts = self._hinges(master)
             else:
                 # Drop only the samples that fail at first, and all that may fail when that stalls.
-                parts, _ = self._formulate(
-                    master, point.patterns(tight=count % 2 == 1), elastic=True
-                )
+                patterns = point.tight_patterns() if count % 2 else point.patterns
+                parts, _ = self._formulate(master, patterns, elastic=True)
             if integers:
                 solution = master.solve(parts, 0.01, None, _INTEGER_NODES)
             else:
@@ -140,7 +176,7 @@ class Descent:
         return parts
 
     def _closed_forms(self, master: Master) -> list[Formulation]:
-        master.draft.clear()
+        master.clear()
         pairs = zip(master.lifted, self._thresholds, strict=True)
         return [ClosedForm(lifted, closed) for lifted, closed in pairs if closed.is_exact]
 
@@ -151,10 +187,10 @@ class Descent:
         parts, firsts = self._closed_forms(master), []
         for place, pattern in zip(self._open, patterns, strict=True):
             lifted = master.lifted[place]
-            if safe and not pattern.is_safe:
-                own = pattern.hard(lifted)
+            if safe and is_linearised(pattern.chance):
+                own = pattern.hard(lifted, 2 * self._margin)
             else:
-                own = pattern.soft(lifted, elastic=elastic)
+                own = pattern.soft(lifted, elastic=elastic, looseness=0 if safe else LOOSE_TAIL)
             parts += own
             firsts.append(own[0])
         return parts, firsts
@@ -162,17 +198,17 @@ class Descent:
     def _reached(self, solution: Solution, tails: list[Formulation]) -> Point | None:
         if solution.x is None:
             return None
-        point = self.point(solution.x, self.master.objective(solution.x))
-        if solution.duals is None or (self.has_integers and solution.bound is None):
-            return point
-        starts = self.master.draft.block_starts()
-        rows = np.pad(solution.duals.rows, (0, sum(map(len, starts)) - len(solution.duals.rows)))
-        pressures = [
-            tail.pressures(rows, starts) if isinstance(tail, SoftTail) else None for tail in tails
-        ]
-        return replace(point, pressures=pressures)
+        x, master = solution.x, self.master
+        views, pressures = [], []
+        for place, tail in zip(self._open, tails, strict=True):
+            chance, soft = master.lifted[place].chance, tail if isinstance(tail, SoftTail) else None
+            aimed = soft.distances(x) if soft and is_linearised(chance) else None
+            views.append(View.at(chance, x[: chance.width], aimed))
+            known = soft and solution.duals is not None
+            pressures.append(soft.pressures(master.row_duals(solution)) if soft and known else None)
+        return Point(x[: master.program.host.size], master.objective(x), views, pressures)
 
 
 def _is_settled(before: Pattern, after: Pattern) -> bool:
     """Whether the next step would solve the same model again."""
-    return after.is_safe and np.array_equal(before.prices, after.prices)
+    return not is_linearised(after.chance) and np.array_equal(before.prices, after.prices)

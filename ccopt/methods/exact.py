@@ -157,7 +157,7 @@ class ExactSearch:
 
     def _formulate(self, node: _Node, integer: bool) -> list[Formulation]:
         master = self._master
-        master.draft.clear()
+        master.clear()
         for place, part, levels in zip(self._places, self._parts, node.levels, strict=True):
             part.require(master.lifted[place], levels, node.detail, integer=integer)
         pairs = zip(master.lifted, self._refinement.thresholds, strict=True)

@@ -11,8 +11,8 @@ from ccopt.methods.pattern import Pattern, View
 
 def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
     """Patterns near the point's own, the most promising first, without end."""
-    own = point.patterns()
-    yield point.patterns(tight=True)
+    own = point.patterns
+    yield point.tight_patterns()
     ranked = [
         _costliest(pattern, pressures)
         for pattern, pressures in zip(own, point.pressures, strict=True)

@@ -11,7 +11,7 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.data.errors import SolverError
 from ccopt.formulations.formulation import Formulation
 from ccopt.methods.outcome import Settings
-from ccopt.program.draft import Draft
+from ccopt.program.draft import Block, Draft
 from ccopt.program.lifted import Lifted
 from ccopt.program.program import Duals, Program
 from ccopt.solvers.clarabel import Clarabel, is_clarabel_option
@@ -23,6 +23,7 @@ from ccopt.solvers.outer import OuterApproximation
 # A model that lacks rows may be unbounded where the whole is not. It is then solved in these
 # boxes in turn. Feasibility at the last is as near to a ray as floating point gets.
 _BOXES = (1e3, 1e6, 1e9)
+_OVERHEAD_ROWS = 200  # A round's fixed cost, in rows.
 _MOST_ROUNDS = 20_000
 
 
@@ -57,12 +58,18 @@ class Master:
             self._highs = WarmHighs(self.draft, clock, own)
         conic = self._solver is not None and self._solver.is_conic(integer)
         self._outer = None if conic else OuterApproximation(self.draft)
-        self.solves = 0
+        self.work = 0  # Rows solved over so far: a measure of effort that, unlike time, repeats.
 
     @property
     def is_warm(self) -> bool:
         """Whether another round costs much less than the first."""
         return self._solver is None
+
+    def clear(self) -> None:
+        """Make room for other formulations. The host and the solver's basis stay."""
+        self.draft.clear()
+        if self._outer is not None:
+            self._outer.prune()
 
     def relax(
         self, formulations: Sequence[Formulation], fixed: Floats | None = None, looseness: float = 0
@@ -113,10 +120,19 @@ class Master:
             return None
         count = 0 if host.cones is None else len(host.cones.offset)
         cones = duals.cones[:count] if self._outer is None else np.full(count, np.nan)
-        starts = self.draft.block_starts()
-        rows = np.pad(duals.rows, (0, sum(map(len, starts)) - len(duals.rows)))
-        chances = tuple(lifted.duals(rows, starts) for lifted in self.lifted)
-        return Duals(rows[: len(host.row_lower)], duals.bounds[: host.size], cones, chances)
+        rows = self.row_duals(solution)
+        chances = tuple(lifted.duals(rows) for lifted in self.lifted)
+        return Duals(duals.rows[: len(host.row_lower)], duals.bounds[: host.size], cones, chances)
+
+    def row_duals(self, solution: Solution) -> dict[Block, Floats]:
+        """The duals of each block of rows. They are 0 for rows that were added since."""
+        assert solution.duals is not None
+        blocks, known = self.draft.blocks, solution.duals.rows
+        ends = np.cumsum([len(block) for block in blocks]).tolist()
+        duals = np.concatenate([known, np.zeros(ends[-1] - len(known))])
+        return {
+            block: duals[end - len(block) : end] for block, end in zip(blocks, ends, strict=True)
+        }
 
     def _lower_value(self, x: Floats) -> float:
         """The objective as the solver sees it, which tangents may underestimate."""
@@ -204,7 +220,7 @@ class Master:
     def _run(self, request: Request) -> Solution:
         if self.clock.expired:
             return Solution(Ending.STOPPED, message="stopped")
-        self.solves += 1
+        self.work += _OVERHEAD_ROWS + sum(map(len, self.draft.blocks))
         if self._outer is not None:
             self._outer.update()
         start = request.start

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Mask
+from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.slacks import least_distances
 from ccopt.formulations.clearance import FixedClearance
 from ccopt.formulations.formulation import Formulation
@@ -29,10 +29,13 @@ class View:
     distances: Floats
 
     @staticmethod
-    def at(chance: ChanceRows, x: Floats) -> "View":
+    def at(chance: ChanceRows, x: Floats, distances: Floats | None = None) -> "View":
+        """`distances` are those that a linearised model aimed for, which x may miss."""
         A, b = chance.at(x)
         usual, widths = chance.magnitudes / chance.unit, chance.norms(A)
         flat = widths <= _SMALL_WIDTH * usual
+        if distances is not None:
+            return View(chance, x, np.where(flat, 0.0, widths), distances)
         values = chance.samples.values
         if chance.shared_widths is not None and not chance.has_constant_rows:
             widths = chance.shared_widths if flat.all() else widths
@@ -45,6 +48,11 @@ class View:
         if not live.any():
             return View(chance, x, widths, np.zeros(len(values)))
         return View(chance, x, widths, least_distances(A[live], b[live], widths[live], values))
+
+
+def is_linearised(chance: ChanceRows) -> bool:
+    """Whether the soft model only approximates the exact constraint, rather than implies it."""
+    return not chance.is_counting and chance.shared_widths is None
 
 
 class Pattern:
@@ -72,13 +80,9 @@ class Pattern:
             self.clearances = np.clip(distances + shortfall, 0, tail.distances[-1] + shortfall)
             self.cleared = self.clearances > 0
 
-    @property
-    def is_safe(self) -> bool:
-        """Whether the soft model implies the exact constraint, rather than approximates it."""
-        chance = self.chance
-        return chance.is_counting or chance.shared_widths is not None
-
-    def soft(self, lifted: Lifted, *, elastic: bool = False) -> list[Formulation]:
+    def soft(
+        self, lifted: Lifted, *, elastic: bool = False, looseness: float = 0.0
+    ) -> list[Formulation]:
         """The model in which clearances may be traded between samples. Any `SoftTail` is first."""
         chance, widths = self.chance, self.view.widths
         if chance.shared_widths is not None:
@@ -91,18 +95,18 @@ class Pattern:
             terms = Terms(widths, self.prices, self.premium, False, self.clearances, credit=True)
         parts: list[Formulation] = []
         if widths.any():
-            parts.append(tail := SoftTail(lifted, terms, elastic=elastic))
+            parts.append(tail := SoftTail(lifted, terms, elastic=elastic, looseness=looseness))
             tail.seed(self.view.x, self.tail_count)
         if not widths.all():
             parts.append(self._fixed(lifted, self.kept, np.flatnonzero(widths == 0)))
         return parts
 
-    def hard(self, lifted: Lifted) -> list[Formulation]:
+    def hard(self, lifted: Lifted, margin: float) -> list[Formulation]:
         """The model with clearances fixed, which always implies the exact constraint."""
-        return [self._fixed(lifted, self.cleared, np.arange(self.chance.size))]
+        return [self._fixed(lifted, self.cleared, np.arange(self.chance.size), margin)]
 
-    def _fixed(self, lifted: Lifted, kept: Mask, rows: np.ndarray) -> Formulation:
-        formulation = FixedClearance(lifted, self.clearances, kept, rows)
+    def _fixed(self, lifted: Lifted, kept: Mask, rows: Ints, margin: float = 0.0) -> Formulation:
+        formulation = FixedClearance(lifted, self.clearances * (1 + margin), kept, rows)
         formulation.seed(self.view.x)
         return formulation
 

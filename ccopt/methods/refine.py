@@ -16,7 +16,8 @@ from ccopt.solvers.interface import Ending, Solution
 
 _INTEGER_ROUNDS = 4
 PATIENCE = 12
-MOST = 60
+WORK = 60_000
+_LEAST_KICKS = 1
 
 
 class Refinement:
@@ -79,7 +80,7 @@ class Refinement:
         search, master = self.search, self.descent.master
 
         def formulate() -> list[ClosedForm]:
-            master.draft.clear()
+            master.clear()
             pairs = zip(master.lifted, self.thresholds, strict=True)
             return [ClosedForm(lifted, closed) for lifted, closed in pairs]
 
@@ -106,10 +107,8 @@ class Refinement:
             descent.finish(point)
         if descent.has_integers:
             self._move_integers(point, explore, whole)
-        elif explore and not search.is_over:
-            better = self._explore(point, hold=False)
-            if better is not point:
-                descent.finish(better)
+        elif explore:
+            self._explore(point, hold=False)
 
     def _move_integers(self, point: Point, explore: bool, whole: bool) -> None:
         """Alternate searches over the continuous decisions with solves over all of them."""
@@ -122,30 +121,31 @@ class Refinement:
                 return
             before, guide = search.objective, guides.pop()
             start = None if search.best is None else search.best.x
-            moved = descent.integer_step(guide.patterns(tight=count > 0), start)
+            moved = descent.integer_step(guide.tight_patterns() if count else guide.patterns, start)
             if moved is None:
                 continue
             search.offer(moved.x)
             moved = descent.descend(moved, hold=True)
-            moved = self._explore(moved, hold=True) if explore else moved
             descent.finish(moved)
+            moved = self._explore(moved, hold=True) if explore else moved
             if search.objective < before - search.settings.gap * abs(search.objective):
                 guides = [moved]
 
     def _explore(self, point: Point, *, hold: bool) -> Point:
-        """Kick and descend, until a run of kicks brings nothing."""
-        descent, random = self.descent, np.random.default_rng(0)
-        moves, failures = kicks(point, random), 0
-        for _ in range(MOST):
-            if failures >= PATIENCE or self.search.is_over:
+        """Kick and descend, until a run of kicks brings nothing or the effort is spent."""
+        descent, master, random = self.descent, self.descent.master, np.random.default_rng(0)
+        moves, failures, began = kicks(point, random), 0, master.work
+        for count in itertools.count():
+            spent = master.work - began > WORK and count >= _LEAST_KICKS
+            if spent or failures >= PATIENCE or self.search.is_over:
                 break
+            failures += 1
             kicked = descent.step(next(moves), point.x if hold else None)
-            if kicked is not None:
-                kicked = descent.descend(kicked, hold=hold, steps=6)
-            if kicked is not None and kicked.objective < point.objective - 1e-7 * (
-                1 + abs(point.objective)
-            ):
+            if kicked is None:
+                continue
+            kicked = descent.descend(kicked, hold=hold, steps=8, rival=point)
+            if not kicked.is_behind(point):
                 point, moves, failures = kicked, kicks(kicked, random), 0
-            else:
-                failures += 1
+                if hold or not descent.has_integers:
+                    descent.finish(point)
         return point

@@ -1,5 +1,6 @@
 """A host with the columns, rows and cones that formulations have added to it so far."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -95,17 +96,16 @@ class Draft:
             slots.factor[long], slots.offset[long] = sizes, 0.0
         return slots
 
+    def remove(self, blocks: Iterable[Block]) -> None:
+        unwanted = set(blocks)
+        self.blocks = [block for block in self.blocks if block not in unwanted]
+
     def clear(self) -> None:
         self.blocks = [block for block in self.blocks if block.lasting]
         freed = np.concatenate([*self._passing, self._spare])
         self.cost[freed] = self.lower[freed] = self.upper[freed] = 0.0
         self.integer[freed] = False
         self._passing, self._spare = [], freed
-
-    def block_starts(self) -> dict[Block, int]:
-        """Where each block's rows begin among all rows."""
-        starts = np.cumsum([0] + [len(block) for block in self.blocks]).tolist()
-        return dict(zip(self.blocks, starts, strict=False))
 
     def snapshot(self, *, conic: bool) -> Host:
         """The whole model; without its cones and quadratic cost unless `conic`."""

@@ -80,12 +80,11 @@ class Lifted:
             self._norm_missing[row] = False
         return self._norms[rows]
 
-    def duals(self, row_duals: Floats, block_starts: dict[Block, int]) -> Floats:
+    def duals(self, row_duals: dict[Block, Floats]) -> Floats:
         """The objective's sensitivity to each b_k."""
         duals = np.zeros(self.chance.size)
         for block, rows in self._definitions:
-            start = block_starts[block]
-            duals[rows] = -row_duals[start : start + len(rows)] / self.chance.magnitudes[rows]
+            duals[rows] = -row_duals[block] / self.chance.magnitudes[rows]
         return duals
 
     def _activate(self, rows: Ints) -> None:

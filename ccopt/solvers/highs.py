@@ -21,7 +21,6 @@ _ENDINGS = {
 }
 _LIMITS = (_Status.kTimeLimit, _Status.kInterrupt, _Status.kSolutionLimit)
 _OPTIONS = {
-    "output_flag": False,
     "primal_feasibility_tolerance": 1e-9,
     "dual_feasibility_tolerance": 1e-8,
     "mip_feasibility_tolerance": 1e-7,
@@ -34,7 +33,13 @@ _POLLED_ROWS = 3000  # Smaller models solve too quickly for polling the clock to
 
 
 def is_highs_option(name: str) -> bool:
-    return hasattr(highspy.HighsOptions(), name)
+    return bool(_quiet().getOptionType(name)[0] == highspy.HighsStatus.kOk)
+
+
+def _quiet() -> Any:
+    highs = highspy.Highs()
+    highs.setOptionValue("output_flag", False)
+    return highs
 
 
 class WarmHighs:
@@ -42,7 +47,7 @@ class WarmHighs:
 
     def __init__(self, draft: Draft, clock: Clock, options: dict[str, Any]) -> None:
         self._draft, self._clock = draft, clock
-        self._highs = highspy.Highs()
+        self._highs = _quiet()
         for name, value in (_OPTIONS | options).items():
             if self._highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
                 raise SolverError(f"HiGHS refused solver_options[{name!r}] = {value!r}.")

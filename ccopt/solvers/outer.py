@@ -11,12 +11,13 @@ from scipy.sparse.csgraph import connected_components
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.program.affine import Affine, Slots
-from ccopt.program.draft import Draft
+from ccopt.program.draft import Block, Draft
 
 _CONE_TOL = 5e-8  # Relative.
 _COST_TOL = 1e-10  # Relative to the objective's terms.
 _RESOLVED = 4e-9  # A solver cannot see a smaller violation.
 _FIRST_TANGENTS = 5
+_MOST_TANGENTS, _KEPT_TANGENTS = 5, 2  # Per piece of a cone.
 
 
 class OuterApproximation:
@@ -25,6 +26,8 @@ class OuterApproximation:
         self._entries = self._heads = Slots.constant(np.zeros(0))
         self._shares = self._owners = np.zeros(0, dtype=np.intp)  # Owner 0 is the cost.
         self._cone_count = self._draft_cones_seen = 0
+        self._cuts: list[tuple[Block, Ints, Floats, Floats]] = []  # With pieces, slopes and zooms.
+        self._last = np.zeros(0)
         host = draft.host
         if host.quadratic is not None:
             self._add_cost(host.quadratic)
@@ -59,16 +62,36 @@ class OuterApproximation:
         cut = np.flatnonzero(
             needed & (excess > largest[owners] / 100) & (excess * zoom > _RESOLVED)
         )
-        self._add_tangents(cut, slopes[cut], zoom[cut])
+        self._last = x
+        if len(costs := cut[is_cost[cut]]):
+            self._add_tangents(costs, slopes[costs])
+        if len(cones := cut[~is_cost[cut]]):
+            tangents = cones, slopes[cones], zoom[cones]
+            self._cuts.append((self._add_tangents(*tangents), *tangents))
         return bool(len(cut))
 
-    def _add_tangents(self, pieces: Ints, slopes: Floats, zoom: Floats | float = 1.0) -> None:
+    def prune(self) -> None:
+        """If cones have gathered many tangents, keep those that were tightest at the last point."""
+        count = sum(len(block) for block, *_ in self._cuts)
+        if count <= 100 + _MOST_TANGENTS * np.count_nonzero(self._owners):
+            return
+        blocks, *columns = zip(*self._cuts, strict=True)
+        pieces, slopes, zoom = map(np.concatenate, columns)
+        entries, heads = self._entries[pieces].at(self._last), self._heads[pieces].at(self._last)
+        order = np.lexsort((slopes**2 * heads - 2 * slopes * entries, pieces))
+        rank = np.arange(count) - pieces[order].searchsorted(pieces[order])
+        kept = order[rank < _KEPT_TANGENTS]
+        self._draft.remove(blocks)
+        tangents = pieces[kept], slopes[kept], zoom[kept]
+        self._cuts = [(self._add_tangents(*tangents), *tangents)]
+
+    def _add_tangents(self, pieces: Ints, slopes: Floats, zoom: Floats | float = 1.0) -> Block:
         tangents = (
             Affine.of(self._shares[pieces])
             + self._entries[pieces].affine(-2 * slopes)
             + self._heads[pieces].affine(slopes**2)
         )
-        self._draft.require(tangents * zoom, lasting=True)
+        return self._draft.require(tangents * zoom, lasting=True)
 
     def _add_pieces(self, entries: Slots, heads: Slots, owners: Ints) -> Ints:
         first = len(self._shares)
