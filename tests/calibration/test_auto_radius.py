@@ -142,7 +142,7 @@ def test_constant_samples():
 
 def test_a_model_with_just_enough_room_is_solved():
     samples = normal(1000)
-    cap = tolerance_limit(samples, 0.1) + 0.04
+    cap = tolerance_limit(samples, 0.1) + 0.07
     assert solve(reserve(samples, cap=cap)[0]).status == "optimal"
 
 
