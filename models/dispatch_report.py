@@ -61,7 +61,7 @@ def dispatch_report(
         "energy_cost": schedule.energy_cost,
         "reserve_cost": schedule.reserve_cost,
     }
-    when = "" if study is None else f" at {study.time:%Y-%m-%d %H:%M}"
+    when = "" if study is None else f" at {study.time:%Y-%m-%d %H:%M %Z}".rstrip()
     size = f"{len(grid.load):,} buses, {len(grid.lines):,} lines, {grid.load.sum():,.0f} MW of load"
     return Document(f"Dispatch of {grid.name}{when}", sections, headline | data | headline, size)
 

@@ -13,6 +13,7 @@ from .grid import abridge
 
 METER_TOLERANCE = 0.05  # Of capacity. An idle farm draws power, and a full one can overshoot.
 MOST_BAD_READINGS = 0.1  # A larger share points to a wrong unit or capacity, not a bad meter.
+SPIKE = 3  # Times the 99th percentile, for a farm of unknown capacity.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,12 +69,12 @@ class WindHistory:
             stamp = pd.to_datetime(time, format="ISO8601")
             if pd.isna(stamp) or (stamp.tz and not zone):
                 raise ValueError(time)
+            return stamp.tz_convert(zone) if stamp.tz else stamp.tz_localize(zone)
         except (TypeError, ValueError):
             raise InputError(
                 f"Cannot read the time {time!r}. Write it as 2020-08-26T14:00, with an offset "
-                "only if the tables have a time zone."
+                "only if the tables have a time zone, and always where the clocks change."
             ) from None
-        return stamp.tz_convert(zone) if stamp.tz else stamp.tz_localize(zone)
 
     def _count(self, days: int | None, available: int) -> int:
         if days is None:
@@ -106,8 +107,7 @@ def align_wind(
     if forecast.index.tz is not None:
         actual = actual.tz_convert(forecast.index.tz)
     if capacity is None:
-        capacity = np.fmax(forecast.max(), actual.max())
-        notes.append("No capacities were given, so each farm's largest reading stands in.")
+        capacity = _largest_readings(forecast, actual, notes)
     capacity = _checked_capacity(capacity)
     forecast = _screen(forecast, capacity, "forecast", notes)
     actual = _screen(actual, capacity, "actual", notes)
@@ -120,7 +120,9 @@ def align_wind(
             f"every farm. The forecast runs {span(forecast.index)}, and the actual "
             f"{span(actual.index)}. Give tables of the same period, on the same clock."
         )
-    _note_gaps(errors.index, _step(forecast.index), notes)
+    _note_gaps(
+        errors.index, forecast.index.intersection(actual.index), _step(forecast.index), notes
+    )
     errors = _drop_repeated_days(errors, notes)
     return WindHistory(forecast.dropna(), errors, capacity, tuple(notes))
 
@@ -152,6 +154,15 @@ def _checked(table: pd.DataFrame, farms: pd.Index, name: str) -> pd.DataFrame:
     if len(empty := farms[table.isna().all()]):
         raise InputError(f"The {name} table has no numbers for {abridge(empty)}. Drop that farm.")
     return table
+
+
+def _largest_readings(forecast: pd.DataFrame, actual: pd.DataFrame, notes: list[str]) -> pd.Series:
+    """Stand-ins for the capacities, which a spike or a code such as 9999 must not set."""
+    usual = np.fmax(*(table.quantile(0.99, interpolation="lower") for table in (forecast, actual)))
+    largest = np.fmax(*(table[table <= SPIKE * usual].max() for table in (forecast, actual)))
+    listed = abridge(f"{farm} {value:g}" for farm, value in largest.items())
+    notes.append(f"No capacities were given, so the largest readings stand in: {listed} MW.")
+    return largest
 
 
 def _checked_capacity(given: Mapping[Any, float] | pd.Series) -> pd.Series:
@@ -195,19 +206,23 @@ def _average(
     return groups.mean().where(groups.count() >= period // own)
 
 
-def _note_gaps(times: pd.DatetimeIndex, step: pd.Timedelta, notes: list[str]) -> None:
+def _note_gaps(
+    good: pd.DatetimeIndex, shared: pd.DatetimeIndex, step: pd.Timedelta, notes: list[str]
+) -> None:
+    """Count the periods without a good reading, over the stretch that the tables share."""
+    times = good.union([shared.min() - step, shared.max() + step])
     missing = np.round((times[1:] - times[:-1]) / step).astype(int) - 1
     if len(gaps := missing[missing > 0]):
-        longest = missing.argmax()
+        start, end = times[missing.argmax()] + step, times[missing.argmax() + 1] - step
         notes.append(
-            f"{sum(gaps):,} periods lack a reading, in {len(gaps)} gap{'s' * (len(gaps) > 1)}; "
-            f"the longest runs {span(times[longest : longest + 2])}."
+            f"Periods without a reading: {sum(gaps):,}, in {len(gaps)} gap{'s' * (len(gaps) > 1)}. "
+            f"The longest runs {span(pd.DatetimeIndex([start, end]))}."
         )
 
 
 def _drop_repeated_days(errors: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """A day pasted twice would count twice, and could sit on both sides of a split."""
-    dates = errors.index.normalize()
+    dates = errors.index.tz_localize(None).normalize()
     # Days with few distinct errors, such as calm ones, can repeat by chance.
     varied = {
         date: day.to_numpy().tobytes()

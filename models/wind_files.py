@@ -9,6 +9,7 @@ from ccopt import InputError
 from ccopt.tables.options import ReadOptions
 from ccopt.tables.reader import Table, read_table
 
+from .grid import abridge
 from .wind import WindHistory, align_wind
 
 NAME_HEADINGS = ("farm", "name", "farm name", "wind farm", "farm id", "id", "column", "GEN UID")
@@ -33,8 +34,12 @@ def read_wind(
     sites = read_table(farms, ReadOptions(encoding=options.encoding, decimal=options.decimal))
     buses, capacity = _farms(sites)
     tables = read_table(forecast, options), read_table(actual, options)
-    history = align_wind(_series(tables[0], buses.index), _series(tables[1], buses.index), capacity)
+    predicted, measured = (_series(table, buses.index, options.timezone) for table in tables)
+    history = align_wind(predicted, measured, capacity)
     notes = [note for table in (sites, *tables) for note in table.notes]
+    used = {tables[0].column(farm) for farm in buses.index}
+    if unused := [column for column in tables[0].numeric_columns() if column not in used]:
+        notes.append(f"Left out the columns that {sites.name} does not list: {abridge(unused)}.")
     return buses, replace(history, notes=(*notes, *history.notes))
 
 
@@ -53,5 +58,9 @@ def _farms(table: Table) -> tuple[pd.Series, pd.Series | None]:
     return buses.astype(int), capacity
 
 
-def _series(table: Table, farms: pd.Index) -> pd.DataFrame:
-    return table.series([table.column(farm) for farm in farms]).set_axis(farms, axis=1)
+def _series(table: Table, farms: pd.Index, timezone: str | None) -> pd.DataFrame:
+    columns = [table.column(farm) for farm in farms]
+    if len(set(columns)) < len(columns):
+        raise InputError(f"Two farms name the same column of {table.name}. Give each its own.")
+    series = table.series(columns).set_axis(farms, axis=1)
+    return series.tz_convert(timezone) if timezone else series

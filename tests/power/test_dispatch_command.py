@@ -53,6 +53,12 @@ def test_files_as_a_european_spreadsheet_saves_them(files, capsys):
     assert answer(capsys, command(files))["objective"] == pytest.approx(clean)
 
 
+def test_the_hour_is_on_the_clock_that_the_user_names(files, capsys):
+    found = answer(capsys, command(files, "--timezone=Asia/Tokyo", "--hour=2024-01-10T05:00"))
+    assert found["time"] == "2024-01-10T05:00:00+09:00"
+    assert found["farms"][0]["forecast"] == wind_tables(300)[0].loc["2024-01-10 05:00", "north"]
+
+
 def test_report(files, tmp_path):
     report = tmp_path / "report.html"
     assert main(command(files, "--method=cvar", f"--report={report}")) == 0

@@ -35,12 +35,21 @@ def test_finer_readings_are_averaged_over_whole_periods():
 def test_bad_readings_and_gaps_are_reported():
     forecast, actual = wind_tables(48)
     actual.iloc[3, 0], actual.iloc[7, 1], actual.iloc[20:24, 0] = 900, -0.5, np.nan
+    forecast.iloc[0, 1] = np.nan
     history = align_wind(forecast, actual, CAPACITY)
-    assert len(history.errors) == 43
+    assert len(history.errors) == 42
     assert history.errors.loc[actual.index[7], "south"] == -forecast.iloc[7, 1]
     notes = " ".join(history.notes)
     assert "900 at 2024-01-01 03:00" in notes
-    assert "5 periods lack a reading, in 2 gaps" in notes
+    assert "6, in 3 gaps. The longest runs from 2024-01-01 20:00 to 2024-01-01 23:00" in notes
+
+
+def test_a_spike_does_not_pass_for_the_capacity():
+    forecast, actual = wind_tables(48)
+    actual.iloc[3, 0] = 9999
+    history = align_wind(forecast, actual)
+    assert history.capacity.max() < 60
+    assert len(history.errors) == 47
 
 
 @pytest.mark.parametrize(
