@@ -71,7 +71,7 @@ class Wasserstein:
 
     def scales(self, dimension: int, labels: Sequence[Any] | None = None) -> Floats:
         """One scale per coordinate. `labels` name the coordinates, for a scale given by name."""
-        scale = 1.0 if self.scale is None else self.scale
+        scale: Any = 1.0 if self.scale is None else self.scale
         if isinstance(scale, Mapping):
             if labels is not None and all(label in scale for label in labels):
                 scale = [scale[label] for label in labels]

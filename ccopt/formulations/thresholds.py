@@ -7,6 +7,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.formulations.frontier import frontier_cuts
 from ccopt.postsolve.tail import Tail, nearest_tail
 from ccopt.program.chance import ChanceRows
 from ccopt.program.lifted import Lifted
@@ -41,25 +42,35 @@ def thresholds(chance: ChanceRows, A: Floats, tails: list[Tail]) -> Floats:
 class Thresholds:
     """The closed form of each row that has one, as that row at a single critical point.
 
-    Besides constant rows, these are the rows `z(x) * (u @ ξ) <= b(x)`: one threshold for each sign
-    of z, where together they make a convex set.
+    If `joint`, `risk` is that of all rows together, and two more kinds of bound are found. A row
+    `z(x) * (u @ ξ) <= b(x)` has one threshold for each sign of z, if they make a convex set. Two
+    constant rows have cuts that tie their right-hand sides together.
     """
 
-    def __init__(self, chance: ChanceRows, risk: float, *, scalable: bool = True) -> None:
+    def __init__(self, chance: ChanceRows, risk: float, *, joint: bool = True) -> None:
         counts = np.diff(chance.term_starts)
-        constant = np.flatnonzero(counts == 0)
-        self.rows, self.points = constant, _critical_points(chance, chance.fixed[constant], risk)
-        rays = np.flatnonzero((counts == 1) & ~chance.fixed.any(axis=1))
-        if scalable and len(rays):
-            used, which = np.unique(
-                chance.term_direction[chance.term_starts[rays]], return_inverse=True
-            )
-            directions = chance.directions[used].toarray()
-            up, down = (_critical_points(chance, sign * directions, risk) for sign in (1, -1))
-            convex = (np.einsum("ij,ij->i", directions, up - down) >= 0)[which]
-            self.rows = np.concatenate([constant, rays[convex], rays[convex]])
-            self.points = np.vstack([self.points, up[which[convex]], down[which[convex]]])
+        self.rows = np.flatnonzero(counts == 0)
+        self.points = _critical_points(chance, chance.fixed[self.rows], risk)
+        self.cuts = np.zeros((0, 3))
+        if joint:
+            self._add_rays(chance, np.flatnonzero((counts == 1) & ~chance.fixed.any(axis=1)))
+        pair = joint and chance.size == 2 and chance.has_constant_rows
+        if pair:
+            self.cuts = frontier_cuts(chance, (chance.fixed * self.points).sum(axis=1))
         self.is_exact = chance.size == 1 and len(self.rows) > 0
+        self.is_tight = self.is_exact or pair
+
+    def _add_rays(self, chance: ChanceRows, rays: Ints) -> None:
+        if not len(rays):
+            return
+        used, which = np.unique(
+            chance.term_direction[chance.term_starts[rays]], return_inverse=True
+        )
+        directions = chance.directions[used].toarray()
+        up, down = (_critical_points(chance, sign * directions, chance.risk) for sign in (1, -1))
+        convex = (np.einsum("ij,ij->i", directions, up - down) >= 0)[which]
+        self.rows = np.concatenate([self.rows, rays[convex], rays[convex]])
+        self.points = np.vstack([self.points, up[which[convex]], down[which[convex]]])
 
 
 class ClosedForm:
@@ -71,6 +82,13 @@ class ClosedForm:
         matrix = lifted.chance.rhs_matrix
         # Short rows cost less to add than to wait for.
         self._add(np.flatnonzero(np.diff(matrix.indptr)[self._rows] <= 8))
+        if len(cuts := thresholds.cuts):
+            sizes = lifted.chance.magnitudes * cuts[:, :2]
+            sides = (
+                lifted.surplus(np.tile([0, 1], len(cuts)), np.zeros(2 * len(cuts))) * sizes.ravel()
+            )
+            sums = sides.summed(np.repeat(np.arange(len(cuts)), 2), len(cuts))
+            lifted.draft.require((sums - cuts[:, 2]) * (1 / sizes.max(axis=1)))
 
     def separate(self, x: Floats) -> bool:
         if not self._missing.any():

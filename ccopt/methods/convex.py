@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.soft_tail import SoftTail, cvar_terms
 from ccopt.formulations.tail_cuts import TailCuts
@@ -11,7 +10,7 @@ from ccopt.methods.master import Master
 from ccopt.methods.search import Search
 from ccopt.program.chance import ChanceRows
 from ccopt.program.lifted import Lifted
-from ccopt.solvers.interface import Ending, Solution
+from ccopt.solvers.interface import Solution
 
 # With fewer entries than this, writing every row costs less than a few rounds of finding them.
 _WHOLE_ENTRIES = 2_000
@@ -33,7 +32,7 @@ def bonferroni(lifted: Lifted, *, whole: bool) -> list[Formulation]:
     if chance.size == 1 and not chance.has_constant_rows:
         return cvar(lifted, whole=whole)
     share = chance.risk / chance.size
-    parts: list[Formulation] = [ClosedForm(lifted, Thresholds(chance, share, scalable=False))]
+    parts: list[Formulation] = [ClosedForm(lifted, Thresholds(chance, share, joint=False))]
     if not chance.has_constant_rows:
         parts.append(TailCuts(lifted, share, np.unique(chance.term_row)))
     return _begun(parts, whole)
@@ -56,30 +55,31 @@ def convex_master(search: Search) -> Master:
     return search.master(interior=conic and small)
 
 
-def approximate(search: Search, master: Master, method: str, gap: float | None = None) -> Solution:
+def approximate(search: Search, master: Master, method: str) -> Solution:
     """Solve an approximation and offer its decision. Its bound holds for the approximation only."""
     build = cvar if method == "cvar" else bonferroni
     cheap_rounds = master.is_warm and not search.program.host.integer.any()
-    limit = _WHOLE_ENTRIES if cheap_rounds else _WHOLE_ENTRIES_COLD
 
     def formulate() -> list[Formulation]:
         master.clear()
         return [
-            formulation
+            part
             for lifted in master.lifted
-            for formulation in build(
-                lifted,
-                whole=_entries(lifted.chance) <= limit and (method == "cvar" or not master.is_warm),
-            )
+            for part in build(lifted, whole=_is_small(lifted.chance, method, cheap_rounds))
         ]
 
-    def solve_again(x: Floats) -> Solution:
-        return master.relax(formulate(), x)
+    cutoff = None if search.best is None else search.objective
+    return search.solve_safe_model(master, formulate, cutoff)
 
-    solution = master.solve(formulate(), search.settings.gap if gap is None else gap)
-    search.unbounded = solution.ending is Ending.UNBOUNDED
-    search.offer_or_repair(master, solution, solve_again)
-    return solution
+
+def _is_small(chance: ChanceRows, method: str, cheap_rounds: bool) -> bool:
+    """Whether to write every row at once."""
+    if method == "bonferroni" and chance.size > 1:
+        return chance.has_constant_rows and not cheap_rounds
+    if chance.size == 1 and len(chance.term_row) <= 2:
+        return not cheap_rounds and _entries(chance) <= _WHOLE_ENTRIES  # A few cuts are enough.
+    few = _WHOLE_ENTRIES if cheap_rounds and chance.size > 1 else _WHOLE_ENTRIES_COLD
+    return _entries(chance) <= few
 
 
 def _begun(parts: list[Formulation], whole: bool) -> list[Formulation]:

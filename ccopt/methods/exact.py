@@ -1,7 +1,6 @@
 """The exact constraint with a proof: branch on the tail's level, then on the samples."""
 
 import heapq
-import itertools
 import math
 from dataclasses import dataclass, field
 
@@ -17,6 +16,7 @@ from ccopt.solvers.interface import Ending, Solution
 # Below the second, the staircase's coarseness matters as much as the range's width.
 _PROMISING, _NARROW = 4.0, 1.3
 _MOST_DETAIL = 3
+_MOST_RANGES = 3
 _STALLED = 0.3  # A narrow node stalls if it gains less than this share of what it still lacks.
 _MOST_LINEAR_NODES = 120
 _BOUNDING_NODES = 3000  # For an integer model that cannot close the gap anyway.
@@ -70,7 +70,8 @@ class ExactSearch:
         if search.best is not None:
             for part in self._parts:
                 part.notice(search.best.x, (part.levels[1],) * 2)
-        if any(isinstance(part, ConstantRows) for part in self._parts):
+        # With many ranges, branching on them in turn lifts the bound too slowly.
+        if 0 < sum(isinstance(part, ConstantRows) for part in self._parts) <= _MOST_RANGES:
             self._linear_stage()
         if not explored and search.best is not None:
             self._refinement.improve(search.best.x, explore=True)
@@ -87,7 +88,7 @@ class ExactSearch:
             inherited, solution = node.bound, self._bound(node, integer=False)
             ratios = [self._ratio(place, node) for place in range(len(self._parts))]
             if solution.x is not None and node.bound < search.cutoff and max(ratios) < _PROMISING:
-                self._refinement.improve(solution.x, rounding=True)
+                self._refinement.round(solution.x)
             narrow = max(ratios) < _NARROW
             stalled = node.bound - inherited < _STALLED * (search.cutoff - node.bound)
             if solution.x is None or node.bound >= search.cutoff or (node.detail and stalled):
@@ -105,10 +106,8 @@ class ExactSearch:
         while (node := self._next()) is not None:
             search.stage = "exact: branch and bound"
             solution = self._bound(node, integer=True)
-            if solution.x is not None and not search.offer(solution.x):
-                self._refinement.descent.finish(self._refinement.descent.point(solution.x))
             if solution.x is not None:
-                self._refinement.improve(solution.x, rounding=True)
+                self._refinement.round(solution.x)
             loose = [
                 k for k, part in enumerate(self._parts) if part.can_tighten and not part.is_exact
             ]
@@ -160,8 +159,7 @@ class ExactSearch:
         master.clear()
         for place, part, levels in zip(self._places, self._parts, node.levels, strict=True):
             part.require(master.lifted[place], levels, node.detail, integer=integer)
-        pairs = zip(master.lifted, self._refinement.thresholds, strict=True)
-        return list(itertools.starmap(ClosedForm, pairs))
+        return list(map(ClosedForm, master.lifted, self._refinement.thresholds))
 
     def _ratio(self, place: int, node: _Node) -> float:
         near, far = node.levels[place]

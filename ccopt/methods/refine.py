@@ -12,11 +12,12 @@ from ccopt.methods.convex import approximate, convex_master
 from ccopt.methods.descent import Descent, Point
 from ccopt.methods.kicks import kicks
 from ccopt.methods.search import Search
-from ccopt.solvers.interface import Ending, Solution
 
 _INTEGER_ROUNDS = 4
-PATIENCE = 12
-WORK = 60_000
+# Kicks in a row that may fail, and the rows that they may solve over. A row that can turn freely
+# has many local optima, and others have few.
+_EFFORT, _TURNING_EFFORT = (8, 25_000), (40, 100_000)
+_FEW_ROWS = 16
 _LEAST_KICKS = 1
 
 
@@ -31,36 +32,44 @@ class Refinement:
 
     def run(self, start: Floats | None, *, explore: bool = True) -> None:
         search = self.search
-        search.stage = "refine"
+        master, search.stage = self.descent.master, "refine"
         if self.is_closed_form:
-            self._solve_closed_forms()
+            search.learn_bound(search.solve_safe_model(master, self._closed_forms))
             return
-        relaxed = self._relax()
+        # Each row alone gives a bound. Where that is nearly exact, it also gives the best start.
+        tight = all(closed.is_tight for closed in self.thresholds)
+        if tight:
+            relaxed = master.solve(self._closed_forms(), 0.7 * search.settings.gap)
+        else:
+            relaxed = master.relax(self._closed_forms(), None, 1e-5)
         search.learn_bound(relaxed)
-        if search.is_over:
-            return
+        if tight and relaxed.x is not None:
+            self.round(relaxed.x)
         if start is not None:
             self.improve(start, explore=explore)
-        if search.best is None and not search.is_over:
+        if not search.is_over and (start is None or search.best is None):
             approximate(search, convex_master(search), "cvar")
             if search.best is not None:
                 self.improve(search.best.x, explore=explore)
         if search.best is None and not search.is_over:
             self._find_feasible(relaxed.x, explore)
 
-    def improve(self, x: Floats, *, explore: bool = False, rounding: bool = False) -> None:
-        """Search from x, which need not be feasible. `rounding` makes it one quick descent."""
+    def round(self, x: Floats) -> None:
+        """One quick descent from a relaxation's point, with the best known integers if need be."""
+        search, descent, integer = self.search, self.descent, self.search.program.host.integer
+        x = x[: len(integer)]
+        if search.best is not None and not np.allclose(x[integer], np.round(x[integer])):
+            x = np.where(integer, search.best.x, x)
+        with search.clock.grace():
+            search.offer(x)
+            point = descent.descend(descent.point(x), hold=True, steps=3)
+            if point.objective < search.objective or (search.best and search.best.duals is None):
+                descent.finish(point)
+
+    def improve(self, x: Floats, *, explore: bool) -> None:
+        """Search from x, which need not be feasible."""
         search, descent = self.search, self.descent
         if search.is_over:
-            return
-        if rounding:
-            integer = search.program.host.integer
-            x = x[: len(integer)]
-            if search.best is not None and not np.allclose(x[integer], np.round(x[integer])):
-                x = np.where(integer, search.best.x, x)
-            point = descent.descend(descent.point(x), hold=True, steps=3)
-            if point.objective < search.objective:
-                descent.finish(point)
             return
         point = descent.descend(descent.point(x), hold=True)
         if math.isinf(point.objective):
@@ -70,24 +79,10 @@ class Refinement:
         else:
             self._settle(point, explore, whole=True)
 
-    def _relax(self) -> Solution:
-        """Each row alone, with the integers relaxed: a cheap bound."""
+    def _closed_forms(self) -> list[ClosedForm]:
         master = self.descent.master
-        pairs = zip(master.lifted, self.thresholds, strict=True)
-        return master.relax([ClosedForm(lifted, closed) for lifted, closed in pairs], None, 1e-5)
-
-    def _solve_closed_forms(self) -> None:
-        search, master = self.search, self.descent.master
-
-        def formulate() -> list[ClosedForm]:
-            master.clear()
-            pairs = zip(master.lifted, self.thresholds, strict=True)
-            return [ClosedForm(lifted, closed) for lifted, closed in pairs]
-
-        solution = master.solve(formulate(), search.settings.gap)
-        search.unbounded = solution.ending is Ending.UNBOUNDED
-        search.offer_or_repair(master, solution, lambda x: master.relax(formulate(), x))
-        search.learn_bound(solution)
+        master.clear()
+        return list(map(ClosedForm, master.lifted, self.thresholds))
 
     def _find_feasible(self, relaxed: Floats | None, explore: bool) -> None:
         search, descent = self.search, self.descent
@@ -134,13 +129,21 @@ class Refinement:
     def _explore(self, point: Point, *, hold: bool) -> Point:
         """Kick and descend, until a run of kicks brings nothing or the effort is spent."""
         descent, master, random = self.descent, self.descent.master, np.random.default_rng(0)
+        chances = [view.chance for view in point.views]
+        turning = any(len(c.term_row) > c.size and c.size <= _FEW_ROWS for c in chances)
+        patience, work = _TURNING_EFFORT if turning else _EFFORT
+        tried: set[bytes] = set()
         moves, failures, began = kicks(point, random), 0, master.work
         for count in itertools.count():
-            spent = master.work - began > WORK and count >= _LEAST_KICKS
-            if spent or failures >= PATIENCE or self.search.is_over:
+            spent = master.work - began > work and count >= _LEAST_KICKS
+            if spent or failures >= patience or self.search.is_over:
                 break
             failures += 1
-            kicked = descent.step(next(moves), point.x if hold else None)
+            patterns = next(moves)
+            if (key := b"".join(np.packbits(one.kept).tobytes() for one in patterns)) in tried:
+                continue
+            tried.add(key)
+            kicked = descent.step(patterns, point.x if hold else None)
             if kicked is None:
                 continue
             kicked = descent.descend(kicked, hold=hold, steps=8, rival=point)

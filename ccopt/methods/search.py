@@ -1,11 +1,12 @@
 """The best certified decision and the best bound so far: the only way to a status."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ccopt.data.arrays import Floats
+from ccopt.formulations.formulation import Formulation
 from ccopt.methods.certificate import keeps_risk, satisfies_host, tidied
 from ccopt.methods.master import Master
 from ccopt.methods.outcome import Outcome, Settings, Status
@@ -75,6 +76,18 @@ class Search:
         if objective < self.objective + slack:
             self.best = Decision(decision, objective, duals())
         return True
+
+    def solve_safe_model(
+        self,
+        master: Master,
+        formulate: Callable[[], Sequence[Formulation]],
+        cutoff: float | None = None,
+    ) -> Solution:
+        """Solve a model that implies the exact constraints, and offer its decision."""
+        solution = master.solve(formulate(), self.settings.gap, cutoff=cutoff)
+        self.unbounded |= solution.ending is Ending.UNBOUNDED
+        self.offer_or_repair(master, solution, lambda x: master.relax(formulate(), x))
+        return solution
 
     def offer_or_repair(
         self, master: Master, solution: Solution, solve_again: Callable[[Floats], Solution]

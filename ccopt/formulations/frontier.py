@@ -1,0 +1,61 @@
+"""Cuts from the convex hull of a constraint with two constant rows, such as a two-sided reserve.
+
+Its feasible (b₁, b₂) lie above a falling curve. The closed form gives the curve's point on any
+diagonal, and between two points the curve stays above and to the right of their lower corner.
+"""
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.postsolve.tail import nearest_tail
+from ccopt.program.chance import ChanceRows
+
+_FIRST_POINTS = 7
+_MOST_POINTS = 60
+
+
+def frontier_cuts(chance: ChanceRows, floors: Floats) -> Floats:
+    """Rows (c₁, c₂, γ) with `c₁ b₁ + c₂ b₂ >= γ`. `floors` are the rows' own thresholds."""
+    norms, weights = chance.norms(chance.fixed), chance.samples.weights
+    if not norms.all():
+        return np.zeros((0, 3))
+    demands, floors = chance.fixed @ chance.samples.values.T / norms[:, None], floors / norms
+
+    def point(skew: float) -> Floats:
+        tail = nearest_tail(np.minimum(skew - demands[0], -skew - demands[1]), weights, chance.risk)
+        return np.array([skew, -skew]) + tail.shortfall(chance.ball.size, chance.ball.p)
+
+    tops = np.maximum(demands.max(axis=1), floors) + chance.ball.size / chance.risk
+    skews = np.linspace(floors[0] - tops[1], tops[0] - floors[1], _FIRST_POINTS) / 2
+    points = {skew: point(skew) for skew in skews}
+    while True:
+        skews = np.array(sorted(points))
+        curve = np.array([points[skew] for skew in skews])
+        corners = np.column_stack([np.r_[floors[0], curve[:, 0]], np.r_[curve[:, 1], floors[1]]])
+        hull = _lower_hull(corners)
+        # Corner j lies between points j - 1 and j. Those far from the curve get a point between.
+        inner = hull[(hull > 0) & (hull < len(skews))]
+        errors = np.abs(curve[inner] - curve[inner - 1]).min(axis=1, initial=np.inf)
+        loose = inner[errors > max(errors.max(initial=0) / 3, 1e-9 * chance.unit)]
+        if not len(loose) or len(points) >= _MOST_POINTS:
+            break
+        points |= {skew: point(skew) for skew in (skews[loose] + skews[loose - 1]) / 2}
+    edges = np.diff(corners[hull], axis=0)
+    normals = np.column_stack([-edges[:, 1], edges[:, 0]])
+    normals = normals[(normals > 1e-9 * chance.unit).all(axis=1)]
+    normals /= normals.sum(axis=1, keepdims=True)
+    return np.column_stack([normals / norms, (normals @ corners.T).min(axis=1)])
+
+
+def _lower_hull(corners: Floats) -> Ints:
+    """The vertices of the lower convex hull of points that run from left to right."""
+    hull: list[int] = []
+    places = corners.tolist()
+    for index, (x, y) in enumerate(places):
+        while len(hull) > 1:
+            (x0, y0), (x1, y1) = places[hull[-2]], places[hull[-1]]
+            if (x1 - x0) * (y - y0) > (y1 - y0) * (x - x0):
+                break
+            hull.pop()
+        hull.append(index)
+    return np.array(hull)
