@@ -63,7 +63,7 @@ class Document:
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and the notebook's apart.
         return (
-            f'<iframe sandbox title="{escape(self.title)}" srcdoc="{escape(self.html())}" '
+            f'<iframe title="{escape(self.title)}" srcdoc="{escape(self.html())}" '
             'style="width:100%;height:46rem;border:1px solid #d5dae1;resize:vertical"></iframe>'
         )
 

@@ -96,7 +96,7 @@ def _verdict(advice: RadiusAdvice, rates: Validation, notes: Sequence[str], doub
             f"{rates.failures:,} of {rates.count:,} samples fail",
         ),
         ("Risk at most", percent(risk), f"at {confidence} confidence"),
-        ("Cost of caution", f"{number(100 * cost, 3)} points", "of risk, added by the worst case"),
+        ("Cost of caution", f"{number(100 * cost, 3)} points", "between those two risks"),
     ]
     rule = (
         f"The rule behind it is {wording.rule(advice)}, where n = {advice.n:,.0f} is the effective "
