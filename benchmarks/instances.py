@@ -74,7 +74,7 @@ class WindInstance:
 
         defaults = {
             "ball": Wasserstein(radius=self.radius),
-            "curtailment": False,
+            "curtailment": "none",
             "reserve_cost": self.reserve_cost,
         }
         return Dispatch(self.grid, self.farms, self.errors, **(defaults | options))

@@ -1,9 +1,8 @@
 """Energy and reserve dispatch for one hour, in CVXPY.
 
-Units follow the wind's forecast error in proportion to their participation factors. A curtailed
-farm delivers a fixed share of whatever wind arrives, so curtailment shrinks its error too. The
-factors that cover a farm must then add up to that farm's share, and so each farm has its own.
-Without curtailment, one factor per unit covers the total error of its island.
+A curtailed farm delivers a fixed share of whatever wind arrives, so curtailment shrinks its error
+too. Farms with one share form a group. Units follow each group's total error in proportion to
+their participation factors, which add up to the group's share: that keeps every row affine.
 """
 
 from functools import partial
@@ -19,6 +18,8 @@ from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from .grid import Grid, abridge, reserve_costs
 from .schedule import Schedule, read_schedule
 
+CURTAILMENTS = ("pro-rata", "by-farm", "none")
+
 
 class Dispatch:
     """The cheapest schedule whose reserve and line limits hold with probability `1 - risk`.
@@ -28,12 +29,16 @@ class Dispatch:
         errors: Samples of actual minus forecast, one column per farm. Without them the dispatch
             is deterministic.
         joint: Whether the limits hold all together, or each by itself.
-        curtailment: Whether farms may be scheduled below their forecast.
+        curtailment: "pro-rata" cuts all farms of an island by the same share. "by-farm" gives each
+            its own share and participation factors, which is cheaper and slower. Or "none".
+            A deterministic dispatch that curtails does so by farm.
         reserve_cost: Per MW held in either direction: a number, or a Series by unit. By default
             a fifth of the unit's marginal cost at full output.
 
     Attributes:
-        problem: The CVXPY problem, over `output`, `up`, `down`, `participation` and `share`.
+        problem: The CVXPY problem, over `output`, `up`, `down`, `participation` (units by
+            groups) and `share` (by group).
+        groups: Groups by farms, with a 1 for each member.
         limits: The uncertain rows, by kind. `labels` names the entries of each.
         chance_constraints: One if `joint`, or else one per limit.
     """
@@ -47,12 +52,20 @@ class Dispatch:
         risk: float = 0.05,
         ball: Wasserstein | None = None,
         joint: bool = True,
-        curtailment: bool = True,
+        curtailment: str = "pro-rata",
         reserve_cost: float | pd.Series | None = None,
     ) -> None:
+        if curtailment not in CURTAILMENTS:
+            raise InputError(f"curtailment is {curtailment!r}, but must be one of {CURTAILMENTS}.")
         self.grid, self.farms = grid, _checked_farms(farms)
         self.errors = None if errors is None else _by_farm(errors, self.farms)
-        self.curtailment = curtailment and len(self.farms) > 0
+        self._islands = grid.islands[grid.locate(self.farms["bus"], "Farm")]
+        by_farm = curtailment == "by-farm" or errors is None
+        group = np.arange(len(self.farms)) if by_farm else self._islands
+        self.groups = (np.unique(group)[:, None] == group).astype(float)
+        self.share: Any = np.ones(len(self.groups))
+        if curtailment != "none" and len(self.groups):
+            self.share = cp.Variable(len(self.groups), name="share", bounds=[0, 1])
         self.limits: dict[str, Any] = {}
         self.labels: dict[str, pd.Index] = {}
         self.chance_constraints: list[ChanceConstraint] = []
@@ -80,11 +93,7 @@ class Dispatch:
         grid, units, lines = self.grid, self.grid.units, self.grid.lines
         bounds = [units["pmin"].to_numpy(float), units["pmax"].to_numpy(float)]
         self.output = cp.Variable(len(units), name="output", bounds=bounds)
-        self.share: Any = np.ones(len(self.farms))
-        wind: Any = self.farms["forecast"].to_numpy(float)
-        if self.curtailment:
-            self.share = cp.Variable(len(self.farms), name="share", bounds=[0, 1])
-            wind = cp.multiply(wind, self.share)
+        wind = (self.groups * self.farms["forecast"].to_numpy(float)).T @ self.share
         supply = grid.placement(units["bus"], "Unit") @ self.output
         supply += grid.placement(self.farms["bus"], "Farm") @ wind
         # Angles keep every row sparse, where distribution factors would fill them.
@@ -116,8 +125,7 @@ class Dispatch:
         grid, units = self.grid, self.grid.units
         room = np.minimum(units["pmax"] - units["pmin"], units["max_reserve"])
         islands = grid.islands[grid.locate(units["bus"], "Unit")]
-        windy = grid.islands[grid.locate(self.farms["bus"], "Farm")]
-        able = np.flatnonzero((room > 0) & np.isin(islands, windy))
+        able = np.flatnonzero((room > 0) & np.isin(islands, self._islands))
         if not len(able):
             raise InputError(
                 "No unit that is connected to the wind farms can hold reserve. "
@@ -136,23 +144,17 @@ class Dispatch:
     def _follow_wind(self, error: Any) -> None:
         """The units' answer to the error, and the limits that the answer must keep."""
         grid, lines, providers = self.grid, self.grid.lines, self.providers
-        islands = grid.islands[grid.locate(self.farms["bus"], "Farm")]
-        if self.curtailment:
-            signal, size = error, self.share
-            delivered = cp.multiply(self.share, error)
-        else:
-            members = np.unique(islands)[:, None] == islands
-            islands = np.unique(islands)
-            signal, size, delivered = members.astype(float) @ error, np.ones(len(islands)), error
+        islands = self._islands[self.groups.argmax(axis=1)]
+        signal, delivered = self.groups @ error, cp.multiply(self.groups.T @ self.share, error)
         self.participation = cp.Variable(
             (len(providers), len(islands)), name="participation", bounds=[0, 1]
         )
-        # Each MW of signal travels from its farm to the reference bus, and on to the units.
+        # Each MW of signal travels from its farms to the reference bus, and on to the units.
         angle = cp.Variable((len(grid.load), len(islands)), name="response_angle")
         source = np.arange(len(grid.load))[:, None] == grid.references[islands]
         self._constraints += [
             (grid.incidence @ grid.angle_to_flow) @ angle
-            == source.astype(float) @ cp.diag(size)
+            == source.astype(float) @ cp.diag(self.share)
             - grid.placement(providers["bus"], "Unit") @ self.participation,
             angle[grid.references] == 0,
         ]

@@ -143,10 +143,13 @@ def _held_out(schedule: Schedule, held_out: Any) -> Section:
         chance = "" if low > parts[0].risk else ", though within the interval"
         text += f" That is above the {percent(parts[0].risk)} allowed{chance}."
     blocks: list[Any] = [Paragraph(text, "warning" if exceeded else "plain")]
-    failing = sorted(held_out.by_row.items(), key=lambda item: -item[1].rate)[:LINES_SHOWN]
-    if rows := [(name, percent(r.rate), r.max_excess) for name, r in failing if r.failures]:
+    limits = held_out.to_frame().loc["row"].query("failures > 0")
+    limits = limits.sort_values(["rate", "max_excess"], ascending=False)
+    # Reserve limits fail all at once, and would crowd out the lines.
+    worst = limits.groupby(lambda name: name.partition("[")[0]).head(3)
+    if rows := [(row.Index, percent(row.rate), row.max_excess) for row in worst.itertuples()]:
         columns = ["limit", "failure rate", "largest excess (MW)"]
-        blocks.append(Table("The limits that failed most", columns, rows))
+        blocks.append(Table("The limits of each kind that failed most", columns, rows))
     return Section("Held-out results", blocks)
 
 

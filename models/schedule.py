@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .dispatch import Dispatch
 
 LOADED = 0.999
+NO_SHARE = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +25,7 @@ class Schedule:
     Attributes:
         message: How the solve ended.
         units: `output`, the reserves `up` and `down`, their marginal values `up_price` and
-            `down_price`, and `participation`: the unit's part of an error, averaged over the farms.
+            `down_price`, and `participation`: the unit's part of the error that is delivered.
         farms: `forecast`, `scheduled` and `curtailed`.
         buses: `load`, and the nodal `price`.
         lines: `flow`, the `limit` in its direction, `loading`, and `risk`: the share of the
@@ -72,7 +73,7 @@ def read_schedule(model: "Dispatch", result: ccopt.Result, message: str) -> Sche
 
     grid, farms = model.grid, model.farms
     units = grid.units[["bus", "pmin", "pmax"]].assign(output=value(model.output))
-    scheduled = farms["forecast"] * value(model.share)
+    scheduled = farms["forecast"] * value(model.groups.T @ model.share)
     farms = farms.assign(scheduled=scheduled, curtailed=farms["forecast"] - scheduled)
     prices = model.balance.dual_value if solved else None
     buses = grid.load.to_frame("load").assign(price=np.nan if prices is None else prices)
@@ -115,13 +116,15 @@ def _limits(model: "Dispatch", result: ccopt.Result) -> tuple[pd.DataFrame, ccop
 
 def _reserves(model: "Dispatch", limits: pd.DataFrame) -> pd.DataFrame:
     factors: Any = model.participation.value
-    if model.curtailment:
-        factors = factors / max(factors.sum(), np.finfo(float).tiny)
+    # An island's groups are averaged by their shares. Where all wind is curtailed, nothing moves.
+    islands = model.grid.islands[model.grid.locate(model.providers["bus"], "Unit")]
+    moved = pd.Series(factors.sum(axis=1), model.providers.index)
+    total = moved.groupby(islands).transform("sum")
     return pd.DataFrame(
         {
             "up": model.up.value,
             "down": model.down.value,
-            "participation": factors.sum(axis=1),
+            "participation": (moved / total).where(total > NO_SHARE, 0.0),
             "up_price": limits["price"]["reserve up"].to_numpy(),
             "down_price": limits["price"]["reserve down"].to_numpy(),
         },

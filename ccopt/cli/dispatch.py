@@ -10,6 +10,8 @@ from ccopt.data.errors import InputError
 
 _NO_DECISION = 1
 _WIND_FILES = ("forecast", "actual", "farms")
+_NO_WIND = "No wind was given (--forecast, --actual, --farms), so nothing is uncertain."
+_CUT_ALIKE = "All farms are curtailed alike; --curtailment by-farm may cost less."
 _RTS_CREDIT = "RTS-GMLC data: DOE/NREL/ALLIANCE. Its wind is modelled from weather, not metered."
 
 
@@ -36,7 +38,12 @@ def add_parser(subparsers: Any) -> None:
     add("--dc-model", choices=("matpower", "pglib"), default="matpower", help="(default: matpower)")
     add("--deterministic", action="store_true", help="take the forecast as certain")
     add("--individual", action="store_true", help="hold each limit by itself, not all together")
-    add("--no-curtailment", action="store_true", help="schedule every farm at its forecast")
+    add(
+        "--curtailment",
+        choices=("pro-rata", "by-farm", "none"),
+        default="pro-rata",
+        help="by-farm is cheaper and slower (default: pro-rata)",
+    )
     add(
         "--reserve-cost",
         type=float,
@@ -67,14 +74,15 @@ def run(args: argparse.Namespace) -> int:
         risk=risk,
         ball=ball,
         joint=not args.individual,
-        curtailment=not args.no_curtailment,
+        curtailment=args.curtailment,
         reserve_cost=args.reserve_cost,
     )
     calibrates = ball.is_auto and model.errors is not None
     schedule = model.solve(method=args.method, time_limit=args.time_limit, verbose=calibrates)
     if study is None and not args.deterministic:
-        hint = "No wind was given (--forecast, --actual, --farms), so nothing is uncertain."
-        schedule = replace(schedule, message=f"{schedule.message} {hint}")
+        schedule = replace(schedule, message=f"{schedule.message} {_NO_WIND}")
+    elif len(model.groups) < len(model.farms) and schedule.farms["curtailed"].max() > 0.01:
+        schedule = replace(schedule, message=f"{schedule.message} {_CUT_ALIKE}")
     flags.emit(dispatch_report(grid, schedule, study, full=args.report is not None), args)
     return _NO_DECISION if schedule.result.objective is None else 0
 

@@ -5,7 +5,7 @@ from power_cases import UNLIMITED, add_row, triangle
 
 from benchmarks.instances import wind_instance
 from ccopt import InputError, Wasserstein
-from ccopt.models.dispatch import Dispatch
+from ccopt.models.dispatch import CURTAILMENTS, Dispatch
 from ccopt.models.rts_gmlc import rts_system
 
 FARM = pd.DataFrame({"bus": [70], "forecast": [60.0]}, ["wind"])
@@ -31,7 +31,7 @@ def test_a_full_line_moves_the_response(tmp_path, joint):
     # 240 MW from bus 10 fill line 10-70. With factor a there, a shortfall of 31 MW adds
     # 31 (1 + a) / 3 to it, which costs 20 $ for each MW of 31 (1 + a) moved to the dear unit.
     # That unit then has the room to give all the reserve, at 6 $/MW.
-    model = Dispatch(triangle(tmp_path), FARM, ERRORS, joint=joint, curtailment=False, **ROBUST)
+    model = Dispatch(triangle(tmp_path), FARM, ERRORS, joint=joint, curtailment="none", **ROBUST)
     schedule = model.solve()
     assert schedule.units["output"].tolist() == pytest.approx([209, 31], abs=1e-3)
     assert schedule.result.objective == pytest.approx(2090 + 930 + 6 * 52, rel=1e-5)
@@ -46,7 +46,7 @@ def test_curtailment_shrinks_the_error(tmp_path):
     assert schedule.units["down"].sum() == pytest.approx(10.5, rel=1e-5)
 
 
-@pytest.mark.parametrize("curtailment", [True, False])
+@pytest.mark.parametrize("curtailment", CURTAILMENTS)
 def test_each_island_covers_its_own_wind(tmp_path, curtailment):
     island = [
         add_row("bus", "99 3 100 0 0 0 1 1 0 230 1 1.1 0.9"),
@@ -58,16 +58,29 @@ def test_each_island_covers_its_own_wind(tmp_path, curtailment):
     grid = triangle(tmp_path, UNLIMITED, *island)
     schedule = Dispatch(grid, farms, errors, curtailment=curtailment, **ROBUST).solve()
     assert schedule.units["up"].tolist() == pytest.approx([8, 31, 0], abs=1e-4)
+    assert schedule.units["participation"].tolist() == pytest.approx([1, 1, 0], abs=1e-4)
 
 
-@pytest.mark.parametrize("curtailment", [True, False])
+@pytest.mark.parametrize(("curtailment", "free"), [("pro-rata", 30), ("by-farm", 60)])
+def test_a_farm_behind_a_weak_line(tmp_path, curtailment, free):
+    # At full share the spur would carry up to 60 + 20 + 1 MW, twice its limit.
+    spur = add_row("bus", "99 1 0 0 0 0 1 1 0 230 1 1.1 0.9")
+    line = add_row("branch", "99 70 0 0.1 0 40.5 0 0 0 0 1 -360 360")
+    farms = pd.DataFrame({"bus": [99, 70], "forecast": 60.0}, ["wind", "free"])
+    grid, errors = triangle(tmp_path, UNLIMITED, spur, line), ERRORS.assign(free=[1.0, -1, 2, 0])
+    schedule = Dispatch(grid, farms, errors, curtailment=curtailment, **ROBUST).solve()
+    assert schedule.farms["scheduled"].tolist() == pytest.approx([30, free], rel=1e-4)
+    assert schedule.lines.loc["99-70", "risk"] == 0
+
+
+@pytest.mark.parametrize("curtailment", CURTAILMENTS)
 def test_risks_agree_with_a_power_flow_for_each_sample(curtailment):
-    instance = wind_instance(39, 200, n_farms=4)
+    instance = wind_instance(39, 100, n_farms=3)
     grid, errors = instance.grid, instance.errors.to_numpy()
     model = instance.dispatch(risk=0.1, curtailment=curtailment)
     schedule = model.solve()
     share = (schedule.farms["scheduled"] / schedule.farms["forecast"]).to_numpy()
-    signal = errors if curtailment else errors.sum(axis=1, keepdims=True)
+    signal = errors if curtailment == "by-farm" else errors.sum(axis=1, keepdims=True)
     moves = -signal @ model.participation.value.T
     wind = share * (instance.farms["forecast"].to_numpy() + errors)
     injections = (
@@ -113,6 +126,7 @@ def test_rts_units_that_may_run_from_zero_keep_their_cost_at_full_output():
         ({"farms": FARM.assign(forecast=np.nan)}, "forecast of at least 0"),
         ({"farms": FARM[["bus"]]}, "columns 'bus' and 'forecast'"),
         ({"errors": ERRORS.rename(columns={"wind": "sun"})}, "a column for each farm"),
+        ({"curtailment": True}, "must be one of"),
         ({"reserve_cost": pd.Series({1: 3.0})}, "for units 2"),
     ],
 )
