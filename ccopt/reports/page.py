@@ -17,7 +17,7 @@ from ccopt.reports.plots import draw
 
 def render_page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ccopt.reports", "templates"),
+        loader=jinja2.PackageLoader("ccopt.reports", "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,

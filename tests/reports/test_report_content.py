@@ -77,7 +77,7 @@ def constraint(name="line", **changes):
         name=name, radius=0.002, exponent=1, n=1000, sample_count=1000, risk=0.125,
         confidence=0.95, boundary_density=1, held_out=held_out(0.1), objective=110,
         verdict=Verdict.CALIBRATED, used_radius=0.002, cost=0, by_fold=folds, by_row=(),
-        doubts=("It drifts.",),
+        doubts=("It drifts.",), negligible=False,
     )  # fmt: skip
     frontier = (
         FrontierPoint(0.001, 100, held_out(0.15), False),
