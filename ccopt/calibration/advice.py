@@ -15,8 +15,10 @@ from ccopt.postsolve.curve import build_curve
 
 ROWS_SHOWN = 10
 NOTABLY_CORRELATED = 0.8  # Effective samples per sample.
-# A radius is about right if it buys between these multiples of the recommended one's margin.
-ABOUT_RIGHT = (0.9, 1.5)
+NO_MARGIN = (
+    "The decisions were safe with next to no radius: the method is cautious enough by itself, or "
+    "something else holds them back."
+)
 
 
 def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str]) -> ModelAdvice:
@@ -24,6 +26,7 @@ def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str
     assert final.outcome.decision is not None
     chance, evidence, radius = path.chances[c], trial.evidence[c], float(final.radii[c])
     by_fold = tuple(_by_fold(path, trial, c))
+    negligible = bool(radius <= path.floor[c])
     curve = build_curve(evidence.distances, chance.samples.weights, np.inf)
     return ModelAdvice(
         name=chance.name,
@@ -36,25 +39,14 @@ def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str
         boundary_density=boundary_of(curve, evidence.n, chance.ball.confidence).density,
         held_out=evidence.overall,
         objective=path.program.reported(final.outcome.decision.objective),
+        negligible=negligible,
         verdict=Verdict.CALIBRATED,
         used_radius=radius,
         cost=0.0,
         by_fold=by_fold,
         by_row=_by_row(path, trial, c),
-        doubts=(*_doubts(path, trial, c, by_fold), *notes),
+        doubts=(*_doubts(path, trial, c, by_fold), *[NO_MARGIN] * negligible, *notes),
     )
-
-
-def judged(advice: ModelAdvice, used: float, cost: float | None, gap: float) -> ModelAdvice:
-    """The advice as a comment on a solve at radius `used`, over which its own costs `cost` more."""
-    least, most = (advice.radius * factor ** (2 * advice.exponent) for factor in ABOUT_RIGHT)
-    matters = cost is None or abs(cost) > gap * abs(advice.objective)
-    verdict = Verdict.ABOUT_RIGHT
-    if used < least and matters:
-        verdict = Verdict.TOO_SMALL
-    elif used > most and matters:
-        verdict = Verdict.WASTEFUL
-    return replace(advice, verdict=verdict, used_radius=used, cost=cost)
 
 
 def _by_fold(path: RadiusPath, trial: Trial, c: int) -> Iterator[HeldOutRisk]:

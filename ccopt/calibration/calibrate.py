@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.calibration.advice import advise, judged
+from ccopt.calibration.advice import advise
 from ccopt.calibration.budget import Stopped
 from ccopt.calibration.evidence import Evidence, require_samples, weigh
 from ccopt.calibration.final import Final, distances_at, solve_final
@@ -53,21 +53,6 @@ class Calibration:
         if position not in self.advice:
             raise CcoptError(f"No radius can be recommended. {self.message}")
         return self.advice[position]
-
-    def judging(self, solved: Program, outcome: Outcome, gap: float) -> "Calibration":
-        """The same, with each advice saying what it thinks of another solve's radius."""
-        if self.objective is None:
-            return self
-        cost = None
-        if outcome.decision is not None:
-            cost = solved.reported(self.objective) - outcome.decision.objective
-        advice = {
-            j: own
-            if solved.chances[j].ball.is_auto
-            else judged(own, solved.chances[j].ball.size, cost, gap)
-            for j, own in self.advice.items()
-        }
-        return replace(self, advice=advice)
 
     def __getitem__(self, constraint: Any) -> Any:
         return look_up(self.program.chances, constraint, self.at)
@@ -159,7 +144,7 @@ def _explain(program: Program, search: Search) -> Outcome:
     if usable := search.usable:
         nearest = min(usable, key=lambda trial: max(map(_excess, trial.evidence)))
         return _out_of_reach(nearest.evidence, "held-out")
-    radii = search.too_large[-1] if search.is_unbounded else np.zeros(len(search.floor))
+    radii = search.too_large[-1] if search.is_unbounded else np.zeros(len(search.path.chances))
     settings = replace(search.path.settings, time_limit=search.path.budget.remaining)
     outcome = run(with_radii(program, radii), settings, diagnose=True)
     if outcome.status is Status.UNBOUNDED:

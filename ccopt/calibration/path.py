@@ -16,6 +16,8 @@ from ccopt.data.arrays import Floats, Mask
 from ccopt.methods.outcome import Settings
 from ccopt.program.program import Program
 
+NEGLIGIBLE = 0.01  # Of the first radius's margin: what is tried where none seems needed.
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:
@@ -46,6 +48,7 @@ class RadiusPath:
         # The margin that a radius buys grows as radius ** (1 / power).
         self.powers = np.array([2 * exponent(chance) for chance in self.chances])
         self.first = np.array(list(map(first_radius, self.chances, self.confidences)))
+        self.floor = self.first * NEGLIGIBLE**self.powers
         open_ended = settings.method == "exact" or bool(self.program.host.integer.any())
         self.budget = Budget(settings, open_ended)
         self.folds = make_folds(self.program)

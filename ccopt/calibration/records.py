@@ -66,6 +66,7 @@ class ModelAdvice:
     by_fold: tuple[HeldOutRisk, ...] = field(repr=False)  # Consecutive periods of the samples.
     by_row: tuple[HeldOutRisk, ...] = field(repr=False)  # The rows that failed most, worst first.
     doubts: tuple[str, ...] = field(repr=False)  # Assumptions that the data put in doubt.
+    negligible: bool = False  # Whether the decisions were safe with next to no radius.
 
     @property
     def constant(self) -> float:

@@ -14,7 +14,6 @@ OVERSHOOT = 0.03  # Aims past the prediction. Doubles each time that a predictio
 CLOSE = 0.85  # A safe radius is kept if the prediction is no further below it than this.
 FAR = 0.5  # After the usual rounds, only a prediction this far below it is followed.
 RESOLUTION = 1.02  # Between an unsafe radius and one that is too large, no finer steps are tried.
-NEGLIGIBLE = 0.01  # Of the first radius: the least that is tried, unless 0 itself differs.
 RETREAT = 0.25
 USUAL_TRIALS = 3
 MOST_TRIALS = 12
@@ -27,7 +26,6 @@ class Search:
         self.path = path
         self.trials: list[Trial] = []
         self.too_large: list[Floats] = []
-        self.floor = path.first * NEGLIGIBLE**path.powers
         self._misses = np.zeros(len(path.chances))
         self._unsafe = np.zeros(len(path.chances))  # The largest radius that was not safe.
 
@@ -80,13 +78,14 @@ class Search:
         overshoot = (1 + OVERSHOOT * 2**self._misses) ** powers
         predicted = self.path.predict(last)
         # A row without uncertainty that fails says nothing about how far to go.
-        blind = np.maximum(last.radii, self.floor) / RETREAT**powers
+        blind = np.maximum(last.radii, self.path.floor) / RETREAT**powers
         predicted = np.where(np.isfinite(predicted), predicted, blind)
         # With ties, any positive radius can cost a whole step more than radius 0.
         zero_differs = last.safe & [evidence.has_ties for evidence in last.evidence]
-        floor = np.where(zero_differs & (self._misses == 0), 0, self.floor)
+        floor = np.where(zero_differs & (self._misses == 0), 0, self.path.floor)
         floor = np.where(last.safe, np.minimum(floor, last.radii), floor)
-        return np.maximum(np.maximum(predicted, self._unsafe) * overshoot, floor)
+        aim = np.maximum(predicted, self._unsafe) * overshoot
+        return np.where(predicted > 0, aim, np.maximum(aim, floor))
 
     def _below_ceilings(self, last: Trial, radii: Floats) -> Floats | None:
         """The radii, with their rises halved until they pass under all that were too large."""
@@ -96,7 +95,7 @@ class Search:
             top = np.where(ceiling > last.radii, np.minimum(radii, ceiling), radii)
             middle = ((last.radii ** (1 / powers) + top ** (1 / powers)) / 2) ** powers
             radii = np.where(rising, middle, radii)
-            if (radii <= np.maximum(last.radii * RESOLUTION**powers, self.floor)).all():
+            if (radii <= np.maximum(last.radii * RESOLUTION**powers, self.path.floor)).all():
                 return None
         return radii
 

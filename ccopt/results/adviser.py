@@ -7,9 +7,10 @@ from ccopt.calibration.calibrate import Calibration, calibrate
 from ccopt.calibration.frontier import Frontier, frontier_around, frontier_at
 from ccopt.calibration.options import Options
 from ccopt.calibration.records import ModelAdvice
+from ccopt.calibration.verdict import judge
 from ccopt.data.errors import InputError
-from ccopt.methods.outcome import Outcome, Settings
-from ccopt.program.program import Program
+from ccopt.methods.outcome import Settings
+from ccopt.program.program import Decision, Program
 
 
 @dataclass(eq=False)
@@ -20,7 +21,7 @@ class Adviser:
     settings: Settings
     options: Options
     solved: Program  # With the radii that were used.
-    outcome: Outcome
+    decision: Decision | None
     own: Calibration | None  # The solve's, if it had an "auto" radius.
     _complete: Calibration | None = field(default=None, init=False)  # Of every constraint.
     _frontier: Frontier | None = field(default=None, init=False)
@@ -48,7 +49,7 @@ class Adviser:
             if time_limit is not None:
                 settings = replace(settings, time_limit=time_limit)
             known = calibrate(self._all_auto(), settings, options)[0]
-            known = known.judging(self.solved, self.outcome, settings.gap)
+            known = judge(known, self.solved, self.decision, settings)
             self._complete, self._frontier, self.options = known, None, options
         return known
 

@@ -44,7 +44,7 @@ def solve_program(
     bound = None
     if outcome.bound is not None and math.isfinite(outcome.bound):
         bound = program.reported(float(outcome.bound))
-    adviser = Adviser(program, settings, options, solved, outcome, calibration)
+    adviser = Adviser(program, settings, options, solved, decision, calibration)
     tight = replace(decision, x=tighten(decision.x)) if decision and tighten else decision
     constraints = tuple(
         _constraint_result(chance, j, tight, adviser) for j, chance in enumerate(solved.chances)

@@ -1,3 +1,4 @@
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,3 +84,20 @@ def test_the_default_frontier_crosses_the_target(auto):
 def test_a_frontier_needs_real_radii(auto):
     with pytest.raises(ccopt.InputError, match="radii"):
         auto.frontier([-1])
+
+
+def test_a_large_constant_cost_does_not_excuse_a_small_radius():
+    _, safe, x = reserve(SAMPLES, radius=0)
+    assert solve(cp.Problem(cp.Minimize(x + 1e6), [safe]))[safe].advice.verdict == "too small"
+
+
+@pytest.mark.parametrize("radius", [0, 0.1])
+def test_any_radius_is_right_for_a_constraint_that_does_not_bind(radius):
+    (_, tight, x), (_, loose, y) = reserve(SAMPLES, radius=0.1), reserve(SAMPLES, radius=radius)
+    result = solve(cp.Problem(cp.Minimize(x + y), [tight, loose, y >= 10]))
+    assert [c.advice.verdict for c in result] == ["wasteful", "about right"]
+
+
+def test_cvar_needs_no_radius_on_many_samples():
+    advice = solve(reserve(SAMPLES, radius=0)[0], method="cvar")["safe"].advice
+    assert (advice.verdict, advice.negligible) == ("about right", True)

@@ -1,0 +1,51 @@
+"""Judging the radii that a user chose against the recommended ones."""
+
+from dataclasses import replace
+
+from ccopt.calibration.calibrate import Calibration
+from ccopt.calibration.final import distances_at
+from ccopt.calibration.records import ModelAdvice, Verdict
+from ccopt.methods.outcome import Settings
+from ccopt.postsolve.tail import nearest_tail
+from ccopt.program.chance import ChanceRows
+from ccopt.program.program import Decision, Program
+
+# A radius is about right if it buys between these multiples of the recommended one's margin.
+ABOUT_RIGHT = (0.9, 1.5)
+SLACK = 2.0  # A constraint does not bind if the decision tolerates this many times its radius.
+
+
+def judge(
+    calibration: Calibration, solved: Program, decision: Decision | None, settings: Settings
+) -> Calibration:
+    """The calibration, with each advice saying what it makes of the radius in `solved`."""
+    judged = {}
+    for j, advice in calibration.advice.items():
+        if not (chance := solved.chances[j]).ball.is_auto:
+            cost = None
+            if decision is not None:
+                cost = solved.reported(advice.objective) - decision.objective
+            advice = replace(advice, used_radius=chance.ball.size, cost=cost)
+            advice = replace(advice, verdict=_verdict(advice, chance, solved, decision, settings))
+        judged[j] = advice
+    return replace(calibration, advice=judged)
+
+
+def _verdict(
+    advice: ModelAdvice,
+    chance: ChanceRows,
+    solved: Program,
+    decision: Decision | None,
+    settings: Settings,
+) -> Verdict:
+    used = advice.used_radius
+    least, most = (advice.radius * factor ** (2 * advice.exponent) for factor in ABOUT_RIGHT)
+    tolerated = 0.0  # The approximations always leave room, so there it shows nothing.
+    if decision is not None and settings.method in ("refine", "exact"):
+        tail = nearest_tail(distances_at(chance, decision.x), chance.samples.weights, chance.risk)
+        tolerated = tail.tolerated_radius(chance.ball.p)
+    if used < least and tolerated < advice.radius and not advice.negligible:
+        return Verdict.TOO_SMALL
+    binds = tolerated <= SLACK * used or solved.host.integer.any()
+    saves = advice.cost is None or -advice.cost > settings.gap * abs(advice.objective)
+    return Verdict.WASTEFUL if used > most and binds and saves else Verdict.ABOUT_RIGHT
