@@ -62,7 +62,7 @@ def rts(args: Namespace) -> None:
         study = wind_study(system.farms, system.wind, hour, window_days=30 if args.quick else 90)
         grid, errors = system.grid_at(study.time), study.errors
         ball = Wasserstein(radius=3 * errors.std().mean() / len(errors))
-        for curtailment in (True, False):
+        for curtailment in ("pro-rata", "by-farm", "none"):
             model = partial(Dispatch, grid, study.farms, ball=ball, curtailment=curtailment)
             certain = measure(partial(_cost, model, "cvar")).value
             cvar, refine = (
@@ -72,7 +72,7 @@ def rts(args: Namespace) -> None:
             assert refine.value <= cvar.value * (1 + GAP), "dearer than CVaR"
             costs = (cvar.value, refine.value, refine.value - certain)
             shown = [f"{cost:.0f}" if math.isfinite(cost) else "no decision" for cost in costs]
-            table.add(hour, len(errors), "yes" if curtailment else "no", *shown, refine)
+            table.add(hour, len(errors), curtailment, *shown, refine)
 
 
 def _dispatch_row(buses: int, n: int, seed: int, limit: float) -> tuple[str | Timing, ...]:

@@ -15,6 +15,7 @@ from benchmarks.campaign.certificate import ROUNDING, chance_holds
 from benchmarks.campaign.description import Chance, Model
 
 Rows = list[cp.Constraint]
+_RESIDUAL_TOL = 1e-6
 
 
 class UndecidedError(Exception):
@@ -61,7 +62,9 @@ def _optimum(model: Model, alternatives: Callable[[Chance, cp.Variable], list[Ro
         if problem.status == cp.UNBOUNDED:  # Also said of an infeasible model with a falling ray.
             if cp.Problem(cp.Minimize(0), problem.constraints).solve(solver=cp.CLARABEL) == 0:
                 return -np.inf
-        else:
+        elif problem.status == cp.OPTIMAL:
+            if max(np.max(row.violation()) for row in problem.constraints) > _RESIDUAL_TOL:
+                raise UndecidedError("the solver's optimum is not feasible")
             best = min(best, problem.value)
     return best
 

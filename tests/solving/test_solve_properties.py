@@ -27,7 +27,7 @@ def optimum(build, model, method):
 @pytest.mark.parametrize(("kind", "p"), MIP_CLASSES)
 @pytest.mark.parametrize("norm", [1, 2, inf])
 def test_exact_matches_enumeration_where_cvar_is_dearer(build, kind, p, norm):
-    model = plain_model(3, kind, p=p, norm=norm)
+    model = plain_model(3, kind, p=p, norm=norm, radius=0.005)
     exact, cvar = convex.enumerated_optimum(model), convex.cvar_optimum(model)
     assert exact < cvar - 1e-3
     assert optimum(build, model, "exact") == approx(exact, abs=1e-5)
