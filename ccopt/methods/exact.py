@@ -15,6 +15,7 @@ from ccopt.solvers.interface import Ending, Solution
 # Ratios of a range's ends, to the power p. Below the first, its decisions are worth rounding.
 # Below the second, the staircase's coarseness matters as much as the range's width.
 _PROMISING, _NARROW = 4.0, 1.3
+_WIDE = 1.5  # An integer staircase over a wider range is too weak to be worth solving.
 _MOST_DETAIL = 3
 _MOST_RANGES = 3
 _STALLED = 0.3  # A narrow node stalls if it gains less than this share of what it still lacks.
@@ -91,36 +92,35 @@ class ExactSearch:
                 self._refinement.round(solution.x)
             narrow = max(ratios) < _NARROW
             stalled = node.bound - inherited < _STALLED * (search.cutoff - node.bound)
-            if solution.x is None or node.bound >= search.cutoff or (node.detail and stalled):
+            if solution.x is None or node.bound >= search.cutoff:
                 self._left.append(node)
-            elif max(ratios) > 1 or node.detail < _MOST_DETAIL:
+            elif (node.detail and stalled) or (max(ratios) == 1 and node.detail == _MOST_DETAIL):
+                self._left.append(node)
+                return
+            else:
                 node.detail = min(node.detail + narrow, _MOST_DETAIL)
                 self._split(node, ratios.index(max(ratios)), None)
-            else:
-                self._left.append(node)
 
     def _integer_stage(self) -> None:
         search = self._search
-        if all(part.is_exact or not part.can_tighten for part in self._parts):
-            self._merge()
+        self._merge()
         while (node := self._next()) is not None:
             search.stage = "exact: branch and bound"
-            solution = self._bound(node, integer=True)
-            if solution.x is not None:
-                self._refinement.round(solution.x)
             loose = [
                 k for k, part in enumerate(self._parts) if part.can_tighten and not part.is_exact
             ]
+            widest = max(loose, key=lambda k: self._ratio(k, node), default=0)
+            if len(loose) == 1 and self._ratio(widest, node) > _WIDE:
+                self._split(node, widest, None)
+                continue
+            solution = self._bound(node, integer=True)
+            if solution.x is not None:
+                self._refinement.round(solution.x)
             if solution.x is None or not loose or node.depth >= _MOST_SHARPENINGS * len(loose):
                 self._left.append(node)
                 continue
-            found = {
-                k: part.sharpen(solution.x)
-                for k in loose
-                if isinstance(part := self._parts[k], ConstantRows)
-            }
-            place = max(loose, key=lambda k: self._ratio(k, node))
-            self._split(node, place, found[place])
+            levels = {k: self._parts[k].sharpen(solution.x) for k in loose}  # type: ignore[union-attr]
+            self._split(node, widest, levels[widest])
 
     def _next(self) -> _Node | None:
         """Report the bound so far, and take the open node that has it."""
@@ -176,7 +176,7 @@ class ExactSearch:
             heapq.heappush(self._open, _Node(node.bound, levels, node.depth + 1, node.detail))
 
     def _merge(self) -> None:
-        """One node that covers all the open ones: an exact form needs no branching on levels."""
+        """One node that covers all the open ones, which are narrower than integer models need."""
         cutoff = self._search.cutoff
         live = [node for node in self._open if node.bound < cutoff]
         self._pruned = min(

@@ -20,7 +20,6 @@ Levels = tuple[float, float]
 _FEW_ROWS = 8
 _MOST_PAIRS = 30_000  # In a model that only bounds. A larger one does not get past its root.
 _FIRST_STEPS = 24
-HANDOVER = True
 
 
 class ConstantRows:
@@ -34,7 +33,7 @@ class ConstantRows:
         self.levels: Levels = (
             (chance.ball.size,) * 2 if chance.is_counting else self._excesses.levels
         )
-        self.is_exact = chance.has_exact_form and (HANDOVER or chance.is_counting)
+        self.is_exact = chance.has_exact_form
         self.can_tighten = True
 
     @property

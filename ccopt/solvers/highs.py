@@ -29,6 +29,10 @@ _OPTIONS = {
     # Devex: steepest-edge weights would be recomputed after every added row.
     "simplex_dual_edge_weight_strategy": 1,
 }
+_HEURISTICS = [
+    f"mip_heuristic_run_{name}"
+    for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")
+]
 _POLLED_ROWS = 3000  # Smaller models solve too quickly for polling the clock to pay.
 
 
@@ -76,6 +80,8 @@ class WarmHighs:
     def _prepare_search(self, request: Request) -> None:
         highs = self._highs
         limits = {"mip_rel_gap": request.gap, "mip_max_nodes": request.nodes or highspy.kHighsIInf}
+        # With a decision to beat, the time is better spent on the bound.
+        limits |= dict.fromkeys(_HEURISTICS, request.cutoff is None)
         for name, value in limits.items():
             highs.setOptionValue(name, self._options.get(name, value))
         highs.clearSolver()
