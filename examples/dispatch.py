@@ -7,7 +7,7 @@ from ccopt.models.rts_gmlc import STUDY_HOUR, rts_system
 
 system = rts_system()
 forecast = system.wind.forecast_at(STUDY_HOUR)
-farms = system.farms.to_frame("bus").assign(forecast=forecast)
+farms = system.farms.to_frame().assign(forecast=forecast)
 errors = ErrorModel(system.wind.before(STUDY_HOUR, days=60))
 
 # Leave out the ball to have its radius calibrated, as `ccopt dispatch` does.
@@ -16,6 +16,6 @@ schedule = Dispatch(system.grid_at(STUDY_HOUR), farms, errors.samples(forecast),
 
 print(schedule.result)
 print(schedule.farms.round(1))
-print(schedule.units.nlargest(5, "up").round(2))
+print(schedule.units.nlargest(5, "up").round(2).to_string())
 print(schedule.lines_at_risk.round(3))
 print(schedule.validate(errors.samples(forecast, system.wind.since(STUDY_HOUR, days=30))))

@@ -39,7 +39,8 @@ def rts_system() -> PowerSystem:
     by_plant = pd.concat([_series(name) for name in _RENEWABLE_FILES], axis=1)
     renewables = by_plant.T.groupby(gen["Bus ID"]).sum().T
     wind = rts_wind()
-    return PowerSystem(grid, load, renewables, gen["Bus ID"][wind.capacity.index], wind)
+    farms = gen["Bus ID"].reindex(wind.capacity.index).rename("bus")
+    return PowerSystem(grid, load, renewables, farms, wind)
 
 
 def _read(name: str) -> pd.DataFrame:
