@@ -19,9 +19,10 @@ from benchmarks.table import Table
 from ccopt import SampleError, Wasserstein
 
 PROBLEMS: dict[str, Callable[[Noise, float], Truth]] = {
+    "one reserve": lambda noise, risk: transportation(1, noise, risk),
     "2 assets": lambda noise, risk: portfolio(2, noise, risk),
     "20 assets": lambda noise, risk: portfolio(20, noise, risk),
-    "transportation": lambda noise, risk: transportation(5, noise, risk),
+    "transportation": lambda noise, risk: transportation(3, noise, risk),
     "dispatch": dispatch,
 }
 RIVALS = {
@@ -39,25 +40,29 @@ class Case:
     noise: str
     n: int
     p: float
+    norm: float = 2
     risk: float = 0.1
     compared: bool = False
 
     @property
     def cells(self) -> tuple[object, ...]:
-        return self.problem, self.noise, self.n, f"{self.p:g}", f"{self.risk:g}"
+        return self.problem, self.noise, self.n, f"{self.p:g}", f"{self.norm:g}", f"{self.risk:g}"
 
 
 CASES = (
-    Case("2 assets", "Gaussian", 200, 1),
-    Case("2 assets", "heavy-tailed", 500, 2),
-    Case("2 assets", "AR(1)", 2000, 1, compared=True),
-    Case("2 assets", "Gaussian", 5000, math.inf, risk=0.05),
+    Case("one reserve", "Gaussian", 500, 1),
+    Case("one reserve", "heavy-tailed", 2000, 2, risk=0.05),
+    Case("one reserve", "AR(1)", 5000, math.inf, compared=True),
+    Case("20 assets", "Gaussian", 200, 1, norm=math.inf),
+    Case("transportation", "Gaussian", 2000, math.inf, compared=True),
+    Case("dispatch", "heavy-tailed", 500, 1),
+    Case("2 assets", "AR(1)", 1000, 2, norm=math.inf),
+)
+SLOW_CASES = (
+    Case("2 assets", "heavy-tailed", 2000, 1),
     Case("20 assets", "Gaussian", 500, 1, compared=True),
-    Case("20 assets", "heavy-tailed", 2000, 1),
-    Case("transportation", "Gaussian", 500, math.inf, compared=True),
-    Case("transportation", "heavy-tailed", 2000, 1),
-    Case("dispatch", "Gaussian", 2000, 1),
-    Case("dispatch", "AR(1)", 500, 2),
+    Case("20 assets", "heavy-tailed", 2000, 2),
+    Case("dispatch", "Gaussian", 2000, math.inf),
 )
 
 
@@ -84,7 +89,7 @@ class Tally:
 def run_trial(case: Case, truth: Truth, chosen: list[Callable], seed: int) -> list[list[float]]:
     """Each rule's true risk and cost above the optimum, on one draw of samples."""
     rng = np.random.default_rng([seed, zlib.crc32(repr(case.cells).encode())])
-    program = truth.program(truth.draw(rng, case.n), Wasserstein(p=case.p))
+    program = truth.program(truth.draw(rng, case.n), Wasserstein(p=case.p, norm=case.norm))
     figures = []
     for rule in chosen:
         try:
@@ -115,12 +120,13 @@ def shortfalls(case: Case, coverage: float, cost: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="3 trials of three cases")
+    parser.add_argument("--quick", action="store_true", help="one trial of each case")
+    parser.add_argument("--full", action="store_true", help="add cases that take hours")
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--n-jobs", type=int, help="trials to run at once")
     args = parser.parse_args()
-    cases, trials = (CASES[::4], 3) if args.quick else (CASES, args.trials)
-    heading = ["Problem", "Data", "n", "p", "Risk"]
+    cases, trials = CASES + SLOW_CASES * args.full, 1 if args.quick else args.trials
+    heading = ["Problem", "Data", "n", "p", "Norm", "Risk"]
     figures = ["Coverage", "Mean true risk", "No decision", "Cost / CVaR's", "Targets"]
     table = Table(f'radius="auto" at confidence 95%, {trials} trials each', heading + figures)
     compared = {}

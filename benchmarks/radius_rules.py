@@ -1,11 +1,15 @@
 """Ways to choose the radius. Each takes a program with radius="auto" and returns its decision."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
+from ccopt.calibration.folds import exponent
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath
+from ccopt.calibration.predict import first_radius
 from ccopt.methods.outcome import Settings
 from ccopt.methods.run import run
 from ccopt.postsolve.intervals import upper_bound
@@ -13,7 +17,7 @@ from ccopt.program.program import Decision, Program
 from ccopt.results.solve import solve_program
 
 # The grid that the baselines search, as multiples of the margin of the paper's fixed-event radius.
-MARGINS = (0, 0.5, 0.8, 1.1, 1.4, 1.8, 2.3, 3, 4, 6)
+MARGINS = np.append(0, np.geomspace(0.4, 16, 15))
 TRAINING_SHARE = 0.7
 
 
@@ -34,11 +38,12 @@ def root_n(program: Program) -> Decision | None:
 def cross_validation(program: Program) -> Decision | None:
     """The least radius whose mean risk over five held-out folds is within the target."""
     path = RadiusPath(program, Settings(), Options())
-    for radius in _grid(path):
+
+    def large_enough(radius: float) -> bool:
         evidence = path.trial(np.array([radius])).evidence
-        if evidence and evidence[0].overall.risk <= program.chances[0].risk:
-            return _solve(program, radius)
-    return None
+        return not evidence or evidence[0].overall.risk <= program.chances[0].risk
+
+    return _solve(program, _least(program, large_enough))
 
 
 def hold_out(program: Program) -> Decision | None:
@@ -46,18 +51,22 @@ def hold_out(program: Program) -> Decision | None:
     chance = program.chances[0]
     cut = int(TRAINING_SHARE * chance.samples.count)
     seen, unseen = chance.samples.take(slice(cut)), chance.samples.take(slice(cut, None))
-    training = program.map_chances(lambda c: c.with_samples(seen))
-    for radius in _grid(RadiusPath(training, Settings(), Options())):
-        if (decision := _solve(training, radius)) is None:
-            break
+    fit = cache(partial(_solve, program.map_chances(lambda c: c.with_samples(seen))))
+
+    def large_enough(radius: float) -> bool:
+        if (decision := fit(radius)) is None:
+            return True
         rate = np.mean(chance.event(decision.x).signed_distances(unseen, chance.ball) < 0)
-        if upper_bound(rate, unseen.count, chance.ball.confidence) <= chance.risk:
-            return decision
-    return None
+        return upper_bound(rate, unseen.count, chance.ball.confidence) <= chance.risk
+
+    return fit(_least(program, large_enough))
 
 
-def _grid(path: RadiusPath) -> Iterator[float]:
-    return (float(path.first[0] * margin ** path.powers[0]) for margin in MARGINS)
+def _least(program: Program, large_enough: Callable[[float], bool]) -> float:
+    """The least such radius on the grid, by bisection; or else the largest."""
+    chance = program.chances[0]
+    grid = first_radius(chance, chance.ball.confidence) * MARGINS ** (2 * exponent(chance))
+    return float(grid[bisect_left(grid, True, hi=len(grid) - 1, key=large_enough)])
 
 
 def _solve(program: Program, radius: float, method: str = "refine") -> Decision | None:
