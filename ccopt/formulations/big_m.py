@@ -75,7 +75,8 @@ def require_exact(lifted: Lifted, excesses: Excesses, radius: float | None = Non
     allowed = chance.risk * (1 + MASS_TOL)
     if radius is None and not chance.is_counting:
         slacks -= _require_budget(lifted, excesses, failing, switches[failing])
-        allowed = chance.risk * (1 - MASS_TOL)  # Some of the tail must be left to pay.
+        if chance.scales.all():  # Then some of the tail must be left to pay for the radius.
+            allowed = chance.risk * (1 - MASS_TOL)
     elif radius := chance.ball.size if radius is None else radius:
         slacks -= lifted.norms(rows).affine(radius / chance.unit)
     draft.require(slacks)

@@ -28,7 +28,7 @@ class Tail:
         """The largest radius at which the risk is kept; -inf if it is broken at radius 0."""
         if self.beyond < 0:
             return -math.inf
-        if p == math.inf:
+        if p == math.inf or self.beyond == math.inf:
             return self.beyond
         return power_mean(np.maximum(self.distances, 0), self.masses, p)
 

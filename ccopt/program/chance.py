@@ -97,6 +97,12 @@ class ChanceRows:
         return self.ball.scales(self.samples.dimension, self.samples.labels)
 
     @cached_property
+    def spread(self) -> Floats:
+        """A typical deviation per coordinate, by chance or within the ball."""
+        radius = 0.0 if self.ball.is_auto else self.ball.size
+        return np.maximum(self.samples.spread, radius * self.scales)
+
+    @cached_property
     def reference(self) -> Floats:
         """The size of each entry of a(x) where every decision is of size 1."""
         if self.has_constant_rows:
@@ -110,7 +116,7 @@ class ChanceRows:
     @cached_property
     def magnitudes(self) -> Floats:
         """How much each row varies over the samples where every decision is of size 1."""
-        magnitudes = (self.reference * self.samples.spread).max(axis=1, initial=0)
+        magnitudes = (self.reference * self.spread).max(axis=1, initial=0)
         # A row whose uncertainty is only rounding must not be magnified without limit.
         magnitudes = np.maximum(magnitudes, 1e-6 * self._rhs_sizes(np.ones(self.width)))
         return np.where(magnitudes > 0, magnitudes, 1.0)
@@ -123,7 +129,7 @@ class ChanceRows:
     def unit(self) -> float:
         """A typical distance between samples, in the directions that the rows can see."""
         norms = self.norms(self.reference)
-        spreads = (self.reference * self.samples.spread).max(axis=1, initial=0)
+        spreads = (self.reference * self.spread).max(axis=1, initial=0)
         moving = (norms > 0) & (spreads > 0)
         return float(np.median(spreads[moving] / norms[moving])) if moving.any() else 1.0
 
@@ -145,7 +151,7 @@ class ChanceRows:
         A, b = self.at(x)
         centre, half_width = self.samples.box
         sizes, rhs_sizes = np.abs(A), self._rhs_sizes(x)
-        tolerance = DISTANCE_TOL * (sizes * self.samples.spread).max(axis=1)
+        tolerance = DISTANCE_TOL * (sizes * self.spread).max(axis=1)
         tolerance += ROUNDING_TOL * (rhs_sizes + sizes @ (np.abs(centre) + half_width))
         if (idle := self.idle(A)).any():
             A = np.where(idle[:, None], 0.0, A)

@@ -162,7 +162,7 @@ def _balance(table: Affine, constant_weights: Floats, host: Host) -> Floats:
 def _typical_rows(chance: ChanceRows) -> Affine:
     """The chance rows at a sample of typical size."""
     centre, _ = chance.samples.box
-    typical = np.abs(centre) + chance.samples.spread
+    typical = np.abs(centre) + chance.spread
     step = 1 + (chance.rhs_matrix.nnz + chance.term_matrix.nnz) // _MOST_CHANCE_ENTRIES
     if step > 1:
         chance = chance.take_rows(np.arange(0, chance.size, step))

@@ -33,6 +33,12 @@ _HEURISTICS = [
     f"mip_heuristic_run_{name}"
     for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")
 ]
+# For a run that ends with no verdict. A stale basis is the usual cause, and a cold start the cure.
+_FALLBACKS: list[dict[str, Any]] = [
+    {},
+    {"primal_feasibility_tolerance": 1e-7, "simplex_strategy": 4},
+    {"primal_feasibility_tolerance": 1e-7, "solver": "ipm"},
+]
 _POLLED_ROWS = 3000  # Smaller models solve too quickly for polling the clock to pay.
 
 
@@ -52,9 +58,7 @@ class WarmHighs:
     def __init__(self, draft: Draft, clock: Clock, options: dict[str, Any]) -> None:
         self._draft, self._clock = draft, clock
         self._highs = _quiet()
-        for name, value in (_OPTIONS | options).items():
-            if self._highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
-                raise SolverError(f"HiGHS refused solver_options[{name!r}] = {value!r}.")
+        self._set(_OPTIONS | options)
         self._options = options
         self._blocks: list[Block] = []
         self._cost = self._lower = self._upper = np.zeros(0)
@@ -72,18 +76,27 @@ class WarmHighs:
         if integer:
             self._prepare_search(request)
         status = self._run(integer)
-        if status not in _ENDINGS and status not in _LIMITS:
-            highs.clearSolver()  # A stale basis sometimes defeats it.
+        for fallback in _FALLBACKS:
+            if status in _ENDINGS or status in _LIMITS:
+                break
+            usual = {name: highs.getOptionValue(name)[1] for name in fallback}
+            highs.clearSolver()
+            self._set(fallback)
             status = self._run(integer)
+            self._set(usual)
         return self._solution(status, integer)
+
+    def _set(self, options: dict[str, Any]) -> None:
+        for name, value in options.items():
+            if self._highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
+                raise SolverError(f"HiGHS refused solver_options[{name!r}] = {value!r}.")
 
     def _prepare_search(self, request: Request) -> None:
         highs = self._highs
         limits = {"mip_rel_gap": request.gap, "mip_max_nodes": request.nodes or highspy.kHighsIInf}
         # With a decision to beat, the time is better spent on the bound.
         limits |= dict.fromkeys(_HEURISTICS, request.cutoff is None)
-        for name, value in limits.items():
-            highs.setOptionValue(name, self._options.get(name, value))
+        self._set({name: self._options.get(name, value) for name, value in limits.items()})
         highs.clearSolver()
         if request.start is not None:
             known = np.flatnonzero(~np.isnan(request.start))
