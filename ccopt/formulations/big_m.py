@@ -54,7 +54,7 @@ def level_range(
 
 def constant_excesses(chance: ChanceRows) -> Excesses:
     """For constant rows, big-Ms follow from the data: b_k is at least the row's own threshold."""
-    tails, norms = row_tails(chance, chance.fixed, chance.risk), chance.norms(chance.fixed)
+    tails, norms = row_tails(chance.samples, chance.fixed, chance.risk), chance.norms(chance.fixed)
     samples, rows, demands = tail_pairs(tails)
     if chance.is_counting:
         demands = demands + chance.ball.size * norms[rows]
@@ -103,7 +103,9 @@ def _require_budget(lifted: Lifted, excesses: Excesses, failing: Ints, switches:
     )
     if chance.has_constant_rows:
         draft.require(budget - premium)
-        require_quantiles(lifted, row_tails(chance, chance.fixed, chance.risk), level[0], widths)
+        require_quantiles(
+            lifted, row_tails(chance.samples, chance.fixed, chance.risk), level[0], widths
+        )
     else:
         draft.require(budget - lifted.norms(np.arange(1)).affine(premium / widths[0]))
 

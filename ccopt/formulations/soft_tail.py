@@ -149,7 +149,7 @@ class SoftTail:
     def complete(self) -> None:
         chance, kept = self._chance, np.flatnonzero(self._group)
         if chance.has_constant_rows:
-            tails = row_tails(chance, chance.fixed, 1 / self._masses[1])
+            tails = row_tails(chance.samples, chance.fixed, 1 / self._masses[1])
             require_quantiles(self._lifted, tails, self._level, self._widths)
             samples, rows, _ = tail_pairs(tails)
         else:

@@ -30,7 +30,7 @@ class Staircase:
 
     def __init__(self, chance: ChanceRows) -> None:
         self.chance = chance
-        self._tails = row_tails(chance, chance.fixed, chance.risk)
+        self._tails = row_tails(chance.samples, chance.fixed, chance.risk)
         self._norms = chance.norms(chance.fixed)
         self._thresholds = thresholds(chance, chance.fixed, self._tails)
         self._extra_levels: list[Floats] = []

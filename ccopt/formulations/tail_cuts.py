@@ -9,64 +9,98 @@ import math
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.data.samples import Samples
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.soft_tail import SoftTail, cvar_terms
 from ccopt.formulations.thresholds import row_tails
 from ccopt.program.lifted import Lifted
 
-# Cuts at the solver's own points zigzag. Those this far from their running mean do not.
-_STRIDE = 0.2
+# Cuts at the solver's own points zigzag. Those at a running mean, which moves this far, do not.
+_STRIDE = 0.12
 _DENSE_TERMS = 4
+_SHORTLIST, _SHORTLIST_ROUNDS = 3, 16  # Its mass over the risk, and how long it is kept.
+# Cuts stop at this violation times terms over tail samples: then few samples are still in doubt.
+_HANDOVER = 0.03
 
 
 class TailCuts:
+    """One dense row hands over to `SoftTail` near the end, where cuts converge slowly."""
+
     def __init__(self, lifted: Lifted, risk: float, rows: Ints) -> None:
         self._lifted, self._risk, self._rows = lifted, risk, rows
         chance = lifted.chance
         self._premium = chance.ball.size * risk ** (-1 / chance.ball.p)
-        self._steadied = np.diff(chance.term_starts).max() >= _DENSE_TERMS
-        self._centre: Floats | None = None
+        self._dense = np.diff(chance.term_starts).max() >= _DENSE_TERMS
+        self._handover = _HANDOVER * min(len(chance.term_row) / (risk * chance.samples.count), 1)
+        self._centre: Floats | None = None  # The running mean of the decisions.
         self._last: Floats | None = None
+        self._shortlist = chance.samples, risk
+        self._rounds = 0
+        self._finisher: SoftTail | None = None
         if chance.size == 1:
-            self._require(rows, self._worst_points(chance.at(np.ones(chance.width))[0]))
+            A, _ = chance.at(np.ones(chance.width))
+            self._require(rows, self._worst_points(A, chance.samples, risk))
 
     def separate(self, x: Floats) -> bool:
+        if self._finisher is not None:
+            return self._finisher.separate(x)
         lifted, chance = self._lifted, self._lifted.chance
-        A, b = lifted.at(x)
-        if self._last is not None and np.array_equal(x[: chance.width], self._last):
+        x = x[: chance.width]
+        if self._last is not None and np.array_equal(x, self._last):
             return False  # The solver cannot see what is left.
-        self._last = x[: chance.width]
-        limits = b + VIOLATION_TOL * chance.magnitudes
+        self._last = x
+        A, b = lifted.at(x)
         reach = self._premium * chance.norms(A)
-        rows = self._rows[(lifted.least_slacks(A, limits) < reach)[self._rows]]
-        if self._steadied:
+        rows = self._rows[(lifted.least_slacks(A, b) < reach)[self._rows]]
+        if self._dense and len(rows):
             self._centre = (
-                A if self._centre is None else self._centre + _STRIDE * (A - self._centre)
+                x if self._centre is None else self._centre + _STRIDE * (x - self._centre)
             )
-        for query in ([] if self._centre is None else [self._centre]) + [A]:
-            points = self._worst_points(query[rows])
-            violated = np.einsum("ij,ij->i", A[rows], points) > limits[rows]
-            if violated.any():
-                self._require(rows[violated], points[violated])
+            steady = chance.at(self._centre)[0][rows]
+            tolerance = self._handover if chance.size == 1 else VIOLATION_TOL
+            if self._cut(A, b, rows, self._worst_points(steady, *self._listed(steady)), tolerance):
                 return True
-        return False
+        points = self._worst_points(A[rows], chance.samples, self._risk)
+        if self._centre is None or chance.size > 1:
+            return self._cut(A, b, rows, points, VIOLATION_TOL)
+        if self._cut(A, b, rows, points, 4 * self._handover):
+            return True
+        if not self._cut(A, b, rows, points, VIOLATION_TOL):
+            return False
+        self._finisher = SoftTail(lifted, cvar_terms(chance, self._risk))
+        self._finisher.seed(self._centre, round(self._risk * chance.samples.count))
+        return True
 
     def complete(self) -> None:
         for row in self._rows:
             alone = Lifted(self._lifted.chance.take_rows(np.array([row])), self._lifted.draft)
             SoftTail(alone, cvar_terms(alone.chance, self._risk)).complete()
 
+    def _cut(self, A: Floats, b: Floats, rows: Ints, points: Floats, tolerance: float) -> bool:
+        excess = np.einsum("ij,ij->i", A[rows], points) - b[rows]
+        violated = excess > tolerance * self._lifted.chance.magnitudes[rows]
+        if violated.any():
+            self._require(rows[violated], points[violated])
+        return bool(violated.any())
+
     def _require(self, rows: Ints, points: Floats) -> None:
         self._lifted.draft.require(self._lifted.slacks(rows, points))
 
-    def _worst_points(self, A: Floats) -> Floats:
-        chance = self._lifted.chance
-        means = np.zeros_like(A)
-        for mean, tail in zip(means, row_tails(chance, A, self._risk), strict=True):
-            mean[:] = tail.masses @ chance.samples.values[tail.samples] / self._risk
-        return means + self._premium * chance.scales * _steepest(
-            A * chance.scales, chance.ball.norm
-        )
+    def _listed(self, A: Floats) -> tuple[Samples, float]:
+        """The samples lately near the tail, and the risk among them. Any tail gives a valid cut."""
+        samples, mass = self._lifted.chance.samples, _SHORTLIST * self._risk
+        self._rounds += 1
+        if self._lifted.chance.size == 1 and mass < 0.5 and self._rounds % _SHORTLIST_ROUNDS == 0:
+            listed = row_tails(samples, A, mass)[0].samples
+            self._shortlist = samples.take(listed), self._risk / samples.masses[listed].sum()
+        return self._shortlist
+
+    def _worst_points(self, A: Floats, samples: Samples, risk: float) -> Floats:
+        chance, means = self._lifted.chance, np.zeros_like(A)
+        for mean, tail in zip(means, row_tails(samples, A, risk), strict=True):
+            mean[:] = tail.masses @ samples.values[tail.samples] / risk
+        moves = chance.scales * _steepest(A * chance.scales, chance.ball.norm)
+        return means + self._premium * moves
 
 
 def _steepest(A: Floats, norm: float) -> Floats:

@@ -6,6 +6,7 @@ Exact for one row, at every p. For a joint constraint, each row's threshold is a
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, chunks
+from ccopt.data.samples import Samples
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.frontier import frontier_cuts
 from ccopt.postsolve.tail import Tail, nearest_tail
@@ -13,9 +14,8 @@ from ccopt.program.chance import ChanceRows
 from ccopt.program.lifted import Lifted
 
 
-def row_tails(chance: ChanceRows, A: Floats, risk: float) -> list[Tail]:
+def row_tails(samples: Samples, A: Floats, risk: float) -> list[Tail]:
     """For each row a of A, the `risk` of mass where `a @ ξ` is largest. Distances are `-a @ ξ`."""
-    samples = chance.samples
     return [
         nearest_tail(slacks, samples.weights, risk)
         for part in chunks(len(A), samples.count)
@@ -112,7 +112,7 @@ class ClosedForm:
 
 def _critical_points(chance: ChanceRows, A: Floats, risk: float) -> Floats:
     """For each row a of A, a point where `a @ ξ` equals its threshold."""
-    levels = thresholds(chance, A, row_tails(chance, A, risk))
+    levels = thresholds(chance, A, row_tails(chance.samples, A, risk))
     points = np.zeros_like(A)
     rows, largest = np.arange(len(A)), np.abs(A).argmax(axis=1)
     points[rows, largest] = levels / A[rows, largest]
