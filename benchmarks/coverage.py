@@ -50,19 +50,20 @@ class Case:
 
 
 CASES = (
-    Case("one reserve", "Gaussian", 500, 1),
-    Case("one reserve", "heavy-tailed", 2000, 2, risk=0.05),
+    Case("one reserve", "Gaussian", 500, 1, compared=True),
+    Case("one reserve", "heavy-tailed", 2000, 2, risk=0.05, compared=True),
     Case("one reserve", "AR(1)", 5000, math.inf, compared=True),
-    Case("20 assets", "Gaussian", 200, 1, norm=math.inf),
-    Case("transportation", "Gaussian", 2000, math.inf, compared=True),
-    Case("dispatch", "heavy-tailed", 500, 1),
-    Case("2 assets", "AR(1)", 1000, 2, norm=math.inf),
+    Case("20 assets", "Gaussian", 200, math.inf, norm=math.inf),
+    Case("transportation", "AR(1)", 2000, 1),
+    Case("dispatch", "Gaussian", 500, math.inf, norm=1),
+    Case("2 assets", "heavy-tailed", 200, 2, norm=math.inf),
 )
 SLOW_CASES = (
     Case("2 assets", "heavy-tailed", 2000, 1),
     Case("20 assets", "Gaussian", 500, 1, compared=True),
     Case("20 assets", "heavy-tailed", 2000, 2),
-    Case("dispatch", "Gaussian", 2000, math.inf),
+    Case("transportation", "Gaussian", 2000, math.inf, compared=True),
+    Case("dispatch", "heavy-tailed", 2000, 1),
 )
 
 
