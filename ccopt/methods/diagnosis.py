@@ -25,24 +25,32 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
     """The outcome, with a message that says what is at fault."""
     if outcome.status is Status.UNBOUNDED or not program.chances:
         return outcome
-    doctor = _Doctor(program, settings, solve)
-    if doctor.attempt(()).status is Status.INFEASIBLE:
-        message = "The model is infeasible even without its chance constraints."
-        return Outcome(Status.INFEASIBLE, message=message)
-    culprits = doctor.culprits()
-    names = " and ".join(repr(chance.name) for chance in culprits)
-    verdict = "cannot be met" if outcome.status is Status.INFEASIBLE else "could not be met"
     parts = [outcome.message]
-    if settings.method in ("cvar", "bonferroni"):
+    if settings.method in ("cvar", "bonferroni") and outcome.status is Status.INFEASIBLE:
         parts = [
-            f'{outcome.message[:-1]} under "{settings.method}", which is cautious: try "refine".'
+            f'No decision is feasible under "{settings.method}", which is cautious: try "refine".'
         ]
-    if len(culprits) == 1:
-        parts.append(f"The chance constraint {names} {verdict}.")
-    else:
-        parts.append(f"The chance constraints {names} {verdict} together.")
-    parts += [doctor.remedies(chance, culprits) for chance in culprits[:_MOST_NAMED]]
+    doctor = _Doctor(program, settings, solve)
+    try:
+        if doctor.attempt(()).status is Status.INFEASIBLE:
+            message = "The model is infeasible even without its chance constraints."
+            return Outcome(Status.INFEASIBLE, message=message)
+        culprits = doctor.culprits()
+        names = " and ".join(repr(chance.name) for chance in culprits)
+        verdict = "cannot be met" if outcome.status is Status.INFEASIBLE else "was not met"
+        if len(culprits) == 1:
+            parts.append(f"The chance constraint {names} {verdict}.")
+        else:
+            parts.append(f"The chance constraints {names} conflict.")
+        for chance in culprits[:_MOST_NAMED]:
+            parts.append(doctor.remedies(chance, culprits))
+    except _OutOfTime:
+        parts.append("The search for the cause was cut short.")
     return replace(outcome, message=" ".join(parts))
+
+
+class _OutOfTime(Exception):
+    """An attempt that was stopped says nothing about what is feasible."""
 
 
 class _Doctor:
@@ -54,7 +62,10 @@ class _Doctor:
         self._steps = _BISECTIONS if pairs <= _LARGE_PAIRS else _FEW_BISECTIONS
 
     def attempt(self, chances: tuple[ChanceRows, ...]) -> Outcome:
-        return self._solve(replace(self._program, chances=chances), self._settings)
+        outcome = self._solve(replace(self._program, chances=chances), self._settings)
+        if outcome.interrupted:
+            raise _OutOfTime
+        return outcome
 
     def culprits(self) -> tuple[ChanceRows, ...]:
         """Constraints that fail together, none of which can be left out."""

@@ -49,7 +49,7 @@ def presolve(program: Program) -> Presolved:
         weights = chance.samples.weights
         if weights is not None and not weights.all():
             chance = chance.with_samples(chance.samples.take(weights > 0))
-        if chance.size and not chance.norms(chance.reference).any():
+        if chance.size and not chance.scales.all() and not chance.norms(chance.reference).any():
             chance = chance.with_radius(0.0)  # Nothing that the rows depend on can move.
         if chance.size:
             chances.append(chance)

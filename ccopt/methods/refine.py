@@ -45,6 +45,8 @@ class Refinement:
         search.learn_bound(relaxed)
         if tight and relaxed.x is not None:
             self.round(relaxed.x)
+            if search.best is None and self.descent.has_integers:
+                self._move_integers(self.descent.point(relaxed.x), explore=False, whole=False)
         if start is not None:
             self.improve(start, explore=explore)
         if not search.is_over and (start is None or search.best is None):

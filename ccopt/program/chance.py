@@ -14,6 +14,7 @@ from ccopt.data.events import LinearEvent
 from ccopt.data.samples import Samples
 from ccopt.data.slacks import dual_norms
 from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, ROUNDING_TOL
+from ccopt.program.affine import Affine
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +110,9 @@ class ChanceRows:
             return np.abs(self.fixed)
         matrix = self.term_matrix
         sizes = np.maximum.reduceat(np.abs(matrix.data), matrix.indptr[:-1])
-        places, entries = self._term_entries
-        sums = np.bincount(places, np.abs(entries @ sizes), self.fixed.size)
-        return np.abs(self.fixed) + sums.reshape(self.fixed.shape)
+        return np.abs(self.fixed) + self._summed(
+            np.abs(self._entries.values) * sizes[self._entries.rows]
+        )
 
     @cached_property
     def magnitudes(self) -> Floats:
@@ -141,9 +142,7 @@ class ChanceRows:
         x = x[: self.width]
         A = self.fixed
         if not self.has_constant_rows:
-            places, entries = self._term_entries
-            sums = np.bincount(places, entries @ (self.term_matrix @ x), A.size)
-            A = A + sums.reshape(A.shape)
+            A = A + self._summed(self._entries.values * (self.term_matrix @ x)[self._entries.rows])
         return A, self.rhs_matrix @ x + self.rhs_offset
 
     def event(self, x: Floats) -> LinearEvent:
@@ -183,16 +182,21 @@ class ChanceRows:
         return replace(self, samples=samples)
 
     def _rhs_sizes(self, x: Floats) -> Floats:
-        return self._rhs_absolute @ np.abs(x[: self.width])
+        rhs = self._rhs
+        return np.bincount(rhs.rows, np.abs(rhs.values * x[rhs.columns]), self.size)
 
     @cached_property
-    def _rhs_absolute(self) -> csr_array:
-        return abs(self.rhs_matrix)
+    def _rhs(self) -> Affine:
+        return Affine.of_matrix(self.rhs_matrix)
+
+    def _summed(self, entries: Floats) -> Floats:
+        """One number per entry of the terms' directions, added up in the shape of a(x)."""
+        return np.bincount(self._entry_places, entries, self.fixed.size).reshape(self.fixed.shape)
 
     @cached_property
-    def _term_entries(self) -> tuple[Ints, csr_array]:
-        """Each term's direction, entry by entry: its place in a(x), and the map from the terms."""
-        entries = self.directions[self.term_direction].tocoo()
-        places = self.term_row[entries.row] * self.samples.dimension + entries.col
-        shape = (entries.nnz, len(self.term_row))
-        return places, csr_array((entries.data, entries.row, np.arange(entries.nnz + 1)), shape)
+    def _entries(self) -> Affine:
+        return Affine.of_matrix(self.directions, 0.0, self.term_direction)
+
+    @cached_property
+    def _entry_places(self) -> Ints:
+        return self.term_row[self._entries.rows] * self.samples.dimension + self._entries.columns

@@ -170,7 +170,9 @@ def _typical_rows(chance: ChanceRows) -> Affine:
     rows = Affine.of_matrix(chance.rhs_matrix, constants)
     if chance.has_constant_rows:
         return rows
-    features = (abs(chance.directions) @ typical)[chance.term_direction]
+    directions = Affine.of_matrix(chance.directions, 0.0, chance.term_direction)
+    sizes = np.abs(directions.values) * typical[directions.columns]
+    features = np.bincount(directions.rows, sizes)
     return rows + (Affine.of_matrix(chance.term_matrix) * features).summed(
         chance.term_row, chance.size
     )

@@ -39,7 +39,7 @@ _FALLBACKS: list[dict[str, Any]] = [
     {"primal_feasibility_tolerance": 1e-7, "simplex_strategy": 4},
     {"primal_feasibility_tolerance": 1e-7, "solver": "ipm"},
 ]
-_POLLED_ROWS = 3000  # Smaller models solve too quickly for polling the clock to pay.
+_LARGE_ROWS = 3000  # Smaller models solve too quickly for presolve, or polling the clock, to pay.
 
 
 def is_highs_option(name: str) -> bool:
@@ -72,6 +72,10 @@ class WarmHighs:
         highs.setOptionValue("time_limit", request.seconds + (0 if integer else highs.getRunTime()))
         highs.setOptionValue(
             "objective_bound", np.inf if request.cutoff is None else request.cutoff
+        )
+        large = integer or highs.getNumRow() > _LARGE_ROWS
+        highs.setOptionValue(
+            "presolve", self._options.get("presolve", "choose" if large else "off")
         )
         if integer:
             self._prepare_search(request)
@@ -109,7 +113,7 @@ class WarmHighs:
             event.interrupt(clock.expired)
 
         hook = highs.cbMipInterrupt if integer else highs.cbSimplexInterrupt
-        polled = integer or highs.getNumRow() > _POLLED_ROWS
+        polled = integer or highs.getNumRow() > _LARGE_ROWS
         if polled:
             hook.subscribe(poll)
         highs.run()
