@@ -106,7 +106,7 @@ class Samples:
 
 
 def as_samples(data: Any, weights: Any = None, name: str = "samples") -> Samples:
-    """Check an array, DataFrame or Series whose first axis is the samples. Floats are not copied."""
+    """Check an array, DataFrame or Series with one row per sample. Floats are not copied."""
     if isinstance(data, Samples):
         return data if weights is None else replace(data, weights=as_weights(weights, data.count))
     array = as_floats(data, name, SampleError)

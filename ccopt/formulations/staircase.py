@@ -88,7 +88,7 @@ class Staircase:
     def _stairs(
         self, row: int, floor: float, near: float, far: float, gated: bool, most_steps: int
     ) -> tuple[Ints, Floats, Floats]:
-        """The samples that can lose in this row, its falling levels, and each loss at each level."""
+        """The samples that can lose in this row, its falling levels, and their losses there."""
         tail, norm = self._tails[row], self._norms[row]
         entries = -tail.distances + near * norm
         count = int((entries > floor).sum())

@@ -125,7 +125,7 @@ class Descent:
 
     def certify(self, patterns: list[Pattern], fixed: Floats | None) -> bool:
         def solve(_: Floats | None) -> Solution:
-            parts, _ = self._formulate(self.master, patterns, safe=True)
+            parts = self._formulate(self.master, patterns, safe=True)[0]
             return self.master.relax(parts, fixed, self._margin)
 
         solution = solve(fixed)

@@ -26,7 +26,7 @@ _MOST_SHARPENINGS = 40
 
 
 def solve_refine(search: Search, start: Floats | None) -> None:
-    """Local search. If it finds nothing in a small model, the exact search settles whether it can."""
+    """Local search. If it finds nothing in a small model, the exact search takes over."""
     refinement = Refinement(search)
     refinement.run(start)
     pairs = sum(chance.size * chance.samples.count for chance in search.program.chances)

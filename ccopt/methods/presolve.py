@@ -12,7 +12,7 @@ from ccopt.program.scaling import Scaling, rescale
 
 @dataclass(frozen=True, eq=False)
 class Presolved:
-    """`program` is rescaled, and has no sample of weight 0 and no chance row without uncertainty."""
+    """`program` is rescaled, with no sample of weight 0 and no chance row without uncertainty."""
 
     program: Program
     scaling: Scaling

@@ -92,7 +92,7 @@ class Search:
     def offer_or_repair(
         self, master: Master, solution: Solution, solve_again: Callable[[Floats], Solution]
     ) -> bool:
-        """Offer a solution that should be safe. If it narrowly fails, tighten the rows and retry."""
+        """Offer a solution that should be safe. If it just fails, tighten the rows and retry."""
         certified = False
         for padding in (*_PADDINGS, None):
             if solution.x is None:

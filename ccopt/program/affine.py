@@ -70,7 +70,7 @@ class Affine:
     def summed(self, into: Ints | None = None, count: int = 1) -> "Affine":
         """`count` sums, with function i added to sum `into[i]`. By default, the one total."""
         into = np.zeros(len(self), dtype=np.intp) if into is None else into
-        offset = np.bincount(into, self.offset, count).astype(float)
+        offset = totals(into, self.offset, count)
         return Affine(into[self.rows], self.columns, self.values, offset)
 
     def take(self, rows: Ints) -> "Affine":
@@ -83,7 +83,7 @@ class Affine:
         )
 
     def at(self, x: Floats) -> Floats:
-        return self.offset + np.bincount(self.rows, self.values * x[self.columns], len(self))
+        return self.offset + totals(self.rows, self.values * x[self.columns], len(self))
 
     def compressed(self, width: int) -> tuple[Ints, Ints, Floats]:
         """Row starts, columns and values, with repeats added up and zeros left out."""
@@ -141,8 +141,13 @@ class Slots:
         return self.factor * x[self.column] + self.offset
 
 
+def totals(places: Ints, values: Floats, count: int) -> Floats:
+    """The sum of the values at each of `count` places."""
+    return np.asarray(np.bincount(places, values, count), dtype=float)
+
+
 def spans(starts: Ints, chosen: Ints) -> tuple[Ints, Ints]:
-    """Each index from `starts[c]` up to `starts[c + 1]`, after the position of its c in `chosen`."""
+    """Per index from `starts[c]` up to `starts[c + 1]`: c's place in `chosen`, and itself."""
     firsts = starts[chosen]
     counts = starts[chosen + 1] - firsts
     owners = np.repeat(np.arange(len(chosen)), counts)

@@ -14,7 +14,7 @@ from ccopt.data.events import LinearEvent
 from ccopt.data.samples import Samples
 from ccopt.data.slacks import dual_norms
 from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, ROUNDING_TOL
-from ccopt.program.affine import Affine
+from ccopt.program.affine import Affine, totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +183,7 @@ class ChanceRows:
 
     def _rhs_sizes(self, x: Floats) -> Floats:
         rhs = self._rhs
-        return np.bincount(rhs.rows, np.abs(rhs.values * x[rhs.columns]), self.size)
+        return totals(rhs.rows, np.abs(rhs.values * x[rhs.columns]), self.size)
 
     @cached_property
     def _rhs(self) -> Affine:
@@ -191,7 +191,7 @@ class ChanceRows:
 
     def _summed(self, entries: Floats) -> Floats:
         """One number per entry of the terms' directions, added up in the shape of a(x)."""
-        return np.bincount(self._entry_places, entries, self.fixed.size).reshape(self.fixed.shape)
+        return totals(self._entry_places, entries, self.fixed.size).reshape(self.fixed.shape)
 
     @cached_property
     def _entries(self) -> Affine:

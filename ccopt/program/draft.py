@@ -14,7 +14,7 @@ from ccopt.program.host import Cones, Host
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Rows added together, in compressed form. A solver that is kept warm tracks them by identity."""
+    """Rows added together, in compressed form. A warm solver tracks them by identity."""
 
     starts: Ints
     columns: Ints
@@ -60,10 +60,11 @@ class Draft:
         reused, self._spare = self._spare[:count], self._spare[count:]
         columns = np.concatenate([reused, np.arange(self.size, self.size + count - len(reused))])
         if extra := count - len(reused):
-            self.cost, self.lower, self.upper, self.integer = (
-                np.concatenate([array, np.zeros(extra, dtype=array.dtype)])
-                for array in (self.cost, self.lower, self.upper, self.integer)
+            self.cost, self.lower, self.upper = (
+                np.concatenate([array, np.zeros(extra)])
+                for array in (self.cost, self.lower, self.upper)
             )
+            self.integer = np.concatenate([self.integer, np.zeros(extra, dtype=bool)])
         self.lower[columns], self.upper[columns], self.integer[columns] = lower, upper, integer
         if not lasting:
             self._passing.append(columns)

@@ -114,7 +114,7 @@ class Lifted:
         if len(terms) == 1 and not table[:, -1].any():
             table = np.array([[np.linalg.norm(table[:, 0], chance.ball.dual_norm), 0.0]])
         elif chance.ball.dual_norm == 2 and len(table) > len(terms) + 1:
-            table = np.linalg.qr(table, mode="r")  # The same 2-norm in fewer coordinates.
+            table = np.asarray(np.linalg.qr(table, mode="r"))  # The same norm in fewer entries.
         owners, used = np.nonzero(table[:, :-1])
         products = self._terms[terms[used]].affine(table[owners, used])
         return products.summed(owners, len(table)) + table[:, -1]

@@ -80,7 +80,7 @@ def rescale(program: Program) -> tuple[Program, Scaling]:
 
 
 def unscaled(host: Host, columns: Floats) -> Host:
-    """The rows and cones of a host over scaled columns and further ones, in the original columns."""
+    """The rows and cones of a host whose first columns are scaled, in the original units."""
     factors = np.pad(1 / columns, (0, host.size - len(columns)), constant_values=1.0)
     cones = host.cones and replace(host.cones, matrix=_scaled(host.cones.matrix, factors))
     return replace(host, matrix=_scaled(host.matrix, factors), cones=cones)
@@ -97,7 +97,7 @@ def _column_sizes(program: Program) -> Floats:
     bounded = np.flatnonzero(bounds)
     alone = np.diff(host.matrix.indptr) == 1
     equal = host.row_lower == host.row_upper
-    parts = [
+    parts: list[tuple[Affine, Floats | float]] = [
         (
             Affine.of_matrix(host.matrix, limits),
             np.where(equal, 1.0, np.where(alone, _BOUND_WEIGHT, _LIMIT_WEIGHT)),
