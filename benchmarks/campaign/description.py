@@ -113,20 +113,11 @@ class Units:
     data: float = 1.0
     decisions: np.ndarray | float = 1.0
     cost: float = 1.0
+    coordinates: float = 1.0  # Each coordinate's further factor, over that of the one before.
+    origin: float = 0.0  # Added to every sample first.
 
     def convert(self, model: Model) -> Model:
         per_x = 1 / self.decisions
-        chances = tuple(
-            replace(
-                chance,
-                samples=chance.samples * self.data,
-                radius=chance.radius * self.data,
-                a1=chance.a1 * per_x,
-                b0=chance.b0 * self.data,
-                b1=chance.b1 * self.data * per_x,
-            )
-            for chance in model.chances
-        )
         return replace(
             model,
             cost=model.cost * self.cost * per_x,
@@ -135,5 +126,19 @@ class Units:
             upper=model.upper * self.decisions,
             rows=tuple(replace(row, coefficients=row.coefficients * per_x) for row in model.rows),
             ellipsoid=None if model.ellipsoid is None else model.ellipsoid * self.decisions,
-            chances=chances,
+            chances=tuple(self._convert_chance(chance) for chance in model.chances),
+        )
+
+    def _convert_chance(self, chance: Chance) -> Chance:
+        own = self.coordinates ** np.arange(chance.samples.shape[1])
+        per_x = 1 / self.decisions
+        return replace(
+            chance,
+            samples=(chance.samples + self.origin) * self.data * own,
+            radius=chance.radius * self.data,
+            scale=chance.scale if self.coordinates == 1 else chance.scales * own,
+            a0=chance.a0 / own,
+            a1=chance.a1 / own[:, None] * per_x,
+            b0=(chance.b0 + self.origin * chance.a0.sum(axis=1)) * self.data,
+            b1=(chance.b1 + self.origin * chance.a1.sum(axis=1)) * self.data * per_x,
         )

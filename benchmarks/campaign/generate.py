@@ -39,7 +39,8 @@ def random_case(seed: int) -> Case:
     chances = tuple(_awkward_chance(rng, size) for _ in range(1 + (rng.random() < 0.2)))
     model = _awkward_host(rng, size, chances)
     named_solver = model.is_linear and rng.random() < 0.15
-    return Case(model, _units(rng, model), str(rng.choice(["cvxpy", "pyomo"])), named_solver)
+    units, front_end = _units(rng, model), str(rng.choice(["cvxpy", "pyomo"]))
+    return Case(model, _uneven(rng, model, units), front_end, named_solver)
 
 
 def _chance(
@@ -127,3 +128,16 @@ def _units(rng: np.random.Generator, model: Model) -> Units:
     for chance in model.chances:
         shared &= ~chance.a1.any(axis=(0, 1))
     return Units(factor, np.where(shared, factor, 1.0), factor if rng.random() < 0.7 else 1.0)
+
+
+def _uneven(rng: np.random.Generator, model: Model, units: Units) -> Units:
+    """Sometimes a distant origin, or units that differ by coordinate or by decision."""
+    if rng.random() < 0.12:
+        units = replace(units, origin=float(rng.choice([100, -1e4])))
+    if rng.random() < 0.12:
+        units = replace(units, coordinates=float(rng.choice([1e-3, 1e3])))
+    if rng.random() < 0.12:
+        factors = 10.0 ** rng.choice([-4, -2, 0, 2, 4], model.size)
+        factors[list(model.integers)] = 1
+        units = replace(units, decisions=factors)
+    return units

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import check_estimator
 
 from ccopt import CcoptError
 from ccopt.models.classifier import RobustClassifier
@@ -74,6 +74,6 @@ def test_classifier_mistakes_are_named(options, X, y, cause):
         RobustClassifier(**options).fit(X, y)
 
 
-def test_predict_needs_fit():
-    with pytest.raises(NotFittedError):
-        RobustClassifier().predict([[0.0]])
+def test_scikit_learns_own_checks_pass():
+    checks = check_estimator(RobustClassifier(method="cvar", tolerance=0.1), on_skip=None)
+    assert {check["status"] for check in checks} - {"skipped"} == {"passed"}
