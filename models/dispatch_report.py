@@ -70,11 +70,11 @@ def _outcome(schedule: Schedule) -> Section:
     result = schedule.result
     facts = [("Status", str(result.status), "")]
     if result.objective is not None:
-        facts.append(("Cost", f"{result.objective:,.2f} $/h", ""))
+        facts.append(("Cost", f"{result.objective:,.2f}", "$/h"))
     if schedule.event is not None:
         up, down = schedule.units[["up", "down"]].sum()
-        cost = f"{schedule.reserve_cost:,.2f} $/h of the cost"
-        facts.append(("Reserves", f"{up:,.0f} MW up, {down:,.0f} MW down", cost))
+        note = f"MW up / down, for {schedule.reserve_cost:,.2f} $/h"
+        facts.append(("Reserves", f"{up:,.0f} / {down:,.0f}", note))
         worst = max(result.constraints, key=lambda part: part.worst_case_risk or 0)
         scope = "all limits together" if len(result.constraints) == 1 else worst.name
         allowed = f"{scope}; {percent(worst.risk)} allowed"

@@ -51,6 +51,7 @@ def add_parser(subparsers: Any) -> None:
         help="per MW (default: a fifth of each unit's marginal cost)",
     )
     add("--time-limit", type=float, metavar="SECONDS", help="for the solve and its calibration")
+    add("--jobs", type=int, default=-1, metavar="N", help="folds at once (default: all cores)")
     flags.add_output_flags(parser)
     flags.add_reader_flags(parser)
     parser.set_defaults(run=run)
@@ -78,7 +79,9 @@ def run(args: argparse.Namespace) -> int:
         reserve_cost=args.reserve_cost,
     )
     calibrates = ball.is_auto and model.errors is not None
-    schedule = model.solve(method=args.method, time_limit=args.time_limit, verbose=calibrates)
+    schedule = model.solve(
+        method=args.method, time_limit=args.time_limit, n_jobs=args.jobs, verbose=calibrates
+    )
     if study is None and not args.deterministic:
         schedule = replace(schedule, message=f"{schedule.message} {_NO_WIND}")
     elif len(model.groups) < len(model.farms) and schedule.farms["curtailed"].max() > 0.01:

@@ -61,7 +61,7 @@ def test_the_hour_is_on_the_clock_that_the_user_names(files, capsys):
 
 def test_report(files, tmp_path):
     report = tmp_path / "report.html"
-    assert main(command(files, "--method=cvar", f"--report={report}")) == 0
+    assert main(command(files, "--method=cvar", "--jobs=1", f"--report={report}")) == 0
     page = report.read_text(encoding="utf-8")
     assert all(part in page for part in ("Dispatch", "Line loading", "Held-out results", "adius"))
 
