@@ -56,13 +56,14 @@ class Adviser:
     def advice(self, position: int) -> ModelAdvice:
         if self.own is not None and self.program.chances[position].ball.is_auto and self.own.advice:
             return self.own.at(position)
-        return (self._complete or self.calibrate()).at(position)
+        return self.calibrate().at(position)
 
     def reported(self, solve: bool) -> Calibration | None:
         """The calibration that reports are about: the solve's own, if that found its radii."""
-        if self.own is not None and (self.own.advice or self._complete is None):
-            return self.own
-        return self._complete or (self.calibrate() if solve else None)
+        if self.own is not None:
+            later = self._complete
+            return later if later is not None and not self.own.advice else self.own
+        return self.calibrate() if solve else self._complete
 
     def frontier(self, radii: Sequence[float] | None = None) -> Frontier:
         if radii is not None:

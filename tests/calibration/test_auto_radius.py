@@ -43,10 +43,10 @@ def test_every_method_calibrates_joint_rows(method):
 
 
 def test_a_fitted_decision_gets_more_than_the_fixed_event_radius():
-    returns = normal(150, columns=[10])
-    problem, safe, x = portfolio(returns, risk=0.2, norm=1)
+    returns = normal(80, columns=[10])
+    problem, safe, x = portfolio(returns, risk=0.2, norm=math.inf)
     result = solve(problem)
-    fixed = ccopt.recommend_radius(result[safe].event, normal(150, 1, [10]), norm=1)
+    fixed = ccopt.recommend_radius(result[safe].event, normal(80, 1, [10]), norm=math.inf)
     assert result[safe].radius > fixed.radius
     assert stats.norm.cdf(result.objective / np.linalg.norm(x.value)) <= 0.2
 

@@ -6,9 +6,9 @@ import cvxpy as cp
 import joblib
 import numpy as np
 import pytest
-from calibration.reserves import normal, portfolio, reserve
+from calibration.reserves import normal, reserve
 
-from ccopt import Status, Wasserstein
+from ccopt import CcoptError, Status, Wasserstein
 from ccopt.calibration import final, folds
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from ccopt.methods.outcome import Outcome
@@ -38,7 +38,9 @@ def test_no_fold_sees_its_held_out_samples_by_any_route(monkeypatch):
 
 def test_a_dask_cluster_gives_the_same_answer_as_a_series():
     distributed = pytest.importorskip("distributed")
-    problem, safe, _ = portfolio(normal(60, columns=[2]), risk=0.2, norm=1)
+    x = cp.Variable(3)
+    safe = ChanceConstraint([Uncertain(normal(100, columns=[3])) <= x], risk=0.2)
+    problem = cp.Problem(cp.Minimize(cp.sum(x)), [safe])
     series = solve(problem)
     options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp://"}
     with (
@@ -116,3 +118,12 @@ def test_progress_goes_to_standard_error(capsys):
     shown = capsys.readouterr()
     assert "Calibrating" in shown.err
     assert not shown.out
+
+
+def test_advice_that_was_interrupted_is_computed_when_asked_again(monkeypatch):
+    result = solve(reserve(normal(200), radius=0.01)[0])
+    cancelled = Outcome(Status.UNKNOWN, interrupted=True, cancelled=True)
+    with monkeypatch.context() as patch, pytest.raises(CcoptError, match="Ctrl-C"):
+        patch.setattr(folds, "run", lambda *_, **__: cancelled)
+        _ = result["safe"].advice
+    assert result["safe"].advice.radius == solve(reserve(normal(200))[0])["safe"].radius
