@@ -15,7 +15,7 @@ Y, T = cp.Variable((4, 3)), cp.Variable((2, 3, 3))
 u, s = Uncertain(rng.normal(size=(12, 3))), Uncertain(rng.normal(size=12))
 U, V = Uncertain(rng.normal(size=(12, 3, 3))), Uncertain(rng.normal(size=(12, 2, 3, 2)))
 F, G, c = rng.normal(size=(5, 3)), rng.normal(size=(3, 4)), rng.normal(size=3)
-S = sp.random_array((5, 3), density=0.5, rng=rng, format="csr")
+S = sp.random_array((5, 3), density=0.5, random_state=rng, format="csr")
 gamma, P = cp.Parameter(value=1.7), cp.Parameter((3, 3), value=rng.normal(size=(3, 3)))
 mixed = cp.multiply(U, X) + U - 2 * X + 1
 

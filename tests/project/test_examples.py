@@ -1,0 +1,29 @@
+"""Every example runs as a script, and prints what it promises."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(__file__).parents[2] / "examples"
+PRINTS = {
+    "backtest": "ccopt default",
+    "classifier": "Worst-case error within radius",
+    "commitment": "objective",
+    "dispatch": "objective",
+    "paper_figures": "Saved figure_2.png",
+    "portfolio": "Daily value at risk",
+    "reserves_cvxpy": "MW of upward",
+    "reserves_pyomo": "MW of upward",
+    "transportation": "exact: optimal",
+}
+ARGUMENTS = {"paper_figures": ["--quick", "--figure", "2"]}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.py")))
+def test_example(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [name, *ARGUMENTS.get(name, [])])
+    runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
+    assert PRINTS[name] in capsys.readouterr().out
