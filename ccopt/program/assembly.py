@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats
-from ccopt.data.ball import Wasserstein, check_risk
+from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import CcoptWarning, InputError, ModelError
 from ccopt.data.samples import Samples, Source, as_samples, join
 from ccopt.program.chance import ChanceRows
@@ -59,10 +59,6 @@ def check_ball(ball: Any) -> Wasserstein:
     if not isinstance(ball, Wasserstein | None):
         raise InputError(f"ball is {ball!r}, but must be a ball: ccopt.Wasserstein(radius=...).")
     return ball or Wasserstein()
-
-
-def check_arguments(risk: Any, ball: Any) -> tuple[float, Wasserstein]:
-    return check_risk(risk), check_ball(ball)
 
 
 def label_rows(rows: Any) -> list[tuple[str, Any]]:
