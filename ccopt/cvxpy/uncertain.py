@@ -1,32 +1,19 @@
 """The uncertain quantity, as a leaf of CVXPY expressions."""
 
 import itertools
+import sys
 from collections.abc import Callable
+from functools import wraps
 from numbers import Integral
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from ccopt.data.errors import InputError, SampleError
 from ccopt.program.assembly import own_samples
 
 _serials = itertools.count()
-
-
-def _explaining_shapes(name: str) -> Callable[["Uncertain", Any], Any]:
-    """CVXPY's operator of this name, with a better message where the shapes do not fit."""
-
-    def method(self: "Uncertain", other: Any) -> Any:
-        operand = cp.Expression.cast(other)
-        try:
-            return getattr(cp.Parameter, name)(self, operand)
-        except ValueError as cause:
-            raise SampleError(
-                f"{self._describe()}, which does not fit an operand of shape {operand.shape} "
-                f"({cause}). Rows are samples: if yours are in the columns, transpose the array."
-            ) from None
-
-    return method
 
 
 class Uncertain(cp.Parameter):
@@ -37,6 +24,8 @@ class Uncertain(cp.Parameter):
         weights: One weight per sample. By default they are equal.
         name: For messages and reports.
     """
+
+    __pandas_priority__ = 5000  # Above a DataFrame's, so that pandas leaves `series - xi` to us.
 
     def __init__(self, samples: Any, *, weights: Any = None, name: str = "xi") -> None:
         self.samples = own_samples(samples, weights, name)
@@ -64,14 +53,19 @@ class Uncertain(cp.Parameter):
     def __repr__(self) -> str:
         return f"Uncertain({self.name()}, {self.samples.count} samples of shape {self.shape})"
 
-    __add__ = _explaining_shapes("__add__")
-    __radd__ = _explaining_shapes("__radd__")
-    __sub__ = _explaining_shapes("__sub__")
-    __rsub__ = _explaining_shapes("__rsub__")
-    __matmul__ = _explaining_shapes("__matmul__")
-    __rmatmul__ = _explaining_shapes("__rmatmul__")
-    __le__ = _explaining_shapes("__le__")
-    __ge__ = _explaining_shapes("__ge__")
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        """One opaque object, as for any expression. `sparse @ xi` relies on that.
+
+        `frame @ xi` would end in an IndexError, and this call is all that we see of it.
+        """
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("pandas."):
+            raise InputError(
+                f"{self.name()} is a CVXPY expression, which pandas cannot take. Convert the "
+                f"table first, as in `table.to_numpy() @ {self.name()}`."
+            )
+        boxed = np.empty((), dtype=object)
+        boxed[()] = self
+        return boxed
 
     def _positions(self, key: Any) -> Any:
         if isinstance(key, tuple) and any(isinstance(part, str) for part in key):
@@ -112,3 +106,31 @@ class _SampleIndexError(SampleError, IndexError):
 def uncertains_in(item: Any) -> list[Uncertain]:
     """The uncertain quantities in an expression, a constraint or an objective."""
     return [leaf for leaf in item.parameters() if isinstance(leaf, Uncertain)]
+
+
+def _explaining_shapes(operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The operator, with a better message where an `Uncertain` does not fit the other operand."""
+
+    @wraps(operator)
+    def explained(left: Any, right: Any) -> Any:
+        try:
+            return operator(left, right)
+        except ValueError as cause:
+            xi, other = (left, right) if isinstance(left, Uncertain) else (right, left)
+            if isinstance(cause, InputError) or not isinstance(xi, Uncertain):
+                raise
+            raise SampleError(
+                f"{xi._describe()}, which does not fit an operand of shape "
+                f"{cp.Expression.cast(other).shape} ({cause}). "
+                "Rows are samples: if yours are in the columns, transpose the array."
+            ) from None
+
+    return explained
+
+
+# In `x @ xi` Python asks only x, so these are wrapped on CVXPY's base class. Their results, and
+# their errors without an `Uncertain`, stay as they are.
+for _name in ("add", "radd", "sub", "rsub", "matmul", "rmatmul", "le", "ge"):
+    setattr(
+        cp.Expression, f"__{_name}__", _explaining_shapes(getattr(cp.Expression, f"__{_name}__"))
+    )

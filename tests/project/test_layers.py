@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ LAYERS = [
 HEAVY = {"cvxpy", "pyomo", "pandas", "matplotlib", "scipy.stats"}
 
 
+@cache
 def imports(layer):
     """Each (module, name) that a layer imports, in functions too. `import module` has no name."""
     folder = ROOT / "models" if layer == "models" else ROOT / "ccopt" / layer
