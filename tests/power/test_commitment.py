@@ -95,3 +95,9 @@ def test_reserves_cover_the_errors(tmp_path, joint_hours):
 def test_bad_arguments(tmp_path, day, hours, cause):
     with pytest.raises(InputError, match=cause):
         build_commitment(small_system(tmp_path), day, joint_hours=hours)
+
+
+def test_a_surplus_that_may_be_spilled_needs_no_reserve(tmp_path):
+    hours = hourly_summary(solved(small_system(tmp_path), downward=False))
+    assert hours["down"].max() == pytest.approx(0, abs=1e-6)
+    assert (hours["up"] + hours["curtailed"]).min() > 1
