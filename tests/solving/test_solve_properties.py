@@ -13,6 +13,8 @@ from benchmarks.campaign.description import Units
 from benchmarks.campaign.generate import KINDS, Case, plain_model, random_case
 from benchmarks.campaign.judge import judge
 
+# Quadratic costs with integers, a single sample at the origin, and samples far from it.
+HARD_SEEDS = [74, 83, 234, 244, 305, 367]
 MIP_CLASSES = [(KINDS[1], 1), (KINDS[1], inf), (KINDS[2], 1), (KINDS[2], inf), (KINDS[3], inf)]
 # Where the optimum is proved, and so cannot depend on the path that a search takes.
 PROVED = [("cvar", kind, 2) for kind in KINDS] + [("exact", *row) for row in MIP_CLASSES]
@@ -70,7 +72,7 @@ def test_refine_is_deterministic(build, kind):
     assert np.array_equal(first.decision(), second.decision())
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(45), *HARD_SEEDS])
 def test_slice_of_the_campaign(seed):
     """Replay a failure with `python -m benchmarks.campaign --seed N`."""
     _, findings = judge(random_case(seed))
