@@ -28,10 +28,6 @@ class FixedClearance:
     def separate(self, x: Floats) -> bool:
         return self._add_worst(*self._lifted.at(x), VIOLATION_TOL)
 
-    def complete(self) -> None:
-        count = len(self._points)
-        self._require(np.tile(np.arange(count), len(self._rows)), np.repeat(self._rows, count))
-
     def _add_worst(self, A: Floats, b: Floats, tolerance: float) -> bool:
         """For each row, add the samples that violate it most: as many as it takes to pin it."""
         chance, rows, count = self._lifted.chance, self._rows, len(self._points)

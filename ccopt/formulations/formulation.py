@@ -14,5 +14,7 @@ class Formulation(Protocol):
     def separate(self, x: Floats) -> bool:
         """Add rows that x violates, and say whether there were any."""
 
+
+class WholeFormulation(Formulation, Protocol):
     def complete(self) -> None:
         """Add every row, in place of any call to `separate`."""

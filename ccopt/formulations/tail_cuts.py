@@ -52,7 +52,9 @@ class TailCuts:
         A, b = lifted.at(x)
         reach = self._premium * chance.norms(A)
         rows = self._rows[(lifted.least_slacks(A, b) < reach)[self._rows]]
-        if self._dense and len(rows):
+        if not len(rows):
+            return False
+        if self._dense:
             self._centre = (
                 x if self._centre is None else self._centre + _STRIDE * (x - self._centre)
             )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.formulation import Formulation, WholeFormulation
 from ccopt.formulations.soft_tail import SoftTail, cvar_terms
 from ccopt.formulations.tail_cuts import TailCuts
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
@@ -32,7 +32,7 @@ def bonferroni(lifted: Lifted, *, whole: bool) -> list[Formulation]:
     if chance.size == 1 and not chance.has_constant_rows:
         return cvar(lifted, whole=whole)
     share = chance.risk / chance.size
-    parts: list[Formulation] = [ClosedForm(lifted, Thresholds(chance, share, joint=False))]
+    parts: list[WholeFormulation] = [ClosedForm(lifted, Thresholds(chance, share, joint=False))]
     if not chance.has_constant_rows:
         parts.append(TailCuts(lifted, share, np.unique(chance.term_row)))
     return _begun(parts, whole)
@@ -59,32 +59,32 @@ def approximate(search: Search, master: Master, method: str) -> Solution:
     """Solve an approximation and offer its decision. Its bound holds for the approximation only."""
     build = cvar if method == "cvar" else bonferroni
     cheap_rounds = master.is_warm and not search.program.host.integer.any()
+    entries = sum(map(_entries, search.program.chances))
 
     def formulate() -> list[Formulation]:
         master.clear()
         return [
             part
             for lifted in master.lifted
-            for part in build(lifted, whole=_is_small(lifted.chance, method, cheap_rounds))
+            for part in build(lifted, whole=_is_small(lifted.chance, entries, method, cheap_rounds))
         ]
 
     cutoff = None if search.best is None else search.objective
     return search.solve_safe_model(master, formulate, cutoff)
 
 
-def _is_small(chance: ChanceRows, method: str, cheap_rounds: bool) -> bool:
-    """Whether to write every row at once."""
+def _is_small(chance: ChanceRows, entries: float, method: str, cheap_rounds: bool) -> bool:
+    """Whether to write every row at once, in a model with this many entries in all."""
     if method == "bonferroni" and chance.size > 1:
         return chance.has_constant_rows and not cheap_rounds
     if chance.size == 1 and len(chance.term_row) <= 2:
-        return not cheap_rounds and _entries(chance) <= _WHOLE_ENTRIES  # A few cuts are enough.
-    few = _WHOLE_ENTRIES if cheap_rounds and chance.size > 1 else _WHOLE_ENTRIES_COLD
-    return _entries(chance) <= few
+        return not cheap_rounds and entries <= _WHOLE_ENTRIES  # A few cuts are enough.
+    return entries <= (_WHOLE_ENTRIES if cheap_rounds and chance.size > 1 else _WHOLE_ENTRIES_COLD)
 
 
-def _begun(parts: list[Formulation], whole: bool) -> list[Formulation]:
+def _begun(parts: list[WholeFormulation], whole: bool) -> list[Formulation]:
     if not whole:
-        return parts
+        return list(parts)
     for part in parts:
         part.complete()
     return []

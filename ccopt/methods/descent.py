@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.soft_tail import SoftTail, Terms
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
+from ccopt.methods.dormant import Dormant
 from ccopt.methods.master import Master
 from ccopt.methods.pattern import Pattern, View, is_linearised
 from ccopt.methods.search import Search
@@ -19,10 +20,10 @@ from ccopt.solvers.interface import Ending, Solution
 _MOST_STEPS = 40
 _PROGRESS = 1e-3  # A step must gain this share of what the descent has gained, to earn another.
 _HOPE = 2.0  # What later steps might gain together, over what the last one did.
-LOOSE_TAIL = 1e-3
-_MANY_CONES = 16
-_MARGIN = 2e-4
-_LOOSENESS = 1e-3  # In cones, while searching. The last step of a descent is exact.
+_LOOSENESS = 1e-3  # In cones and budgets, while searching. The last step of a descent is exact.
+_MANY_CONES, _MARGIN = 16, 2e-4
+_FEW_CONSTRAINTS = 4  # With more, those that do not bind are left out until they do.
+_SMALL_HOST = 500  # In columns.
 _INTEGER_NODES = 500
 
 
@@ -110,10 +111,22 @@ class Descent:
             self.certify(patterns, None)
         return self._reached(solution, tails)
 
-    def integer_step(self, patterns: list[Pattern], start: Floats | None) -> Point | None:
-        parts, tails = self._formulate(self.master, patterns)
-        nodes = None if start is None else _INTEGER_NODES
-        solution = self.master.solve(parts, max(self.search.settings.gap, 1e-6), start, nodes)
+    def integer_step(self, patterns: list[Pattern], *, daring: float = 0.0) -> Point | None:
+        """A step over all decisions. `daring` loosens the rows by that many standard deviations."""
+        master, best, gap = self.master, self.search.best, max(self.search.settings.gap, 1e-6)
+        for place, pattern in zip(self._open, patterns, strict=True):
+            view = pattern.view
+            master.lifted[place].padding = -daring * view.distances.std() * view.widths
+        parts, tails = self._formulate(master, patterns)
+        if best is None:
+            solution = master.solve(parts, gap)
+        elif len(best.x) <= _SMALL_HOST:
+            solution = master.solve(parts, gap, None, _INTEGER_NODES, self.search.cutoff)
+        else:  # The solver's heuristics earn their time here, and they need a start.
+            solution = master.solve(parts, gap, best.x, _INTEGER_NODES)
+        master.unpad()
+        if daring:
+            return None if solution.x is None else self.point(solution.x)
         if solution.ending is Ending.UNBOUNDED and not self.is_linearised:
             self.search.unbounded = True
         return self._reached(solution, tails)
@@ -188,9 +201,12 @@ class Descent:
         for place, pattern in zip(self._open, patterns, strict=True):
             lifted = master.lifted[place]
             if safe and is_linearised(pattern.chance):
-                own = pattern.hard(lifted, 2 * self._margin)
+                formulate = partial(pattern.hard, lifted, 2 * self._margin)
             else:
-                own = pattern.soft(lifted, elastic=elastic, looseness=0 if safe else LOOSE_TAIL)
+                looseness = 0 if safe else _LOOSENESS
+                formulate = partial(pattern.soft, lifted, elastic=elastic, looseness=looseness)
+            dormant = pattern.is_slack and len(patterns) > _FEW_CONSTRAINTS
+            own = [Dormant(pattern.chance, formulate)] if dormant else formulate()
             parts += own
             firsts.append(own[0])
         return parts, firsts

@@ -19,10 +19,12 @@ def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
     ]
     for count in (1, 3):
         yield [
-            _moved(view, costly[:count]) for view, costly in zip(point.views, ranked, strict=True)
+            pattern if pattern.is_slack else _moved(pattern.view, costly[:count])
+            for pattern, costly in zip(own, ranked, strict=True)
         ]
+    binding = [place for place, pattern in enumerate(own) if not pattern.is_slack] or [0]
     while True:
-        place = int(random.integers(len(own)))
+        place = int(random.choice(binding))
         yield [*own[:place], _random_move(own[place], ranked[place], random), *own[place + 1 :]]
 
 

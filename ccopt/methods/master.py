@@ -71,6 +71,10 @@ class Master:
         if self._outer is not None:
             self._outer.prune()
 
+    def unpad(self) -> None:
+        for lifted in self.lifted:
+            lifted.padding = np.zeros(lifted.chance.size)
+
     def relax(
         self, formulations: Sequence[Formulation], fixed: Floats | None = None, looseness: float = 0
     ) -> Solution:

@@ -17,6 +17,7 @@ from ccopt.program.lifted import Lifted
 _TINY = 1e-7  # A distance, in units of the samples' spread, that is taken for 0.
 _SMALL_WIDTH = 1e-6  # A row narrower than this is held as if it were idle.
 _SMALL_PRICE = 1e-4
+_SLACK = 0.05  # A constraint with this much distance to spare does not bind.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,7 @@ class Pattern:
         distances = view.distances if distances is None else distances
         tail = nearest_tail(distances, chance.samples.weights, chance.risk)
         shortfall = tail.shortfall(chance.ball.size, chance.ball.p)
+        self.is_slack = shortfall < -_SLACK * chance.unit and distances is view.distances
         shift = shortfall if tight else max(shortfall, 0.0)
         price = self._count if chance.is_counting else self._linearise
         self.prices, self.premium = price(tail, tail.distances + shift, tight)

@@ -11,9 +11,11 @@ from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.convex import approximate, convex_master
 from ccopt.methods.descent import Descent, Point
 from ccopt.methods.kicks import kicks
+from ccopt.methods.pattern import Pattern
 from ccopt.methods.search import Search
 
 _INTEGER_ROUNDS = 4
+_DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
 # Kicks in a row that may fail, and the rows that they may solve over. A row that can turn freely
 # has many local optima, and others have few.
 _EFFORT, _TURNING_EFFORT = (8, 25_000), (40, 100_000)
@@ -115,23 +117,54 @@ class Refinement:
             guides.append(self._explore(descent.descend(descent.point(point.x)), hold=False))
         for count in range(_INTEGER_ROUNDS + len(guides)):
             if search.is_over or not guides:
+                break
+            guide = guides.pop()
+            moved = self._take_integer_step(
+                guide.tight_patterns() if count else guide.patterns, explore
+            )
+            guides = guides if moved is None else [moved]
+        if explore and self._has_integers_in_rows():
+            self._dare()
+
+    def _take_integer_step(self, patterns: list[Pattern], explore: bool) -> Point | None:
+        """The point that the step leads to, if that is better than all before."""
+        search, descent = self.search, self.descent
+        cutoff, moved = search.cutoff, descent.integer_step(patterns)
+        if moved is None:
+            return None
+        search.offer(moved.x)
+        moved = descent.descend(moved, hold=True)
+        descent.finish(moved)
+        moved = self._explore(moved, hold=True) if explore else moved
+        return moved if search.objective < cutoff else None
+
+    def _dare(self) -> None:
+        """Integers cannot creep past samples. So jump to a bolder decision, and take its pattern."""
+        search, descent = self.search, self.descent
+        seen: set[bytes] = set()
+        for daring in _DARINGS:
+            if search.best is None or search.is_over:
                 return
-            before, guide = search.objective, guides.pop()
-            start = None if search.best is None else search.best.x
-            moved = descent.integer_step(guide.tight_patterns() if count else guide.patterns, start)
-            if moved is None:
-                continue
-            search.offer(moved.x)
-            moved = descent.descend(moved, hold=True)
-            descent.finish(moved)
-            moved = self._explore(moved, hold=True) if explore else moved
-            if search.objective < before - search.settings.gap * abs(search.objective):
-                guides = [moved]
+            bold = descent.integer_step(descent.point(search.best.x).patterns, daring=daring)
+            if bold is not None and (key := np.round(bold.x, 6).tobytes()) not in seen:
+                seen.add(key)
+                search.offer(bold.x)
+                self._take_integer_step(bold.tight_patterns(), explore=False)
+
+    def _has_integers_in_rows(self) -> bool:
+        program = self.search.program
+        return any(
+            program.host.integer[matrix.indices].any()
+            for chance in program.chances
+            for matrix in (chance.term_matrix, chance.rhs_matrix)
+        )
 
     def _explore(self, point: Point, *, hold: bool) -> Point:
         """Kick and descend, until a run of kicks brings nothing or the effort is spent."""
         descent, master, random = self.descent, self.descent.master, np.random.default_rng(0)
         chances = [view.chance for view in point.views]
+        if hold and self.search.program.host.integer.all():
+            return point
         turning = any(len(c.term_row) > c.size and c.size <= _FEW_ROWS for c in chances)
         patience, work = _TURNING_EFFORT if turning else _EFFORT
         tried: set[bytes] = set()

@@ -106,8 +106,7 @@ class Search:
                 lifted.padding = padding * chance.magnitudes * ~chance.idle(chance.at(x)[0])
             with self.clock.grace():
                 solution = solve_again(x)
-        for lifted in master.lifted:
-            lifted.padding = np.zeros(lifted.chance.size)
+        master.unpad()
         return certified
 
     def learn_bound(self, relaxation: Solution) -> None:
