@@ -14,7 +14,7 @@ from benchmarks.campaign.generate import KINDS, Case, plain_model, random_case
 from benchmarks.campaign.judge import judge
 
 # Quadratic costs with integers, a single sample at the origin, and samples far from it.
-HARD_SEEDS = [74, 83, 234, 244, 305, 367]
+HARD_SEEDS = [74, 83, 234, 244, 305, 367, 1847, 1894]
 MIP_CLASSES = [(KINDS[1], 1), (KINDS[1], inf), (KINDS[2], 1), (KINDS[2], inf), (KINDS[3], inf)]
 # Where the optimum is proved, and so cannot depend on the path that a search takes.
 PROVED = [("cvar", kind, 2) for kind in KINDS] + [("exact", *row) for row in MIP_CLASSES]
