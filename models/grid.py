@@ -97,7 +97,15 @@ class Grid:
     def _transfer(self, injections: NDArray[np.float64]) -> NDArray[np.float64]:
         free = np.setdiff1d(np.arange(len(self.load)), self.references)
         to_flow = self.angle_to_flow[:, free]
-        return to_flow @ splu((self.incidence[free] @ to_flow).tocsc()).solve(injections[free])
+        try:
+            factors = splu((self.incidence[free] @ to_flow).tocsc())
+        except RuntimeError:
+            negative = abridge(self.lines.index[self.lines["susceptance"] < 0])
+            raise InputError(
+                f"The flows in {self.name} are not determined, because reactances cancel around a "
+                f"loop. Check the negative ones: {negative}."
+            ) from None
+        return to_flow @ factors.solve(injections[free])
 
 
 def cost_segments(units: Iterable[tuple[Any, NDArray, NDArray]]) -> pd.DataFrame:

@@ -70,7 +70,7 @@ def _plain_statements(text: str) -> str:
     if "\0" in text:
         raise InputError("This is not UTF-8 text. Save the case as a plain .m file.")
     text = re.sub(r"(?ms)^[ \t]*%\{[ \t]*$.*?^[ \t]*%\}[ \t]*$", "", text)
-    text = re.sub(r"\.\.\..*\n|[%#].*", " ", text)
+    text = re.sub(r"\.\.\..*\n|[%#].*|(?<![\]\w)])'[^'\n]*'", " ", text)  # Quoted names go too.
     if header := re.search(r"function\s+(\w+)\s*=.*", text):
         text = re.sub(rf"\b{header[1]}\b", "mpc", text[header.end() :])
     if code := _CODE.search(text):
@@ -222,6 +222,10 @@ def _lines(branch: pd.DataFrame, live: pd.Index, base: float, dc_model: str) -> 
         raise InputError(
             f"Row {wrong.index[0]} of mpc.branch has no reactance, so its DC flow is not "
             "defined. Give it a small one, or merge its two buses."
+        )
+    if len(wrong := branch[branch["RATE_A"] < 0]):
+        raise InputError(
+            f"Row {wrong.index[0]} of mpc.branch has a negative rating. Write 0 for no limit."
         )
     rating = branch["RATE_A"].where(branch["RATE_A"] > 0, np.inf)
     at_angle_limits = pd.concat(

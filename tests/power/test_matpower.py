@@ -111,6 +111,7 @@ def test_ptdf(tmp_path):
         TRIANGLE.replace("400 0;", "400 0; % see [1];").encode(),
         ("% mpc.gen = [1 2];\n%{\nmpc.bus = [];\n%}\n" + TRIANGLE).encode(),
         TRIANGLE.replace("mpc", "net").encode(),
+        (TRIANGLE + "mpc.bus_name = {'50%'; 'mpc = 2'; 'St. John''s'};").encode(),
     ],
 )
 def test_other_spellings_give_the_same_grid(tmp_path, saved):
@@ -130,6 +131,7 @@ def test_other_spellings_give_the_same_grid(tmp_path, saved):
         (("25 2 0", "10 2 0"), "bus number 10"),
         (("25 70 0", "25 71 0"), "Row 3 of mpc.branch names bus 71"),
         (("10 25 0 0.1", "10 25 0 0"), "Row 1 of mpc.branch has no reactance"),
+        (("0 160", "0 -160"), "negative rating"),
         (("1 400 0", "1 400 500"), "Pmin above Pmax"),
         (("100 1 400", "100 0 400"), "No unit is in service"),
         (("  2 0 0 2 30 0;\n", ""), "1 rows, but mpc.gen has 2"),
@@ -146,6 +148,12 @@ def test_other_spellings_give_the_same_grid(tmp_path, saved):
 def test_broken_files_name_the_cause(tmp_path, edit, cause):
     with pytest.raises(InputError, match=f"triangle.m: .*{cause}"):
         triangle(tmp_path, edit)
+
+
+def test_reactances_that_cancel(tmp_path):
+    grid = triangle(tmp_path, ("10 25 0 0.1", "10 25 0 -0.2"))
+    with pytest.raises(InputError, match="negative ones: 10-25"):
+        grid.ptdf(pd.Series([70]))
 
 
 def test_missing_file(tmp_path):
