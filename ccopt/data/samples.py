@@ -66,13 +66,16 @@ class Samples:
         return (low + high) / 2, (high - low) / 2
 
     @cached_property
-    def spread(self) -> Floats:
-        """A typical deviation per coordinate; for a constant coordinate, its size."""
-        thinned = self.values[:: max(self.count // 1000, 1)]
-        centre, half_width = self.box
-        deviation = np.abs(thinned - np.median(thinned, axis=0)).mean(axis=0)
-        deviation = np.where(deviation > 0, deviation, half_width)
-        return np.where(deviation > 0, deviation, np.abs(centre))
+    def typical(self) -> tuple[Floats, Floats]:
+        """A typical value and deviation per coordinate, which no outlier can move."""
+        thinned = np.sort(self.values[:: max(self.count // 500, 1)], axis=0)
+        middle = thinned[len(thinned) // 2]
+        deviations = np.sort(np.abs(thinned - middle), axis=0)
+        # The median of the deviations that are not 0; or else any that there is; or else the size.
+        halfway = ((deviations == 0).sum(axis=0) + len(thinned) - 1) // 2
+        spread = deviations[halfway, np.arange(self.dimension)]
+        spread = np.where(spread > 0, spread, self.box[1])
+        return middle, np.where(spread > 0, spread, np.abs(middle))
 
     def take(self, rows: Any) -> "Samples":
         """The observations at `rows` (indices, a mask or a slice), with their weights rescaled."""

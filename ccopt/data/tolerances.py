@@ -6,6 +6,9 @@ MASS_TOL = 1e-11
 # A sample may lie this far past a boundary and count as on it. Relative to the samples' spread.
 DISTANCE_TOL = 1e-9
 
+# Nor may it lie farther past than this share of a positive radius.
+RADIUS_SHARE_TOL = 1e-5
+
 # Rounding in the sums that make a row. Relative to the sizes of their terms.
 ROUNDING_TOL = 1e-14
 

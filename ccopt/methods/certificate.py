@@ -29,9 +29,11 @@ def keeps_risk(chance: ChanceRows, x: Floats) -> bool:
 def satisfies_host(host: Host, x: Floats) -> bool:
     """Whether x meets the rows and cones. `tidied` sees to bounds and integers."""
     activity = host.matrix @ x
-    allowed = HOST_TOL * (host.absolute_matrix @ np.abs(x) + _FLOOR)
-    if not np.all((activity >= host.row_lower - allowed) & (activity <= host.row_upper + allowed)):
-        return False
+    sizes = host.absolute_matrix @ np.abs(x)
+    for limit, excess in ((host.row_lower, -1.0), (host.row_upper, 1.0)):
+        floor = np.where(limit == 0, _FLOOR, np.clip(np.abs(limit), _FLOOR**3, _FLOOR))
+        if np.any(excess * (activity - limit) > HOST_TOL * (sizes + floor)):
+            return False
     if host.cones is None:
         return True
     heads, norms = host.cones.sides(x)

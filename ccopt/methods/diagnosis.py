@@ -16,7 +16,7 @@ Solve = Callable[..., Outcome]
 
 _BISECTIONS = 14
 _FEW_BISECTIONS = 6  # For large models, where each is a long solve.
-_LARGE_PAIRS = 50_000
+_LARGE_PAIRS, _LARGE_INTEGER_PAIRS = 50_000, 100
 _MOST_NAMED = 3
 _HIGHEST_RISK = 0.999
 
@@ -35,6 +35,8 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
         if doctor.attempt(()).status is Status.INFEASIBLE:
             message = "The model is infeasible even without its chance constraints."
             return Outcome(Status.INFEASIBLE, message=message)
+        if outcome.status is Status.UNKNOWN and doctor.attempt(program.chances).decision:
+            return outcome  # The constraints can be met, so none is to blame.
         culprits = doctor.culprits()
         names = " and ".join(repr(chance.name) for chance in culprits)
         verdict = "cannot be met" if outcome.status is Status.INFEASIBLE else "was not met"
@@ -59,10 +61,12 @@ class _Doctor:
         method = "refine" if settings.method == "exact" else settings.method
         self._settings, self._solve = replace(settings, method=method, verbose=False), solve
         pairs = sum(chance.size * chance.samples.count for chance in program.chances)
-        self._steps = _BISECTIONS if pairs <= _LARGE_PAIRS else _FEW_BISECTIONS
+        large = pairs > (_LARGE_INTEGER_PAIRS if program.host.integer.any() else _LARGE_PAIRS)
+        self._steps = _FEW_BISECTIONS if large else _BISECTIONS
 
-    def attempt(self, chances: tuple[ChanceRows, ...]) -> Outcome:
-        outcome = self._solve(replace(self._program, chances=chances), self._settings)
+    def attempt(self, chances: tuple[ChanceRows, ...], *, thorough: bool = True) -> Outcome:
+        program = replace(self._program, chances=chances)
+        outcome = self._solve(program, self._settings, thorough=thorough)
         if outcome.interrupted:
             raise _OutOfTime
         return outcome
@@ -83,7 +87,7 @@ class _Doctor:
         others = tuple(other for other in culprits if other is not chance)
 
         def decision(changed: ChanceRows) -> Floats | None:
-            found = self.attempt((*others, changed)).decision
+            found = self.attempt((*others, changed), thorough=False).decision
             return None if found is None else found.x
 
         radius, risk = self._largest_radius(chance, decision), self._smallest_risk(chance, decision)

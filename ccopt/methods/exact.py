@@ -21,16 +21,16 @@ _MOST_RANGES = 3
 _STALLED = 0.3  # A narrow node stalls if it gains less than this share of what it still lacks.
 _MOST_LINEAR_NODES = 120
 _BOUNDING_NODES = 3000  # For an integer model that cannot close the gap anyway.
-_SMALL_PAIRS = 2000
+_FEW_SAMPLES = 100
 _MOST_SHARPENINGS = 40
 
 
-def solve_refine(search: Search, start: Floats | None) -> None:
-    """Local search. If it finds nothing in a small model, the exact search takes over."""
+def solve_refine(search: Search, start: Floats | None, *, thorough: bool) -> None:
+    """Local search. If `thorough`, the exact search takes over a small model that defeats it."""
     refinement = Refinement(search)
     refinement.run(start)
-    pairs = sum(chance.size * chance.samples.count for chance in search.program.chances)
-    if search.best is None and not search.is_over and pairs <= _SMALL_PAIRS:
+    small = sum(chance.samples.count for chance in search.program.chances) <= _FEW_SAMPLES
+    if search.best is None and not search.is_over and thorough and small:
         ExactSearch(refinement, nodes=_BOUNDING_NODES).run(explored=True)
 
 
@@ -147,7 +147,9 @@ class ExactSearch:
             if bound is not None:
                 node.bound = max(node.bound, bound if cutoff is None else min(bound, cutoff))
             if solution.ending is Ending.UNBOUNDED and integer:
-                search.unbounded = all(part.is_exact and part.is_whole for part in self._parts)
+                if sum(part.activate_all() for part in self._parts):
+                    continue
+                search.unbounded = all(part.is_exact for part in self._parts)
             if solution.x is None or node.bound >= search.cutoff:
                 return solution
             pairs = zip(self._parts, node.levels, strict=True)

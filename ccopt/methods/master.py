@@ -48,16 +48,17 @@ class Master:
                 f"Neither HiGHS nor Clarabel has the solver_options {unknown}. Check the "
                 "spelling, or name the solver that they are meant for."
             )
+        self._options = options
         self._solver: HostSolver | None = settings.solver
-        if self._solver is None and not integer and (interior or not host.is_linear):
+        self._outer: OuterApproximation | None = None
+        if self._solver is not None:
+            self._outer = None if self._solver.is_conic(integer) else OuterApproximation(self.draft)
+        elif not integer and (interior or not host.is_linear):
             self._solver = Clarabel(
                 clock, {n: options[n] for n in options if is_clarabel_option(n)}
             )
-        if self._solver is None:
-            own = {name: options[name] for name in options if is_highs_option(name)}
-            self._highs = WarmHighs(self.draft, clock, own)
-        conic = self._solver is not None and self._solver.is_conic(integer)
-        self._outer = None if conic else OuterApproximation(self.draft)
+        else:
+            self._use_highs()
         self.work = 0  # Rows solved over so far: a measure of effort that, unlike time, repeats.
 
     @property
@@ -138,6 +139,11 @@ class Master:
             block: duals[end - len(block) : end] for block, end in zip(blocks, ends, strict=True)
         }
 
+    def _use_highs(self) -> None:
+        own = {name: value for name, value in self._options.items() if is_highs_option(name)}
+        self._solver, self._highs = None, WarmHighs(self.draft, self.clock, own)
+        self._outer = OuterApproximation(self.draft)
+
     def _lower_value(self, x: Floats) -> float:
         """The objective as the solver sees it, which tangents may underestimate."""
         host = self.program.host
@@ -174,19 +180,21 @@ class Master:
                 point = self.relax(formulations, found.x)
             if point.x is not None and self.objective(point.x) < least:
                 best, least = point, self.objective(point.x)
-            closed = least - bound <= gap * abs(least) + 1e-9 and best.x is not None
+            closed = least - bound <= gap * abs(least) * (1 + 1e-6) + 1e-9 and best.x is not None
             closed |= request.cutoff is not None and bound >= request.cutoff
-            if closed or found.ending is not Ending.OPTIMAL or rows == len(self.draft.blocks):
-                if best.x is None and rows == len(self.draft.blocks):
+            stuck = rows == len(self.draft.blocks)
+            if closed or found.ending is not Ending.OPTIMAL or (stuck and request.strict):
+                if best.x is None and stuck:
                     best = found  # Feasible only within the solver's tolerance.
                 ending = Ending.OPTIMAL if closed else Ending.STOPPED
                 return replace(best, ending=ending, bound=bound, message=found.message)
-            request = replace(request, start=request.start if best.x is None else best.x)
+            start = request.start if best.x is None else best.x
+            request = replace(request, start=start, strict=request.strict or stuck)
 
     def _settle_unbounded(self, formulations: Sequence[Formulation], relaxed: Solution) -> Solution:
         """An integer model whose relaxation is unbounded is so too, if it has any point."""
-        with self._boxed(_BOXES[1]):
-            found = self._branch(formulations, Request(math.inf, 1.0), None)
+        with self._without_cost():
+            found = self._branch(formulations, Request(math.inf, 1.0, strict=True), None)
         if found.x is not None:
             return relaxed
         return Solution(found.ending, message=found.message)
@@ -213,9 +221,9 @@ class Master:
                 return solution
         if feasible >= 2 or inside.ending is Ending.OPTIMAL:
             return solution
-        return (
-            inside if inside.ending is Ending.INFEASIBLE else replace(inside, ending=Ending.STOPPED)
-        )
+        with self._without_cost():
+            anywhere = self._generate(formulations, looseness)
+        return solution if anywhere.ending is Ending.OPTIMAL else anywhere
 
     def _separate(self, formulations: Sequence[Formulation], x: Floats, looseness: float) -> bool:
         added = self._outer is not None and self._outer.separate(x, looseness)
@@ -234,7 +242,11 @@ class Master:
         request = replace(request, seconds=self.clock.remaining, start=start)
         if self._solver is None:
             return self._highs.solve(request)
-        return self._solver.solve(self.draft.snapshot(conic=self._outer is None), request)
+        solution = self._solver.solve(self.draft.snapshot(conic=self._outer is None), request)
+        if solution.ending is Ending.STOPPED and isinstance(self._solver, Clarabel):
+            self._use_highs()  # Slower on cones, but it fails on other models.
+            return self._run(request)
+        return solution
 
     @contextmanager
     def _without_integers(self, fixed: Floats | None) -> Iterator[None]:
@@ -245,6 +257,14 @@ class Master:
         with self._bounded(held, values, values):
             yield
         self.draft.integer[columns] = True
+
+    @contextmanager
+    def _without_cost(self) -> Iterator[None]:
+        columns = np.flatnonzero(self.draft.cost)
+        cost = self.draft.cost[columns]
+        self.draft.cost[columns] = 0
+        yield
+        self.draft.cost[columns] = cost
 
     @contextmanager
     def _boxed(self, size: float) -> Iterator[None]:

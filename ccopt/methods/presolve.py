@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ccopt.data.arrays import Ints
+from ccopt.data.arrays import Floats, Ints
+from ccopt.methods.outcome import Outcome
 from ccopt.program.program import Decision, Program
 from ccopt.program.scaling import Scaling, rescale
 
@@ -19,7 +20,14 @@ class Presolved:
     _original: Program
     _certain: list[Ints]  # For each original constraint, the rows that went to the host.
 
-    def restore(self, decision: Decision) -> Decision:
+    def restore(self, outcome: Outcome) -> Outcome:
+        return replace(
+            outcome,
+            decision=None if outcome.decision is None else self._restored(outcome.decision),
+            bound=None if outcome.bound is None else outcome.bound * self.scaling.objective,
+        )
+
+    def _restored(self, decision: Decision) -> Decision:
         decision = self.scaling.restore(decision)
         duals = decision.duals
         if duals is None:
@@ -38,7 +46,8 @@ class Presolved:
         return replace(decision, duals=replace(duals, rows=rows, chances=tuple(chances)))
 
 
-def presolve(program: Program) -> Presolved:
+def presolve(program: Program, like: Floats | None = None) -> Presolved:
+    """`like` is a decision to take the sizes from, in place of the model's numbers."""
     host, chances, certain, moved = program.host, [], [], []
     for chance in program.chances:
         uncertain = chance.fixed.any(axis=1) | (np.diff(chance.term_starts) > 0)
@@ -52,7 +61,7 @@ def presolve(program: Program) -> Presolved:
         if chance.size and not chance.scales.all() and not chance.norms(chance.reference).any():
             chance = chance.with_radius(0.0)  # Nothing that the rows depend on can move.
         if chance.size:
-            chances.append(chance)
+            chances.append(chance.centred())
     if moved:
         matrices, limits = zip(*moved, strict=True)
         lower = np.concatenate([host.row_lower, *limits])
@@ -68,5 +77,5 @@ def presolve(program: Program) -> Presolved:
         upper = np.where(host.integer, np.floor(host.upper + 1e-9), host.upper)
         host = replace(host, lower=lower, upper=upper)
     return Presolved(
-        *rescale(replace(program, host=host, chances=tuple(chances))), program, certain
+        *rescale(replace(program, host=host, chances=tuple(chances)), like), program, certain
     )

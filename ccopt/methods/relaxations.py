@@ -1,12 +1,12 @@
 """For each kind of constraint, what the exact search puts in its model."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from ccopt.data.arrays import Floats, Mask
 from ccopt.formulations.big_m import Excesses, constant_excesses, require_exact
+from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.staircase import Staircase
 from ccopt.methods.extents import Extents, NoBigM
 from ccopt.methods.pattern import View
@@ -20,6 +20,7 @@ Levels = tuple[float, float]
 _FEW_ROWS = 8
 _MOST_PAIRS = 30_000  # In a model that only bounds. A larger one does not get past its root.
 _FIRST_STEPS = 24
+_MOST_STEP_ENTRIES = 2e6
 
 
 class ConstantRows:
@@ -36,17 +37,19 @@ class ConstantRows:
         self.is_exact = chance.has_exact_form
         self.can_tighten = True
 
-    @property
-    def is_whole(self) -> bool:
-        return bool(self._active.all())
+    def activate_all(self) -> bool:
+        missing, self._active = not self._active.all(), np.ones_like(self._active)
+        return missing
 
     def require(self, lifted: Lifted, levels: Levels, detail: int, *, integer: bool) -> None:
         """Each unit of `detail` doubles the steps of a linear staircase."""
         if integer and self.is_exact and not self.chance.is_counting:
             require_exact(lifted, replace(self._excesses, levels=levels))
         elif self._active.any():
-            steps = self.chance.samples.count * 4 if integer else _FIRST_STEPS << detail
-            rows = np.flatnonzero(self._active)
+            rows, tail = np.flatnonzero(self._active), self.chance.risk * self.chance.samples.count
+            # A coarser staircase is still valid, and a model too large to build bounds nothing.
+            affordable = max(int(_MOST_STEP_ENTRIES / (len(rows) * (tail + 1))), _FIRST_STEPS // 2)
+            steps = affordable if integer else min(_FIRST_STEPS << detail, affordable)
             self._staircase.require(lifted, levels, rows, integer=integer, most_steps=steps)
 
     def notice(self, x: Floats, levels: Levels) -> bool:
@@ -81,9 +84,8 @@ class VaryingRows:
         if not self.is_exact:
             search.remark = f"No exact form is known for {chance.name!r}, so a gap can remain."
 
-    @property
-    def is_whole(self) -> bool:
-        return bool(self._active.all())
+    def activate_all(self) -> bool:
+        return self._activate(~self._active)
 
     def require(self, lifted: Lifted, levels: Levels, detail: int, *, integer: bool) -> None:
         pairs = self._active.sum() * self.chance.samples.count
@@ -106,7 +108,9 @@ class VaryingRows:
             return False
         A, b = chance.at(x)
         least = b - (chance.samples.values @ A.T).max(axis=0) - self._reach * chance.norms(A)
-        missing = (least < -math.ulp(1e6) * chance.magnitudes) & ~self._active
+        return self._activate((least < -VIOLATION_TOL * chance.magnitudes) & ~self._active)
+
+    def _activate(self, missing: Mask) -> bool:
         if missing.any():
             self._active |= missing
             self._excesses = None

@@ -8,11 +8,15 @@ from ccopt.methods.convex import solve_convex
 from ccopt.methods.diagnosis import explain
 from ccopt.methods.exact import solve_exact, solve_refine
 from ccopt.methods.outcome import Outcome, Settings, Status
-from ccopt.methods.presolve import presolve
+from ccopt.methods.presolve import Presolved, presolve
 from ccopt.methods.progress import Progress
 from ccopt.methods.search import Search
 from ccopt.program.program import Program
+from ccopt.program.scaling import is_misjudged
 from ccopt.solvers.clock import Clock
+
+_MOST_SCALINGS = 3
+_UNPROVED = "Certified, but not proved best: the model mixes very large and very small numbers."
 
 
 def run(
@@ -29,9 +33,33 @@ def run(
 
 
 def _solve(
-    program: Program, settings: Settings, clock: Clock, start: Floats | None = None
+    program: Program,
+    settings: Settings,
+    clock: Clock,
+    start: Floats | None = None,
+    *,
+    thorough: bool = True,
 ) -> Outcome:
-    presolved = presolve(program)
+    """Solve, and again in other units if the answer shows that the first were far off."""
+    like, earlier = None, None
+    for _ in range(_MOST_SCALINGS):
+        presolved = presolve(program, like)
+        outcome = _solve_scaled(presolved, settings, clock, start, thorough)
+        scaled = outcome.decision
+        outcome = presolved.restore(outcome)
+        if earlier is not None and scaled is None and outcome.status is Status.UNKNOWN:
+            return replace(outcome, status=Status.FEASIBLE, decision=earlier, message=_UNPROVED)
+        if scaled is None or outcome.decision is None or outcome.interrupted:
+            break
+        if not is_misjudged(presolved.program, presolved.scaling, scaled.x):
+            break
+        like, earlier = outcome.decision.x, outcome.decision
+    return outcome
+
+
+def _solve_scaled(
+    presolved: Presolved, settings: Settings, clock: Clock, start: Floats | None, thorough: bool
+) -> Outcome:
     scaling = presolved.scaling
     search = Search(presolved.program, settings, clock)
     progress = Progress(search, scaling.objective)
@@ -41,15 +69,10 @@ def _solve(
         if settings.method == "exact":
             solve_exact(search, start)
         elif settings.method == "refine":
-            solve_refine(search, start)
+            solve_refine(search, start, thorough=thorough)
         else:
             solve_convex(search)
     except KeyboardInterrupt:  # A second Ctrl-C, or one that a named solver raised itself.
         clock.cancel()
     progress.close()
-    outcome = search.outcome()
-    return replace(
-        outcome,
-        decision=None if outcome.decision is None else presolved.restore(outcome.decision),
-        bound=None if outcome.bound is None else outcome.bound * scaling.objective,
-    )
+    return search.outcome()

@@ -16,7 +16,7 @@ from ccopt.solvers.interface import Ending, Solution
 
 _NOISES = (1e-8, 1e-12, 0.0)  # What `tidied` tries to remove, in turn.
 _PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
-_ABSOLUTE_GAP = 1e-8  # In a rescaled program; it matters where the optimum is 0.
+_ABSOLUTE_GAP = 5e-9  # In a rescaled program; it matters where the optimum is 0.
 
 
 class Search:
@@ -34,14 +34,18 @@ class Search:
 
     @property
     def cutoff(self) -> float:
-        """A bound from here up closes the gap."""
-        if self.best is None:
-            return math.inf
-        return self.objective - self.settings.gap * abs(self.objective) * (1 + 1e-9) - _ABSOLUTE_GAP
+        """A bound from here up closes the gap, and still does if the decision moves by a hair."""
+        return self.objective - 0.99 * self._allowance
 
     @property
     def is_settled(self) -> bool:
-        return self.unbounded or self.bound >= self.cutoff
+        return self.unbounded or self.bound >= self.objective - self._allowance
+
+    @property
+    def _allowance(self) -> float:
+        if self.best is None:
+            return 0.0
+        return max(self.settings.gap * abs(self.objective), _ABSOLUTE_GAP)
 
     @property
     def is_over(self) -> bool:
@@ -84,9 +88,16 @@ class Search:
         cutoff: float | None = None,
     ) -> Solution:
         """Solve a model that implies the exact constraints, and offer its decision."""
-        solution = master.solve(formulate(), self.settings.gap, cutoff=cutoff)
+        solution = master.solve(formulate(), 0.99 * self.settings.gap, cutoff=cutoff)
         self.unbounded |= solution.ending is Ending.UNBOUNDED
-        self.offer_or_repair(master, solution, lambda x: master.relax(formulate(), x))
+
+        def solve_again(x: Floats) -> Solution:
+            held = master.relax(formulate(), x)
+            if held.x is None and self.program.host.integer.any():
+                return master.solve(formulate(), self.settings.gap)
+            return held
+
+        self.offer_or_repair(master, solution, solve_again)
         return solution
 
     def offer_or_repair(

@@ -40,6 +40,9 @@ class Tail:
         if not math.isfinite(farthest):
             return -farthest
         behind = self.distances - farthest
+        if p == 1:  # The farthest few pay for the radius: however many that takes.
+            paid = np.cumsum((self.masses * behind)[::-1])
+            return float(((radius - paid) / np.cumsum(self.masses[::-1])).min() - farthest)
         # The tolerated radius is convex and increasing in the shift, so Newton's method descends
         # to the root from this start, at which the farthest sample pays for the radius alone.
         shift = radius / self.masses[-1] ** (1 / p)

@@ -13,7 +13,7 @@ from ccopt.data.ball import Wasserstein
 from ccopt.data.events import LinearEvent
 from ccopt.data.samples import Samples
 from ccopt.data.slacks import dual_norms
-from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, ROUNDING_TOL
+from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, RADIUS_SHARE_TOL, ROUNDING_TOL
 from ccopt.program.affine import Affine, totals
 
 
@@ -101,7 +101,7 @@ class ChanceRows:
     def spread(self) -> Floats:
         """A typical deviation per coordinate, by chance or within the ball."""
         radius = 0.0 if self.ball.is_auto else self.ball.size
-        return np.maximum(self.samples.spread, radius * self.scales)
+        return np.maximum(self.samples.typical[1], radius * self.scales)
 
     @cached_property
     def reference(self) -> Floats:
@@ -124,7 +124,7 @@ class ChanceRows:
 
     @cached_property
     def fixed_at_centre(self) -> Floats:
-        return self.fixed @ self.samples.box[0]
+        return self.fixed @ self.samples.typical[0]
 
     @cached_property
     def unit(self) -> float:
@@ -148,10 +148,13 @@ class ChanceRows:
     def event(self, x: Floats) -> LinearEvent:
         """The safe set at x, with the tolerances built into its right-hand side."""
         A, b = self.at(x)
-        centre, half_width = self.samples.box
         sizes, rhs_sizes = np.abs(A), self._rhs_sizes(x)
         tolerance = DISTANCE_TOL * (sizes * self.spread).max(axis=1)
-        tolerance += ROUNDING_TOL * (rhs_sizes + sizes @ (np.abs(centre) + half_width))
+        if not self.ball.is_auto and self.ball.size:  # Or it could pay for a tiny radius by itself.
+            norms = self.norms(A)
+            cap = np.where(norms > 0, RADIUS_SHARE_TOL * self.ball.size * norms, np.inf)
+            tolerance = np.minimum(tolerance, cap)
+        tolerance += ROUNDING_TOL * (rhs_sizes + sizes @ np.abs(self.samples.typical[0]))
         if (idle := self.idle(A)).any():
             A = np.where(idle[:, None], 0.0, A)
             tolerance[idle] = NOISE_TOL * (self.magnitudes + rhs_sizes)[idle]
@@ -173,6 +176,22 @@ class ChanceRows:
             term_matrix=self.term_matrix[terms],
             rhs_matrix=self.rhs_matrix[rows],
             rhs_offset=self.rhs_offset[rows],
+        )
+
+    def centred(self) -> "ChanceRows":
+        """The same constraint on samples moved to the origin, if they are far from it."""
+        middle, spread = self.samples.typical
+        shift = np.where(np.abs(middle) > 20 * spread, middle, 0.0)
+        if not shift.any():
+            return self
+        features = (self.directions @ shift)[self.term_direction]
+        terms = np.arange(len(features))
+        by_row = csr_array((features, terms, self.term_starts), (self.size, len(terms)))
+        return replace(
+            self,
+            samples=replace(self.samples, values=self.samples.values - shift),
+            rhs_matrix=self.rhs_matrix - by_row @ self.term_matrix,
+            rhs_offset=self.rhs_offset - self.fixed @ shift,
         )
 
     def with_radius(self, radius: float) -> "ChanceRows":

@@ -7,6 +7,7 @@ import clarabel
 import numpy as np
 from scipy import sparse
 
+from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
 from ccopt.program.affine import Affine
 from ccopt.program.host import Host
@@ -32,6 +33,7 @@ _OPTIONS = {
     "reduced_tol_gap_rel": 1e-7,
     "max_threads": 1,
 }
+_HUGE = 1e6
 
 
 def is_clarabel_option(name: str) -> bool:
@@ -49,6 +51,17 @@ class Clarabel:
     def solve(self, host: Host, request: Request) -> Solution:
         lower = np.concatenate([host.row_lower, host.lower])
         upper = np.concatenate([host.row_upper, host.upper])
+        # Huge limits wreck an interior point's accuracy, so they are left out unless they bind.
+        near = np.where(lower < -_HUGE, -np.inf, lower), np.where(upper > _HUGE, np.inf, upper)
+        solution = self._solve_within(host, *near)
+        if solution.x is not None:
+            levels = np.concatenate([host.matrix @ solution.x, solution.x])
+            if np.abs(levels).max() <= _HUGE:
+                return solution
+        whole = np.array_equal(near, (lower, upper)) or solution.ending is Ending.INFEASIBLE
+        return solution if whole else self._solve_within(host, lower, upper)
+
+    def _solve_within(self, host: Host, lower: Floats, upper: Floats) -> Solution:
         sides = [
             (np.flatnonzero(lower == upper), 1.0, lower),
             (np.flatnonzero((lower != upper) & (lower > -np.inf)), 1.0, lower),

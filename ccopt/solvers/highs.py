@@ -23,7 +23,6 @@ _LIMITS = (_Status.kTimeLimit, _Status.kInterrupt, _Status.kSolutionLimit)
 _OPTIONS = {
     "primal_feasibility_tolerance": 1e-9,
     "dual_feasibility_tolerance": 1e-8,
-    "mip_feasibility_tolerance": 1e-7,
     "mip_abs_gap": 1e-10,
     "small_matrix_value": 1e-11,
     # Devex: steepest-edge weights would be recomputed after every added row.
@@ -98,6 +97,7 @@ class WarmHighs:
     def _prepare_search(self, request: Request) -> None:
         highs = self._highs
         limits = {"mip_rel_gap": request.gap, "mip_max_nodes": request.nodes or highspy.kHighsIInf}
+        limits["mip_feasibility_tolerance"] = 1e-10 if request.strict else 1e-7
         # With a decision to beat, the time is better spent on the bound.
         limits |= dict.fromkeys(_HEURISTICS, request.cutoff is None)
         self._set({name: self._options.get(name, value) for name, value in limits.items()})
