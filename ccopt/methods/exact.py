@@ -18,6 +18,7 @@ _PROMISING, _NARROW = 4.0, 1.3
 _WIDE = 1.5  # An integer staircase over a wider range is too weak to be worth solving.
 _MOST_DETAIL = 3
 _MOST_RANGES = 3
+_TIGHTER = 5
 _STALLED = 0.3  # A narrow node stalls if it gains less than this share of what it still lacks.
 _MOST_LINEAR_NODES = 120
 _BOUNDING_NODES = 3000  # For an integer model that cannot close the gap anyway.
@@ -72,13 +73,28 @@ class ExactSearch:
             for part in self._parts:
                 part.notice(search.best.x, (part.levels[1],) * 2)
         # With many ranges, branching on them in turn lifts the bound too slowly.
-        if 0 < sum(isinstance(part, ConstantRows) for part in self._parts) <= _MOST_RANGES:
+        ranges = sum(isinstance(part, ConstantRows) for part in self._parts)
+        if 0 < ranges <= _MOST_RANGES and not self._is_big_m_tight():
             self._linear_stage()
         if not explored and search.best is not None:
             self._refinement.improve(search.best.x, explore=True)
         self._open, self._left = self._open + self._left, []
         heapq.heapify(self._open)
         self._integer_stage()
+
+    def _is_big_m_tight(self) -> bool:
+        """Whether the big-M model starts far closer than the staircase, as at a large radius."""
+        search, root = self._search, self._open[0]
+        if not all(isinstance(part, ConstantRows) and part.uses_big_m for part in self._parts):
+            return False
+        relaxed = self._master.relax(
+            self._formulate(root, integer=True), None, search.settings.gap / 20
+        )
+        search.learn_bound(relaxed)
+        if search.is_over or search.best is None or relaxed.bound is None:
+            return search.is_over
+        self._bound(root, integer=False)
+        return search.objective - relaxed.bound < (search.objective - root.bound) / _TIGHTER
 
     def _linear_stage(self) -> None:
         search = self._search

@@ -16,9 +16,10 @@ from ccopt.methods.search import Search
 
 _INTEGER_ROUNDS = 4
 _DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
-# Kicks in a row that may fail, and the rows that they may solve over. A row that can turn freely
-# has many local optima, and others have few.
-_EFFORT, _TURNING_EFFORT = (8, 25_000), (40, 100_000)
+# Kicks in a row that may fail, and the rows that they may solve over. Rows that can turn in many
+# directions have many local optima, and others have few.
+_EFFORT = 8, 25_000
+_MOST_PATIENCE, _TURNING_WORK = 40, 100_000
 _FEW_ROWS = 16
 _LEAST_KICKS = 1
 
@@ -165,8 +166,10 @@ class Refinement:
         chances = [view.chance for view in point.views]
         if hold and self.search.program.host.integer.all():
             return point
-        turning = any(len(c.term_row) > c.size and c.size <= _FEW_ROWS for c in chances)
-        patience, work = _TURNING_EFFORT if turning else _EFFORT
+        freedom = max(len(c.term_row) - c.size if c.size <= _FEW_ROWS else 0 for c in chances)
+        patience, work = (
+            (min(6 + 2 * freedom, _MOST_PATIENCE), _TURNING_WORK) if freedom > 0 else _EFFORT
+        )
         tried: set[bytes] = set()
         moves, failures, began = kicks(point, random), 0, master.work
         for count in itertools.count():

@@ -35,6 +35,7 @@ class ConstantRows:
             (chance.ball.size,) * 2 if chance.is_counting else self._excesses.levels
         )
         self.is_exact = chance.has_exact_form
+        self.uses_big_m = self.is_exact and not chance.is_counting
         self.can_tighten = True
 
     def activate_all(self) -> bool:
@@ -43,7 +44,7 @@ class ConstantRows:
 
     def require(self, lifted: Lifted, levels: Levels, detail: int, *, integer: bool) -> None:
         """Each unit of `detail` doubles the steps of a linear staircase."""
-        if integer and self.is_exact and not self.chance.is_counting:
+        if integer and self.uses_big_m:
             require_exact(lifted, replace(self._excesses, levels=levels))
         elif self._active.any():
             rows, tail = np.flatnonzero(self._active), self.chance.risk * self.chance.samples.count
