@@ -58,18 +58,18 @@ class Descent:
         self.master = search.master()
         self._rescuer: Master | None = None
         self._open = [place for place, closed in enumerate(thresholds) if not closed.is_exact]
-        self.is_linearised = any(is_linearised(search.program.chances[k]) for k in self._open)
-        # With many cones, slightly larger clearances cost less than the last digits of every norm.
         searched = [search.program.chances[place] for place in self._open]
+        self.is_linearised = any(map(is_linearised, searched))
+        # With many cones, slightly larger clearances cost less than the last digits of every norm.
         many = all(is_linearised(chance) and chance.size > _MANY_CONES for chance in searched)
         self._margin = _MARGIN if many and search.program.host.is_linear else 0.0
         self.has_integers = bool(search.program.host.integer.any())
 
-    def point(self, x: Floats, objective: float = math.inf) -> Point:
+    def point(self, x: Floats) -> Point:
         chances = self.search.program.chances
         x = x[: self.search.program.host.size]
         views = [View.at(chances[place], x) for place in self._open]
-        return Point(x, objective, views, [None] * len(views))
+        return Point(x, math.inf, views, [None] * len(views))
 
     def descend(
         self,
@@ -215,13 +215,13 @@ class Descent:
         if solution.x is None:
             return None
         x, master = solution.x, self.master
+        duals = None if solution.duals is None else master.row_duals(solution)
         views, pressures = [], []
         for place, tail in zip(self._open, tails, strict=True):
             chance, soft = master.lifted[place].chance, tail if isinstance(tail, SoftTail) else None
             aimed = soft.distances(x) if soft and is_linearised(chance) else None
             views.append(View.at(chance, x[: chance.width], aimed))
-            known = soft and solution.duals is not None
-            pressures.append(soft.pressures(master.row_duals(solution)) if soft and known else None)
+            pressures.append(soft.pressures(duals) if soft and duals else None)
         return Point(x[: master.program.host.size], master.objective(x), views, pressures)
 
 

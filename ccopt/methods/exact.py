@@ -18,7 +18,7 @@ _PROMISING, _NARROW = 4.0, 1.3
 _WIDE = 1.5  # An integer staircase over a wider range is too weak to be worth solving.
 _MOST_DETAIL = 3
 _MOST_RANGES = 3
-_TIGHTER = 5
+_TIGHTER = 5  # How many times smaller the big-M model's gap must be for it to go first.
 _STALLED = 0.3  # A narrow node stalls if it gains less than this share of what it still lacks.
 _MOST_LINEAR_NODES = 120
 _BOUNDING_NODES = 3000  # For an integer model that cannot close the gap anyway.
@@ -122,9 +122,11 @@ class ExactSearch:
         self._merge()
         while (node := self._next()) is not None:
             search.stage = "exact: branch and bound"
-            loose = [
-                k for k, part in enumerate(self._parts) if part.can_tighten and not part.is_exact
-            ]
+            loose = {
+                k: part
+                for k, part in enumerate(self._parts)
+                if isinstance(part, ConstantRows) and not part.is_exact
+            }
             widest = max(loose, key=lambda k: self._ratio(k, node), default=0)
             if len(loose) == 1 and self._ratio(widest, node) > _WIDE:
                 self._split(node, widest, None)
@@ -135,7 +137,7 @@ class ExactSearch:
             if solution.x is None or not loose or node.depth >= _MOST_SHARPENINGS * len(loose):
                 self._left.append(node)
                 continue
-            levels = {k: self._parts[k].sharpen(solution.x) for k in loose}  # type: ignore[union-attr]
+            levels = {k: part.sharpen(solution.x) for k, part in loose.items()}
             self._split(node, widest, levels[widest])
 
     def _next(self) -> _Node | None:
@@ -154,7 +156,7 @@ class ExactSearch:
             cutoff = search.cutoff if integer and search.best is not None else None
             parts = self._formulate(node, integer)
             if integer:
-                closable = all(part.can_tighten for part in self._parts)
+                closable = all(isinstance(p, ConstantRows) or p.is_exact for p in self._parts)
                 nodes = self._nodes if closable else _BOUNDING_NODES
                 solution = master.solve(parts, 0.9 * search.settings.gap, None, nodes, cutoff)
             else:

@@ -36,7 +36,6 @@ class ConstantRows:
         )
         self.is_exact = chance.has_exact_form
         self.uses_big_m = self.is_exact and not chance.is_counting
-        self.can_tighten = True
 
     def activate_all(self) -> bool:
         missing, self._active = not self._active.all(), np.ones_like(self._active)
@@ -78,7 +77,7 @@ class VaryingRows:
         few = chance.size <= _FEW_ROWS or chance.shared_widths is not None
         self._active: Mask = np.full(chance.size, few)
         self._excesses: Excesses | None = None
-        self.is_exact = self.can_tighten = chance.has_exact_form
+        self.is_exact = chance.has_exact_form
         # The tail's farthest sample is at least this far, or the tail could not pay for the radius.
         self._reach = chance.ball.size * chance.risk ** (-1 / chance.ball.p)
         self._usable = True
@@ -98,7 +97,7 @@ class VaryingRows:
                 extents = Extents(search.program, search.settings, search.clock, search.objective)
                 self._excesses = extents.excesses(self._place, np.flatnonzero(self._active))
         except NoBigM as error:
-            self._usable = self.is_exact = self.can_tighten = False
+            self._usable = self.is_exact = False
             search.remark = str(error)
             return
         require_exact(lifted, self._excesses, None if self.chance.has_exact_form else self._reach)

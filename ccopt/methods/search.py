@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -109,7 +110,7 @@ class Search:
             if solution.x is None:
                 break
             x = solution.x
-            certified = self.offer(x, lambda found=solution: master.host_duals(found))  # type: ignore[misc]
+            certified = self.offer(x, partial(master.host_duals, solution))
             if certified or padding is None:
                 break
             for lifted in master.lifted:

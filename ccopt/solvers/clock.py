@@ -14,7 +14,7 @@ class Clock:
     def __init__(self, seconds: float | None) -> None:
         self._began = time.monotonic()
         self._deadline = self._began + (math.inf if seconds is None else seconds)
-        self.cancelled = False
+        self.cancelled = self._in_grace = False
         self.on_poll: Callable[[], None] = lambda: None
 
     @property
@@ -23,7 +23,8 @@ class Clock:
 
     @property
     def remaining(self) -> float:
-        return max(self._deadline - time.monotonic(), 0.0)
+        extension = 0.5 + (self._deadline - self._began) / 20 if self._in_grace else 0.0
+        return max(self._deadline + extension - time.monotonic(), 0.0)
 
     @property
     def expired(self) -> bool:
@@ -31,18 +32,16 @@ class Clock:
         return self.remaining == 0
 
     def cancel(self) -> None:
-        self.cancelled, self._deadline = True, -math.inf
+        self.cancelled, self._deadline = True, min(self._deadline, time.monotonic())
 
     @contextmanager
     def grace(self) -> Iterator[None]:
         """A little time past the deadline, to certify a point that a solver was stopped at."""
-        deadline = self._deadline
-        granted = self._deadline = max(deadline, time.monotonic() + 0.5 + self.elapsed / 20)
+        before, self._in_grace = self._in_grace, True
         try:
             yield
         finally:
-            if self._deadline == granted:
-                self._deadline = deadline
+            self._in_grace = before
 
     @contextmanager
     def catching_ctrl_c(self) -> Iterator[None]:
