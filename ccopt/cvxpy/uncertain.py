@@ -3,7 +3,6 @@
 import itertools
 import sys
 from collections.abc import Callable
-from functools import wraps
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +15,22 @@ from ccopt.program.assembly import own_samples
 _serials = itertools.count()
 
 
+def _explaining_shapes(name: str) -> Callable[["Uncertain", Any], Any]:
+    """CVXPY's operator of this name, with a better message where the shapes do not fit."""
+
+    def method(self: "Uncertain", other: Any) -> Any:
+        operand = cp.Expression.cast(other)
+        try:
+            return getattr(cp.Parameter, name)(self, operand)
+        except ValueError as cause:
+            raise SampleError(
+                f"{self._describe()}, which does not fit an operand of shape {operand.shape} "
+                f"({cause}). Rows are samples: if yours are in the columns, transpose the array."
+            ) from None
+
+    return method
+
+
 class Uncertain(cp.Parameter):
     """A random quantity known through samples. In expressions it has the shape of one sample.
 
@@ -26,6 +41,15 @@ class Uncertain(cp.Parameter):
     """
 
     __pandas_priority__ = 5000  # Above a DataFrame's, so that pandas leaves `series - xi` to us.
+
+    __add__ = _explaining_shapes("__add__")
+    __radd__ = _explaining_shapes("__radd__")
+    __sub__ = _explaining_shapes("__sub__")
+    __rsub__ = _explaining_shapes("__rsub__")
+    __matmul__ = _explaining_shapes("__matmul__")
+    __rmatmul__ = _explaining_shapes("__rmatmul__")
+    __le__ = _explaining_shapes("__le__")
+    __ge__ = _explaining_shapes("__ge__")
 
     def __init__(self, samples: Any, *, weights: Any = None, name: str = "xi") -> None:
         self.samples = own_samples(samples, weights, name)
@@ -106,31 +130,3 @@ class _SampleIndexError(SampleError, IndexError):
 def uncertains_in(item: Any) -> list[Uncertain]:
     """The uncertain quantities in an expression, a constraint or an objective."""
     return [leaf for leaf in item.parameters() if isinstance(leaf, Uncertain)]
-
-
-def _explaining_shapes(operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """The operator, with a better message where an `Uncertain` does not fit the other operand."""
-
-    @wraps(operator)
-    def explained(left: Any, right: Any) -> Any:
-        try:
-            return operator(left, right)
-        except ValueError as cause:
-            xi, other = (left, right) if isinstance(left, Uncertain) else (right, left)
-            if isinstance(cause, InputError) or not isinstance(xi, Uncertain):
-                raise
-            raise SampleError(
-                f"{xi._describe()}, which does not fit an operand of shape "
-                f"{cp.Expression.cast(other).shape} ({cause}). "
-                "Rows are samples: if yours are in the columns, transpose the array."
-            ) from None
-
-    return explained
-
-
-# In `x @ xi` Python asks only x, so these are wrapped on CVXPY's base class. Their results, and
-# their errors without an `Uncertain`, stay as they are.
-for _name in ("add", "radd", "sub", "rsub", "matmul", "rmatmul", "le", "ge"):
-    setattr(
-        cp.Expression, f"__{_name}__", _explaining_shapes(getattr(cp.Expression, f"__{_name}__"))
-    )

@@ -93,11 +93,16 @@ class Refinement:
         search, descent = self.search, self.descent
         search.stage = "refine: looking for a feasible decision"
         starts = [None] if relaxed is None else [None, descent.point(relaxed)]
-        for integers, start in itertools.product({False, descent.has_integers}, starts):
-            if search.best is None and not search.is_over:
-                point = descent.rescue(start, integers=integers)
-                if point is not None:
-                    self._settle(descent.descend(point, hold=integers), explore, whole=integers)
+        hopeful = False  # Whether a point was found with the integers relaxed.
+        for integers, start in itertools.product((False, True), starts):
+            if search.best is not None or search.is_over:
+                return
+            if integers and not (hopeful and descent.has_integers):
+                return
+            point = descent.rescue(start, integers=integers)
+            if point is not None:
+                hopeful = True
+                self._settle(descent.descend(point, hold=integers), explore, whole=integers)
 
     def _settle(self, point: Point, explore: bool, *, whole: bool) -> None:
         """Take a descended point, whose integers may not be `whole`, to a certified decision."""

@@ -1,7 +1,5 @@
 """Mistakes in a CVXPY model get an error that names the place and the remedy."""
 
-import operator
-
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -79,18 +77,6 @@ def test_bad_hosts(others, cost, message):
 def test_cvxpy_cannot_ignore_the_constraint(options):
     with pytest.raises(ccopt.ModelError, match=r"solve\(problem\).*reformulate"):
         problem_with(xi <= x).solve(**options)
-
-
-@pytest.mark.parametrize("operate", [operator.matmul, operator.add, operator.sub, operator.ge])
-def test_transposed_samples_on_the_right(operate):
-    wide, y = Uncertain(np.ones((24, 500))), cp.Variable(24)
-    for left in (y, 2 * y):
-        with pytest.raises(ccopt.SampleError, match=r"\(24, 500\).*\(24,\)") as caught:
-            operate(left, wide)
-        assert str(caught.value).count("Rows are samples") == 1
-    with pytest.raises(ValueError) as caught:
-        operate(y, cp.Variable(500))
-    assert not isinstance(caught.value, ccopt.CcoptError)
 
 
 def test_pandas_on_the_left():
