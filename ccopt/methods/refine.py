@@ -55,7 +55,11 @@ class Refinement:
         if not search.is_over and (start is None or search.best is None):
             approximate(search, convex_master(search), "cvar")
             if search.best is not None:
+                cutoff = search.cutoff
                 self.improve(search.best.x, explore=explore)
+                # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
+                if search.objective >= cutoff and relaxed.x is not None and not tight:
+                    self.improve(relaxed.x, explore=False)
         if search.best is None and not search.is_over:
             self._find_feasible(relaxed.x, explore)
 
