@@ -66,15 +66,7 @@ def unit_commitment(instance: str, *, risk: float, radius: float) -> cp.Problem:
 
     Minimise c'x + Σ q_j x_j² such that g_lo ≤ Gx ≤ g_hi, and Ax ≤ Bξ + d holds jointly.
     """
-    with np.load(unit_commitment_folder() / f"{instance}.npz") as archive:
-        data = dict(archive)
-    G, A, B = (
-        sparse.csr_array(
-            (data[f"{name}_data"], data[f"{name}_indices"], data[f"{name}_indptr"]),
-            shape=data[f"{name}_shape"],
-        )
-        for name in "GAB"
-    )
+    data, (G, A, B) = _unit_commitment_data(instance)
     integer, quadratic = np.flatnonzero(data["integer"]), np.flatnonzero(data["q"])
     x = cp.Variable(len(data["c"]), bounds=[data["lb"], data["ub"]], integer=(integer,), name="x")
     lower, upper = data["g_lo"], data["g_hi"]
@@ -93,3 +85,33 @@ def unit_commitment(instance: str, *, risk: float, radius: float) -> cp.Problem:
     )
     cost = data["c"] @ x + data["q"][quadratic] @ cp.square(x[quadratic])
     return cp.Problem(cp.Minimize(cost), [*(rows for rows in host if rows.size), secure])
+
+
+def is_unit_commitment_feasible(
+    instance: str, x: np.ndarray, *, risk: float, radius: float
+) -> bool:
+    """A check on the raw data that uses nothing from ccopt."""
+    data, (G, A, B) = _unit_commitment_data(instance)
+    slacks = data["xi"] @ B.T + data["d"] - A @ x
+    distances = np.sort((slacks / np.linalg.norm(B.toarray(), axis=1)).min(axis=1).clip(0))
+    count = len(distances)
+    in_tail = (risk * count - np.arange(count)).clip(0, 1)
+    excesses = (G @ x - data["g_hi"], data["g_lo"] - G @ x, x - data["ub"], data["lb"] - x)
+    whole = x[np.flatnonzero(data["integer"])]
+    return bool(
+        in_tail @ distances / count >= radius * (1 - 1e-6)
+        and max(excess.max() for excess in excesses) <= 1e-6
+        and np.array_equal(whole, whole.round())
+    )
+
+
+def _unit_commitment_data(instance: str) -> tuple[dict[str, np.ndarray], list[sparse.csr_array]]:
+    with np.load(unit_commitment_folder() / f"{instance}.npz") as archive:
+        data = dict(archive)
+    return data, [
+        sparse.csr_array(
+            (data[f"{name}_data"], data[f"{name}_indices"], data[f"{name}_indptr"]),
+            shape=data[f"{name}_shape"],
+        )
+        for name in "GAB"
+    ]
