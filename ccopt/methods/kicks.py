@@ -7,6 +7,11 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints
 from ccopt.methods.descent import Point
 from ccopt.methods.pattern import Pattern, View
+from ccopt.program.chance import ChanceRows
+
+_FEW_ROWS = 16
+_TURNING_SHARE = 0.85
+_TURNS = 0.15, 0.65  # In standard deviations of the distances.
 
 
 def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
@@ -25,7 +30,16 @@ def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
     binding = [place for place, pattern in enumerate(own) if not pattern.is_slack] or [0]
     while True:
         place = int(random.choice(binding))
-        yield [*own[:place], _random_move(own[place], ranked[place], random), *own[place + 1 :]]
+        if freedom(own[place].chance) and random.random() < _TURNING_SHARE:
+            moved = _turned(own[place].view, random)
+        else:
+            moved = _swapped(own[place], ranked[place], random)
+        yield [*own[:place], moved, *own[place + 1 :]]
+
+
+def freedom(chance: ChanceRows) -> int:
+    """In how many directions a constraint of few rows can turn. Each brings more local optima."""
+    return max(len(chance.term_row) - chance.size, 0) if chance.size <= _FEW_ROWS else 0
 
 
 def _costliest(pattern: Pattern, pressures: Floats | None) -> Ints:
@@ -38,7 +52,17 @@ def _costliest(pattern: Pattern, pressures: Floats | None) -> Ints:
     return kept[np.lexsort((distances[kept], -np.round(rates / rates.max(initial=1e-300), 4)))]
 
 
-def _random_move(pattern: Pattern, costly: Ints, random: np.random.Generator) -> Pattern:
+def _turned(view: View, random: np.random.Generator) -> Pattern:
+    """The pattern of rows turned a little, which drops another set of similar samples."""
+    chance = view.chance
+    seen = chance.reference.any(axis=0) & (chance.spread > 0)
+    direction = random.standard_normal(len(seen)) * seen / np.where(seen, chance.spread, 1.0)
+    tilt = chance.samples.values @ direction
+    size = random.uniform(*_TURNS) * view.distances.std() / (tilt.std() or 1.0)
+    return Pattern(view, view.distances + size * (tilt - tilt.mean()))
+
+
+def _swapped(pattern: Pattern, costly: Ints, random: np.random.Generator) -> Pattern:
     view = pattern.view
     dropped = np.flatnonzero(~pattern.kept)
     dropped = dropped[np.argsort(-view.distances[dropped], kind="stable")]

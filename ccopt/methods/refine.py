@@ -10,7 +10,7 @@ from ccopt.data.arrays import Floats
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.convex import approximate, convex_master
 from ccopt.methods.descent import Descent, Point
-from ccopt.methods.kicks import kicks
+from ccopt.methods.kicks import freedom, kicks
 from ccopt.methods.pattern import Pattern
 from ccopt.methods.search import Search
 
@@ -19,8 +19,7 @@ _DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
 # Kicks in a row that may fail, and the rows that they may solve over. Rows that can turn in many
 # directions have many local optima, and others have few.
 _EFFORT = 8, 25_000
-_MOST_PATIENCE, _TURNING_WORK = 40, 100_000
-_FEW_ROWS = 16
+_MOST_PATIENCE, _TURNING_WORK = 60, 100_000
 _LEAST_KICKS = 1
 
 
@@ -172,13 +171,10 @@ class Refinement:
     def _explore(self, point: Point, *, hold: bool) -> Point:
         """Kick and descend, until a run of kicks brings nothing or the effort is spent."""
         descent, master, random = self.descent, self.descent.master, np.random.default_rng(0)
-        chances = [view.chance for view in point.views]
         if hold and self.search.program.host.integer.all():
             return point
-        freedom = max(len(c.term_row) - c.size if c.size <= _FEW_ROWS else 0 for c in chances)
-        patience, work = (
-            (min(6 + 2 * freedom, _MOST_PATIENCE), _TURNING_WORK) if freedom > 0 else _EFFORT
-        )
+        turns = max(freedom(view.chance) for view in point.views)
+        patience, work = (min(5 + 3 * turns, _MOST_PATIENCE), _TURNING_WORK) if turns else _EFFORT
         tried: set[bytes] = set()
         moves, failures, began = kicks(point, random), 0, master.work
         for count in itertools.count():
