@@ -123,10 +123,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="one trial of each case")
     parser.add_argument("--full", action="store_true", help="add cases that take hours")
+    parser.add_argument("--slow", type=int, nargs="+", help="only these of them, counting from 0")
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--n-jobs", type=int, help="trials to run at once")
     args = parser.parse_args()
     cases, trials = CASES + SLOW_CASES * args.full, 1 if args.quick else args.trials
+    cases = [SLOW_CASES[number] for number in args.slow] if args.slow else cases
     heading = ["Problem", "Data", "n", "p", "Norm", "Risk"]
     figures = ["Coverage", "Mean true risk", "No decision", "Cost / CVaR's", "Targets"]
     table = Table(f'radius="auto" at confidence 95%, {trials} trials each', heading + figures)
