@@ -4,6 +4,7 @@ import argparse
 import math
 import multiprocessing
 import resource
+import signal
 import statistics
 import sys
 import time
@@ -32,6 +33,11 @@ class Timing:
     def stopped(self) -> bool:
         return self.value is None
 
+    @property
+    def order(self) -> float:
+        """Among stopped jobs, one that ran out of memory early is not the quickest."""
+        return -self.seconds if self.stopped else self.seconds
+
     def __str__(self) -> str:
         return f"{'> ' * self.stopped}{self.seconds:.3g} s"
 
@@ -41,6 +47,7 @@ def measure(job: Job, limit: float | None = None) -> Timing:
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_work, args=(job, sender))
+    began = time.perf_counter()
     process.start()
     sender.close()
     try:
@@ -50,7 +57,11 @@ def measure(job: Job, limit: float | None = None) -> Timing:
         first: Timing = receiver.recv()
         return receiver.recv() if first.seconds < _REPEAT_BELOW else first
     except EOFError:
-        raise SystemExit("The measured job failed, or ran out of memory.") from None
+        process.join()
+        if limit is None or process.exitcode != -signal.SIGKILL:
+            raise SystemExit("The measured job failed.") from None
+        print("A job ran out of memory, and counts as stopped then.", file=sys.stderr)
+        return Timing(time.perf_counter() - began)
     finally:
         process.kill()
         process.join()
@@ -61,8 +72,9 @@ def fastest(jobs: Mapping[str, Job], limit: float) -> tuple[str, Timing]:
     timings: dict[str, Timing] = {}
     for name, job in jobs.items():
         timings[name] = measure(job, limit)
-        limit = min(limit, timings[name].seconds + _REPEAT_BELOW)
-    name = min(timings, key=lambda name: (timings[name].stopped, timings[name].seconds))
+        if not timings[name].stopped:
+            limit = min(limit, timings[name].seconds + _REPEAT_BELOW)
+    name = min(timings, key=lambda name: (timings[name].stopped, timings[name].order))
     return (" or ".join(jobs) if timings[name].stopped else name), timings[name]
 
 
