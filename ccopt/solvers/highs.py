@@ -25,13 +25,13 @@ _OPTIONS = {
     "dual_feasibility_tolerance": 1e-8,
     "mip_abs_gap": 1e-10,
     "small_matrix_value": 1e-11,
-    # Devex: steepest-edge weights would be recomputed after every added row.
-    "simplex_dual_edge_weight_strategy": 1,
 }
 _HEURISTICS = [
     f"mip_heuristic_run_{name}"
     for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")
 ]
+# Devex, after the first run: steepest-edge weights would be recomputed for every added row.
+_WARM = {"simplex_dual_edge_weight_strategy": 1}
 # For a run that ends with no verdict. A stale basis is the usual cause, and a cold start the cure.
 _FALLBACKS: list[dict[str, Any]] = [
     {},
@@ -59,6 +59,7 @@ class WarmHighs:
         self._highs = _quiet()
         self._set(_OPTIONS | options)
         self._options = options
+        self._warm_options = {name: options.get(name, value) for name, value in _WARM.items()}
         self._blocks: list[Block] = []
         self._cost = self._lower = self._upper = np.zeros(0)
         self._integer = np.zeros(0, dtype=bool)
@@ -87,6 +88,8 @@ class WarmHighs:
             self._set(fallback)
             status = self._run(integer)
             self._set(usual)
+        self._set(self._warm_options)
+        self._warm_options = {}
         return self._solution(status, integer)
 
     def _set(self, options: dict[str, Any]) -> None:
