@@ -88,7 +88,7 @@ def unit_commitment(instance: str, *, risk: float, radius: float) -> cp.Problem:
 
 
 def is_unit_commitment_feasible(
-    instance: str, x: np.ndarray, *, risk: float, radius: float
+    instance: str, x: np.ndarray, *, risk: float, radius: float, residual: float
 ) -> bool:
     """A check on the raw data that uses nothing from ccopt."""
     data, (G, A, B) = _unit_commitment_data(instance)
@@ -100,7 +100,7 @@ def is_unit_commitment_feasible(
     whole = x[np.flatnonzero(data["integer"])]
     return bool(
         in_tail @ distances / count >= radius * (1 - 1e-6)
-        and max(excess.max() for excess in excesses) <= 1e-6
+        and max(excess.max() for excess in excesses) <= residual
         and np.array_equal(whole, whole.round())
     )
 

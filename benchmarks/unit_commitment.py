@@ -20,6 +20,7 @@ from ccopt.cvxpy import solve
 GAP = 1e-3
 PUBLISHED_AS = {"exact": "exact", "cvar": "sfla"}
 _ROUNDING = 1e-5  # Their solver's tolerances, and the instances' reconstruction.
+_RESIDUALS = {None: 1e-6, "SCIP": 1e-4}  # In MW. SCIP's tolerance is relative to rows of 1,000 MW.
 
 
 def brackets(args: Namespace, family: str, method: str, risk: float | None = None) -> None:
@@ -77,7 +78,7 @@ def _solve(row: Any, method: str, limit: float, solver: str | None = None) -> Ti
         result = solve(problem, method=method, gap=GAP, time_limit=limit, solver=solver)
         x = problem.variables()[0].value
         assert x is None or is_unit_commitment_feasible(
-            row.instance, x, risk=row.epsilon, radius=row.theta
+            row.instance, x, risk=row.epsilon, radius=row.theta, residual=_RESIDUALS[solver]
         )
         return bracket(result)
 
