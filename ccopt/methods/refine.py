@@ -148,7 +148,7 @@ class Refinement:
         return moved if search.objective < cutoff else None
 
     def _dare(self) -> None:
-        """Integers cannot creep past samples. So jump to a bolder decision, and take its pattern."""
+        """Integers cannot creep past samples, so jump to a bolder decision for its pattern."""
         search, descent = self.search, self.descent
         seen: set[bytes] = set()
         for daring in _DARINGS:
