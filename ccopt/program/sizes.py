@@ -113,7 +113,7 @@ def _fit_logs(
         step = residual / column_weight
         if np.abs(step).max() < 1e-3:
             break
-        product = residual @ step
+        product = float(residual @ step)
         direction, previous = step + product / previous * direction, product
         pulled = pull(direction[columns])
         length = product / (direction @ pulled)
