@@ -53,9 +53,7 @@ def cvar_terms(chance: ChanceRows, risk: float) -> Terms:
     if chance.has_constant_rows:
         norms = chance.norms(chance.fixed)
         widths = np.where(norms > 0, norms, chance.magnitudes / chance.unit)
-    return Terms(
-        widths, chance.samples.masses / risk, chance.ball.size * risk ** (-1 / chance.ball.p)
-    )
+    return Terms(widths, chance.samples.masses / risk, chance.ball.reach(risk))
 
 
 def require_quantiles(lifted: Lifted, tails: list[Tail], level: int, widths: Floats) -> None:

@@ -29,7 +29,7 @@ class TailCuts:
     def __init__(self, lifted: Lifted, risk: float, rows: Ints) -> None:
         self._lifted, self._risk, self._rows = lifted, risk, rows
         chance = lifted.chance
-        self._premium = chance.ball.size * risk ** (-1 / chance.ball.p)
+        self._premium = chance.ball.reach(risk)
         self._dense = np.diff(chance.term_starts).max() >= _DENSE_TERMS
         self._handover = _HANDOVER * min(len(chance.term_row) / (risk * chance.samples.count), 1)
         self._centre: Floats | None = None  # The running mean of the decisions.

@@ -181,7 +181,7 @@ class Descent:
         for place in self._open:
             lifted = master.lifted[place]
             chance = lifted.chance
-            reach = chance.ball.size * chance.risk ** (-1 / chance.ball.p)
+            reach = chance.ball.reach(chance.risk)
             clearances = np.full(chance.samples.count, reach) if reach else None
             prices = chance.samples.masses / chance.risk
             terms = Terms(chance.magnitudes / chance.unit, prices, 0.0, False, clearances)

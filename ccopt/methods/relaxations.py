@@ -79,7 +79,7 @@ class VaryingRows:
         self._excesses: Excesses | None = None
         self.is_exact = chance.has_exact_form
         # The tail's farthest sample is at least this far, or the tail could not pay for the radius.
-        self._reach = chance.ball.size * chance.risk ** (-1 / chance.ball.p)
+        self._reach = chance.ball.reach(chance.risk)
         self._usable = True
         if not self.is_exact:
             search.remark = f"No exact form is known for {chance.name!r}, so a gap can remain."

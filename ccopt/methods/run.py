@@ -11,7 +11,7 @@ from ccopt.methods.outcome import Outcome, Settings, Status
 from ccopt.methods.presolve import Presolved, presolve
 from ccopt.methods.progress import Progress
 from ccopt.methods.search import Search
-from ccopt.program.program import Program
+from ccopt.program.program import Decision, Program
 from ccopt.program.scaling import is_misjudged
 from ccopt.solvers.clock import Clock
 
@@ -41,19 +41,19 @@ def _solve(
     thorough: bool = True,
 ) -> Outcome:
     """Solve, and again in other units if the answer shows that the first were far off."""
-    like, earlier = None, None
+    earlier: Decision | None = None
     for _ in range(_MOST_SCALINGS):
-        presolved = presolve(program, like)
+        presolved = presolve(program, None if earlier is None else earlier.x)
         outcome = _solve_scaled(presolved, settings, clock, start, thorough)
         scaled = outcome.decision
         outcome = presolved.restore(outcome)
         if earlier is not None and scaled is None and outcome.status is Status.UNKNOWN:
             return replace(outcome, status=Status.FEASIBLE, decision=earlier, message=_UNPROVED)
-        if scaled is None or outcome.decision is None or outcome.interrupted:
+        if scaled is None or outcome.interrupted:
             break
         if not is_misjudged(presolved.program, presolved.scaling, scaled.x):
             break
-        like, earlier = outcome.decision.x, outcome.decision
+        earlier = outcome.decision
     return outcome
 
 
