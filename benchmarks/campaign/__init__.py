@@ -1,1 +1,6 @@
-"""Random small models, solved by ccopt and judged by an oracle that shares no code with it."""
+"""The command that runs the tests' oracle on many random models."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2] / "tests"))  # As pytest does, to find `oracle`.

@@ -7,9 +7,9 @@ import argparse
 from collections import Counter, defaultdict
 
 from joblib import Parallel, delayed
+from oracle.generate import random_case
+from oracle.judge import METHODS, Answer, Finding, judge
 
-from benchmarks.campaign.generate import random_case
-from benchmarks.campaign.judge import METHODS, Answer, Finding, judge
 from benchmarks.table import Table
 
 _STATUSES = ("optimal", "feasible", "infeasible", "unbounded", "unknown")

@@ -1,7 +1,6 @@
 import pytest
+from oracle.native import FRONT_ENDS
 from solving.sketch import SKETCHES
-
-from benchmarks.campaign.native import FRONT_ENDS
 
 
 @pytest.fixture(params=["cvxpy", "pyomo"])

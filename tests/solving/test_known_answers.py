@@ -5,6 +5,7 @@ from math import inf, sqrt
 
 import numpy as np
 import pytest
+from oracle.certificate import certifies
 from pytest import approx
 from solving.toys import (
     METHODS,
@@ -17,7 +18,6 @@ from solving.toys import (
 )
 
 import ccopt
-from benchmarks.campaign.certificate import certifies
 
 every_method = pytest.mark.parametrize("method", METHODS)
 exact_methods = pytest.mark.parametrize("method", ["refine", "exact"])

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import pytest
+from oracle.certificate import certifies
+from oracle.generate import KINDS, plain_model
 from pytest import approx
 from solving.toys import METHODS, toy, toy_answer, toy_with_idle_generator
-
-from benchmarks.campaign.certificate import certifies
-from benchmarks.campaign.generate import KINDS, plain_model
 
 every_method = pytest.mark.parametrize("method", METHODS)
 

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from oracle import convex, judge
+from oracle.certificate import certifies
+from oracle.description import Units
+from oracle.generate import KINDS, Case, plain_model
+from oracle.search import is_unbounded, search
 from solving.toys import TOY_ANSWERS, toy, toy_with_idle_generator
-
-from benchmarks.campaign import convex, judge
-from benchmarks.campaign.certificate import certifies
-from benchmarks.campaign.description import Units
-from benchmarks.campaign.generate import KINDS, Case, plain_model
-from benchmarks.campaign.search import is_unbounded, search
 
 
 @pytest.mark.parametrize(("p", "radius", "exact", "cvar"), TOY_ANSWERS)

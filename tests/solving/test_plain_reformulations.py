@@ -5,12 +5,12 @@ from math import inf
 import numpy as np
 import pyomo.environ as pyo
 import pytest
+from oracle import convex
+from oracle.generate import KINDS, plain_model
+from oracle.native import PyomoModel
 from pytest import approx
 from solving.toys import TOY_ANSWERS, toy, toy_answer, toy_with_empty_row
 
-from benchmarks.campaign import convex
-from benchmarks.campaign.generate import KINDS, plain_model
-from benchmarks.campaign.native import PyomoModel
 from ccopt import CcoptError
 
 ORACLES = {

@@ -6,12 +6,11 @@ from math import inf
 
 import numpy as np
 import pytest
+from oracle import convex
+from oracle.description import Units
+from oracle.generate import KINDS, Case, plain_model, random_case
+from oracle.judge import judge
 from pytest import approx
-
-from benchmarks.campaign import convex
-from benchmarks.campaign.description import Units
-from benchmarks.campaign.generate import KINDS, Case, plain_model, random_case
-from benchmarks.campaign.judge import judge
 
 # Quadratic costs with integers, a single sample at the origin, and samples far from it.
 HARD_SEEDS = [74, 83, 234, 244, 305, 367, 1847, 1894]

@@ -7,10 +7,10 @@ import time
 
 import numpy as np
 import pytest
+from oracle.certificate import certifies
+from oracle.description import Chance, Model, Row
 from solving.toys import METHODS
 
-from benchmarks.campaign.certificate import certifies
-from benchmarks.campaign.description import Chance, Model, Row
 from benchmarks.problems import portfolio_returns
 
 

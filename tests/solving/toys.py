@@ -4,8 +4,7 @@ from dataclasses import replace
 from math import inf, sqrt
 
 import numpy as np
-
-from benchmarks.campaign.description import Chance, Model, Row
+from oracle.description import Chance, Model, Row
 
 METHODS = ["cvar", "bonferroni", "refine", "exact"]
 ONE_TO_TEN = np.arange(1.0, 11)

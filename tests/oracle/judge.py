@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.campaign import convex
-from benchmarks.campaign.certificate import certifies
-from benchmarks.campaign.description import Model
-from benchmarks.campaign.generate import Case
-from benchmarks.campaign.native import FRONT_ENDS
-from benchmarks.campaign.search import FAR, is_unbounded, search
+from oracle import convex
+from oracle.certificate import certifies
+from oracle.description import Model
+from oracle.generate import Case
+from oracle.native import FRONT_ENDS
+from oracle.search import FAR, is_unbounded, search
 
 METHODS = ("cvar", "bonferroni", "refine", "exact")
 GAP = 1e-4

@@ -9,7 +9,7 @@ import pyomo.environ as pyo
 import ccopt
 import ccopt.cvxpy
 import ccopt.pyomo
-from benchmarks.campaign.description import Chance, Model
+from oracle.description import Chance, Model
 
 
 def _ball(chance: Chance) -> ccopt.Wasserstein:

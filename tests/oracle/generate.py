@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from benchmarks.campaign.description import Chance, Model, Row, Units
+from oracle.description import Chance, Model, Row, Units
 
 KINDS = ("one constant row", "constant rows", "one bilinear row", "bilinear rows")
 

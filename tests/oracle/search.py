@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks.campaign.certificate import feasible
-from benchmarks.campaign.description import Model
+from oracle.certificate import feasible
+from oracle.description import Model
 
 NEAR, FAR = 30.0, 1e4  # Stand in for missing bounds.
 _SCATTERED, _STARTS, _NEIGHBOURS, _ROUNDS = 6000, 5, 120, 70

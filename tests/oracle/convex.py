@@ -11,8 +11,8 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from benchmarks.campaign.certificate import ROUNDING, chance_holds
-from benchmarks.campaign.description import Chance, Model
+from oracle.certificate import ROUNDING, chance_holds
+from oracle.description import Chance, Model
 
 Rows = list[cp.Constraint]
 _RESIDUAL_TOL = 1e-6

@@ -6,7 +6,7 @@ that a solver's answer carries; without, a point that passes is feasible beyond 
 
 import numpy as np
 
-from benchmarks.campaign.description import Chance, Model
+from oracle.description import Chance, Model
 
 ROW_TOL = 1e-8  # Of the size of a chance row's terms.
 HOST_TOL = 2e-6  # Of the size of a host row's terms.
