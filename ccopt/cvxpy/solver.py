@@ -1,10 +1,9 @@
 """Reaches a solver that the user names, through CVXPY."""
 
-import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -14,37 +13,48 @@ from cvxpy.reductions.solvers.solver import Solver
 from scipy.sparse import csr_array, eye_array
 
 from ccopt.cvxpy.emit import Emission
-from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
-from ccopt.data.tolerances import HOST_TOL
 from ccopt.program.host import Host
-from ccopt.program.program import Duals
-from ccopt.solvers.interface import Ending, Request, Solution
+from ccopt.solvers.dialect import Dialect, Options
+from ccopt.solvers.interface import Ending, Solution
+from ccopt.solvers.named import Named
 
 
-class _Dialect(NamedTuple):
-    """How a solver spells its limits, and where it reports the bound of an integer model."""
-
-    seconds: str | None = None
-    gap: str | None = None
-    group: str | None = None  # The option whose dict holds those two, if any.
-    bound: Callable[[Any], float] | None = None
+def _milliseconds(seconds: float) -> int:
+    return min(math.ceil(1000 * seconds), 2**31 - 1)
 
 
 _DIALECTS = {
-    "CBC": _Dialect("maximumSeconds", "allowableFractionGap"),
-    "CLARABEL": _Dialect("time_limit"),
-    "COPT": _Dialect("TimeLimit", "RelGap"),
-    "CPLEX": _Dialect("timelimit", "mip.tolerances.mipgap", "cplex_params"),
-    "GUROBI": _Dialect("TimeLimit", "MIPGap", bound=lambda model: model.ObjBound),
-    "HIGHS": _Dialect("time_limit", "mip_rel_gap", bound=lambda info: info.mip_dual_bound),
-    "MOSEK": _Dialect("MSK_DPAR_OPTIMIZER_MAX_TIME", "MSK_DPAR_MIO_TOL_REL_GAP", "mosek_params"),
-    "OSQP": _Dialect("time_limit"),
-    "SCIP": _Dialect(
-        "limits/time", "limits/gap", "scip_params", lambda s: s["model"].getDualbound()
+    "CBC": Dialect("maximumSeconds", "allowableFractionGap", absolute_gap=1e-5),
+    "CLARABEL": Dialect(
+        "time_limit", accuracy=dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), 1e-10)
     ),
-    "SCIPY": _Dialect("time_limit", "mip_rel_gap", "scipy_options", lambda s: s["mip_dual_bound"]),
-    "SCS": _Dialect("time_limit_secs"),
+    "COPT": Dialect("TimeLimit", "RelGap"),
+    "CPLEX": Dialect(
+        "timelimit",
+        "mip.tolerances.mipgap",
+        "cplex_params",
+        strict={"mip.tolerances.integrality": 1e-9},
+    ),
+    "GLPK": Dialect("tm_lim", group="glpk", ticks=_milliseconds),
+    "GLPK_MI": Dialect("tm_lim", "mip_gap", ticks=_milliseconds, absolute_gap=1e-7),
+    "GUROBI": Dialect(
+        "TimeLimit", "MIPGap", accuracy={"reoptimize": True}, strict={"IntFeasTol": 1e-9}
+    ),
+    "HIGHS": Dialect("time_limit", "mip_rel_gap", strict={"mip_feasibility_tolerance": 1e-9}),
+    "MOSEK": Dialect("MSK_DPAR_OPTIMIZER_MAX_TIME", "MSK_DPAR_MIO_TOL_REL_GAP", "mosek_params"),
+    "OSQP": Dialect("time_limit", accuracy={"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 100_000}),
+    "SCIP": Dialect("limits/time", "limits/gap", "scip_params", strict={"numerics/feastol": 1e-8}),
+    "SCIPY": Dialect("time_limit", "mip_rel_gap", "scipy_options"),
+    "SCS": Dialect("time_limit_secs", accuracy={"eps_abs|eps": 1e-9, "eps_rel|eps": 1e-9}),
+}
+# Where a solver's raw answer holds the dual bound of an integer model.
+_BOUNDS: dict[str, Callable[[Any], float | None]] = {
+    "CPLEX": lambda raw: raw["model"].solution.MIP.get_best_objective(),
+    "GUROBI": lambda raw: raw["model"].ObjBound,
+    "HIGHS": lambda raw: raw["info"].mip_dual_bound,
+    "SCIP": lambda raw: raw["model"].getDualbound(),  # Of a continuous one too.
+    "SCIPY": lambda raw: raw["mip_dual_bound"],
 }
 _ENDINGS = {
     settings.OPTIMAL: Ending.OPTIMAL,
@@ -52,16 +62,11 @@ _ENDINGS = {
     settings.UNBOUNDED: Ending.UNBOUNDED,
     settings.INFEASIBLE_OR_UNBOUNDED: Ending.UNBOUNDED,
 }
-_DUAL_TOL = 1e-4  # Tells wrong duals from rough ones. Relative to the largest force.
-_SHORTEST_LIMIT = 1e-3  # Some solvers read a limit of 0 as none.
 
 
 @dataclass(frozen=True)
-class NamedSolver:
-    """A `HostSolver`. `solver` and `options` are what `problem.solve` would take."""
-
-    solver: Any
-    options: dict[str, Any] = field(default_factory=dict)
+class NamedSolver(Named):
+    """`solver` and `options` are what `problem.solve` would take."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.solver, Solver) and self.name not in cp.installed_solvers():
@@ -74,32 +79,35 @@ class NamedSolver:
     def name(self) -> str:
         return self.solver.name() if isinstance(self.solver, Solver) else str(self.solver).upper()
 
+    @property
+    def dialect(self) -> Dialect:
+        return _DIALECTS.get(self.name, Dialect())
+
     def is_conic(self, integer: bool) -> bool:
         solver = self.solver if isinstance(self.solver, Solver) else SOLVER_MAP_CONIC.get(self.name)
         kinds = "MI_SUPPORTED_CONSTRAINTS" if integer else "SUPPORTED_CONSTRAINTS"
         return cp.SOC in getattr(solver, kinds, ())
 
-    def solve(self, host: Host, request: Request) -> Solution:
+    def ask(self, host: Host, options: Options, seconds: float) -> Solution:
         emission = Emission(host)
         integer = bool(host.integer.any())
         problem = _problem(host, emission)
-        answer = self._run(problem, self._options(request, integer), integer)
+        raw, answer = self._run(problem, options, integer)
         ending = _ENDINGS.get(answer.status, Ending.STOPPED)
-        message = f"{self.name}: {answer.status}"
         if answer.status not in settings.SOLUTION_PRESENT:
-            return Solution(ending, message=message)
+            return Solution(ending, message=answer.status)
         problem.unpack(answer)
-        x: Floats | None = emission.x()
-        if ending is Ending.STOPPED and not _meets_rows(host, emission.x()):
-            x = None  # HiGHS answers a timeout without an incumbent with zeros.
+        bound = None
+        if self.name in _BOUNDS and (integer or self.name == "SCIP"):
+            bound = _BOUNDS[self.name](raw)
         if integer:
-            return Solution(ending, x, bound=self._bound(answer), message=message)
-        duals = emission.duals() if ending is Ending.OPTIMAL else None
-        if duals is not None and not _is_stationary(host, emission.x(), duals):
-            duals = None  # SCIP gives zeros for rows of one entry.
-        return Solution(ending, x, duals=duals, message=message)
+            return Solution(ending, emission.x(), bound, message=answer.status)
+        if answer.status == settings.OPTIMAL_INACCURATE:
+            ending = Ending.OPTIMAL  # Short of the accuracy asked. Its duals say what it is worth.
+        bound = None if bound is None else bound + host.offset
+        return Solution(ending, emission.x(), bound, emission.duals(), answer.status)
 
-    def _run(self, problem: Any, options: dict[str, Any], integer: bool) -> Any:
+    def _run(self, problem: Any, options: Options, integer: bool) -> tuple[Any, Any]:
         """The steps of `problem.solve`, which would raise or warn where a limit stops it."""
         verbose = options.pop("verbose", False)
         try:
@@ -110,30 +118,8 @@ class NamedSolver:
                 f"{self.name} cannot take this model ({str(cause).strip()}) {needs}"
                 "Name another solver, or leave `solver` out."
             ) from None
-        try:
-            raw = chain.solve_via_data(problem, data, verbose=verbose, solver_opts=options)
-        except Exception as cause:  # Each solver has its own errors for options and licences.
-            raise SolverError(
-                f"{self.name} did not run: {cause}. Check solver_options, which are {self.options}."
-            ) from cause
-        return chain.invert(raw, inverse_data)
-
-    def _options(self, request: Request, integer: bool) -> dict[str, Any]:
-        options = copy.deepcopy(self.options)  # CVXPY's interfaces consume theirs.
-        dialect = _DIALECTS.get(self.name, _Dialect())
-        limits = options.setdefault(dialect.group, {}) if dialect.group else options
-        if dialect.seconds and request.seconds < math.inf:
-            seconds = max(request.seconds, _SHORTEST_LIMIT)
-            limits[dialect.seconds] = min(seconds, limits.get(dialect.seconds, math.inf))
-        if dialect.gap and integer:
-            limits.setdefault(dialect.gap, float(request.gap))
-        return options
-
-    def _bound(self, answer: Any) -> float | None:
-        read = _DIALECTS.get(self.name, _Dialect()).bound
-        statistics = answer.attr.get(settings.EXTRA_STATS)
-        bound = None if read is None or statistics is None else read(statistics)
-        return float(bound) if bound is not None and abs(bound) < 1e20 else None
+        raw = chain.solve_via_data(problem, data, verbose=verbose, solver_opts=options)
+        return raw, chain.invert(raw, inverse_data)
 
 
 def _problem(host: Host, emission: Emission) -> Any:
@@ -150,21 +136,3 @@ def _problem(host: Host, emission: Emission) -> Any:
         objective += host.offset * one
         constraints.append(one == 1)
     return cp.Problem(cp.Minimize(objective), constraints)
-
-
-def _meets_rows(host: Host, x: Floats) -> bool:
-    values = np.concatenate([host.matrix @ x, x])
-    margin = HOST_TOL * (1 + np.concatenate([abs(host.matrix) @ np.abs(x), np.abs(x)]))
-    lower = np.concatenate([host.row_lower, host.lower])
-    upper = np.concatenate([host.row_upper, host.upper])
-    return bool(np.all((lower - margin <= values) & (values <= upper + margin)))
-
-
-def _is_stationary(host: Host, x: Floats, duals: Duals) -> bool:
-    """Whether the duals account for the objective's gradient."""
-    forces = [-host.cost, duals.bounds, host.matrix.T @ duals.rows]
-    if host.quadratic is not None:
-        forces.append(-(host.quadratic @ x))
-    if host.cones is not None:
-        forces.append(host.cones.matrix.T @ duals.cones)
-    return bool(np.abs(np.sum(forces, axis=0)).max() <= _DUAL_TOL * np.abs(forces).max())

@@ -1,13 +1,17 @@
 """Reaches a solver that the user names, through Pyomo."""
 
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from pyomo.common.log import LoggingIntercept
 from pyomo.environ import ConcreteModel, Objective, SolverFactory, Suffix
 from pyomo.opt import SolverStatus, TerminationCondition
+from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats
@@ -15,8 +19,35 @@ from ccopt.data.errors import InputError, SolverError
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
 from ccopt.pyomo.emitter import emit, linear_expressions
-from ccopt.solvers.interface import Ending, Request, Solution
+from ccopt.solvers.dialect import Dialect, Options
+from ccopt.solvers.interface import Ending, Solution
+from ccopt.solvers.named import Named
 
+# By the word in the solver's name, so that "appsi_highs" and "gurobi_direct" are found.
+_DIALECTS = {
+    "cbc": Dialect(
+        "sec|seconds",
+        "ratioGap|ratio",
+        strict={"integerTolerance|integerT": 1e-9},
+        absolute_gap=1e-5,
+    ),
+    "cplex": Dialect(
+        "timelimit", "mip_tolerances_mipgap|mipgap", strict={"mip_tolerances_integrality": 1e-9}
+    ),
+    "glpk": Dialect("tmlim", "mipgap", ticks=math.ceil),
+    "gurobi": Dialect("TimeLimit", "MIPGap", strict={"IntFeasTol": 1e-9}),
+    "highs": Dialect("time_limit", "mip_rel_gap", strict={"mip_feasibility_tolerance": 1e-9}),
+    "scip": Dialect("limits/time", "limits/gap", strict={"numerics/feastol": 1e-8}),
+}
+# These put the dual bound of an integer model in `lower_bound`. Others, such as "cbc", "cplex" and
+# "scip", may put the incumbent's value there.
+_SCIP_LIBRARY = ("scip_direct", "scip_persistent")  # No duals, but a bound of any model.
+_BOUNDING = (
+    *_SCIP_LIBRARY,
+    *("highs", "appsi_highs", "cplex_direct", "cplex_persistent", "appsi_cplex"),
+    *("gurobi", "gurobi_direct", "gurobi_persistent", "appsi_gurobi"),
+    *("gurobi_direct_v2", "gurobi_persistent_v2"),
+)
 _ENDINGS = {
     TerminationCondition.optimal: Ending.OPTIMAL,
     TerminationCondition.globallyOptimal: Ending.OPTIMAL,
@@ -26,21 +57,15 @@ _ENDINGS = {
     TerminationCondition.infeasibleOrUnbounded: Ending.UNBOUNDED,
 }
 
-# Pyomo has no common name for the relative gap. These are found within the solver's name.
-_GAP_OPTIONS = {"highs": "mip_rel_gap", "gurobi": "MIPGap", "cbc": "ratioGap", "glpk": "mipgap"}
-
 
 @dataclass(frozen=True)
-class NamedSolver:
-    """A `HostSolver` for a `SolverFactory` name. It is only ever given linear models."""
-
-    name: str
-    options: dict[str, Any]
+class NamedSolver(Named):
+    """`solver` is a `SolverFactory` name. It is only ever given linear models."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str):
+        if not isinstance(self.solver, str):
             raise InputError(
-                f"solver is {self.name!r}, but must be a SolverFactory name such as 'highs'. "
+                f"solver is {self.solver!r}, but must be a SolverFactory name such as 'highs'. "
                 "Give its options as solver_options."
             )
         with LoggingIntercept(module="pyomo"):  # Pyomo logs a traceback for an unknown name.
@@ -51,57 +76,73 @@ class NamedSolver:
                 "use the built-in ones."
             )
 
+    @property
+    def name(self) -> str:
+        return str(self.solver)
+
+    @property
+    def dialect(self) -> Dialect:
+        return next((_DIALECTS[w] for w in self.name.split("_") if w in _DIALECTS), Dialect())
+
     def is_conic(self, integer: bool) -> bool:
         return False
 
-    def solve(self, host: Host, request: Request) -> Solution:
-        model, is_integer = ConcreteModel(), bool(host.integer.any())
+    def ask(self, host: Host, options: Options, seconds: float) -> Solution:
+        model, integer = ConcreteModel(), bool(host.integer.any())
         columns = emit(model, host)
         (cost,) = linear_expressions(csr_array(host.cost[None]), np.array([host.offset]), columns)
         if not host.cost.any():  # Some solvers refuse a model in which no variable appears.
             cost = cost + 0.0 * columns[0]
         model.cost = Objective(expr=cost)
-        if not is_integer:
+        has_duals = not integer and self.name not in _SCIP_LIBRARY
+        if has_duals:
             model.dual = Suffix(direction=Suffix.IMPORT)
-        results = self._run(model, request, is_integer)
-        condition = results.solver.termination_condition
-        ending, message = _ENDINGS.get(condition, Ending.STOPPED), f"{self.name}: {condition}"
-        if ending in (Ending.INFEASIBLE, Ending.UNBOUNDED) or len(results.solution) == 0:
-            return Solution(Ending.STOPPED if ending is Ending.OPTIMAL else ending, message=message)
+        results, claim = self._run(model, options, seconds)
+        if claim.ending in (Ending.INFEASIBLE, Ending.UNBOUNDED) or len(results.solution) == 0:
+            return claim
         results.solver.status = SolverStatus.ok  # Else Pyomo warns of, or refuses, a stopped solve.
         model.solutions.load_from(results)
         values = np.array([variable.value for variable in columns], dtype=float)
         x = np.where(np.isnan(values), np.clip(0, host.lower, host.upper), values)
-        if is_integer:
-            return Solution(ending, x, _bound(results), message=message)
-        duals = _duals(model, host) if ending is Ending.OPTIMAL else None
-        return Solution(ending, x, duals=duals, message=message)
+        if has_duals:  # The `lower_bound` of a continuous model is its primal value.
+            return replace(claim, x=x, bound=None, duals=_duals(model, host))
+        return replace(claim, x=x)
 
-    def _run(self, model: Any, request: Request, is_integer: bool) -> Any:
-        options = {
-            option: request.gap
-            for family, option in _GAP_OPTIONS.items()
-            if is_integer and family in self.name
-        }
-        limit: dict[str, float] = {}
-        if math.isfinite(request.seconds):
-            seconds = max(request.seconds, 1e-3)
-            limit["timelimit"] = math.ceil(seconds) if "glpk" in self.name else seconds
-        try:
-            solver = SolverFactory(self.name)
-            return solver.solve(
-                model, load_solutions=False, options=options | self.options, **limit
-            )
-        except Exception as cause:  # Each of Pyomo's interfaces has exceptions of its own.
-            raise SolverError(
-                f"The solver {self.name!r} refused the model or its options ({cause}). Check "
-                "solver_options, or leave `solver` out to use the built-in ones."
-            ) from cause
+    def _run(self, model: Any, options: Options, seconds: float) -> tuple[Any, Solution]:
+        """Pyomo's results, and the ending and bound that they claim."""
+        solver = SolverFactory(self.name)
+        if isinstance(solver, PersistentSolver):
+            solver.set_instance(model)
+        arguments = {"load_solutions": False, "options": options}
+        if self.name == "glpk":
+            with TemporaryDirectory() as folder:
+                log = Path(folder, "log")
+                results = solver.solve(model, logfile=str(log), **arguments)
+                return results, _glpk_claim(log.read_text(), results)
+        # Many interfaces ignore `timelimit`, and "appsi_cplex" puts it above the user's option.
+        # It serves for the solvers that we do not know, and ends a CBC that overruns.
+        if seconds < math.inf and self.dialect in (Dialect(), _DIALECTS["cbc"]):
+            arguments["timelimit"] = seconds
+        results = solver.solve(model, **arguments)
+        condition = results.solver.termination_condition
+        bound = results.problem.lower_bound if self.name in _BOUNDING else None
+        return results, Solution(
+            _ENDINGS.get(condition, Ending.STOPPED), None, bound, None, str(condition)
+        )
 
 
-def _bound(results: Any) -> float | None:
-    bound = results.problem.lower_bound
-    return float(bound) if isinstance(bound, int | float) and math.isfinite(bound) else None
+def _glpk_claim(log: str, results: Any) -> Solution:
+    """Pyomo misses GLPK's bound, and mixes up its ways of ending without a point."""
+    verdicts = re.findall(r"^[A-Z ]*(?:SOLUTION|EXCEEDED|REACHED).*", log, re.MULTILINE)
+    verdict = verdicts[-1].lower() if verdicts else "no verdict in its log"
+    if re.search("no dual feasible|unbounded", verdict):
+        return Solution(Ending.UNBOUNDED, message=verdict)
+    if re.search("has no .*feasible", verdict):
+        return Solution(Ending.INFEASIBLE, message=verdict)
+    if results.solver.termination_condition == TerminationCondition.optimal:
+        return Solution(Ending.OPTIMAL, bound=results.problem.lower_bound, message=verdict)
+    bounds = re.findall(r"^\+.* >= +(-?\d\S*)", log, re.MULTILINE)
+    return Solution(Ending.STOPPED, bound=float(bounds[-1]) if bounds else None, message=verdict)
 
 
 def _duals(model: Any, host: Host) -> Duals | None:
@@ -109,4 +150,4 @@ def _duals(model: Any, host: Host) -> Duals | None:
         return None
     rows: Floats = np.zeros(len(host.row_lower))
     rows[list(model.rows)] = [model.dual.get(row, 0.0) for row in model.rows.values()]
-    return Duals(rows, host.cost - host.matrix.T @ rows, np.zeros(0))
+    return Duals(rows, np.zeros(host.size), np.zeros(0))

@@ -1,0 +1,73 @@
+"""A bound on a continuous model from any multipliers, by weak duality."""
+
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.program.host import Cones, Host
+from ccopt.program.program import Duals
+
+_RESIDUAL_TOL = 1e-7  # Solvers' usual tolerance on a reduced cost. Relative to its terms.
+_FAR = 1e3  # A bound this many times a column's size away would magnify mere rounding.
+
+
+def dual_bound(
+    host: Host, x: Floats, duals: Duals, tolerance: float = _RESIDUAL_TOL
+) -> float | None:
+    """The least value of the Lagrangian within the columns' bounds, or None if it has none.
+
+    Neither x, where the quadratic cost is replaced by its tangent, nor the duals need be optimal
+    or feasible. One thing is forgiven: a reduced cost within `tolerance` that points to a far or
+    missing bound is charged for a move of the column's own size.
+    """
+    duals = admissible(host, x, duals)
+    reduced = duals.bounds
+    ends = np.where(reduced > 0, host.lower, host.upper)
+    forgiven = np.abs(reduced) <= tolerance * _reduced_cost_sizes(host, x, duals)
+    forgiven &= np.abs(ends - x) > _FAR * (1 + np.abs(x))
+    ends = np.where(forgiven, x - np.sign(reduced) * np.abs(x), ends)
+    limits = np.where(duals.rows > 0, host.row_lower, host.row_upper)
+    bound = host.offset + _priced(reduced, ends) + _priced(duals.rows, limits)
+    if host.quadratic is not None:
+        bound -= float(x @ (host.quadratic @ x)) / 2
+    if host.cones is not None:
+        bound -= float(duals.cones @ host.cones.offset)
+    return float(bound) if np.isfinite(bound) else None
+
+
+def admissible(host: Host, x: Floats, duals: Duals) -> Duals:
+    """The duals with the signs and cones that they must have, and the reduced costs they leave."""
+    least = np.where(host.row_upper < np.inf, -np.inf, 0.0)
+    most = np.where(host.row_lower > -np.inf, np.inf, 0.0)
+    rows, cones = np.clip(duals.rows, least, most), duals.cones
+    reduced = host.cost - host.matrix.T @ rows
+    if host.quadratic is not None:
+        reduced += host.quadratic @ x
+    if host.cones is not None:
+        cones = _within(host.cones, cones)
+        reduced -= host.cones.matrix.T @ cones
+    return Duals(rows, reduced, cones)
+
+
+def _within(cones: Cones, duals: Floats) -> Floats:
+    """Each cone's multipliers, with the head raised to the norm of the rest where it is less."""
+    raised = duals.copy()
+    raised[cones.starts] = 0
+    norms = np.sqrt(np.add.reduceat(raised**2, cones.starts))
+    raised[cones.starts] = np.maximum(duals[cones.starts], norms)
+    return raised
+
+
+def _reduced_cost_sizes(host: Host, x: Floats, duals: Duals) -> Floats:
+    """The size of each reduced cost's terms, plus a unit of cost that shrinks with small costs."""
+    sizes = np.abs(host.cost) + host.absolute_matrix.T @ np.abs(duals.rows)
+    unit = np.abs(host.cost).max()
+    if host.quadratic is not None:
+        sizes += abs(host.quadratic) @ np.abs(x)
+        unit = max(unit, host.quadratic.max())
+    if host.cones is not None:
+        sizes += abs(host.cones.matrix).T @ np.abs(duals.cones)
+    return sizes + min(unit or 1.0, 1.0)
+
+
+def _priced(prices: Floats, limits: Floats) -> float:
+    return float(prices @ np.where(prices == 0, 0.0, limits))
