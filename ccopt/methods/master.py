@@ -1,6 +1,7 @@
 """One growing model on one solver, and the lazy loop that every method runs on it."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +26,7 @@ from ccopt.solvers.outer import OuterApproximation
 _BOXES = (1e3, 1e6, 1e9)
 _OVERHEAD_ROWS = 200  # A round's fixed cost, in rows.
 _MOST_ROUNDS = 20_000
+_MOST_VISITS = 2  # To one point. A formulation may need one round to get ready to cut it off.
 
 
 class Master:
@@ -84,9 +86,7 @@ class Master:
             solution = self._generate(formulations, looseness)
             if solution.ending is Ending.UNBOUNDED:
                 solution = self._generate_in_boxes(formulations, looseness, solution)
-        if solution.ending is not Ending.OPTIMAL or solution.x is None:
-            return solution
-        return replace(solution, bound=self._lower_value(solution.x))
+        return solution
 
     def solve(
         self,
@@ -156,7 +156,7 @@ class Master:
         self, formulations: Sequence[Formulation], request: Request, bound: float | None
     ) -> Solution:
         """Alternate the integer model, for a bound, with its continuous part, for a true point."""
-        best, least = Solution(Ending.STOPPED), math.inf
+        best, least, previous = Solution(Ending.STOPPED), math.inf, np.zeros(0)
         bound, gap = -math.inf if bound is None else bound, request.gap
         while True:
             # Tangents underestimate, so leave them a share of the gap.
@@ -169,9 +169,6 @@ class Master:
                 return replace(best, bound=request.cutoff)
             if found.bound is not None:
                 bound = max(bound, found.bound)
-            elif found.ending is Ending.OPTIMAL and found.x is not None:
-                value = self._lower_value(found.x)
-                bound = max(bound, value - gap * abs(value))
             if found.x is None:
                 return replace(best, ending=Ending.STOPPED, bound=bound, message=found.message)
             rows = len(self.draft.blocks)
@@ -182,7 +179,9 @@ class Master:
                 best, least = point, self.objective(point.x)
             closed = least - bound <= gap * abs(least) * (1 + 1e-6) + 1e-9 and best.x is not None
             closed |= request.cutoff is not None and bound >= request.cutoff
-            stuck = rows == len(self.draft.blocks)
+            # Another round would bring the same: no row is new, or the solver saw none of them.
+            stuck = rows == len(self.draft.blocks) or np.array_equal(found.x, previous)
+            previous = found.x
             if closed or found.ending is not Ending.OPTIMAL or (stuck and request.strict):
                 if best.x is None and stuck:
                     best = found  # Feasible only within the solver's tolerance.
@@ -200,10 +199,14 @@ class Master:
         return Solution(found.ending, message=found.message)
 
     def _generate(self, formulations: Sequence[Formulation], looseness: float) -> Solution:
+        visits = Counter[int]()
         for _ in range(_MOST_ROUNDS):
             solution = self._run(Request(math.inf, 0.0))
             if solution.ending is not Ending.OPTIMAL or solution.x is None:
                 return Solution(solution.ending, message=solution.message)
+            visits[point := hash(solution.x.tobytes())] += 1
+            if visits[point] > _MOST_VISITS:
+                return solution  # What is left is below the solver's tolerance, or its digits.
             if not self._separate(formulations, solution.x, looseness):
                 return solution
         return Solution(Ending.STOPPED, message="row generation did not settle")

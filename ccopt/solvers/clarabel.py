@@ -90,7 +90,8 @@ class Clarabel:
             prices[rows] += sign * multiplier
         count = len(host.row_lower)
         duals = Duals(prices[:count], prices[count:], cone_duals)
-        return Solution(ending, np.array(found.x), duals=duals, message=message)
+        bound = min(found.obj_val, found.obj_val_dual) + host.offset
+        return Solution(ending, np.array(found.x), bound, duals, message)
 
     def _run(self, host: Host, slacks: Affine, cones: list[Any]) -> Any:
         settings = clarabel.DefaultSettings()

@@ -135,7 +135,7 @@ class WarmHighs:
         x: Floats = np.array(found.col_value)
         if not integer:
             duals = Duals(np.array(found.row_dual), np.array(found.col_dual), np.zeros(0))
-            return Solution(ending, x, duals=duals, message=message)
+            return Solution(ending, x, highs.getObjectiveValue(), duals, message)
         info = highs.getInfo()
         feasible = info.primal_solution_status == highspy.kSolutionStatusFeasible
         trusted = ending is Ending.OPTIMAL or status in _LIMITS

@@ -22,7 +22,7 @@ class Ending(Enum):
 class Solution:
     ending: Ending
     x: Floats | None = None
-    bound: float | None = None  # On the objective of an integer model, offset included.
+    bound: float | None = None  # Proved by the solver or its duals, offset included.
     duals: Duals | None = None
     message: str = ""
 
