@@ -24,7 +24,7 @@ RESERVE_COST_SHARE = 0.2
 class DispatchArrays:
     """The same model as `WindInstance.dispatch`, as plain arrays for models written by hand.
 
-    minimise  constant + cost @ p + reserve_cost @ (up + down)
+    minimise  constant + cost @ (p - alpha * mean(sum(xi))) + reserve_cost @ (up + down)
     where     sum(p) == demand,  sum(alpha) == 1,  alpha, up, down >= 0,
               p + up <= pmax,  p - down >= pmin,  low <= base_flow + unit_ptdf @ p <= high,
     jointly   -alpha * sum(xi) <= up,  alpha * sum(xi) <= down,  and on the `exposed` lines

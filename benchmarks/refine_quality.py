@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 import cvxpy as cp
+import pandas as pd
 
 from benchmarks.instances import wind_instance
 from benchmarks.measure import Timing, assert_same_optimum, measure, run_parts
@@ -64,7 +65,10 @@ def rts(args: Namespace) -> None:
         ball = Wasserstein(radius=3 * errors.std().mean() / len(errors))
         for curtailment in ("pro-rata", "by-farm", "none"):
             model = partial(Dispatch, grid, study.farms, ball=ball, curtailment=curtailment)
-            certain = measure(partial(_cost, model, "cvar")).value
+            at_mean = partial(
+                Dispatch, grid, _at_mean(study.farms, errors), curtailment=curtailment
+            )
+            certain = _cost(at_mean, "cvar")
             cvar, refine = (
                 measure(partial(_cost, partial(model, errors), method, args.limit))
                 for method in ("cvar", "refine")
@@ -78,12 +82,18 @@ def rts(args: Namespace) -> None:
 def _dispatch_row(buses: int, n: int, seed: int, limit: float) -> tuple[str | Timing, ...]:
     instance = wind_instance(buses, n, seed=seed)
     workload = DispatchWorkload.of(instance)
-    certain = measure(lambda: optimum(workload.deterministic(), "HiGHS")).value
+    farms = _at_mean(instance.farms, instance.errors)
+    certain = _cost(partial(Dispatch, instance.grid, farms, curtailment="none"), "cvar")
     cvar, refine = (measure(partial(_cost, instance.dispatch, name)) for name in ("cvar", "refine"))
     hand = measure(lambda: optimum(workload.cvar_by_hand(), "Clarabel"), limit)
     assert_same_optimum(cvar, hand)
     before, after = cvar.value - certain, refine.value - certain
     return f"{before:.1f}", f"{after:.1f}", f"{1 - after / before:.1%}", refine, hand
+
+
+def _at_mean(farms: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
+    """The farms of the deterministic dispatch, so that a forecast's bias is no cost of risk."""
+    return farms.assign(forecast=farms["forecast"] + errors.mean())
 
 
 def _solve(build: Callable[[], cp.Problem], method: str, limit: float | None = None) -> Bracket:

@@ -11,10 +11,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ccopt import InputError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
+from .costs import CostCurves
 from .grid import Grid, abridge, reserve_costs
 from .schedule import Schedule, read_schedule
 
@@ -22,7 +24,10 @@ CURTAILMENTS = ("pro-rata", "by-farm", "none")
 
 
 class Dispatch:
-    """The cheapest schedule whose reserve and line limits hold with probability `1 - risk`.
+    """The schedule of least expected cost whose limits hold with probability `1 - risk`.
+
+    The cost is that of the reserves, plus the mean over `errors` of what the units produce once
+    they have followed the error.
 
     Args:
         farms: By farm: `bus` and `forecast`.
@@ -72,14 +77,17 @@ class Dispatch:
         self._constraints: list[Any] = []
 
         self._schedule_energy()
-        self.energy_cost = self._energy_cost()
+        self._curves = CostCurves(grid.units, grid.segments)
+        self.energy_cost = running_cost = self._curves.at(self.output)
         self.reserve_cost: Any = cp.Constant(0)
         if self.errors is not None:
             self._hold_reserves(reserve_costs(grid, reserve_cost))
             self._follow_wind(Uncertain(self.errors))
             self._hold_limits(risk, ball or Wasserstein(), joint)
+            self._signals = self.errors.to_numpy(float) @ self.groups.T
+            running_cost = self._curves.expected(self.output, self._factors, self._signals)
         self.problem = cp.Problem(
-            cp.Minimize(self.energy_cost + self.reserve_cost),
+            cp.Minimize(running_cost + self.reserve_cost),
             [*self._constraints, *self.chance_constraints],
         )
 
@@ -88,6 +96,14 @@ class Dispatch:
         result = solve(self.problem, **options)
         cause = _imbalance(self.grid, self.farms) if result.objective is None else None
         return read_schedule(self, result, cause or result.message)
+
+    def balancing_cost(self) -> float:
+        """What following the errors adds to the solved schedule's energy cost: its exact mean."""
+        if self.errors is None:
+            return 0.0
+        scheduled: Any = self.output.value
+        outputs = scheduled - self._signals @ self._factors.value.T
+        return self._curves.mean(outputs) - self._curves.mean(scheduled[None])
 
     def _schedule_energy(self) -> None:
         grid, units, lines = self.grid, self.grid.units, self.grid.lines
@@ -106,20 +122,6 @@ class Dispatch:
             self.flow == grid.angle_to_flow @ angle + lines["shift_flow"].to_numpy(),
             angle[grid.references] == 0,
         ]
-
-    def _energy_cost(self) -> Any:
-        units, segments = self.grid.units, self.grid.segments
-        cost = units["constant"].sum() + units["linear"].to_numpy() @ self.output
-        if units["quadratic"].any():
-            cost += units["quadratic"].to_numpy() @ cp.square(self.output)
-        if len(segments):
-            curve, owners = pd.factorize(segments["unit"])
-            piecewise = cp.Variable(len(owners), name="piecewise_cost")
-            output = self.output[units.index.get_indexer(segments["unit"])]
-            height = cp.multiply(segments["slope"].to_numpy(), output)
-            self._constraints.append(piecewise[curve] >= height + segments["intercept"].to_numpy())
-            cost += cp.sum(piecewise)
-        return cost
 
     def _hold_reserves(self, prices: pd.Series) -> None:
         grid, units = self.grid, self.grid.units
@@ -148,6 +150,10 @@ class Dispatch:
         signal, delivered = self.groups @ error, cp.multiply(self.groups.T @ self.share, error)
         self.participation = cp.Variable(
             (len(providers), len(islands)), name="participation", bounds=[0, 1]
+        )
+        able = grid.units.index.get_indexer(providers.index)
+        self._factors = (
+            sparse.eye_array(len(grid.units), format="csc")[:, able] @ self.participation
         )
         # Each MW of signal travels from its farms to the reference bus, and on to the units.
         angle = cp.Variable((len(grid.load), len(islands)), name="response_angle")

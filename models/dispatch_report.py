@@ -60,6 +60,8 @@ def dispatch_report(
         "message": schedule.message,
         "energy_cost": schedule.energy_cost,
         "reserve_cost": schedule.reserve_cost,
+        "balancing_cost": schedule.balancing_cost,
+        "expected_cost": schedule.expected_cost,
     }
     when = "" if study is None else f" at {study.time:%Y-%m-%d %H:%M %Z}".rstrip()
     size = f"{len(grid.load):,} buses, {len(grid.lines):,} lines, {grid.load.sum():,.0f} MW of load"
@@ -69,9 +71,14 @@ def dispatch_report(
 def _outcome(schedule: Schedule) -> Section:
     result = schedule.result
     facts = [("Status", str(result.status), "")]
-    if result.objective is not None:
+    if result.objective is not None and schedule.event is None:
         facts.append(("Cost", f"{result.objective:,.2f}", "$/h"))
     if schedule.event is not None:
+        facts += [
+            ("Expected cost", f"{schedule.expected_cost:,.2f}", "$/h in all"),
+            ("Energy", f"{schedule.energy_cost:,.2f}", "$/h at the forecast"),
+            ("Expected balancing", f"{schedule.balancing_cost:z,.2f}", "$/h to follow the errors"),
+        ]
         up, down = schedule.units[["up", "down"]].sum()
         note = f"MW up / down, for {schedule.reserve_cost:,.2f} $/h"
         facts.append(("Reserves", f"{up:,.0f} / {down:,.0f}", note))

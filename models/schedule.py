@@ -24,6 +24,10 @@ class Schedule:
 
     Attributes:
         message: How the solve ended.
+        energy_cost: In $/h, if the wind meets its forecast.
+        reserve_cost: Of holding the reserves.
+        balancing_cost: What following the errors adds to the energy cost, on average over the
+            samples. It is negative where the wind tends to exceed its forecast.
         units: `output`, the reserves `up` and `down`, their marginal values `up_price` and
             `down_price`, and `participation`: the unit's part of the error that is delivered.
         farms: `forecast`, `scheduled` and `curtailed`.
@@ -42,6 +46,12 @@ class Schedule:
     buses: pd.DataFrame
     lines: pd.DataFrame
     event: ccopt.LinearEvent | None
+    balancing_cost: float
+
+    @property
+    def expected_cost(self) -> float:
+        """The three costs together. With piecewise-linear costs the objective is a little less."""
+        return self.energy_cost + self.reserve_cost + self.balancing_cost
 
     @property
     def lines_at_risk(self) -> pd.DataFrame:
@@ -60,7 +70,8 @@ class Schedule:
     def __repr__(self) -> str:
         return (
             f"Schedule({self.result.status}: energy {self.energy_cost:,.2f} $/h, reserves "
-            f"{self.reserve_cost:,.2f} $/h; tables: units, farms, buses, lines, lines_at_risk)"
+            f"{self.reserve_cost:,.2f} $/h, expected balancing {self.balancing_cost:z,.2f} $/h; "
+            "tables: units, farms, buses, lines, lines_at_risk)"
         )
 
 
@@ -86,7 +97,8 @@ def read_schedule(model: "Dispatch", result: ccopt.Result, message: str) -> Sche
         overloads = limits["risk"].drop(["reserve up", "reserve down"], level="kind")
         lines["risk"] = overloads.groupby("label").sum().reindex(lines.index, fill_value=0.0)
     costs = float(value(model.energy_cost)), float(value(model.reserve_cost))
-    return Schedule(result, message, *costs, units, farms, buses, lines, event)
+    balancing = model.balancing_cost() if solved else np.nan
+    return Schedule(result, message, *costs, units, farms, buses, lines, event, balancing)
 
 
 def _lines(lines: pd.DataFrame, flow: Any) -> pd.DataFrame:

@@ -26,12 +26,13 @@ class DispatchWorkload:
         ball = Wasserstein(radius=instance.radius, norm=norm)
         return cls(instance.arrays(), instance.errors.to_numpy(), ball)
 
-    def deterministic(self) -> cp.Problem:
-        host = _Host(self.grid)
-        return cp.Problem(host.objective, host.rows)
+    @property
+    def mean_error(self) -> float:
+        return float(self.errors.sum(axis=1).mean())
 
     def in_cvxpy(self) -> cp.Problem:
-        grid, host, xi = self.grid, _Host(self.grid), ccopt.cvxpy.Uncertain(self.errors)
+        grid, host = self.grid, _Host(self.grid, self.mean_error)
+        xi = ccopt.cvxpy.Uncertain(self.errors)
         lines, total = grid.exposed, cp.sum(xi)
         flow = host.flow[lines] - host.response * total + grid.farm_ptdf[lines] @ xi
         rows = [
@@ -44,7 +45,7 @@ class DispatchWorkload:
         return cp.Problem(host.objective, [*host.rows, secure])
 
     def cvar_by_hand(self) -> cp.Problem:
-        grid, host, (n, n_farms) = self.grid, _Host(self.grid), self.errors.shape
+        grid, host, (n, n_farms) = self.grid, _Host(self.grid, self.mean_error), self.errors.shape
         farm_ptdf, total = grid.farm_ptdf[grid.exposed], self.errors.sum(axis=1)
         level, norm, excess = cp.Variable(), cp.Variable(), cp.Variable((n, 1), nonneg=True)
         flow = host.flow[None, grid.exposed] - cp.outer(total, host.response)
@@ -63,7 +64,7 @@ class DispatchWorkload:
         return cp.Problem(host.objective, host.rows + rows)
 
     def in_pyomo(self) -> Any:
-        grid, m = self.grid, _pyomo_host(self.grid)
+        grid, m = self.grid, _pyomo_host(self.grid, self.mean_error)
         m.xi = ccopt.pyomo.Uncertain(self.errors)
         xi = list(m.xi.values())
         total = pyo.quicksum(xi)
@@ -79,14 +80,13 @@ class DispatchWorkload:
 class _Host:
     """`response` is the flow on each exposed line when the units cover one more MW."""
 
-    def __init__(self, grid: DispatchArrays) -> None:
+    def __init__(self, grid: DispatchArrays, mean_error: float) -> None:
         output = cp.Variable(len(grid.cost))
         self.alpha, self.up, self.down = (cp.Variable(output.size, nonneg=True) for _ in range(3))
         self.flow = cp.Variable(len(grid.low), bounds=[grid.low, grid.high])
         self.response = cp.Variable(len(grid.exposed))
-        self.objective = cp.Minimize(
-            grid.constant + grid.cost @ output + grid.reserve_cost @ (self.up + self.down)
-        )
+        energy = grid.constant + grid.cost @ (output - mean_error * self.alpha)
+        self.objective = cp.Minimize(energy + grid.reserve_cost @ (self.up + self.down))
         self.rows = [
             cp.sum(output) == grid.demand,
             cp.sum(self.alpha) == 1,
@@ -97,7 +97,7 @@ class _Host:
         ]
 
 
-def _pyomo_host(grid: DispatchArrays) -> Any:
+def _pyomo_host(grid: DispatchArrays, mean_error: float) -> Any:
     m = pyo.ConcreteModel()
     m.units = pyo.RangeSet(0, len(grid.cost) - 1)
     m.lines = pyo.RangeSet(0, len(grid.low) - 1)
@@ -108,7 +108,8 @@ def _pyomo_host(grid: DispatchArrays) -> Any:
     m.response = pyo.Var(m.exposed)
     output, alpha, up, down = (list(v.values()) for v in (m.output, m.alpha, m.up, m.down))
     reserves = _dot(grid.reserve_cost, up) + _dot(grid.reserve_cost, down)
-    m.cost = pyo.Objective(expr=grid.constant + _dot(grid.cost, output) + reserves)
+    balancing = _dot(-mean_error * grid.cost, alpha)
+    m.cost = pyo.Objective(expr=grid.constant + _dot(grid.cost, output) + balancing + reserves)
     m.rows = pyo.ConstraintList()
     m.rows.add(pyo.quicksum(output) == grid.demand)
     m.rows.add(pyo.quicksum(alpha) == 1)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -42,6 +43,15 @@ def test_the_first_hour_without_an_actual_is_dispatched(files, capsys):
     assert [farm["forecast"] for farm in found["farms"]] == forecast.tolist()
     assert found["held_out"]["samples"] == 58
     assert found["objective"] > answer(capsys, command(files, "--deterministic"))["objective"]
+
+
+def test_the_expected_balancing_cost_stands_by_itself(files, capsys):
+    found = answer(capsys, command(files))
+    parts = [found[f"{part}_cost"] for part in ("energy", "reserve", "balancing")]
+    assert abs(parts[-1]) > 1
+    assert [found["objective"], found["expected_cost"]] == pytest.approx([sum(parts)] * 2)
+    assert main(command(files)) == 0
+    assert re.search(rf"Expected balancing\W+{abs(parts[-1]):.2f}", capsys.readouterr().out)
 
 
 def test_files_as_a_european_spreadsheet_saves_them(files, capsys):

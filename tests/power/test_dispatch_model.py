@@ -23,6 +23,7 @@ def test_reserves_cover_the_errors(tmp_path):
     )
     assert unit[["up_price", "down_price"]].tolist() == pytest.approx([2, 2])
     assert (schedule.energy_cost, schedule.reserve_cost) == pytest.approx((2400, 2 * 52))
+    assert schedule.balancing_cost == pytest.approx(10 * 5)
     assert schedule.validate(pd.DataFrame({"wind": [-32.0, -31, 0, 21.5]})).rate == 0.5
 
 
@@ -30,11 +31,12 @@ def test_reserves_cover_the_errors(tmp_path):
 def test_a_full_line_moves_the_response(tmp_path, joint):
     # 240 MW from bus 10 fill line 10-70. With factor a there, a shortfall of 31 MW adds
     # 31 (1 + a) / 3 to it, which costs 20 $ for each MW of 31 (1 + a) moved to the dear unit.
-    # That unit then has the room to give all the reserve, at 6 $/MW.
+    # That unit then has the room to give all the reserve, at 6 $/MW, and makes up the mean
+    # shortfall of 5 MW at 30 $/MWh.
     model = Dispatch(triangle(tmp_path), FARM, ERRORS, joint=joint, curtailment="none", **ROBUST)
     schedule = model.solve()
     assert schedule.units["output"].tolist() == pytest.approx([209, 31], abs=1e-3)
-    assert schedule.result.objective == pytest.approx(2090 + 930 + 6 * 52, rel=1e-5)
+    assert schedule.result.objective == pytest.approx(2090 + 930 + 6 * 52 + 150, rel=1e-5)
     assert len(model.chance_constraints) == (1 if joint else 6)
 
 
