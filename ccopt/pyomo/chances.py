@@ -28,6 +28,11 @@ Row = tuple[str, Any]  # A name and an inequality, which may be ranged.
 
 
 @dataclass(frozen=True)
+class ModelHeading(Heading):
+    model: Any  # None for a chance constraint that is on no block yet.
+
+
+@dataclass(frozen=True)
 class ReadRows:
     """A chance constraint as forms that are to be at most 0."""
 
@@ -72,7 +77,7 @@ def assemble(read: ReadRows, reader: Reader, width: int, joint: JointSamples) ->
     if not uncertain.any():
         raise no_uncertainty_error(read.heading.name)
     used, direction[uncertain] = np.unique(direction[uncertain], return_inverse=True)
-    samples, directions = _directions(used, reader, joint)
+    samples, directions = _directions(used, reader, joint, read.heading)
 
     both, neither = uncertain & decided, ~uncertain & ~decided
     right, left = decided & ~uncertain, uncertain & ~decided
@@ -113,13 +118,18 @@ def _has_decisions(form: Form) -> bool:
     return any(key & MASK for key in form)
 
 
-def _directions(used: Ints, reader: Reader, joint: JointSamples) -> tuple[Samples, csr_array]:
+def _directions(
+    used: Ints, reader: Reader, joint: JointSamples, heading: Heading
+) -> tuple[Samples, csr_array]:
     """The samples of every `Uncertain` in the used directions, and these over their columns."""
     row, keys, values = triplets([reader.directions[k - 1] for k in used.tolist()])
     units, unit = np.unique(keys >> SHIFT, return_inverse=True)
     coordinates = [reader.coordinates[k] for k in units.tolist()]
     owners = [coordinate.parent_component() for coordinate in coordinates]
-    components = sorted({id(owner): owner for owner in owners}.values(), key=lambda c: c.declared)
+    distinct = {id(owner): owner for owner in owners}.values()
+    for owner in distinct:
+        _check_owner(owner, heading)
+    components = sorted(distinct, key=lambda component: component.declared)
     parts = [component.samples for component in components]
     starts, start = {}, 0
     for component, part in zip(components, parts, strict=True):
@@ -128,6 +138,18 @@ def _directions(used: Ints, reader: Reader, joint: JointSamples) -> tuple[Sample
     columns = np.array([starts[id(owner)] + coordinate.position for owner, coordinate in pairs])
     row_starts = np.searchsorted(row, np.arange(len(used) + 1))
     return joint.of(parts), csr_array((values, columns[unit], row_starts), (len(used), start))
+
+
+def _check_owner(owner: Any, heading: Heading) -> None:
+    """Rows keep the coordinates that they were written with, whatever has that name later."""
+    model = getattr(heading, "model", None)
+    if owner is None or (model is not None and owner.model() is not model):
+        which = "an Uncertain" if owner is None else f"the Uncertain {owner.name}"
+        raise ModelError(
+            f"The chance constraint {heading.name} mentions {which} that is not on its model: it "
+            "was deleted or replaced, never added, or belongs to another model. Delete the chance "
+            "constraint, and declare it again with an Uncertain that is on the model."
+        )
 
 
 def _dense_sums(

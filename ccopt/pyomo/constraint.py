@@ -16,18 +16,20 @@ from ccopt.data.ball import Wasserstein, check_probability, check_risk
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.events import LinearEvent
 from ccopt.program.assembly import Heading, check_ball, equality_error, label_rows, new_key
-from ccopt.pyomo.chances import Row, current_event
+from ccopt.pyomo.chances import ModelHeading, Row, current_event
 from ccopt.pyomo.components import removed_on_error
+from ccopt.pyomo.growth import KeptRule, check_spans, grown_error, spanned_sets
 
 
 class ChanceConstraintData(ConstraintData):
     """One chance constraint. To Pyomo it is a constraint that no solver can read."""
 
-    __slots__ = ("rows",)
+    __slots__ = ("rows", "spans")
 
     def __init__(self, component: Any) -> None:
         ConstraintData.__init__(self, component=component)
         self.rows: list[Row] = []
+        self.spans: list[tuple[Any, int]] = []
 
     @property
     def key(self) -> Any:
@@ -41,7 +43,8 @@ class ChanceConstraintData(ConstraintData):
         if component.title is not None:
             name = component.title + name.removeprefix(component.name)
         risk, ball = component.arguments(index)
-        return Heading(name, self.key, risk, ball)
+        check_spans(self.name, self.spans)
+        return ModelHeading(name, self.key, risk, ball, component.model())
 
     def event(self) -> LinearEvent:
         """The safe set at the variables' current values, whoever solved the model."""
@@ -50,6 +53,11 @@ class ChanceConstraintData(ConstraintData):
     def set_value(self, rows: Any) -> None:
         """Replace the rows."""
         self.rows = _check_rows(rows, self.name)
+        self._note_spans()
+
+    def _note_spans(self) -> None:
+        if "pyomo.dae" in sys.modules:
+            self.spans = spanned_sets(self, (row for _, row in self.rows))
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ModelError(
@@ -98,7 +106,8 @@ class ChanceConstraint(Constraint):
         Constraint.__init__(self, *sets, doc=doc)
         self.risk, self.ball = risk, ball if isinstance(ball, Mapping) else check_ball(ball)
         self.title, self.token = name, new_key()
-        self._rows_rule = Initializer(rule)
+        self._kept = KeptRule(Initializer(rule))
+        self._settled: set[Any] = set()  # The indices that got rows or were left without any.
         self._risks_seen = {float(risk)} if _is_single(risk) else set()
 
     def arguments(self, index: Any) -> tuple[float, Wasserstein]:
@@ -122,13 +131,28 @@ class ChanceConstraint(Constraint):
             return
         with removed_on_error(self):
             super().construct(data)
-            # The rule is dropped after use, because a lambda would keep the model from pickling.
-            rule, self._rows_rule = self._rows_rule, None
-            for index in self.index_set() if rule is not None else ():
-                self._setitem_when_not_present(index, rule(self.parent_block(), index))
+            indices = self.index_set()
+            if self._kept.rule is not None:
+                for index in indices:
+                    self._setitem_when_not_present(
+                        index, self._kept.rule(self.parent_block(), index)
+                    )
+            elif not self.is_indexed():
+                self._note_spans()
+            elif indices.isfinite():
+                self._settled.update(indices)
+
+    def _getitem_when_not_present(self, index: Any) -> Any:
+        """Build a member at an index that is new to the set. `pyomo.dae` asks for each."""
+        if self._kept.rule is not None and index not in self._settled:
+            rows = self._kept.rule(self.parent_block(), index)
+            if (data := self._setitem_when_not_present(index, rows)) is not None:
+                return data
+        raise KeyError(index)
 
     def _setitem_when_not_present(self, index: Any, value: Any = None) -> Any:
         if value is self.Skip or value is self.Feasible:
+            self._settled.add(index)
             return None
         data = ChanceConstraintData(self) if self.is_indexed() else self
         data._index = index
@@ -139,6 +163,7 @@ class ChanceConstraint(Constraint):
         except Exception:
             del self._data[index]
             raise
+        self._settled.add(index)
         return data
 
     def _pprint(self) -> tuple[Any, ...]:
@@ -171,12 +196,23 @@ class ScalarChanceConstraint(ChanceConstraintData, ChanceConstraint):
         ChanceConstraintData.__init__(self, self)
         ChanceConstraint.__init__(self, **options)
         self._index = None
-        if self._rows_rule is None:
+        if self._kept.rule is None:
             self.rows = _check_rows(given[0], self.title or "the chance constraint")
             self._data[None] = self
 
 
 class IndexedChanceConstraint(ChanceConstraint):
+    def values(self, *args: Any, **options: Any) -> Any:
+        """The members. Every walk over a model's constraints comes here, even if there are none."""
+        if self.active:
+            self._check_complete()
+        return super().values(*args, **options)
+
+    def _check_complete(self) -> None:
+        indices = self.index_set() if self._constructed and self.index_set().isfinite() else ()
+        if missing := [index for index in indices if index not in self._settled]:
+            raise grown_error(self.name, missing, self._kept.rule is not None)
+
     @property
     def key(self) -> dict[Any, str]:
         """The keys of the active members, so that `result[constraint]` is a dict by index."""
@@ -184,6 +220,7 @@ class IndexedChanceConstraint(ChanceConstraint):
 
     def event(self) -> dict[Any, LinearEvent]:
         """Each member's safe set at the variables' current values, by index."""
+        self._check_complete()
         return {index: data.event() for index, data in self._data.items()}
 
 
