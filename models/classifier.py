@@ -14,9 +14,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ccopt import InputError, LinearEvent, Wasserstein, worst_case
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
+from ccopt.data.labels import aligned
 
 _LARGEST_WEIGHT = 100  # Of a standardised feature, against 1 along the line between class means.
 _NEGLIGIBLE = 1e-12
+_SIDES = ("The rows of X", "those of y")
 
 
 class RobustClassifier(ClassifierMixin, BaseEstimator):
@@ -52,6 +54,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.tolerance = tolerance
 
     def fit(self, X: Any, y: Any) -> Self:
+        X = aligned(X, None, _SIDES)  # A polars frame's dates leave its columns.
+        y = aligned(y, _index(X), _SIDES)
         try:
             X, y = validate_data(self, X, y, dtype=float)
             check_classification_targets(y)
@@ -79,6 +83,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """Positive where the prediction is `classes_[1]`."""
         check_is_fitted(self)
+        features = tuple(getattr(self, "feature_names_in_", ())) or None
+        X = aligned(X, features, ("The fitted features", "the columns of X"), axis=1, required=True)
         try:
             X = validate_data(self, X, dtype=float, reset=False)
         except ValueError as error:
@@ -88,6 +94,12 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         is_second = self.decision_function(X) > 0
         return self.classes_[is_second.astype(int)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the samples that are classified rightly."""
+        index = _index(X)
+        weights = aligned(sample_weight, index, ("The rows of X", "sample_weight"))
+        return float(super().score(X, aligned(y, index, _SIDES), weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -127,3 +139,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         sized = [direction @ boundary[:-1] == 1, cp.abs(boundary) <= _LARGEST_WEIGHT]
         solve(cp.Problem(cp.Maximize(margin), [*sized, correct]), method=self.method)
         return np.asarray(boundary.value)
+
+
+def _index(X: Any) -> Any:
+    return X.index if hasattr(X, "iloc") else None

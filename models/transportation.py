@@ -13,6 +13,7 @@ import pandas as pd
 
 from ccopt import InputError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain
+from ccopt.data.labels import aligned
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,12 @@ def build_transportation(
         risk: The probability that any centre falls short.
         ball: By default `Wasserstein()`, whose radius is calibrated.
     """
-    if isinstance(cost, pd.DataFrame):
-        if isinstance(capacity, pd.Series):
-            cost = _reordered(cost.T, capacity.index, "factories", "capacity").T
-        if isinstance(demand, pd.DataFrame):
-            cost = _reordered(cost, demand.columns, "centres", "demand")
     xi = Uncertain(demand)
+    centres = xi.samples.sources[0].columns
+    capacity = aligned(capacity, None, ("capacity", "cost"))
+    factories = capacity.index if isinstance(capacity, pd.Series) else None
+    cost = aligned(cost, factories, ("The factories of capacity", "those of cost"), required=True)
+    cost = aligned(cost, centres, ("The centres of demand", "those of cost"), axis=1, required=True)
     expected = (np.size(capacity), xi.size)
     if np.shape(cost) != expected:
         raise InputError(
@@ -67,20 +68,14 @@ def build_transportation(
         cp.Minimize(cp.sum(cp.multiply(_numbers(cost, "cost"), shipments))),
         [cp.sum(shipments, axis=1) <= _numbers(capacity, "capacity").ravel(), served],
     )
-    factories = capacity.index if isinstance(capacity, pd.Series) else table.index
-    centres = demand.columns if isinstance(demand, pd.DataFrame) else table.columns
-    return Transportation(problem, shipments, served, factories, centres)
+    names = _names(factories, table.index), _names(centres, table.columns)
+    return Transportation(problem, shipments, served, *names)
 
 
-def _reordered(cost: pd.DataFrame, labels: pd.Index, kind: str, source: str) -> pd.DataFrame:
-    """`cost` with its columns in the order of `labels`."""
-    unmatched = cost.columns.symmetric_difference(labels, sort=False)
-    if len(unmatched):
-        raise InputError(
-            f"cost and {source} name different {kind}: {list(unmatched)} are in only one of them. "
-            "Use the same labels in both."
-        )
-    return cost[labels]
+def _names(labels: Any, otherwise: pd.Index) -> pd.Index:
+    """The labels, unless there are none or they only count."""
+    is_named = labels is not None and list(labels) != list(range(len(labels)))
+    return pd.Index(labels) if is_named else otherwise
 
 
 def _numbers(values: Any, name: str) -> np.ndarray:

@@ -9,17 +9,20 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from ccopt.data.arrays import as_floats
 from ccopt.data.errors import InputError, SampleError
-from ccopt.program.assembly import own_samples
+from ccopt.data.operands import Meeting, Operand
+from ccopt.data.samples import Samples
+from ccopt.program.assembly import new_samples_error, own_samples
 
 _serials = itertools.count()
 
 
-def _explaining_shapes(name: str) -> Callable[["Uncertain", Any], Any]:
-    """CVXPY's operator of this name, with a better message where the shapes do not fit."""
+def _operator(name: str, how: Meeting = "entrywise") -> Callable[["Uncertain", Any], Any]:
+    """CVXPY's operator of this name, which also matches labels and explains shapes that differ."""
 
     def method(self: "Uncertain", other: Any) -> Any:
-        operand = cp.Expression.cast(other)
+        operand = cp.Expression.cast(self._aligned(other, how))
         try:
             return getattr(cp.Parameter, name)(self, operand)
         except ValueError as cause:
@@ -42,23 +45,45 @@ class Uncertain(cp.Parameter):
 
     __pandas_priority__ = 5000  # Above a DataFrame's, so that pandas leaves `series - xi` to us.
 
-    __add__ = _explaining_shapes("__add__")
-    __radd__ = _explaining_shapes("__radd__")
-    __sub__ = _explaining_shapes("__sub__")
-    __rsub__ = _explaining_shapes("__rsub__")
-    __matmul__ = _explaining_shapes("__matmul__")
-    __rmatmul__ = _explaining_shapes("__rmatmul__")
-    __le__ = _explaining_shapes("__le__")
-    __ge__ = _explaining_shapes("__ge__")
+    __add__ = _operator("__add__")
+    __radd__ = _operator("__radd__")
+    __sub__ = _operator("__sub__")
+    __rsub__ = _operator("__rsub__")
+    __truediv__ = _operator("__truediv__")
+    __le__ = _operator("__le__")
+    __ge__ = _operator("__ge__")
+    __matmul__ = _operator("__matmul__", "ours @ theirs")
+    __rmatmul__ = _operator("__rmatmul__", "theirs @ ours")
+    __mul__ = _operator("__mul__", "ours @ theirs")  # Between arrays, CVXPY reads * as @.
+    __rmul__ = _operator("__rmul__", "theirs @ ours")
 
     def __init__(self, samples: Any, *, weights: Any = None, name: str = "xi") -> None:
-        self.samples = own_samples(samples, weights, name)
+        self._samples = own_samples(samples, weights, name)
         self.serial = next(_serials)  # Orders coordinates. CVXPY's own id changes in a deep copy.
-        self._columns = self.samples.sources[0].columns or ()
+        source = self.samples.sources[0]
+        self._columns = (source.columns or ()) if len(source.shape) == 1 else ()
         self._numeric_names = {
             int(label): k for k, label in enumerate(self._columns) if isinstance(label, Integral)
         }
-        super().__init__(self.samples.sources[0].shape, name=name)
+        super().__init__(source.shape, name=name)
+
+    @property
+    def samples(self) -> Samples:
+        return self._samples
+
+    @samples.setter
+    def samples(self, samples: Any) -> None:
+        raise new_samples_error(self.name())
+
+    @property
+    def value(self) -> Any:
+        return self._value
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        if value is not None:
+            raise new_samples_error(self.name())
+        self.save_value(None)
 
     def __getitem__(self, key: Any) -> Any:
         """Entries by position, as in NumPy, or by the names of a DataFrame's columns."""
@@ -84,12 +109,29 @@ class Uncertain(cp.Parameter):
         """
         if sys._getframe(1).f_globals.get("__name__", "").startswith("pandas."):
             raise InputError(
-                f"{self.name()} is a CVXPY expression, which pandas cannot take. Convert the "
-                f"table first, as in `table.to_numpy() @ {self.name()}`."
+                f"{self.name()} is a CVXPY expression, which pandas cannot take. Write "
+                f"`{self.name()} @ table.T`, which matches labels, or, to go by position, "
+                f"`table.to_numpy() @ {self.name()}`."
             )
         boxed = np.empty((), dtype=object)
         boxed[()] = self
         return boxed
+
+    def _operand(self) -> Operand:
+        return Operand.labelled(self, self.samples.sources[0].columns)
+
+    def _aligned(self, other: Any, how: Meeting) -> Any:
+        """The other operand, in the order of this one's labels if it has labels too."""
+        if isinstance(other, Uncertain):
+            remedy = f"write `{other.name()}[:]`"
+            # Adding 0 gives a plain expression, whose integer keys are always positions.
+            theirs = Operand(plain := cp.Parameter.__add__(other, 0), other._operand().axes)
+            values = theirs.meeting(self._operand().axes, how, self.name(), remedy).values
+            return other if values is plain else values
+        if (operand := Operand.read(other)) is None:
+            return other
+        values = operand.meeting(self._operand().axes, how, self.name()).values
+        return as_floats(values, f"The operand of {self.name()}")
 
     def _positions(self, key: Any) -> Any:
         if isinstance(key, tuple) and any(isinstance(part, str) for part in key):

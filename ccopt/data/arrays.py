@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccopt.data.errors import InputError
+from ccopt.data.frames import as_labelled
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
@@ -19,15 +20,18 @@ CHUNK_ENTRIES = 2**17  # A samples-by-rows block of this size stays in the proce
 
 def as_floats(data: Any, name: str, error: type[InputError] = InputError) -> Floats:
     """`data` as a float array, without a copy where it already is one."""
+    data = as_labelled(data)
     try:
         array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         return array.astype(float, copy=False)
     except (TypeError, ValueError) as cause:
+        kinds = data.dtypes.items() if hasattr(data, "iloc") and data.ndim == 2 else ()
+        others = [column for column, dtype in kinds if dtype.kind not in "biuf"]
         raise error(
-            f"{name} must be a rectangular array of real numbers ({cause}). "
-            "Drop text and time columns, or move them to the index."
+            f"{name} must be a rectangular array of real numbers ({cause}). Drop text and time "
+            f"columns{f' (here {others})' if others else ''}, or move them to a pandas index."
         ) from None
 
 

@@ -10,8 +10,16 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, as_floats, as_number
 from ccopt.data.errors import CcoptWarning, InputError
+from ccopt.data.frames import as_labelled
+from ccopt.data.labels import match
 
 _DUAL_NORM = {1.0: math.inf, 2.0: 2.0, math.inf: 1.0}
+
+
+class _Repeated(tuple[float, ...]):
+    """A scale whose labels repeat, so that a dict cannot hold it."""
+
+    labels: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -76,17 +84,20 @@ class Wasserstein:
     def scales(self, dimension: int, labels: Sequence[Any] | None = None) -> Floats:
         """One scale per coordinate. `labels` name the coordinates, for a scale given by name."""
         scale: Any = 1.0 if self.scale is None else self.scale
-        if isinstance(scale, Mapping):
-            if labels is not None and all(label in scale for label in labels):
-                scale = [scale[label] for label in labels]
-            elif list(scale) == list(range(dimension)):
-                scale = list(scale.values())
-            else:
-                raise InputError(
-                    f"scale names the coordinates {list(scale)}, but those of the samples are "
-                    f"{'unnamed' if labels is None else list(labels)}. Name each column, or give "
-                    "a plain list in column order."
-                )
+        if isinstance(scale, Mapping | _Repeated):
+            names = tuple(scale) if isinstance(scale, Mapping) else scale.labels
+            scale = list(scale.values() if isinstance(scale, Mapping) else scale)
+            ours = ("unnamed",) * dimension if labels is None else tuple(labels)
+            order = match(
+                ours,
+                names,
+                ("The samples' coordinates", "the names in scale"),
+                extra=True,
+                repeats=True,
+                required=True,
+                remedy="give scale as a plain list in column order",
+            )
+            scale = scale if order is None else [scale[k] for k in order]
         if np.ndim(scale) == 0:
             return np.full(dimension, float(scale))
         if len(scale) != dimension:
@@ -135,14 +146,20 @@ def _check_radius(value: Any) -> float | str:
 
 def _check_scale(scale: Any) -> Any:
     """The scale as a float, tuple or dict, so that balls compare and do not alias their input."""
-    if scale is None:
-        return None
-    named = dict(scale.items()) if hasattr(scale, "items") else None
-    values = as_floats(scale if named is None else list(named.values()), "scale")
+    if scale is None or isinstance(scale, _Repeated):
+        return scale
+    scale = as_labelled(scale)
+    items = list(scale.items()) if hasattr(scale, "items") else None
+    values = as_floats(scale if items is None else [value for _, value in items], "scale")
     if not np.all(np.isfinite(values) & (values >= 0)):
         raise InputError(
             "scale must be finite and at least 0. Use 0 for a coordinate that is fixed."
         )
-    if named is not None:
-        return dict(zip(named, values.tolist(), strict=True))
-    return float(values) if values.ndim == 0 else tuple(values.ravel().tolist())
+    if items is None:
+        return float(values) if values.ndim == 0 else tuple(values.ravel().tolist())
+    labels = tuple(label for label, _ in items)
+    if len(set(labels)) == len(labels):
+        return dict(zip(labels, values.tolist(), strict=True))
+    repeated = _Repeated(values.tolist())
+    repeated.labels = labels
+    return repeated

@@ -1,14 +1,16 @@
 """Checks and conversions of the arguments from which events are built."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ccopt.data.arrays import Floats, as_floats
 from ccopt.data.errors import InputError, SampleError
+from ccopt.data.frames import as_labelled
+from ccopt.data.labels import Labels, index_of, match
 from ccopt.data.samples import Samples
 
 SNAPSHOT_ENTRIES = 2**22  # 32 MB.
@@ -51,28 +53,22 @@ def check_limits(b: Any, shape: tuple[int, int]) -> Floats:
     return snapshot(limits[0] if limits.shape == (1, rows) else limits)
 
 
-def axis_labels(table: Any, axis: int) -> tuple[Any, ...] | None:
-    """A pandas object's labels along an axis, unless they only count."""
-    labels = tuple(table.axes[axis]) if hasattr(table, "iloc") else ()
-    return None if labels == tuple(range(len(labels))) else labels
+def last_labels(table: Any) -> Labels | None:
+    """The labels of a DataFrame's columns, or of a Series."""
+    return tuple(table.axes[-1]) if hasattr(table, "iloc") else None
 
 
-def column_names(samples: Samples) -> tuple[Any, ...] | None:
+def column_names(samples: Samples) -> Labels | None:
+    """The samples' own names for their coordinates, if they have any."""
     if any(source.columns is None for source in samples.sources):
         return None
-    return None if samples.labels == tuple(range(samples.dimension)) else samples.labels
+    return samples.labels
 
 
-def match_columns(A: Floats, ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> Floats:
-    counts = Counter(theirs)
-    if unclear := [name for name in ours if counts[name] != 1 or ours.count(name) > 1]:
-        raise SampleError(
-            f"The event's columns {unclear} must each appear once among those of the samples, "
-            f"{list(theirs)}. Rename them, or pass an array to match columns by position."
-        )
-    matched = np.zeros((len(A), len(theirs)))
-    matched[:, [theirs.index(name) for name in ours]] = A
-    return matched
+def in_sample_order(values: Floats, index: Any, samples: Samples, name: str) -> Floats:
+    """Values that are labelled by `index`, in the order of the samples."""
+    order = match(samples.index, index, ("The samples", name))
+    return values if order is None else values[order]
 
 
 def positive_class(labels: Any, positive: Any) -> Any:
@@ -92,18 +88,41 @@ def positive_class(labels: Any, positive: Any) -> Any:
     return labels == positive
 
 
-def per_sample(
-    given: Floats | Callable[..., Any], samples: Samples, name: str, width: int
-) -> Floats:
-    """`width` numbers per sample, from an array or from a function of the samples."""
-    if callable(given):
-        shape = samples.sources[0].shape if len(samples.sources) == 1 else (-1,)
-        given = as_floats(given(samples.values.reshape(samples.count, *shape)), name)
-    if given.shape[:1] != (samples.count,) or given.size != samples.count * width:
-        raise SampleError(
-            f"{name} has shape {given.shape}, but must give {width} number(s) for each of the "
-            f"{samples.count} samples."
-        )
-    if np.isnan(given).any():
-        raise InputError(f"{name} holds NaN. Give a value for every sample.")
-    return given.reshape(samples.count, width)
+@dataclass(frozen=True, eq=False)
+class PerSample:
+    """Numbers for each sample, with their labels; or a function of the samples that gives them."""
+
+    name: str
+    given: Floats | Callable[..., Any]
+    index: Any = None
+    columns: Labels | None = None
+
+    @classmethod
+    def read(cls, data: Any, name: str) -> "PerSample":
+        if callable(data):
+            return cls(name, data)
+        data = as_labelled(data, samples=True)
+        columns = tuple(data.columns) if hasattr(data, "columns") else None
+        return cls(name, snapshot(as_floats(data, name)), index_of(data), columns)
+
+    def numbers(self, samples: Samples, width: int) -> Floats:
+        """`width` numbers for each of these samples, in their order."""
+        given = self.given
+        if callable(given):
+            shape = samples.sources[0].shape if len(samples.sources) == 1 else (-1,)
+            given = as_floats(given(samples.values.reshape(samples.count, *shape)), self.name)
+        if given.shape[:1] != (samples.count,) or given.size != samples.count * width:
+            raise SampleError(
+                f"{self.name} has shape {given.shape}, but must give {width} number(s) for each of "
+                f"the {samples.count} samples."
+            )
+        if np.isnan(given).any():
+            raise InputError(f"{self.name} holds NaN. Give a value for every sample.")
+        return in_sample_order(given.reshape(samples.count, width), self.index, samples, self.name)
+
+    def points(self, samples: Samples) -> Floats:
+        """A point for each of these samples, with its coordinates in their order."""
+        points = self.numbers(samples, samples.dimension)
+        sides = ("The samples' columns", f"those of {self.name}")
+        order = match(column_names(samples), self.columns, sides)
+        return points if order is None else points[:, order]

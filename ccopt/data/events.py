@@ -12,15 +12,16 @@ from ccopt.data.arrays import Floats, Ints, as_floats
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError, SampleError
 from ccopt.data.event_inputs import (
-    axis_labels,
+    PerSample,
     check_coefficients,
     check_limits,
     column_names,
-    match_columns,
-    per_sample,
+    in_sample_order,
+    last_labels,
     positive_class,
-    snapshot,
 )
+from ccopt.data.frames import as_labelled
+from ccopt.data.labels import aligned, index_of, match, only_count
 from ccopt.data.samples import Samples
 from ccopt.data.slacks import (
     dense,
@@ -48,7 +49,8 @@ class LinearEvent:
     Args:
         A: Rows by coordinates, dense or sparse; a vector is one row. The columns of a DataFrame
             are matched to those of the samples by name, and its index names the rows.
-        b: One limit per row, or of shape (samples, rows) where limits differ by sample.
+        b: One limit per row, or of shape (samples, rows) where limits differ by sample. Its
+            labels are matched to those of the rows and of the samples.
         names: One per row.
         fitted_to: The samples on which the decision behind this event was optimised, if any.
     """
@@ -61,20 +63,31 @@ class LinearEvent:
         names: Sequence[Any] | None = None,
         fitted_to: Samples | None = None,
     ) -> None:
-        self.A = check_coefficients(A)
-        self.columns = axis_labels(A, -1) or (fitted_to and column_names(fitted_to))
-        row_labels = axis_labels(A, 0) if hasattr(A, "columns") else None
-        theirs = axis_labels(b, -1)
-        if row_labels and theirs and theirs != row_labels and set(theirs) == set(row_labels):
-            b = b[list(row_labels)]
-        self.b = check_limits(b, self.A.shape)
-        self.fitted_to = fitted_to
-        self._names = row_labels if names is None else [names] if isinstance(names, str) else names
+        A, b = as_labelled(A), as_labelled(b, samples=True)
+        self.A, self.fitted_to = check_coefficients(A), fitted_to
+        self._own_columns = last_labels(A)
+        rows = tuple(A.index) if hasattr(A, "columns") else None
+        if names is not None:
+            names = [names] if isinstance(names, str) else names
+        is_counted = rows is None or only_count(rows)
+        self._names = names if names is not None or is_counted else rows
         if self._names is not None and len(self._names) != self.A.shape[0]:
             raise InputError(
                 f"A has {self.A.shape[0]} rows, but there are {len(self._names)} names. "
                 "Give one name per row."
             )
+        if hasattr(b, "iloc") and (b.ndim == 2 or self.A.shape[0] > 1):
+            labels = tuple(names) if is_counted and names is not None else rows
+            b = aligned(b, labels, ("The rows of A", "the limits b"), axis=b.ndim - 1)
+        self.b = check_limits(b, self.A.shape)
+        self._index = index_of(b)  # Of the samples, where limits differ by sample.
+
+    @property
+    def columns(self) -> tuple[Any, ...] | None:
+        """The names of the coordinates, if they have any."""
+        if self._own_columns or self.fitted_to is None:
+            return self._own_columns
+        return column_names(self.fitted_to)
 
     def __repr__(self) -> str:
         rows, coordinates = self.A.shape
@@ -94,24 +107,24 @@ class LinearEvent:
 
     def distances(self, samples: Samples, ball: Wasserstein) -> tuple[Floats, Ints]:
         """Each sample's signed distance to failure, and its nearest row."""
-        A = self.aligned(samples)
-        return nearest_rows(A, self.b, dual_norms(A, ball, samples), samples.values)
+        A, b = self.aligned(samples), self.limits(samples)
+        return nearest_rows(A, b, dual_norms(A, ball, samples), samples.values)
 
     def signed_distances(self, samples: Samples, ball: Wasserstein) -> Floats:
         """The distances alone, which is quicker."""
-        A = self.aligned(samples)
-        return least_distances(A, self.b, dual_norms(A, ball, samples), samples.values)
+        A, b = self.aligned(samples), self.limits(samples)
+        return least_distances(A, b, dual_norms(A, ball, samples), samples.values)
 
     def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
         """Row by row: every sample's slack in the row's own units, and the row's length."""
-        A = self.aligned(samples)
+        A, b = self.aligned(samples), self.limits(samples)
         lengths = dual_norms(A, Wasserstein(), samples).tolist()
-        return zip(row_slacks(A, self.b, samples.values), lengths, strict=True)
+        return zip(row_slacks(A, b, samples.values), lengths, strict=True)
 
     def nearest(self, samples: Samples, ball: Wasserstein, which: Ints) -> Ints:
         """The nearest row of each of the samples `which`."""
-        A = self.aligned(samples)
-        b = self.b if self.b.ndim == 1 else self.b[which]
+        A, b = self.aligned(samples), self.limits(samples)
+        b = b if b.ndim == 1 else b[which]
         return nearest_rows(A, b, dual_norms(A, ball, samples), samples.values[which])[1]
 
     def project(self, samples: Samples, ball: Wasserstein, which: Ints, lengths: Floats) -> Floats:
@@ -124,16 +137,29 @@ class LinearEvent:
         """This event as plain data, for a result to keep."""
         return self
 
-    def aligned(self, samples: Samples) -> Any:
-        """A, with its columns in the order of the samples'."""
-        if self.b.ndim == 2 and len(self.b) != samples.count:
+    def limits(self, samples: Samples) -> Floats:
+        """b, in the order of the samples where it differs by sample."""
+        if self.b.ndim == 1:
+            return self.b
+        if len(self.b) != samples.count:
             raise SampleError(
                 f"The event has {self.A.shape[0]} row(s) with limits or labels for {len(self.b)} "
                 f"samples, but there are {samples.count}. Build the event for these samples."
             )
-        theirs = self.columns and column_names(samples)
-        if self.columns and theirs and theirs != self.columns:
-            return match_columns(dense(self.A), self.columns, theirs)
+        return in_sample_order(self.b, self._index, samples, "the event's limits or labels")
+
+    def aligned(self, samples: Samples) -> Any:
+        """A, with its columns in the order of the samples'."""
+        order = None
+        if self._own_columns:
+            sides = ("The event's columns", "those of the samples")
+            order = match(self.columns, column_names(samples), sides, extra=True, required=True)
+        elif self.fitted_to is not None and self.fitted_to.sources != samples.sources:
+            order = self.fitted_to.find(column_names(samples))
+        if order is not None:
+            matched = np.zeros((self.A.shape[0], samples.dimension))
+            matched[:, order] = dense(self.A)
+            return matched
         if samples.dimension != self.A.shape[1]:
             raise SampleError(
                 f"The event has {self.A.shape[1]} coordinates, but the samples have shape "
@@ -156,6 +182,7 @@ class ClassifierEvent(LinearEvent):
     """
 
     def __init__(self, coef: Any, intercept: Any, labels: Any, *, positive: Any = None) -> None:
+        coef, labels = as_labelled(coef), as_labelled(labels, samples=True)
         w, r = dense(check_coefficients(coef, "coef")), as_floats(intercept, "intercept").ravel()
         if len(w) != 1 or len(r) != 1 or not math.isfinite(r[0]):
             raise InputError(
@@ -167,7 +194,7 @@ class ClassifierEvent(LinearEvent):
         is_positive = positive_class(np.asarray(labels), positive)
         limits = np.where(is_positive[:, None], [math.inf, r[0]], [-r[0], math.inf])
         super().__init__(np.vstack([w, -w]), limits, names=("negative class", "positive class"))
-        self.columns = axis_labels(coef, -1)
+        self._own_columns, self._index = last_labels(coef), index_of(labels)
 
 
 class DistanceEvent:
@@ -184,17 +211,16 @@ class DistanceEvent:
     fitted_to = None
 
     def __init__(self, distance: Any, *, project: Any = None) -> None:
-        self.distance = (
-            distance if callable(distance) else snapshot(as_floats(distance, "distance"))
-        )
-        keep = project is None or callable(project)
-        self.projection = project if keep else snapshot(as_floats(project, "project"))
+        self._distance = PerSample.read(distance, "distance")
+        self._points = None if project is None else PerSample.read(project, "project")
+        self.distance = self._distance.given
+        self.projection = None if self._points is None else self._points.given
 
     def __repr__(self) -> str:
         return f"DistanceEvent({'a function' if callable(self.distance) else 'an array'})"
 
     def signed_distances(self, samples: Samples, ball: Wasserstein | None = None) -> Floats:
-        distances = per_sample(self.distance, samples, "distance", 1)[:, 0]
+        distances = self._distance.numbers(samples, 1)[:, 0]
         return np.where(distances == 0, -np.finfo(float).tiny, distances)
 
     def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
@@ -204,17 +230,15 @@ class DistanceEvent:
         return np.zeros(len(which), dtype=np.intp)
 
     def project(self, samples: Samples, ball: Wasserstein, which: Ints, lengths: Floats) -> Floats:
-        if self.projection is None:
+        if self._points is None:
             raise InputError(
                 "Distances do not say where the samples move to. Give DistanceEvent(..., "
                 "project=...), or read `.moved` and `.moved_masses`."
             )
-        return per_sample(self.projection, samples, "project", samples.dimension)[which]
+        return self._points.points(samples)[which]
 
     def evaluated(self, samples: Samples) -> "DistanceEvent":
-        points = self.projection
-        if points is not None:
-            points = per_sample(points, samples, "project", samples.dimension)
+        points = None if self._points is None else self._points.points(samples)
         return DistanceEvent(self.signed_distances(samples), project=points)
 
 

@@ -1,5 +1,6 @@
 """Observations of what is uncertain, checked once and flattened to a matrix."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, as_floats, chunks
+from ccopt.data.arrays import Floats, Ints, as_floats, chunks
 from ccopt.data.errors import SampleError
+from ccopt.data.frames import as_labelled, library_of
+from ccopt.data.labels import Labels, aligned, are_equal, filled, index_of, match
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Source:
     name: str
     shape: tuple[int, ...]
     columns: tuple[Any, ...] | None = None
+    series_name: Any = None  # What the samples of a scalar were called.
+    dims: tuple[Any, ...] | None = None  # A DataArray's names for the axes of one observation.
 
     @property
     def size(self) -> int:
@@ -84,34 +89,98 @@ class Samples:
         index = None if self.index is None else self.index[rows]
         return replace(self, values=values, weights=weights, index=index)
 
+    def find(self, columns: Labels | None) -> Ints | None:
+        """Where each coordinate is among a table's columns, or None to go by position."""
+        if columns is None:
+            return None
+        names: list[Any] = []
+        for source, title in zip(self.sources, self._titles(columns), strict=True):
+            names += source.columns or ([None] * source.size if source.shape else [title])
+        required = all(source.columns for source in self.sources)
+        if not required and set(names).isdisjoint(columns):
+            return None
+        sides = ("The coordinates", "the new samples' columns")
+        return match(filled(names, columns), columns, sides, extra=True, required=required)
+
     def like(self, data: Any, weights: Any = None) -> "Samples":
-        """New observations of the same quantities, with named columns put in the same order.
+        """New observations of the same quantities, with their coordinates in the same order.
 
         For several sources, `data` is a tuple in their order, a dict by name, or one joined table.
         """
-        names = [source.name for source in self.sources]
+        parts = self.split(data)
+        if parts is None:
+            return self._observe(data, weights)
+        pairs = zip(self.sources, parts, strict=True)
+        return join([replace(self, sources=(s,))._observe(part, weights) for s, part in pairs])
+
+    def split(self, data: Any) -> list[Any] | None:
+        """A dict's or a tuple's entry for each source. None if `data` is one table."""
         if isinstance(data, Mapping):
-            if missing := [name for name in names if name not in data]:
+            keys = [
+                title if title in data else source.name
+                for source, title in zip(self.sources, self._titles(tuple(data)), strict=True)
+            ]
+            if missing := [key for key in keys if key not in data]:
                 raise SampleError(f"The new samples lack {missing}. Give an entry for each.")
-            data = tuple(data[name] for name in names)
-        elif not (
+            return [as_labelled(data[key], samples=True) for key in keys]
+        if not (
             isinstance(data, tuple | list)
-            and len(data) == len(names) > 1
+            and len(data) == len(self.sources) > 1
             and all(hasattr(part, "shape") for part in data)
         ):
-            if len(names) > 1:
-                named = all(source.columns is not None for source in self.sources)
-                whole = Source(", ".join(names), (self.dimension,), self.labels if named else None)
-                return replace(_observe(whole, data, weights), sources=self.sources)
-            data = (data,)
-        pairs = zip(self.sources, data, strict=True)
-        return join([_observe(source, part, weights) for source, part in pairs])
+            return None
+        parts = [as_labelled(part, samples=True) for part in data]
+        theirs = tuple(_series_name(part) for part in parts)
+        ours = filled(self._titles(theirs), theirs)
+        if not set(ours) & set(theirs) - {None}:
+            return parts
+        order = match(ours, filled(theirs, ours), ("The quantities", "the new Series' names"))
+        return parts if order is None else [parts[k] for k in order]
+
+    def _titles(self, offered: Labels) -> list[Any]:
+        """What to call each source: its own name if that is on offer, or else its Series' name."""
+        series_names = [source.series_name for source in self.sources]
+        titles = []
+        for source in self.sources:
+            other = source.series_name if series_names.count(source.series_name) == 1 else None
+            if other not in (None, source.name) and other in offered and source.name in offered:
+                raise SampleError(
+                    f"{source.name} was made from a Series named {other!r}, and the new samples "
+                    "have both names. Leave out the one that is not meant."
+                )
+            titles.append(source.name if source.name in offered else other)
+        return titles
+
+    def _observe(self, data: Any, weights: Any) -> "Samples":
+        """New observations from one array or table. Only the sources of `self` are read."""
+        first, name = self.sources[0], ", ".join(source.name for source in self.sources)
+        size = sum(source.size for source in self.sources)
+        shape = first.shape if len(self.sources) == 1 else (size,)
+        data = as_labelled(data, samples=True)
+        if hasattr(data, "columns"):  # Before conversion, since other columns may hold text.
+            order = self.find(tuple(data.columns))
+            data = data if order is None else data.take(order, axis=1)
+        elif library_of(data) == "xarray" and set(data.dims[1:]) == set(first.dims or ()):
+            data = data.transpose(data.dims[0], *first.dims or ())
+        samples = as_samples(data, weights, name)
+        values, new = samples.values, samples.sources[0]
+        if new.dims and (order := self.find(new.columns)) is not None:
+            values = values[:, order]
+        elif samples.dimension != size or (len(new.shape) > 1 and new.shape != shape):
+            raise SampleError(
+                f"Each sample of {name} has shape {shape}, but the new ones have shape "
+                f"{new.shape}. Rows are samples: transpose the array if they are in its columns."
+            )
+        return replace(samples, values=values, sources=self.sources)
 
 
 def as_samples(data: Any, weights: Any = None, name: str = "samples") -> Samples:
-    """Check an array, DataFrame or Series with one row per sample. Floats are not copied."""
+    """Check an array, table or Series with one row per sample. Floats are not copied."""
     if isinstance(data, Samples):
-        return data if weights is None else replace(data, weights=as_weights(weights, data.count))
+        if weights is None:
+            return data
+        return replace(data, weights=_weights_of(weights, data.index, data.count))
+    data = as_labelled(data, samples=True)
     array = as_floats(data, name, SampleError)
     if array.ndim == 0 or array.size == 0:
         raise SampleError(
@@ -119,13 +188,15 @@ def as_samples(data: Any, weights: Any = None, name: str = "samples") -> Samples
             "Give an array with one row per sample."
         )
     columns = tuple(data.columns) if hasattr(data, "columns") else None
-    source = Source(name, array.shape[1:], columns)
+    source, index = Source(name, array.shape[1:], columns, _series_name(data)), index_of(data)
+    if library_of(data) == "xarray":
+        index, dims = data.get_index(data.dims[0]), data.dims[1:]
+        if any(dim in data.indexes for dim in dims):
+            columns = tuple(itertools.product(*map(data.get_index, dims)))
+        source = replace(source, columns=columns, dims=dims)
     values = array.reshape(len(array), -1)
-    index = data.index if hasattr(data, "iloc") else None
     _check_finite(values, source)
-    if index is not None and hasattr(weights, "iloc") and not weights.index.equals(index):
-        weights = _align_weights(weights, index)
-    return Samples(values, as_weights(weights, len(values)), (source,), index)
+    return Samples(values, _weights_of(weights, index, len(values)), (source,), index)
 
 
 def as_weights(weights: Any, count: int) -> Floats | None:
@@ -142,17 +213,47 @@ def as_weights(weights: Any, count: int) -> Floats | None:
     return None if array.min() == array.max() else array / array.sum()
 
 
-def join(parts: Sequence[Samples]) -> Samples:
-    """Joint observations of several quantities. Weights given for one hold for all."""
-    if len(parts) == 1:
-        return parts[0]
-    sources = tuple(source for part in parts for source in part.sources)
+def paired_rows(parts: Sequence[Samples]) -> list[Ints] | None:
+    """For each part, its rows in an order that pairs them by label. None to pair by position.
+
+    The order is that of the first part whose labels are sorted, since it may be that of time.
+    """
     if len({part.count for part in parts}) > 1:
         counts = ", ".join(f"{part.sources[0].name} has {part.count}" for part in parts)
         raise SampleError(
             f"Uncertain quantities in one chance constraint are observed together, but {counts} "
             "samples. Give them the same rows."
         )
+    distinct: list[Samples] = []
+    for part in parts:
+        if part.index is not None and not any(are_equal(part.index, p.index) for p in distinct):
+            distinct.append(part)
+    if all(_rows(*pair) is None for pair in itertools.combinations(distinct, 2)):
+        return None
+    lead = next((part for part in distinct if part.index.is_monotonic_increasing), distinct[0])
+    orders = [_rows(lead, part) for part in parts]
+    for part, order in zip(parts, orders, strict=True):
+        if order is None and (part.index is None or not are_equal(lead.index, part.index)):
+            raise SampleError(
+                f"{part.sources[0].name} can only be paired by position, but the quantities "
+                "observed with it list their samples in different orders. Give it their index, or "
+                "put them all in one order."
+            )
+    return [np.arange(lead.count) if order is None else order for order in orders]
+
+
+def join(parts: Sequence[Samples]) -> Samples:
+    """Joint observations of several quantities, paired by label."""
+    if orders := paired_rows(parts):
+        parts = [part.take(order) for part, order in zip(parts, orders, strict=True)]
+    return side_by_side(parts)
+
+
+def side_by_side(parts: Sequence[Samples]) -> Samples:
+    """Quantities whose rows are paired already. Weights given for one hold for all."""
+    if len(parts) == 1:
+        return parts[0]
+    sources = tuple(source for part in parts for source in part.sources)
     weights = [part.weights for part in parts if part.weights is not None]
     if any(not np.allclose(other, weights[0], rtol=1e-9, atol=0) for other in weights[1:]):
         raise SampleError(
@@ -164,26 +265,17 @@ def join(parts: Sequence[Samples]) -> Samples:
     return Samples(values, weights[0] if weights else None, sources, index)
 
 
-def _observe(source: Source, data: Any, weights: Any) -> Samples:
-    if source.columns is not None and hasattr(data, "columns"):
-        if missing := [column for column in source.columns if column not in data.columns]:
-            raise SampleError(f"The new samples lack the columns {missing}. Add or rename them.")
-        if tuple(data.columns) != source.columns:
-            data = data[list(source.columns)]
-    samples = as_samples(data, weights, source.name)
-    shape = samples.sources[0].shape
-    if samples.dimension != source.size or (len(shape) > 1 and shape != source.shape):
-        raise SampleError(
-            f"Each sample of {source.name} has shape {source.shape}, but the new ones have shape "
-            f"{shape}. Rows are samples: transpose the array if they are in its columns."
-        )
-    return replace(samples, sources=(source,))
+def _rows(ours: Samples, theirs: Samples) -> Ints | None:
+    sides = (f"The samples of {ours.sources[0].name}", f"those of {theirs.sources[0].name}")
+    return match(ours.index, theirs.index, sides)
 
 
-def _align_weights(weights: Any, index: Any) -> Any:
-    """A Series of weights in the samples' order, where its labels are theirs."""
-    same_labels = weights.index.is_unique and len(weights) == len(index)
-    return weights.loc[index] if same_labels and index.isin(weights.index).all() else weights
+def _weights_of(weights: Any, index: Any, count: int) -> Floats | None:
+    return as_weights(aligned(weights, index, ("The samples", "the weights")), count)
+
+
+def _series_name(data: Any) -> Any:
+    return data.name if hasattr(data, "iloc") and data.ndim == 1 else None
 
 
 def _check_finite(values: Floats, source: Source) -> None:

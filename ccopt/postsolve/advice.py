@@ -167,7 +167,7 @@ def _calibrate(curve: Curve, atom: float, n: float, confidence: float) -> tuple[
 
 
 def _warn_if_fitted(event: Event, samples: Samples) -> None:
-    if event.fitted_to is not None and np.array_equal(event.fitted_to.values, samples.values):
+    if event.fitted_to is not None and _in_any_order(event.fitted_to.values, samples.values):
         warnings.warn(
             "This event comes from a model built on these same samples. If its decision was "
             "optimised on them, this radius is far too small: use result[constraint].advice, "
@@ -211,3 +211,10 @@ def _notes(
             "long run under a stable distribution, not about each period."
         )
     return notes
+
+
+def _in_any_order(first: Floats, second: Floats) -> bool:
+    """Whether two tables hold the same numbers. Matching labels may have reordered one."""
+    return first.shape == second.shape and np.array_equal(
+        np.sort(first, None), np.sort(second, None)
+    )

@@ -14,7 +14,10 @@ import numpy as np
 from ccopt.data.arrays import as_floats
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError
+from ccopt.data.event_inputs import last_labels
 from ccopt.data.events import LinearEvent
+from ccopt.data.frames import as_labelled
+from ccopt.data.labels import aligned, match, only_count
 from ccopt.data.samples import as_samples
 from ccopt.data.slacks import dense, dual_norms
 from ccopt.postsolve.curve import build_curve
@@ -80,9 +83,7 @@ def gaussian_worst_case(
             "The Gaussian formula is for a LinearEvent with one row and one limit. For any other "
             "event, draw samples and call worst_case."
         )
-    if hasattr(mean, "iloc") and hasattr(covariance, "columns"):
-        covariance = covariance.reindex(index=mean.index, columns=mean.index)
-    row = mean.to_frame().T if hasattr(mean, "iloc") else as_floats(mean, "mean").reshape(1, -1)
+    row, covariance = _in_one_order(as_labelled(mean), as_labelled(covariance))
     centre = as_samples(row, name="mean")
     a = dense(event.aligned(centre))
     variance = (a @ _check_covariance(covariance, centre.dimension) @ a.T).item()
@@ -182,12 +183,30 @@ def _quantile_function(distance: Any) -> Quantile:
     return lambda level: float(inverse(level))
 
 
+def _in_one_order(mean: Any, covariance: Any) -> tuple[Any, Any]:
+    """The mean as one sample, and the covariance in the order of its labels."""
+    row = as_floats(mean, "mean").reshape(1, -1)
+    labels = last_labels(mean)
+    if hasattr(covariance, "columns"):
+        covariance = aligned(covariance, covariance.columns, ("The covariance's columns", "rows"))
+        theirs, sides = tuple(covariance.columns), ("The mean", "the covariance")
+        if (order := match(labels, theirs, sides, extra=True)) is not None:
+            covariance = covariance.iloc[order, order]
+        elif (labels is None or only_count(labels)) and len(theirs) == row.size:
+            labels = theirs
+    if labels is None or len(labels) != row.size:
+        return row, covariance
+    import pandas as pd
+
+    return pd.DataFrame(row, columns=list(labels)), covariance
+
+
 def _check_covariance(covariance: Any, dimension: int) -> Any:
     matrix = np.atleast_2d(as_floats(covariance, "covariance"))
     if matrix.shape != (dimension, dimension) or not np.isfinite(matrix).all():
         raise InputError(
             f"covariance has shape {matrix.shape}, but must be a finite matrix of shape "
-            f"{(dimension, dimension)}, with the mean's labels if it has any."
+            f"{(dimension, dimension)}."
         )
     slack = 1e-9 * np.abs(matrix).max()
     if np.abs(matrix - matrix.T).max() > slack or np.linalg.eigvalsh(matrix)[0] < -slack:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ccopt.data.arrays import Floats
+from ccopt.data.arrays import Floats, Ints
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import CcoptWarning, InputError, ModelError
-from ccopt.data.samples import Samples, Source, as_samples, join
+from ccopt.data.samples import Samples, Source, as_samples, paired_rows, side_by_side
 from ccopt.program.chance import ChanceRows
 from ccopt.program.terms import Terms
 
@@ -27,17 +27,56 @@ def own_samples(data: Any, weights: Any, name: str) -> Samples:
     return replace(samples, values=np.array(samples.values, order="C"))
 
 
+def new_samples_error(name: str) -> ModelError:
+    return ModelError(
+        f"{name} is uncertain, and its samples cannot be changed. For other samples, make a new "
+        "Uncertain and new chance constraints from it. To check a decision on them, use "
+        "result[constraint].validate(samples)."
+    )
+
+
 class JointSamples:
-    """Joins samples, so that constraints on the same quantities share one `Samples`."""
+    """Joins samples, so that constraints on the same quantities share one `Samples`.
+
+    Calibration cuts folds by position. So an observation gets the same position in every
+    constraint, and observations that are labelled by time are put in its order.
+    """
 
     def __init__(self) -> None:
         self._joined: dict[tuple[Samples, ...], Samples] = {}
+        self._placed: dict[Samples, Ints] = {}  # The order in which each part's rows are used.
+        self._indexes: list[Any] = []
 
     def of(self, parts: Iterable[Samples]) -> Samples:
         key = tuple(parts)
         if key not in self._joined:
-            self._joined[key] = _with_distinct_names(join(key))
+            as_given = np.arange(key[0].count)
+            orders = paired_rows(key) or [as_given] * len(key)
+            if (common := self._common_order(key, orders)) is not None:
+                orders = [order[common] for order in orders]
+            self._placed = dict(zip(key, orders, strict=True)) | self._placed
+            ordered = [
+                part if np.array_equal(order, as_given) else part.take(order)
+                for part, order in zip(key, orders, strict=True)
+            ]
+            self._joined[key] = joined = _with_distinct_names(side_by_side(ordered))
+            if joined.index is not None and not any(map(joined.index.equals, self._indexes)):
+                self._indexes.append(joined.index)
         return self._joined[key]
+
+    def _common_order(self, parts: Sequence[Samples], orders: list[Ints]) -> Any:
+        """How to reorder the paired rows as a whole, if at all."""
+        pairs = list(zip(parts, orders, strict=True))
+        for part, order in pairs:
+            if part in self._placed:
+                return np.argsort(order, kind="stable")[self._placed[part]]
+        index = next((part.index[order] for part, order in pairs if part.index is not None), None)
+        if index is None or not index.is_unique:
+            return None
+        for earlier in self._indexes:
+            if len(earlier) == len(index) and earlier.is_unique and earlier.isin(index).all():
+                return index.get_indexer(earlier)
+        return index.argsort() if hasattr(index, "strftime") else None
 
 
 def _with_distinct_names(samples: Samples) -> Samples:

@@ -3,19 +3,22 @@
 import itertools
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
-from pyomo.core import Reals, Set, quicksum
+from pyomo.core import Reals, Set
 from pyomo.core.base.component import ModelComponentFactory
 from pyomo.core.base.indexed_component import IndexedComponent, IndexedComponent_NDArrayMixin
 from pyomo.core.base.var import VarData
 
 from ccopt.data.errors import ModelError, SampleError
+from ccopt.data.labels import Labels, match
+from ccopt.data.operands import Operand
 from ccopt.data.samples import Samples, Source
-from ccopt.program.assembly import misplaced_error, own_samples
+from ccopt.program.assembly import misplaced_error, new_samples_error, own_samples
+from ccopt.pyomo.arithmetic import Arithmetic
 from ccopt.pyomo.components import removed_on_error
 
 _declarations = itertools.count()
@@ -60,7 +63,7 @@ class UncertainData(VarData):
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._refuse()
+        raise new_samples_error(self.name)
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ModelError(
@@ -89,7 +92,7 @@ class Uncertain(IndexedComponent, IndexedComponent_NDArrayMixin):
         if cls is not Uncertain:
             return object.__new__(cls)
         first = next(iter(samples), 0) if isinstance(samples, list | tuple) else 0
-        is_flat = getattr(samples, "ndim", 1) == 1 and not isinstance(first, Iterable)
+        is_flat = len(getattr(samples, "shape", [0])) == 1 and not isinstance(first, Iterable)
         return object.__new__(ScalarUncertain if is_flat and index is None else IndexedUncertain)
 
     def __init__(
@@ -110,6 +113,10 @@ class Uncertain(IndexedComponent, IndexedComponent_NDArrayMixin):
             source = replace(samples.sources[0], name=self.name)
             self._shared = _Shared(replace(samples, sources=(source,)))
         return self._shared.samples
+
+    @samples.setter
+    def samples(self, samples: Any) -> None:
+        raise new_samples_error(self.name)
 
     def construct(self, data: Any = None) -> None:
         if self._constructed:
@@ -142,7 +149,12 @@ class ScalarUncertain(UncertainData, Uncertain):
         Uncertain.__init__(self, samples, **options)
 
 
-class IndexedUncertain(Uncertain):
+class IndexedUncertain(Arithmetic, Uncertain):  # type: ignore[misc]
+    def set_value(self, value: Any) -> NoReturn:
+        raise new_samples_error(self.name)
+
+    value = property(None, set_value)
+
     def _add_coordinates(self) -> None:
         labels = list(self.index_set())
         positions: Iterable[int] = range(len(labels))
@@ -163,70 +175,18 @@ class IndexedUncertain(Uncertain):
                 f"{labels[-1]!r}, and {_describe(self.samples)} For other labels, give index=."
             ) from None
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return _object_array(list(self._data.values())).reshape(self.samples.sources[0].shape or 1)
+    def _operand(self) -> Operand:
+        entries = np.fromiter(self._data.values(), dtype=object, count=len(self._data))
+        return Operand.labelled(entries.reshape(self.samples.sources[0].shape or 1), self._labels())
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if ufunc is np.matmul:
-            return self._multiply(*inputs)
-        return super().__array_ufunc__(ufunc, method, *inputs, **options)
+    def _labels(self) -> Labels:
+        return tuple(self._data)
 
-    def __le__(self, other: Any) -> dict[Any, Any]:
-        return {label: self._data[label] <= limit for label, limit in self._paired(other)}
+    def _title(self) -> str:
+        return str(self.name)
 
-    def __ge__(self, other: Any) -> dict[Any, Any]:
-        return {label: self._data[label] >= limit for label, limit in self._paired(other)}
-
-    def _paired(self, other: Any) -> Iterable[tuple[Any, Any]]:
-        """Each label with its entry of the other side of a comparison."""
-        entries, shape = self._entries(other), self.__array__().shape
-        if entries.shape not in ((), shape, (len(self),)):
-            raise ModelError(
-                f"Cannot compare shapes {shape} and {entries.shape}: {self.name} does not fit, "
-                f"because {_describe(self.samples)}"
-            )
-        return zip(self._data, np.resize(entries, len(self)).tolist(), strict=True)
-
-    def __matmul__(self, other: Any) -> Any:
-        return self._multiply(self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return self._multiply(other, self)
-
-    def _multiply(self, left: Any, right: Any) -> Any:
-        first, second = self._entries(left), self._entries(right)
-        if not (first.ndim and second.ndim) or first.shape[-1] != second.shape[-2:][0]:
-            raise ModelError(
-                f"Cannot multiply shapes {first.shape} and {second.shape}: {self.name} does not "
-                f"fit, because {_describe(self.samples)}"
-            )
-        if first.ndim == second.ndim == 1:
-            return quicksum(a * b for a, b in zip(first.tolist(), second.tolist(), strict=True))
-        return IndexedComponent_NDArrayMixin.__array_ufunc__(
-            self, np.matmul, "__call__", first, second
-        )
-
-    def _entries(self, operand: Any) -> Any:
-        """An operand as an array. One that has this component's labels is put in their order."""
-        if not _has_labels(operand):
-            return np.asarray(operand)
-        labels = list(operand.keys())
-        shape: Any = len(labels)
-        if set(labels) == set(self._data):
-            labels, shape = list(self._data), self.__array__().shape
-        elif isinstance(operand, IndexedComponent) and operand.dim() != 1:
-            return np.asarray(operand)
-        return _object_array([operand[label] for label in labels]).reshape(shape)
-
-
-def _has_labels(operand: Any) -> bool:
-    if isinstance(operand, IndexedComponent):
-        return bool(operand.is_indexed())
-    return isinstance(operand, Mapping) or (hasattr(operand, "iloc") and operand.ndim == 1)
-
-
-def _object_array(entries: list[Any]) -> Any:
-    return np.fromiter(entries, dtype=object, count=len(entries))
+    def _misfit(self) -> str:
+        return f"{self.name} does not fit, because {_describe(self.samples)}"
 
 
 def _describe(samples: Samples) -> str:
@@ -264,18 +224,20 @@ def _label(
 ) -> tuple[Samples, Iterable[int]]:
     """The samples under the given labels, and each label's column: by name, or else in order."""
     source = samples.sources[0]
-    named = {column: k for k, column in enumerate(source.columns or ())}
-    if labels and all(label in named for label in labels) and len(named) == source.size:
-        kept = sorted(named[label] for label in labels)
+    order = match(
+        tuple(labels),
+        source.columns,
+        (f"The index of {source.name}", "its columns"),
+        extra=True,
+        required=source.dims is not None,
+        remedy="pass a plain array, as from `.to_numpy()`. Rename the columns if they are misspelt",
+    )
+    if order is not None and len(order):
+        kept = np.sort(order)
         if len(kept) < source.size:
             source = Source(source.name, (len(kept),), tuple(source.labels[k] for k in kept))
             samples = replace(samples, values=samples.values.take(kept, axis=1), sources=(source,))
-        return samples, np.searchsorted(kept, [named[label] for label in labels]).tolist()
-    if list(named) != list(range(source.size)) and any(label in named for label in labels):
-        raise SampleError(
-            f"The index of {source.name} is {labels}, but its columns are {list(source.labels)}. "
-            "Rename the columns, or pass a plain array to match them in order."
-        )
+        return samples, np.searchsorted(kept, order).tolist()
     is_regrouped = len(sizes) > 1 and len(source.shape) > 1 and sizes != source.shape
     if math.prod(sizes) != source.size or is_regrouped:
         raise SampleError(f"The index of {source.name} has shape {sizes}, but {_describe(samples)}")

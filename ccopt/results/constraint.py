@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ccopt.data.errors import InputError
-from ccopt.postsolve.groups import split_off_labels
+from ccopt.data.labels import index_of
+from ccopt.postsolve.groups import check_one_order, split_off_labels
 from ccopt.postsolve.validation import Validation, validate
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ class ConstraintResult:
             )
         data, by = split_off_labels(samples, by)
         observed = self._rows.samples.like(data, weights)
+        check_one_order(by, [index_of(part) for part in self._rows.samples.split(data) or ()])
         return validate(self.event, observed, by=by, confidence=confidence, independent=independent)
 
     def __str__(self) -> str:
