@@ -1,7 +1,8 @@
 """Whether decisions are feasible, straight from the definition. Nothing here comes from ccopt.
 
 Each function takes one decision per row of `points`. With `lenient`, it forgives the rounding
-that a solver's answer carries; without, a point that passes is feasible beyond doubt.
+that a solver's answer carries; without, a point that passes is feasible beyond doubt. A number
+forgives that many times the rounding in chance rows, or holds it against the point if negative.
 """
 
 import numpy as np
@@ -10,25 +11,48 @@ from oracle.description import Chance, Model
 
 ROW_TOL = 1e-8  # Of the size of a chance row's terms.
 HOST_TOL = 2e-6  # Of the size of a host row's terms.
+TERM_TOL = 1e-7  # Of the size of a convex term in a chance row.
 ROUNDING = 1e-12
 
 
-def distances(chance: Chance, points: np.ndarray, lenient: bool = False) -> np.ndarray:
+def distances(chance: Chance, points: np.ndarray, lenient: float = False) -> np.ndarray:
     """Each sample's signed distance to failure: points × samples."""
     a = chance.a0 + np.einsum("kdm,xm->xkd", chance.a1, points)
     slack = (chance.b0 + points @ chance.b1.T)[:, :, None] - a @ chance.samples.T
+    for term in chance.terms:
+        value = term.value(points)[:, None, None]
+        slack += lenient * TERM_TOL * (1 + np.abs(value)) - value
     norms = np.linalg.norm(a * chance.scales, ord=chance.dual_norm, axis=2)
     if lenient:
         sizes = np.maximum(np.abs(points), 1)
         a_size = np.abs(chance.a0) + np.einsum("kdm,xm->xkd", np.abs(chance.a1), sizes)
         b_size = np.abs(chance.b0) + sizes @ np.abs(chance.b1).T
-        slack += ROW_TOL * (a_size @ np.abs(chance.samples).max(axis=0) + b_size)[:, :, None]
-        norms[norms <= ROW_TOL * (a_size @ chance.scales)] = 0
+        tolerance = lenient * ROW_TOL
+        slack += tolerance * (a_size @ np.abs(chance.samples).max(axis=0) + b_size)[:, :, None]
+        norms[norms <= tolerance * (a_size @ chance.scales)] = 0
     certain = np.where(slack >= 0, np.inf, -np.inf)
     return np.divide(slack, norms[:, :, None], out=certain, where=norms[:, :, None] > 0).min(axis=1)
 
 
-def chance_holds(chance: Chance, points: np.ndarray, lenient: bool = False) -> np.ndarray:
+def risks(chance: Chance, decision: np.ndarray, lenient: float = False) -> tuple[float, float]:
+    """The empirical and the worst-case probability that one decision fails."""
+    (distance,) = distances(chance, decision[None], lenient)
+    empirical = float(chance.masses @ (distance < 0))
+    if chance.counts_samples:
+        return empirical, float(chance.masses @ (distance < chance.radius))
+    budget, bought = 1.0, 0.0
+    for i in np.argsort(distance):
+        with np.errstate(over="ignore"):
+            price = (max(distance[i], 0.0) / np.float64(chance.radius)) ** chance.p
+        if chance.masses[i] == 0:
+            continue
+        if price * chance.masses[i] > budget:
+            return empirical, bought + budget / price
+        budget, bought = budget - price * chance.masses[i], bought + chance.masses[i]
+    return empirical, bought
+
+
+def chance_holds(chance: Chance, points: np.ndarray, lenient: float = False) -> np.ndarray:
     distance = distances(chance, points, lenient)
     radius = chance.radius * (1 - ROW_TOL * lenient)
     if chance.counts_samples:
@@ -44,7 +68,7 @@ def chance_holds(chance: Chance, points: np.ndarray, lenient: bool = False) -> n
     return (price >= 1) | out_of_reach
 
 
-def host_holds(model: Model, points: np.ndarray, lenient: bool = False) -> np.ndarray:
+def host_holds(model: Model, points: np.ndarray, lenient: float = False) -> np.ndarray:
     tolerance = HOST_TOL if lenient else ROUNDING
     room = tolerance * (1 + np.abs(points))
     holds = ((points >= model.lower - room) & (points <= model.upper + room)).all(axis=1)
@@ -52,19 +76,27 @@ def host_holds(model: Model, points: np.ndarray, lenient: bool = False) -> np.nd
         holds &= np.abs(points[:, j] - points[:, j].round()) <= tolerance
     for row in model.rows:
         excess = points @ row.coefficients - row.limit
-        holds &= (np.abs(excess) if row.equality else excess) <= room @ np.abs(row.coefficients)
+        allowed = room @ np.abs(row.coefficients)
+        if row.switch is not None:  # Or a large M would excuse a flow that is switched off.
+            allowed -= room[:, row.switch] * abs(row.coefficients[row.switch])
+        for term in row.terms:
+            excess += term.value(points)
+            allowed += tolerance * (1 + 2 * abs(row.limit))
+        holds &= (np.abs(excess) if row.equality else excess) <= allowed
+    for term in model.all_terms:
+        holds &= term.is_defined(points, tolerance)
     if model.ellipsoid is not None:
         holds &= np.linalg.norm(points / model.ellipsoid, axis=1) <= 1 + tolerance
     return holds
 
 
-def feasible(model: Model, points: np.ndarray, lenient: bool = False) -> np.ndarray:
+def feasible(model: Model, points: np.ndarray, lenient: float = False) -> np.ndarray:
     holds = host_holds(model, points, lenient)
     for chance in model.chances:
         holds[holds] = chance_holds(chance, points[holds], lenient)
     return holds
 
 
-def certifies(model: Model, decision: np.ndarray) -> bool:
+def certifies(model: Model, decision: np.ndarray, lenient: float = True) -> bool:
     """Whether one decision from a solver is feasible."""
-    return bool(feasible(model, decision[None], lenient=True)[0])
+    return bool(feasible(model, decision[None], lenient)[0])

@@ -1,7 +1,7 @@
 """Optimal values from convex models written by hand. Nothing here comes from ccopt.
 
 Each value is that of the minimised objective: inf if infeasible, and -inf if unbounded.
-Integers, and the samples that may fail, are enumerated.
+The samples that may fail are enumerated, and so is a lone integer. Several go to HiGHS.
 """
 
 import itertools
@@ -44,50 +44,60 @@ def enumerated_optimum(model: Model) -> float:
 
 
 def _optimum(model: Model, alternatives: Callable[[Chance, cp.Variable], list[Rows]]) -> float:
-    x = cp.Variable(model.size)
+    is_mip = len(model.integers) > 1
+    x = cp.Variable(model.size, integer=is_mip and (np.array(model.integers),))
+    solver = {"solver": cp.HIGHS, "mip_rel_gap": 0} if is_mip else {"solver": cp.CLARABEL}
     cost = model.cost @ x + (0 if model.quadratic is None else model.quadratic @ cp.square(x))
+    cost = sum((term.in_cvxpy(x) for term in model.terms), cost)
     choices = [alternatives(chance, x) for chance in model.chances]
-    for j in model.integers:
+    for j in () if is_mip else model.integers:
         values = np.arange(np.ceil(model.lower[j]), model.upper[j] + 0.5)
         choices.append([[x[j] == value] for value in values])
     host, best = _host(model, x), np.inf
     for choice in itertools.product(*choices):
         problem = cp.Problem(cp.Minimize(cost), [*host, *itertools.chain(*choice)])
         try:
-            problem.solve(solver=cp.CLARABEL)
+            problem.solve(**solver)
         except cp.SolverError as error:
             raise UndecidedError(str(error)) from error
         if problem.status not in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
             raise UndecidedError(problem.status)
         if problem.status == cp.UNBOUNDED:  # Also said of an infeasible model with a falling ray.
-            if cp.Problem(cp.Minimize(0), problem.constraints).solve(solver=cp.CLARABEL) == 0:
+            if cp.Problem(cp.Minimize(0), problem.constraints).solve(**solver) == 0:
                 return -np.inf
         elif problem.status == cp.OPTIMAL:
-            if max(np.max(row.violation()) for row in problem.constraints) > _RESIDUAL_TOL:
+            residual = np.max([np.max(row.violation()) for row in problem.constraints])
+            if not (residual <= _RESIDUAL_TOL and np.isfinite(problem.value)):
                 raise UndecidedError("the solver's optimum is not feasible")
             best = min(best, problem.value)
     return best
 
 
 def _host(model: Model, x: cp.Variable) -> Rows:
-    rows = [x[j] >= model.lower[j] for j in np.flatnonzero(np.isfinite(model.lower))]
-    rows += [x[j] <= model.upper[j] for j in np.flatnonzero(np.isfinite(model.upper))]
+    rows = []
+    for sign, limits in (-1, model.lower), (1, model.upper):
+        if (finite := np.isfinite(limits)).any():
+            rows.append(sign * np.eye(model.size)[finite] @ x <= sign * limits[finite])
     for row in model.rows:
-        body = row.coefficients @ x
+        body = sum((term.in_cvxpy(x) for term in row.terms), row.coefficients @ x)
         rows.append(body == row.limit if row.equality else body <= row.limit)
     if model.ellipsoid is not None:
         rows.append(cp.norm(x / model.ellipsoid) <= 1)
     for chance in model.chances:
         certain = np.setdiff1d(np.arange(len(chance.b0)), chance.uncertain_rows)
-        rows += [chance.b0[k] + chance.b1[k] @ x >= 0 for k in certain]
+        rows += [_right_side(chance, k, x) >= 0 for k in certain]
     return rows
+
+
+def _right_side(chance: Chance, k: int, x: cp.Variable) -> cp.Expression:
+    return sum((-term.in_cvxpy(x) for term in chance.terms), chance.b0[k] + chance.b1[k] @ x)
 
 
 def _slacks_and_norms(chance: Chance, x: cp.Variable) -> Iterator[tuple[cp.Expression, ...]]:
     """Per uncertain row, the samples' slacks and the dual norm; of norm 1 if all are constant."""
     for k in chance.uncertain_rows:
-        a = chance.a0[k] + chance.a1[k] @ x
-        slack = chance.b0[k] + chance.b1[k] @ x - chance.samples @ a
+        a = chance.a0[k] if chance.is_constant else chance.a0[k] + chance.a1[k] @ x
+        slack = _right_side(chance, k, x) - chance.samples @ a
         if not chance.is_constant:
             yield slack, cp.norm(cp.multiply(chance.scales, a), chance.dual_norm)
         elif norm := np.linalg.norm(chance.scales * chance.a0[k], chance.dual_norm):
@@ -107,14 +117,16 @@ def _cvar(chance: Chance, x: cp.Variable) -> Rows:
 
 
 def _threshold(chance: Chance, x: cp.Variable) -> Rows:
-    """One row with constant coefficients, held exactly: bisect for its least right-hand side."""
-    free_side = replace(chance, a1=chance.a1[:, :, :1], b0=np.zeros(1), b1=np.ones((1, 1)))
+    """One row with constant coefficients, held exactly: close in on its least right-hand side."""
+    free_side = replace(
+        chance, a1=chance.a1[:, :, :1], b0=np.zeros(1), b1=np.ones((1, 1)), terms=()
+    )
     low, high = -1e6, 1e6
-    for _ in range(64):
-        middle = (low + high) / 2
-        holds = chance_holds(free_side, np.array([[middle]]))[0]
-        low, high = (low, middle) if holds else (middle, high)
-    return [chance.b0[0] + chance.b1[0] @ x >= high]
+    for _ in range(11):
+        grid = np.linspace(low, high, 65)
+        failing = np.count_nonzero(~chance_holds(free_side, grid[1:-1, None]))
+        low, high = grid[failing : failing + 2]
+    return [_right_side(chance, 0, x) >= high]
 
 
 def _kept(chance: Chance) -> Iterator[np.ndarray]:

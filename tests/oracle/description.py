@@ -4,10 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from oracle.formulas import Formula
+from oracle.terms import Term
+
 
 @dataclass(frozen=True)
 class Chance:
-    """Rows (a0[k] + a1[k] @ x) @ ξ ≤ b0[k] + b1[k] @ x, which hold jointly."""
+    """Rows (a0[k] + a1[k] @ x) @ ξ ≤ b0[k] + b1[k] @ x − terms, which hold jointly."""
 
     samples: np.ndarray  # samples × coordinates
     a0: np.ndarray  # rows × coordinates
@@ -20,6 +23,8 @@ class Chance:
     norm: float = 2
     weights: np.ndarray | None = None
     scale: np.ndarray | None = None
+    terms: tuple[Term, ...] = ()  # The same in every row.
+    formula: Formula | None = None  # How to write the rows, if not from their coefficients.
 
     @property
     def masses(self) -> np.ndarray:
@@ -63,16 +68,18 @@ class Chance:
 
 @dataclass(frozen=True)
 class Row:
-    """coefficients @ x ≤ limit, or == limit."""
+    """coefficients @ x + terms ≤ limit, or == limit."""
 
     coefficients: np.ndarray
     limit: float
     equality: bool = False
+    terms: tuple[Term, ...] = ()
+    switch: int | None = None  # The binary whose coefficient is a big-M, and may be any larger.
 
 
 @dataclass(frozen=True)
 class Model:
-    """Minimise cost @ x + quadratic @ x²; if `maximise`, written as maximising its negative."""
+    """Minimise cost @ x + quadratic @ x² + terms; if `maximise`, maximise its negative."""
 
     cost: np.ndarray
     lower: np.ndarray
@@ -83,6 +90,11 @@ class Model:
     rows: tuple[Row, ...] = ()
     ellipsoid: np.ndarray | None = None  # ‖x / ellipsoid‖₂ ≤ 1
     maximise: bool = False
+    terms: tuple[Term, ...] = ()
+
+    @property
+    def all_terms(self) -> list[Term]:
+        return [term for part in (self, *self.rows, *self.chances) for term in part.terms]
 
     @property
     def size(self) -> int:
@@ -96,11 +108,14 @@ class Model:
     def is_linear(self) -> bool:
         """Whether a solver without cones or quadratic costs can take every reformulation."""
         polyhedral = all(chance.is_constant or chance.norm != 2 for chance in self.chances)
-        return polyhedral and self.quadratic is None and self.ellipsoid is None
+        return (
+            polyhedral and self.quadratic is None and self.ellipsoid is None and not self.all_terms
+        )
 
     def objective(self, x: np.ndarray) -> np.ndarray:
         """The minimised objective at one decision, or at each row of `x`."""
-        return x @ self.cost + (0 if self.quadratic is None else x**2 @ self.quadratic)
+        squares = 0 if self.quadratic is None else x**2 @ self.quadratic
+        return x @ self.cost + squares + sum(term.value(x) for term in self.terms)
 
     def with_chances(self, **changes: object) -> "Model":
         return replace(self, chances=tuple(replace(c, **changes) for c in self.chances))
@@ -115,6 +130,8 @@ class Units:
     cost: float = 1.0
     coordinates: float = 1.0  # Each coordinate's further factor, over that of the one before.
     origin: float = 0.0  # Added to every sample first.
+    chance_rows: float = 1.0  # Both sides of each, beyond the data's factor. Not for a formula.
+    big_m: float = 1.0
 
     def convert(self, model: Model) -> Model:
         per_x = 1 / self.decisions
@@ -124,21 +141,38 @@ class Units:
             quadratic=None if model.quadratic is None else model.quadratic * self.cost * per_x**2,
             lower=model.lower * self.decisions,
             upper=model.upper * self.decisions,
-            rows=tuple(replace(row, coefficients=row.coefficients * per_x) for row in model.rows),
+            rows=tuple(self._convert_row(row) for row in model.rows),
+            terms=self._convert_terms(model.terms, self.cost),
             ellipsoid=None if model.ellipsoid is None else model.ellipsoid * self.decisions,
             chances=tuple(self._convert_chance(chance) for chance in model.chances),
         )
 
+    def _convert_terms(self, terms: tuple[Term, ...], factor: float) -> tuple[Term, ...]:
+        return tuple(term.converted(self.decisions, factor) for term in terms)
+
+    def _convert_row(self, row: Row) -> Row:
+        """A row takes the unit of its term, as a limit on a variance is in dollars squared."""
+        factor = 1.0
+        for term in row.terms:
+            factor = term.argument_unit(self.decisions) ** term.atom.degree
+        coefficients = row.coefficients * factor * (1 / self.decisions)
+        if row.switch is not None:
+            coefficients[row.switch] *= self.big_m
+        terms = self._convert_terms(row.terms, factor)
+        return replace(row, coefficients=coefficients, limit=row.limit * factor, terms=terms)
+
     def _convert_chance(self, chance: Chance) -> Chance:
         own = self.coordinates ** np.arange(chance.samples.shape[1])
-        per_x = 1 / self.decisions
+        per_x, sides = 1 / self.decisions, self.data * self.chance_rows
         return replace(
             chance,
             samples=(chance.samples + self.origin) * self.data * own,
             radius=chance.radius * self.data,
             scale=chance.scale if self.coordinates == 1 else chance.scales * own,
-            a0=chance.a0 / own,
-            a1=chance.a1 / own[:, None] * per_x,
-            b0=(chance.b0 + self.origin * chance.a0.sum(axis=1)) * self.data,
-            b1=(chance.b1 + self.origin * chance.a1.sum(axis=1)) * self.data * per_x,
+            a0=chance.a0 / own * self.chance_rows,
+            a1=chance.a1 / own[:, None] * per_x * self.chance_rows,
+            b0=(chance.b0 + self.origin * chance.a0.sum(axis=1)) * sides,
+            b1=(chance.b1 + self.origin * chance.a1.sum(axis=1)) * sides * per_x,
+            terms=self._convert_terms(chance.terms, sides),
+            formula=chance.formula and chance.formula.converted(self.decisions, self.data),
         )

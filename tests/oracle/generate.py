@@ -1,12 +1,14 @@
 """Draw a small model from a seed. The last decision is a margin that loosens every row."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from oracle.description import Chance, Model, Row, Units
+from oracle.native import FRONT_ENDS
 
 KINDS = ("one constant row", "constant rows", "one bilinear row", "bilinear rows")
+METHODS = ("cvar", "bonferroni", "refine", "exact")
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,12 @@ class Case:
     model: Model
     units: Units
     front_end: str
-    named_solver: bool
+    solver: str | None = None
+    solver_options: dict[str, object] = field(default_factory=dict)
+    methods: tuple[str, ...] = METHODS
+    style: str = "numbers"  # One of `native.STYLES`.
+    reformulated: bool = False  # Whether the modelling library solves `reformulate`'s model.
+    is_bounded: bool = False  # Whether the cost is bounded below by construction.
 
 
 def plain_model(
@@ -24,7 +31,7 @@ def plain_model(
 ) -> Model:
     """A feasible model with three bounded decisions, seven samples and nothing awkward."""
     rng = np.random.default_rng([seed, KINDS.index(kind)])
-    chance = _chance(rng, kind, size=3, n_samples=7, dimension=2)
+    chance = random_chance(rng, kind, size=3, n_samples=7, dimension=2)
     return Model(
         cost=np.append(rng.uniform(-0.3, 0.8, 2), 1.0),
         lower=np.array([0.0, 0.0, -20.0]),
@@ -40,10 +47,11 @@ def random_case(seed: int) -> Case:
     model = _awkward_host(rng, size, chances)
     named_solver = model.is_linear and rng.random() < 0.15
     units, front_end = _units(rng, model), str(rng.choice(["cvxpy", "pyomo"]))
-    return Case(model, _uneven(rng, model, units), front_end, named_solver)
+    solver = FRONT_ENDS[front_end].named_solver if named_solver else None
+    return Case(model, _uneven(rng, model, units), front_end, solver)
 
 
-def _chance(
+def random_chance(
     rng: np.random.Generator, kind: str, size: int, n_samples: int, dimension: int
 ) -> Chance:
     n_rows = 1 if kind.startswith("one") else int(rng.integers(2, 4))
@@ -67,7 +75,7 @@ def _chance(
 
 def _awkward_chance(rng: np.random.Generator, size: int) -> Chance:
     n_samples, dimension = int(rng.choice([1, 3, 4, 5, 6, 8, 10, 12, 20])), int(rng.integers(1, 4))
-    chance = _chance(rng, str(rng.choice(KINDS)), size, n_samples, dimension)
+    chance = random_chance(rng, str(rng.choice(KINDS)), size, n_samples, dimension)
     if rng.random() < 0.3:  # Ties among samples and among rows.
         whole = {name: (2 * getattr(chance, name)).round() / 2 for name in ("a0", "a1", "b0", "b1")}
         chance = replace(chance, samples=chance.samples.round(), **whole)

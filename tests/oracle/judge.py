@@ -1,24 +1,32 @@
-"""Solve a case by every method, and hold each claim against the oracle."""
+"""Solve a case by each of its methods, and hold each claim against the oracle."""
 
 import contextlib
+import copy
 import traceback
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+import ccopt
 from oracle import convex
-from oracle.certificate import certifies
+from oracle.certificate import certifies, risks
 from oracle.description import Model
 from oracle.generate import Case
-from oracle.native import FRONT_ENDS
+from oracle.native import FRONT_ENDS, labelled
 from oracle.search import FAR, is_unbounded, search
 
-METHODS = ("cvar", "bonferroni", "refine", "exact")
 GAP = 1e-4
 TIME_LIMIT = 20.0
 _VALUE_TOL = 2e-6
+_RISK_TOL = 1e-6
+_RISK_ROUNDING = (
+    10  # Times the certificate's, either way: a sample on the boundary may count or not.
+)
+_PLAIN_ROUNDING = 300  # Nothing polishes the answer to a reformulated model.
+_POOR = 0.05
+_SEARCHABLE = 3  # Decisions.
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,8 @@ class Answer:
     objective: float | None
     bound: float | None
     message: str
+    risks: tuple[tuple[float, float], ...] = ()  # Empirical and worst-case, by constraint.
+    validated: tuple[float, ...] = ()  # `validate` on the same samples, with the columns reversed.
 
 
 @dataclass(frozen=True)
@@ -43,37 +53,60 @@ class Finding:
 
 
 def ask(case: Case, method: str) -> Answer:
-    built = FRONT_ENDS[case.front_end](case.units.convert(case.model))
-    solver = built.named_solver if case.named_solver else None
-    result = built.solve(method=method, gap=GAP, time_limit=TIME_LIMIT, solver=solver)
-    factor = (-1 if case.model.maximise else 1) / case.units.cost
+    model = case.units.convert(case.model)
+    built = FRONT_ENDS[case.front_end](model, case.style)
+    factor = (-1 if model.maximise else 1) / case.units.cost
+    if case.reformulated:  # These models all have an optimum.
+        value = factor * built.solve_plain(built.reformulate(method))
+        if (decision := built.decision()) is None:
+            return Answer("infeasible" if value > 0 else "unbounded", None, None, None, "")
+        return Answer("optimal", decision / case.units.decisions, value, None, "")
+    solver = {"solver": case.solver, "solver_options": copy.deepcopy(case.solver_options)}
+    result = built.solve(method=method, gap=GAP, time_limit=TIME_LIMIT, **solver)
     decision = built.decision()
+    parts = [] if result.objective is None else [result[chance] for chance in built.chances]
+    validated = []
+    if parts and case.style in ("series", "frame"):
+        for part, chance in zip(parts, model.chances, strict=True):
+            validated.append(part.validate(labelled(chance).iloc[:, ::-1]).rate)
     return Answer(
         status=str(result.status),
         decision=None if decision is None else decision / case.units.decisions,
         objective=None if result.objective is None else factor * result.objective,
         bound=None if result.bound is None else factor * result.bound,
         message=result.message,
+        risks=tuple((part.empirical_risk, part.worst_case_risk) for part in parts),
+        validated=tuple(validated),
     )
+
+
+def crash(method: str, error: Exception) -> Finding:
+    kind = f"{type(error).__name__} in {traceback.extract_tb(error.__traceback__)[-1].name}"
+    return Finding(method, kind, "".join(traceback.format_exception(error)))
 
 
 def judge(case: Case) -> tuple[dict[str, Answer], list[Finding]]:
     answers, findings = {}, []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for method in METHODS:
+        for method in case.methods:
             try:
                 answers[method] = ask(case, method)
-            except Exception as error:  # Every model here is valid, so any error is a finding.
-                frame = traceback.extract_tb(error.__traceback__)[-1]
-                kind = f"{type(error).__name__} in {frame.name}"
-                findings.append(Finding(method, kind, "".join(traceback.format_exception(error))))
+            except Exception as error:  # Every model here is valid.
+                if not (isinstance(error, ccopt.ModelError) and _has_no_plain_form(case, method)):
+                    findings.append(crash(method, error))
         for method, answer in answers.items():
-            findings += _check_decision(case.model, method, answer)
+            findings += _check_decision(case, method, answer)
+            findings += check_risks(case.model, method, answer)
         findings += _check_approximations(case.model, answers)
-        findings += _check_exact_claims(case.model, answers)
+        findings += _check_exact_claims(case, answers)
         findings += _check_order(answers)
     return answers, findings
+
+
+def _has_no_plain_form(case: Case, method: str) -> bool:
+    has_mip = all(chance.has_exact_mip for chance in case.model.chances)
+    return case.reformulated and method == "exact" and not has_mip
 
 
 def _exceeds(value: float, reference: float, gap: float = 0.0) -> bool:
@@ -82,20 +115,34 @@ def _exceeds(value: float, reference: float, gap: float = 0.0) -> bool:
     return value > reference + gap * abs(value) + _VALUE_TOL * (1 + abs(reference))
 
 
-def _check_decision(model: Model, method: str, answer: Answer) -> Iterator[Finding]:
+def _check_decision(case: Case, method: str, answer: Answer) -> Iterator[Finding]:
+    model = case.model
     if (answer.decision is not None) != (answer.status in ("optimal", "feasible")):
         yield Finding(method, "values do not match the status", repr(answer))
     if answer.decision is None:
         return
-    if not certifies(model, answer.decision):
+    if not certifies(model, answer.decision, _PLAIN_ROUNDING if case.reformulated else True):
         yield Finding(method, "uncertified decision", repr(answer))
     cost = float(model.objective(answer.decision))
     if answer.objective is None or abs(cost - answer.objective) > _VALUE_TOL * (1 + abs(cost)):
         yield Finding(method, "objective is not the decision's", f"{cost} but {answer}")
     if answer.bound is not None and _exceeds(answer.bound, cost):
         yield Finding(method, "false bound", f"above its own decision: {answer}")
-    if answer.status == "optimal" and (answer.bound is None or _exceeds(cost, answer.bound, GAP)):
+    is_proved = answer.bound is not None and not _exceeds(cost, answer.bound, GAP)
+    if answer.status == "optimal" and not (is_proved or case.reformulated):
         yield Finding(method, "optimal without a proof", repr(answer))
+
+
+def check_risks(model: Model, method: str, answer: Answer) -> Iterator[Finding]:
+    reports = []
+    for chance, (empirical, worst) in zip(model.chances, answer.risks, strict=False):
+        reports += [("empirical risk", chance, 0, empirical), ("worst-case risk", chance, 1, worst)]
+    for chance, rate in zip(model.chances, answer.validated, strict=False):
+        reports.append(("validated rate", replace(chance, weights=None), 0, rate))
+    for name, chance, which, reported in reports if answer.decision is not None else ():
+        low, high = (risks(chance, answer.decision, s * _RISK_ROUNDING)[which] for s in (1, -1))
+        if not low - _RISK_TOL <= reported <= high + _RISK_TOL:
+            yield Finding(method, f"wrong {name}", f"from {low} to {high}, but {answer}")
 
 
 def _check_claims(method: str, answer: Answer, attained: float) -> Iterator[Finding]:
@@ -109,6 +156,8 @@ def _check_claims(method: str, answer: Answer, attained: float) -> Iterator[Find
         yield Finding(method, "false bound", detail)
     elif answer.status == "unknown" and attained < np.inf:
         yield Finding(method, "no decision, though one exists", detail, is_fault=False)
+    elif answer.status == "feasible" and answer.objective > attained + _POOR * (1 + abs(attained)):
+        yield Finding(method, "a poor decision", detail, is_fault=False)
 
 
 def _check_approximations(model: Model, answers: dict[str, Answer]) -> Iterator[Finding]:
@@ -126,13 +175,28 @@ def _check_approximations(model: Model, answers: dict[str, Answer]) -> Iterator[
                     yield Finding(method, "a convex model left unproved", detail, is_fault=False)
 
 
-def _check_exact_claims(model: Model, answers: dict[str, Answer]) -> Iterator[Finding]:
+def _best_known(case: Case, answers: dict[str, Answer]) -> float:
+    """A value that some decision attains under the exact constraints."""
+    model = case.model
     decisions = [answer.decision for answer in answers.values() if answer.decision is not None]
-    found = search(model, hints=decisions)
-    known = [x for x in decisions if certifies(model, x)] + ([] if found is None else [found])
-    attained = min((float(model.objective(x)) for x in known), default=np.inf)
-    if not model.is_boxed and is_unbounded(model):
-        attained = -np.inf
+    values = [float(model.objective(x)) for x in decisions if certifies(model, x)]
+    if model.size > _SEARCHABLE:  # Both approximations are cautious.
+        is_constant = all(chance.is_constant for chance in model.chances)
+        with contextlib.suppress(convex.UndecidedError):
+            values.append(
+                (convex.bonferroni_optimum if is_constant else convex.cvar_optimum)(model)
+            )
+    elif not (model.is_boxed or case.is_bounded) and is_unbounded(model):
+        return -np.inf
+    elif (found := search(model, hints=decisions)) is not None:
+        values.append(float(model.objective(found)))
+    return min(values, default=np.inf)
+
+
+def _check_exact_claims(case: Case, answers: dict[str, Answer]) -> Iterator[Finding]:
+    if answers.keys().isdisjoint(["refine", "exact"]):
+        return
+    model, attained = case.model, _best_known(case, answers)
     for method in ("refine", "exact"):
         if answer := answers.get(method):
             yield from _check_claims(method, answer, attained)

@@ -1,15 +1,47 @@
 """Build a described model in each front end, as a user of that library would write it."""
 
+import itertools
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pyomo.environ as pyo
 
 import ccopt
 import ccopt.cvxpy
 import ccopt.pyomo
 from oracle.description import Chance, Model
+from oracle.formulas import CVXPY, NUMPY, SHAPE
+from oracle.terms import Term
+
+STYLES = (
+    "numbers",
+    "parameters",  # Parameters that are set late; in Pyomo, fixed variables and named expressions.
+    "cones",  # In Pyomo, a term of an ordinary row is a product of variables, where it can be.
+    "series",  # An `Uncertain` per coordinate, each with its samples in another order.
+    "frame",  # One labelled `Uncertain`, whose operands list the labels in another order.
+)
+_MANY = 25  # Decisions, beyond which bounds are not written one by one.
+
+
+def labelled(chance: Chance) -> pd.DataFrame:
+    hours = pd.date_range("2024", periods=len(chance.samples), freq="h")
+    return pd.DataFrame(chance.samples, hours, [f"site {j}" for j in range(chance.a0.shape[1])])
+
+
+def _shuffled(data: Any, seed: int) -> Any:
+    return data.sample(frac=1, random_state=seed)
+
+
+def _uncertains(uncertain: Any, chance: Chance, style: str) -> list[Any]:
+    if style not in ("series", "frame"):
+        shape = (-1, *SHAPE) if chance.formula else chance.samples.shape
+        return [uncertain(chance.samples.reshape(shape), weights=chance.weights)]
+    frame = labelled(chance)
+    weights = None if chance.weights is None else pd.Series(chance.weights, frame.index)
+    parts = [frame] if style == "frame" else [frame[name] for name in frame]
+    return [uncertain(_shuffled(part, i), weights=weights) for i, part in enumerate(parts)]
 
 
 def _ball(chance: Chance) -> ccopt.Wasserstein:
@@ -19,29 +51,54 @@ def _ball(chance: Chance) -> ccopt.Wasserstein:
 class CvxpyModel:
     named_solver = "SCIPY"
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, style: str = "numbers") -> None:
+        self.style, self._late = style, []
         integer = (np.array(model.integers),) if model.integers else False
-        x = self.x = cp.Variable(model.size, integer=integer, name="x")
-        host = [x[j] >= model.lower[j] for j in np.flatnonzero(np.isfinite(model.lower))]
-        host += [x[j] <= model.upper[j] for j in np.flatnonzero(np.isfinite(model.upper))]
+        bounds = [model.lower, model.upper] if model.size > _MANY else None
+        x = self.x = cp.Variable(model.size, integer=integer, bounds=bounds, name="x")
+        host = []
+        if bounds is None:
+            host += [x[j] >= model.lower[j] for j in np.flatnonzero(np.isfinite(model.lower))]
+            host += [x[j] <= model.upper[j] for j in np.flatnonzero(np.isfinite(model.upper))]
         for row in model.rows:
-            body = row.coefficients @ x
-            host.append(body == row.limit if row.equality else body <= row.limit)
+            body, limit = self._plus(row.coefficients @ x, row.terms), self._number(row.limit)
+            host.append(body == limit if row.equality else body <= limit)
         if model.ellipsoid is not None:
             host.append(cp.norm(x / model.ellipsoid) <= 1)
-        cost = model.cost @ x
+        cost = self._plus(self._number(model.cost) @ x, model.terms)
         if model.quadratic is not None:
             cost += model.quadratic @ cp.square(x)
         self.chances = [self._chance(chance, f"limit{i}") for i, chance in enumerate(model.chances)]
         objective = cp.Maximize(-cost) if model.maximise else cp.Minimize(cost)
         self.model = cp.Problem(objective, host + self.chances)
+        for parameter, value in self._late:
+            parameter.value = value
+
+    def _number(self, value: Any) -> Any:
+        if self.style != "parameters":
+            return value
+        self._late.append((cp.Parameter(np.shape(value), value=2 * value + 1), value))
+        return self._late[-1][0]
+
+    def _plus(self, linear: Any, terms: tuple[Term, ...]) -> Any:
+        return sum((term.in_cvxpy(self.x) for term in terms), linear)
+
+    def _affine(self, function: np.ndarray) -> Any:
+        return function[:, :-1] @ self.x + self._number(function[:, -1])
 
     def _chance(self, chance: Chance, name: str) -> Any:
-        xi = ccopt.cvxpy.Uncertain(chance.samples, weights=chance.weights)
-        rows = [
-            (a0 + a1 @ self.x if a1.any() else a0) @ xi <= b0 + b1 @ self.x
-            for a0, a1, b0, b1 in zip(chance.a0, chance.a1, chance.b0, chance.b1, strict=True)
-        ]
+        parts = _uncertains(ccopt.cvxpy.Uncertain, chance, self.style)
+        xi = cp.hstack(parts) if self.style == "series" else parts[0]
+        if self.style == "frame":
+            xi = xi[list(labelled(chance))[::-1]][::-1]
+        if chance.formula:
+            left, right = chance.formula.sides(CVXPY, xi, self._affine)
+            rows = [left <= right]
+        else:
+            rows = []
+            for a0, a1, b0, b1 in zip(chance.a0, chance.a1, chance.b0, chance.b1, strict=True):
+                a = self._number(a0) + a1 @ self.x if a1.any() else self._number(a0)
+                rows.append(self._plus(a @ xi, chance.terms) <= self._number(b0) + b1 @ self.x)
         return ccopt.cvxpy.ChanceConstraint(rows, risk=chance.risk, ball=_ball(chance), name=name)
 
     def solve(self, **options: Any) -> Any:
@@ -53,6 +110,8 @@ class CvxpyModel:
     @staticmethod
     def solve_plain(problem: cp.Problem) -> float:
         """The optimal value by the modelling library alone."""
+        if not problem.is_lp():
+            return problem.solve(solver=cp.CLARABEL)
         return problem.solve(solver=cp.HIGHS, mip_rel_gap=1e-7)
 
     def decision(self) -> np.ndarray | None:
@@ -62,35 +121,98 @@ class CvxpyModel:
 class PyomoModel:
     named_solver = "highs"
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, style: str = "numbers") -> None:
+        self.style, self._late, self._count = style, [], itertools.count()
         m = self.model = pyo.ConcreteModel()
         m.x = pyo.Var(range(model.size), bounds=lambda _, j: (model.lower[j], model.upper[j]))
         for j in model.integers:
             m.x[j].domain = pyo.Integers
         m.host = pyo.ConstraintList()
         for row in model.rows:
-            body = self._linear(row.coefficients)
-            m.host.add(body == row.limit if row.equality else body <= row.limit)
+            body = self._linear(row.coefficients) + self._terms(row.terms, style == "cones")
+            limit = self._number(row.limit)
+            m.host.add(body == limit if row.equality else body <= limit)
         if model.ellipsoid is not None:
             m.host.add(sum((m.x[j] / width) ** 2 for j, width in enumerate(model.ellipsoid)) <= 1)
-        cost = self._linear(model.cost)
+        cost = self._linear(model.cost) + self._terms(model.terms)
         if model.quadratic is not None:
             cost += sum(q * m.x[j] ** 2 for j, q in enumerate(model.quadratic.tolist()) if q)
         sense = pyo.maximize if model.maximise else pyo.minimize
         m.cost = pyo.Objective(expr=-cost if model.maximise else cost, sense=sense)
         self.chances = [self._chance(chance, i) for i, chance in enumerate(model.chances)]
+        for component, value in self._late:
+            component.set_value(value)
+
+    def _added(self, component: Any) -> Any:
+        self.model.add_component(f"part{next(self._count)}", component)
+        return component
+
+    def _named(self, expression: Any) -> Any:
+        if self.style != "parameters":
+            return expression
+        return self._added(pyo.Expression(expr=expression))
+
+    def _number(self, value: float) -> Any:
+        """Under "parameters", a mutable `Param` and a fixed variable by turns."""
+        if self.style != "parameters":
+            return float(value)
+        if len(self._late) % 2:
+            component = self._added(pyo.Param(initialize=2.0 * value + 1, mutable=True))
+        else:
+            (component := self._added(pyo.Var())).fix(2.0 * value + 1)
+        self._late.append((component, float(value)))
+        return component
 
     def _linear(self, coefficients: np.ndarray) -> Any:
-        return sum(c * self.model.x[j] for j, c in enumerate(coefficients.tolist()) if c)
+        used = np.flatnonzero(coefficients).tolist()
+        return sum(self._number(coefficients[j]) * self.model.x[j] for j in used)
+
+    def _affine(self, function: np.ndarray) -> np.ndarray:
+        entries = [self._named(self._linear(row[:-1]) + float(row[-1])) for row in function]
+        return np.array(entries, dtype=object)
+
+    def _terms(self, terms: tuple[Term, ...], as_cones: bool = False) -> Any:
+        total = 0
+        for term in terms:
+            v = list(self._affine(np.column_stack([term.matrix, term.offset])))
+            if as_cones and term.atom.cone:
+                above = self._added(pyo.Var(domain=pyo.NonNegativeReals))
+                self.model.host.add(term.atom.cone(v, above))
+                total += term.weight * above
+            else:
+                total += self._named(term.spelled(term.atom.pyomo, v))
+        return total
+
+    def _product(self, chance: Chance, k: int, parts: list[Any]) -> Any:
+        """Row k's coefficients times the uncertainty."""
+        a = [a0 + self._linear(chance.a1[k, j]) for j, a0 in enumerate(chance.a0[k].tolist())]
+        if self.style != "frame":
+            xi = parts if self.style == "series" else parts[0]
+            return self._named(sum(entry * xi[j] for j, entry in enumerate(a)))
+        xi, a = parts[0], pd.Series(a, list(labelled(chance))).iloc[::-1]
+        spellings = (
+            lambda: a @ xi,
+            lambda: xi @ a,
+            lambda: sum(a * xi),
+            lambda: np.ravel(a.to_frame("row").T @ xi)[0],
+            lambda: np.ravel(xi @ a.to_frame("row"))[0],
+        )
+        return spellings[(k + len(chance.samples)) % len(spellings)]()
 
     def _chance(self, chance: Chance, number: int) -> Any:
-        xi = ccopt.pyomo.Uncertain(chance.samples, weights=chance.weights)
-        self.model.add_component(f"xi{number}", xi)
-        rows = [
-            sum((a + self._linear(a1[j])) * xi[j] for j, a in enumerate(a0.tolist()))
-            <= float(b0) + self._linear(b1)
-            for a0, a1, b0, b1 in zip(chance.a0, chance.a1, chance.b0, chance.b1, strict=True)
-        ]
+        parts = _uncertains(ccopt.pyomo.Uncertain, chance, self.style)
+        for j, part in enumerate(parts):
+            self.model.add_component(f"xi{number}" + "_" * j, part)
+        if chance.formula:
+            xi = np.array(list(parts[0].values()), dtype=object).reshape(SHAPE)
+            left, right = chance.formula.sides(NUMPY, xi, self._affine)
+            rows = [entry <= right for entry in np.ravel(left)]
+        else:
+            rows = [
+                self._product(chance, k, parts) + self._terms(chance.terms)
+                <= self._number(chance.b0[k]) + self._linear(chance.b1[k])
+                for k in range(len(chance.b0))
+            ]
         constraint = ccopt.pyomo.ChanceConstraint(rows, risk=chance.risk, ball=_ball(chance))
         self.model.add_component(f"limit{number}", constraint)
         return constraint

@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
+import pyomo.environ as pyo
 import pytest
 from oracle import convex, judge
-from oracle.certificate import certifies
+from oracle.certificate import certifies, risks
 from oracle.description import Units
+from oracle.formulas import CVXPY, MAPS, NUMPY, PRODUCTS, SHAPE, Formula
 from oracle.generate import KINDS, Case, plain_model
 from oracle.search import is_unbounded, search
+from oracle.terms import ATOMS, Term
 from solving.toys import TOY_ANSWERS, toy, toy_with_idle_generator
 
 
@@ -67,6 +71,59 @@ def test_judge_catches_a_planted_fault(monkeypatch, status, x, bound, kind):
         return judge.Answer("optimal", np.array([right]), right, right, "")
 
     monkeypatch.setattr(judge, "ask", ask)
-    _, findings = judge.judge(Case(toy(), Units(), "cvxpy", named_solver=False))
+    _, findings = judge.judge(Case(toy(), Units(), "cvxpy"))
     assert {finding.method for finding in findings} == {"exact"}
     assert kind in {finding.kind for finding in findings}
+
+
+def test_risks_of_the_toy():
+    """At 9.5, sample 10 fails, and the radius just moves sample 9 by 0.5."""
+    (chance,) = toy(p=1, radius=0.05).chances
+    assert risks(chance, np.array([9.5])) == pytest.approx((0.1, 0.2))
+    assert risks(chance, np.array([11.0])) == pytest.approx((0, 0.05))
+
+
+@pytest.mark.parametrize(
+    ("reported", "kind"),
+    [
+        ({"risks": ((0.0, 0.2),)}, "wrong empirical risk"),
+        ({"risks": ((0.1, 0.199),)}, "wrong worst-case risk"),
+        ({"validated": (0.2,)}, "wrong validated rate"),
+    ],
+)
+def test_judge_catches_a_planted_risk(reported, kind):
+    answer = judge.Answer("optimal", np.array([9.5]), 9.5, 9.5, "", **reported)
+    assert [finding.kind for finding in judge.check_risks(toy(), "exact", answer)] == [kind]
+
+
+@pytest.mark.parametrize("name", ATOMS)
+def test_an_atom_has_one_value_in_every_spelling_and_unit(name):
+    rng, atom = np.random.default_rng(0), ATOMS[name]
+    term = Term(name, rng.uniform(0.1 if atom.positive else -2, 2, (3, 3)), rng.random(3), 1.5)
+    for x in rng.random((4, 3)):
+        expected = pytest.approx(term.value(x))
+        assert term.in_cvxpy(cp.Constant(x)).value == expected
+        if atom.pyomo:
+            v = (term.matrix @ x + term.offset).tolist()
+            assert pyo.value(term.spelled(atom.pyomo, v)) == expected
+        if atom.degree:
+            units = np.array([1e3, 1e-2, 10])
+            assert term.converted(units, 7.0).value(x * units) / 7 == expected
+
+
+@pytest.mark.parametrize("table", [MAPS, PRODUCTS], ids=["maps", "products"])
+def test_affine_atoms_have_one_value_in_both_spellings(table):
+    arrays = np.random.default_rng(0).normal(size=(1 + (table is PRODUCTS), *SHAPE))
+    for name, spellings in table.items():
+        written = spellings[CVXPY](*map(cp.Constant, arrays)).value
+        assert np.ravel(written) == pytest.approx(np.ravel(spellings[NUMPY](*arrays))), name
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_coefficients_reproduce_a_formula(product):
+    rng = np.random.default_rng(0)
+    y, z, margin, xi, x = (rng.normal(size=shape) for shape in [(6, 4), (9, 4), (1, 4), 6, 3])
+    for name in MAPS:
+        formula = Formula(product, (name,), y, z, margin)
+        a0, a1, b0, b1 = formula.coefficients().values()
+        assert (a0 + a1 @ x) @ xi - b0 - b1 @ x == pytest.approx(formula.excess(xi, x)), name

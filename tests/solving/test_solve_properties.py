@@ -8,12 +8,10 @@ import numpy as np
 import pytest
 from oracle import convex
 from oracle.description import Units
-from oracle.generate import KINDS, Case, plain_model, random_case
+from oracle.generate import KINDS, Case, plain_model
 from oracle.judge import judge
 from pytest import approx
 
-# Quadratic costs with integers, a single sample at the origin, and samples far from it.
-HARD_SEEDS = [74, 83, 234, 244, 305, 367, 1847, 1894]
 MIP_CLASSES = [(KINDS[1], 1), (KINDS[1], inf), (KINDS[2], 1), (KINDS[2], inf), (KINDS[3], inf)]
 # Where the optimum is proved, and so cannot depend on the path that a search takes.
 PROVED = [("cvar", kind, 2) for kind in KINDS] + [("exact", *row) for row in MIP_CLASSES]
@@ -39,7 +37,7 @@ def test_exact_matches_enumeration_where_cvar_is_dearer(build, kind, p, norm):
 @pytest.mark.parametrize(("p", "radius"), [(1, 0), (1, 0.02), (1.5, 0.05), (2, 0.1), (inf, 0.2)])
 def test_no_bound_exceeds_brute_force_and_no_decision_beats_it(front_end, kind, p, radius):
     model = plain_model(4 + (front_end == "pyomo"), kind, p=p, radius=radius)
-    answers, findings = judge(Case(model, Units(), front_end, named_solver=False))
+    answers, findings = judge(Case(model, Units(), front_end))
     assert findings == []
     assert all(answer.decision is not None for answer in answers.values())
 
@@ -69,10 +67,3 @@ def test_refine_is_deterministic(build, kind):
     first.solve(method="refine")
     second.solve(method="refine")
     assert np.array_equal(first.decision(), second.decision())
-
-
-@pytest.mark.parametrize("seed", [*range(45), *HARD_SEEDS])
-def test_slice_of_the_campaign(seed):
-    """Replay a failure with `python -m benchmarks.campaign --seed N`."""
-    _, findings = judge(random_case(seed))
-    assert [finding for finding in findings if finding.is_fault] == []

@@ -11,14 +11,14 @@ from oracle.certificate import certifies
 from oracle.description import Chance, Model, Row
 from solving.toys import METHODS
 
-from benchmarks.problems import portfolio_returns
-
 
 def hard_portfolio(n_assets=20):
     """Quick under CVaR, and far beyond any MIP. The last decision is the value at risk."""
     is_share = np.append(np.ones(n_assets), 0)
+    rng, riskiness = np.random.default_rng(0), np.linspace(0.2, 1.0, n_assets)
+    market = rng.normal(0, 0.02, (500, 1))
     chance = Chance(
-        samples=portfolio_returns(n_assets, 500),
+        samples=market + rng.normal(0.03 * riskiness, 0.05 * riskiness, (500, n_assets)),
         a0=np.zeros((1, n_assets)),
         a1=-np.eye(n_assets, n_assets + 1)[None],
         b0=np.zeros(1),
