@@ -2,7 +2,8 @@
 
 Minimum up and down times are the turn-on and turn-off inequalities of Rajan and Takriti. The day
 starts from whichever commitment suits its first hour. Wind held back counts as upward reserve,
-since the farms release it first. Line limits hold at the forecast.
+since the farms release it first. Line limits hold at the forecast, and the cost is that of the
+schedule: no rule says which units deploy their reserves, so deploying them is not priced.
 """
 
 from collections.abc import Sequence
@@ -11,12 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
+from scipy import sparse
 
 from ccopt import InputError, Wasserstein
 from ccopt.pyomo import ChanceConstraint, Uncertain
 
 from .conditioning import ErrorModel
-from .grid import reserve_costs
+from .grid import Grid, abridge, reserve_costs
 from .system import PowerSystem
 
 HOURS = range(24)
@@ -42,7 +44,7 @@ def build_commitment(
             of its own, `m.covered[hour]`, for which every past hour is a sample.
         downward: Whether reserves must also absorb a surplus of wind, or it may be spilled.
         window_days: How many days of past errors to use.
-        line_limits: Whether to limit the scheduled flows, or take the grid as one bus.
+        line_limits: Whether to limit the scheduled flows, or take each island as one bus.
         reserve_cost: As for `Dispatch`.
     """
     if not set(joint_hours) <= set(HOURS):
@@ -56,12 +58,14 @@ def build_commitment(
     units = {unit.Index: unit for unit in system.grid.units.itertuples()}
     _commit(m, units)
     _operate(m, units)
+    _transfer(m, system.grid)
     _balance(m, system, times, forecast, line_limits)
     _minimise_cost(m, system, units, reserve_costs(system.grid, reserve_cost))
     errors = ErrorModel(system.wind.total().before(times[0], window_days))
     samples = pd.DataFrame({t: errors.samples(forecast.loc[t].sum())["total"] for t in HOURS})
     alone = samples.drop(columns=list(joint_hours))
     together = _by_day(samples.drop(columns=alone.columns), times[0])
+    _pool_reserves(m, system)
     _cover_wind(m, alone, together, downward, risk=risk, ball=ball or Wasserstein())
     return m
 
@@ -131,6 +135,25 @@ def _operate(m: Any, units: dict[Any, Any]) -> None:
                 m.operation.add(-rise <= unit.ramp * m.on[g, t - 1] + leap * m.stop[g, t])
 
 
+def _transfer(m: Any, grid: Grid) -> None:
+    """The DC lines' flows, and their costs."""
+    lines = {line.Index: line for line in grid.dc_lines.itertuples()}
+    m.dc_lines = pyo.Set(initialize=list(lines))
+    m.dc_flow = pyo.Var(m.dc_lines, m.hours, bounds=lambda m, k, t: (lines[k].low, lines[k].high))
+    m.toll = pyo.Var(grid.dc_segments["unit"].unique().tolist(), m.hours)
+    m.toll_curve = pyo.ConstraintList()
+    for k, slope, intercept in grid.dc_segments.itertuples(index=False):
+        for t in m.hours:
+            m.toll_curve.add(m.toll[k, t] >= intercept + slope * m.dc_flow[k, t])
+    costs = (_polynomial(lines[k], flow, on=1) for (k, _), flow in m.dc_flow.items())
+    m.transfer_cost = pyo.Expression(expr=sum(costs) + sum(m.toll.values()))
+
+
+def _polynomial(costs: Any, output: Any, on: Any) -> Any:
+    curved = costs.quadratic * output**2 if costs.quadratic else 0
+    return costs.constant * on + costs.linear * output + curved
+
+
 def _balance(
     m: Any, system: PowerSystem, times: pd.DatetimeIndex, forecast: pd.DataFrame, line_limits: bool
 ) -> None:
@@ -146,20 +169,33 @@ def _balance(
     buses = pd.concat(
         [grid.units["bus"], system.farms[forecast.columns], offered.columns.to_series()]
     )
-    islands, factors = grid.islands[grid.locate(buses, "Plant")], grid.ptdf(buses)
+    per_flow, fixed = grid.dc_injection()
+    injections = sparse.hstack([grid.placement(buses, "Plant"), per_flow]).toarray()
+    by_island = pd.DataFrame(injections).groupby(grid.islands).sum().to_numpy()
+    factors = grid.transfer_factors(injections)
     low, high = grid.lines["low"].to_numpy(), grid.lines["high"].to_numpy()
     limited = np.flatnonzero(line_limits & factors.any(axis=1) & np.isfinite([low, high]).any(0))
     m.balance, m.lines = pyo.ConstraintList(), pyo.ConstraintList()
     for t in m.hours:
         plants = [*m.output[:, t], *m.wind[:, t], *m.renewable[:, t]]
-        demand = load.loc[t, grid.load.index].to_numpy()
-        for island in np.unique(islands):
-            supply = sum(plants[k] for k in np.flatnonzero(islands == island))
-            m.balance.add(supply == demand[grid.islands == island].sum())
+        plants += [m.dc_flow[k, t] for k in m.dc_lines]
+        demand = load.loc[t, grid.load.index].to_numpy() - fixed
+        for island, needed in enumerate(np.bincount(grid.islands, demand)):
+            if by_island[island].any():
+                m.balance.add(_weighted(by_island[island], plants) == needed)
+            elif needed:
+                raise InputError(
+                    f"Buses {abridge(grid.load.index[grid.islands == island])} have load, but no "
+                    "plant or DC line can reach them. Connect them, or remove their load."
+                )
         base = grid.flows(-demand)
         for line in limited:
-            flow = sum(factors[line, k] * plants[k] for k in np.flatnonzero(factors[line]))
+            flow = _weighted(factors[line], plants)
             m.lines.add((low[line] - base[line], flow, high[line] - base[line]))
+
+
+def _weighted(weights: np.ndarray, terms: list[Any]) -> Any:
+    return sum(weights[k] * terms[k] for k in np.flatnonzero(weights))
 
 
 def _minimise_cost(m: Any, system: PowerSystem, units: dict[Any, Any], prices: pd.Series) -> None:
@@ -169,12 +205,8 @@ def _minimise_cost(m: Any, system: PowerSystem, units: dict[Any, Any], prices: p
         for t in m.hours:
             m.fuel_curve.add(m.fuel[g, t] >= intercept * m.on[g, t] + slope * m.output[g, t])
 
-    def running_cost(g: Any, t: int) -> Any:
-        unit, output = units[g], m.output[g, t]
-        curved = unit.quadratic * output**2 if unit.quadratic else 0
-        return m.fuel[g, t] + unit.constant * m.on[g, t] + unit.linear * output + curved
-
-    m.energy_cost = pyo.Expression(expr=sum(running_cost(g, t) for g, t in m.on))
+    running = (m.fuel[g, t] + _polynomial(units[g], m.output[g, t], m.on[g, t]) for g, t in m.on)
+    m.energy_cost = pyo.Expression(expr=sum(running) + m.transfer_cost)
     m.start_cost = pyo.Expression(expr=sum(units[g].start_cost * m.start[g, t] for g, t in m.start))
     m.reserve_cost = pyo.Expression(
         expr=sum(prices[g] * (m.up[g, t] + m.down[g, t]) for g, t in m.on)
@@ -182,16 +214,27 @@ def _minimise_cost(m: Any, system: PowerSystem, units: dict[Any, Any], prices: p
     m.cost = pyo.Objective(expr=m.energy_cost + m.start_cost + m.reserve_cost)
 
 
-def _cover_wind(
-    m: Any, alone: pd.DataFrame, together: pd.DataFrame, downward: bool, **chance: Any
-) -> None:
+def _pool_reserves(m: Any, system: PowerSystem) -> None:
+    """The totals on the farms' island. DC lines keep their schedule, so they carry no reserve."""
+    grid = system.grid
+    windy = np.unique(grid.islands[grid.locate(system.farms, "Farm")])
+    if len(windy) > 1:
+        raise InputError(
+            f"The farms are on {len(windy)} islands, which cannot share reserves. "
+            "Commit each island by itself."
+        )
+    near = grid.units.index[np.isin(grid.islands[grid.locate(grid.units["bus"], "Unit")], windy)]
     # Totals are variables, so that each sample's row has one entry instead of one per unit.
     m.total_up, m.total_down = (pyo.Var(m.hours, within=pyo.NonNegativeReals) for _ in range(2))
     m.totals = pyo.ConstraintList()
     for t in m.hours:
-        m.totals.add(m.total_up[t] == sum(m.up[:, t]) + m.curtailed[t])
-        m.totals.add(m.total_down[t] == sum(m.down[:, t]))
+        m.totals.add(m.total_up[t] == sum(m.up[g, t] for g in near) + m.curtailed[t])
+        m.totals.add(m.total_down[t] == sum(m.down[g, t] for g in near))
 
+
+def _cover_wind(
+    m: Any, alone: pd.DataFrame, together: pd.DataFrame, downward: bool, **chance: Any
+) -> None:
     def rows(error: Any, t: int) -> dict[str, Any]:
         surplus = {f"down {t}": error[t] <= m.total_down[t]} if downward else {}
         return {f"up {t}": -error[t] <= m.total_up[t], **surplus}

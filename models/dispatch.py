@@ -3,6 +3,7 @@
 A curtailed farm delivers a fixed share of whatever wind arrives, so curtailment shrinks its error
 too. Farms with one share form a group. Units follow each group's total error in proportion to
 their participation factors, which add up to the group's share: that keeps every row affine.
+DC lines keep their scheduled flows, whatever the error.
 """
 
 from functools import partial
@@ -42,7 +43,7 @@ class Dispatch:
 
     Attributes:
         problem: The CVXPY problem, over `output`, `up`, `down`, `participation` (units by
-            groups) and `share` (by group).
+            groups), `share` (by group) and `dc_flow`.
         groups: Groups by farms, with a 1 for each member.
         limits: The uncertain rows, by kind. `labels` names the entries of each.
         chance_constraints: One if `joint`, or else one per limit.
@@ -78,7 +79,9 @@ class Dispatch:
 
         self._schedule_energy()
         self._curves = CostCurves(grid.units, grid.segments)
-        self.energy_cost = running_cost = self._curves.at(self.output)
+        running_cost = self._curves.at(self.output)
+        transfer_cost = CostCurves(grid.dc_lines, grid.dc_segments).at(self.dc_flow)
+        self.energy_cost = running_cost + transfer_cost
         self.reserve_cost: Any = cp.Constant(0)
         if self.errors is not None:
             self._hold_reserves(reserve_costs(grid, reserve_cost))
@@ -87,7 +90,7 @@ class Dispatch:
             self._signals = self.errors.to_numpy(float) @ self.groups.T
             running_cost = self._curves.expected(self.output, self._factors, self._signals)
         self.problem = cp.Problem(
-            cp.Minimize(running_cost + self.reserve_cost),
+            cp.Minimize(running_cost + transfer_cost + self.reserve_cost),
             [*self._constraints, *self.chance_constraints],
         )
 
@@ -112,6 +115,12 @@ class Dispatch:
         wind = (self.groups * self.farms["forecast"].to_numpy(float)).T @ self.share
         supply = grid.placement(units["bus"], "Unit") @ self.output
         supply += grid.placement(self.farms["bus"], "Farm") @ wind
+        self.dc_flow: Any = np.zeros(0)
+        if len(grid.dc_lines):
+            bounds = [grid.dc_lines[limit].to_numpy(float) for limit in ("low", "high")]
+            self.dc_flow = cp.Variable(len(grid.dc_lines), name="dc_flow", bounds=bounds)
+            per_flow, fixed = grid.dc_injection()
+            supply += per_flow @ self.dc_flow + fixed
         # Angles keep every row sparse, where distribution factors would fill them.
         angle = cp.Variable(len(grid.load), name="angle")
         bounds = [lines["low"].to_numpy(float), lines["high"].to_numpy(float)]
@@ -128,6 +137,12 @@ class Dispatch:
         room = np.minimum(units["pmax"] - units["pmin"], units["max_reserve"])
         islands = grid.islands[grid.locate(units["bus"], "Unit")]
         able = np.flatnonzero((room > 0) & np.isin(islands, self._islands))
+        linked = grid.islands[abs(grid.dc_injection()[0]).sum(axis=1) > 0]
+        if len(stranded := self.farms[np.isin(self._islands, np.setdiff1d(linked, islands[able]))]):
+            raise InputError(
+                f"Farms {abridge(stranded.index)} reach units with reserve only through DC lines, "
+                "which keep their scheduled flows. Put each at the bus where its DC line lands."
+            )
         if not len(able):
             raise InputError(
                 "No unit that is connected to the wind farms can hold reserve. "
@@ -225,11 +240,19 @@ def _imbalance(grid: Grid, farms: pd.DataFrame) -> str | None:
     load = np.bincount(grid.islands, grid.load.to_numpy())
     least = by_island(grid.units, "pmin", "Unit")
     most = by_island(grid.units, "pmax", "Unit") + by_island(farms, "forecast", "Farm")
+    per_flow, fixed = grid.dc_injection()
+    load -= np.bincount(grid.islands, fixed)
+    for line, (low, high) in enumerate(grid.dc_lines[["low", "high"]].to_numpy(float)):
+        gain = np.bincount(grid.islands, per_flow[:, [line]].toarray().ravel())
+        imports = np.outer(gain[gain != 0], [low, high])
+        least[gain != 0] += imports.min(axis=1)
+        most[gain != 0] += imports.max(axis=1)
     for island in np.flatnonzero((load > most + 1e-6) | (load < least - 1e-6)):
         buses = abridge(grid.load.index[grid.islands == island])
         place = f"The island of buses {buses}" if len(load) > 1 else grid.name
+        supply = "generate or import" if len(grid.dc_lines) else "generate"
         return (
-            f"{place} has {load[island]:,.1f} MW of load, but can generate only between "
+            f"{place} has {load[island]:,.1f} MW of load, but can {supply} only between "
             f"{least[island]:,.1f} and {most[island]:,.1f} MW. Check which units and lines are "
             "in service, and the units' limits."
         )

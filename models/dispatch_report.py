@@ -36,7 +36,7 @@ def dispatch_report(
     data: dict[str, Any] = {}
     if result.objective is not None:
         sections += [_dispatch(schedule, full), _lines(schedule)]
-        tables = ("units", "farms", "buses", "lines")
+        tables = ("units", "farms", "buses", "lines", "dc_lines")
         data |= {name: getattr(schedule, name).reset_index().to_dict("records") for name in tables}
     if study is not None and schedule.event is not None:
         held_out = schedule.validate(study.held_out)
@@ -103,6 +103,8 @@ def _dispatch(schedule: Schedule, full: bool) -> Section:
     blocks: list[Any] = [_table(caption, units)]
     if len(schedule.farms):
         blocks.append(_table("Wind farms (MW)", schedule.farms))
+    if len(schedule.dc_lines):
+        blocks.append(_table("DC lines (MW)", schedule.dc_lines[["flow", "loss", "low", "high"]]))
     if len(prices := schedule.buses["price"].dropna()):
         blocks.append(
             Paragraph(

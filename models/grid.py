@@ -1,7 +1,7 @@
 """A transmission grid under the DC power flow. Power is in MW, and money in $ per hour."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,8 @@ from ccopt import InputError
 
 PTDF_NOISE = 1e-10  # Smaller factors are rounding errors where the true factor is 0.
 RESERVE_COST_SHARE = 0.2
+DC_COLUMNS = ["from_bus", "to_bus", "low", "high", "fixed_loss", "loss_rate"]
+COST_COLUMNS = ["constant", "linear", "quadratic"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +33,9 @@ class Grid:
             be infinite.
         segments: Piecewise-linear costs: a `unit` also pays the largest of its
             `intercept + slope * output`.
+        dc_lines: By line: `from_bus`, `to_bus`, the limits `low` and `high` of the flow that leaves
+            `from_bus`, and that flow's cost coefficients. `fixed_loss + loss_rate * flow` is lost.
+        dc_segments: As `segments`, with a DC line for the `unit`.
     """
 
     name: str
@@ -38,6 +43,10 @@ class Grid:
     units: pd.DataFrame
     lines: pd.DataFrame
     segments: pd.DataFrame
+    dc_lines: pd.DataFrame = field(
+        default_factory=lambda: pd.DataFrame(columns=DC_COLUMNS + COST_COLUMNS, dtype=float)
+    )
+    dc_segments: pd.DataFrame = field(default_factory=lambda: cost_segments([]))
 
     def __repr__(self) -> str:
         return (
@@ -67,6 +76,13 @@ class Grid:
         starts, ends = (self.placement(self.lines[end], "Line") for end in ("from_bus", "to_bus"))
         return starts - ends
 
+    def dc_injection(self) -> tuple[sparse.csr_array, NDArray[np.float64]]:
+        """By bus, the DC lines inject the matrix times their flows, plus the vector."""
+        lines = self.dc_lines
+        starts, ends = (self.placement(lines[end], "DC line") for end in ("from_bus", "to_bus"))
+        arriving = sparse.csr_array(ends.multiply(1 - lines["loss_rate"].to_numpy(float)))
+        return arriving - starts, -(ends @ lines["fixed_loss"].to_numpy(float))
+
     @cached_property
     def angle_to_flow(self) -> sparse.csr_array:
         """Lines by buses. Angles are in radians times the base power, so that flows are in MW."""
@@ -74,7 +90,7 @@ class Grid:
 
     @cached_property
     def islands(self) -> NDArray[np.intp]:
-        """The number of each bus's island."""
+        """The number of each bus's island. DC lines do not join islands."""
         coupling = abs(self.incidence) @ abs(self.angle_to_flow)
         return connected_components(coupling > 0, directed=False)[1]
 
@@ -85,7 +101,11 @@ class Grid:
 
     def ptdf(self, buses: pd.Series, what: str = "Injection") -> NDArray[np.float64]:
         """Lines by `buses`: the flow per MW sent from each bus to its island's reference."""
-        factors = self._transfer(self.placement(buses, what).toarray())
+        return self.transfer_factors(self.placement(buses, what).toarray())
+
+    def transfer_factors(self, injections: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The flows that each column of injections by bus causes."""
+        factors = self._transfer(injections)
         factors[np.abs(factors) < PTDF_NOISE] = 0
         return factors
 
@@ -108,14 +128,16 @@ class Grid:
         return to_flow @ factors.solve(injections[free])
 
 
-def cost_segments(units: Iterable[tuple[Any, NDArray, NDArray]]) -> pd.DataFrame:
+def cost_segments(
+    units: Iterable[tuple[Any, NDArray, NDArray]], what: str = "unit"
+) -> pd.DataFrame:
     """The `segments` table, from each unit's label and the outputs and costs of its points."""
     rows = []
     for unit, outputs, costs in units:
         if len(outputs) < 2 or (np.diff(outputs) <= 0).any():
             raise InputError(
-                f"The piecewise-linear cost of unit {unit} needs at least two points, in order of "
-                f"rising output, but has the outputs {outputs.tolist()}."
+                f"The piecewise-linear cost of {what} {unit} needs at least two points, in order "
+                f"of rising output, but has the outputs {outputs.tolist()}."
             )
         slopes = np.diff(costs) / np.diff(outputs)
         intercepts = costs[:-1] - slopes * outputs[:-1]
@@ -123,7 +145,7 @@ def cost_segments(units: Iterable[tuple[Any, NDArray, NDArray]]) -> pd.DataFrame
         # Points printed to a few digits can bend a straight cost slightly the wrong way.
         if (envelope - costs).max() > 1e-5 * np.abs(costs).max():
             raise InputError(
-                f"The piecewise-linear cost of unit {unit} is not convex: its slopes are "
+                f"The piecewise-linear cost of {what} {unit} is not convex: its slopes are "
                 f"{slopes.round(4).tolist()}. Give slopes that do not fall."
             )
         rows += [(unit, *segment) for segment in zip(slopes, intercepts, strict=True)]

@@ -1,6 +1,5 @@
 """Grids from MATPOWER case files (format version 2)."""
 
-import re
 import warnings
 from os import PathLike
 from pathlib import Path
@@ -8,29 +7,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matpowercaseframes.constants import COLUMNS
-from matpowercaseframes.reader import parse_file
 
 from ccopt import CcoptWarning, InputError
 
-from .grid import Grid, cost_segments, line_labels
+from .case_file import case_tables
+from .grid import Grid, abridge, cost_segments, line_labels
 
 DC_MODELS = ("matpower", "pglib")
-ISOLATED_BUS = 4
+REFERENCE_BUS, ISOLATED_BUS = 3, 4
 PIECEWISE, POLYNOMIAL = 1, 2
-_REQUIRED_COLUMNS = {"bus": 5, "gen": 10, "branch": 11, "gencost": 5, "baseMVA": 1}
-_MAY_BE_INFINITE = {"bus": [11, 12], "gen": [3, 4, 8, 9], "branch": [5, 6, 7, 11, 12]}
-_CODE = re.compile(
-    r"mpc\.(bus|gen|branch|gencost)\s*\([^=\n]*\)\s*=(?!=).*"  # An assignment to some entries,
-    r"|mpc\s*=(?!\s*struct\b).*"  # to the whole case,
-    r"|(?m:^)\s*\][ \t]*[-+*/.'].*"  # or arithmetic on a table.
-)
 
 
 def read_matpower(path: str | PathLike[str], *, dc_model: str = "matpower") -> Grid:
     """The buses, units and lines that a case file has in service.
 
     Units are labelled by their row in `mpc.gen`, from 1, and lines as "from-to". Shunt
-    conductance counts as load, and limits on angle differences become limits on flow.
+    conductance counts as load, and limits on angle differences become limits on flow. Whatever
+    else could change the DC optimum, such as MATLAB code or user constraints, is refused.
 
     Args:
         dc_model: "matpower" takes the susceptance 1/(x·tap), with phase shifts. "pglib" takes
@@ -44,7 +37,7 @@ def read_matpower(path: str | PathLike[str], *, dc_model: str = "matpower") -> G
     except OSError as cause:
         raise InputError(f"Cannot read the case file {path}: {cause.strerror}.") from None
     try:
-        return _build_grid(path.stem, _plain_statements(text), dc_model)
+        return _build_grid(path.stem, case_tables(text), dc_model)
     except InputError as cause:
         raise InputError(f"{path}: {cause}") from None
 
@@ -65,93 +58,57 @@ def pglib_case(name: str | int, *, dc_model: str = "matpower") -> Grid:
     return read_matpower(cases[matches[0]], dc_model=dc_model)
 
 
-def _plain_statements(text: str) -> str:
-    """The file in the subset of MATLAB that the parser takes: no comments, one row per line."""
-    if "\0" in text:
-        raise InputError("This is not UTF-8 text. Save the case as a plain .m file.")
-    text = re.sub(r"(?ms)^[ \t]*%\{[ \t]*$.*?^[ \t]*%\}[ \t]*$", "", text)
-    text = re.sub(r"\.\.\..*\n|[%#].*|(?<![\]\w)])'[^'\n]*'", " ", text)  # Quoted names go too.
-    if header := re.search(r"function\s+(\w+)\s*=.*", text):
-        text = re.sub(rf"\b{header[1]}\b", "mpc", text[header.end() :])
-    if code := _CODE.search(text):
-        raise InputError(
-            f"The case changes its tables with MATLAB code, which ccopt does not run: "
-            f"{code[0].strip()} Write it out with MATPOWER's savecase(name, loadcase(file))."
-        )
-    text = re.sub(r"(mpc\.baseMVA\s*=[^;\n]*)", r"\1;", text)
-    return re.sub(r"\]\s*;?", "];", text.replace(",", " ")).replace(";", ";\n")
-
-
-def _matrix(text: str, name: str) -> np.ndarray:
-    definitions = len(re.findall(rf"mpc\.{name}\s*=", text))
-    if definitions > 1:
-        raise InputError(f"mpc.{name} is defined {definitions} times. Keep one definition.")
-    if not definitions:
-        raise InputError(f"There is no mpc.{name}. Give a MATPOWER case of format version 2.")
-    rows = parse_file(name, text)
-    if rows is None or any("mpc." in str(row[0]) for row in rows):
-        raise InputError(f"mpc.{name} is not a table between [ and ];. Is the file cut short?")
-    needed = _REQUIRED_COLUMNS[name]
-    widths = [len(row) for row in rows]
-    usual = max(set(widths), key=widths.count, default=needed)
-    matrix = np.full((len(rows), max([*widths, needed])), np.nan)
-    for number, row in enumerate(rows, start=1):
-        # Cost rows state their own length; in other tables a gap would shift the columns.
-        if len(row) < needed or (len(row) != usual and name != "gencost"):
-            raise InputError(
-                f"Row {number} of mpc.{name} has {len(row)} values, where "
-                f"{max(usual, needed)} are expected. Complete or correct that row."
-            )
-        for column, value in enumerate(row):
-            unlimited = column in _MAY_BE_INFINITE.get(name, [])
-            if isinstance(value, str) or np.isnan(value) or (np.isinf(value) and not unlimited):
-                raise InputError(
-                    f"Row {number} of mpc.{name} has {value!r} in column {column + 1}. "
-                    "Write a plain number there."
-                )
-        matrix[number - 1, : len(row)] = row
-    return matrix
-
-
-def _table(text: str, name: str) -> pd.DataFrame:
+def _table(matrix: np.ndarray, name: str) -> pd.DataFrame:
     """A matrix under MATPOWER's column names, with rows from 1 and absent columns as 0."""
-    matrix = _matrix(text, name)
     table = pd.DataFrame(dict(zip(COLUMNS[name], matrix.T, strict=False)))
     return table.reindex(columns=COLUMNS[name], fill_value=0.0).set_axis(table.index + 1)
 
 
-def _build_grid(name: str, text: str, dc_model: str) -> Grid:
-    bus, gen, branch = (_table(text, table) for table in ("bus", "gen", "branch"))
-    base = _matrix(text, "baseMVA")
+def _build_grid(name: str, tables: dict[str, np.ndarray], dc_model: str) -> Grid:
+    bus, gen, branch, dcline = (_table(tables[t], t) for t in ("bus", "gen", "branch", "dcline"))
+    base = tables["baseMVA"]
     if base.size != 1 or base.item() <= 0:
         raise InputError("mpc.baseMVA must be one positive number, such as 100.")
-    _check_buses(bus, gen, branch)
-    if parse_file("dcline", text):
-        warnings.warn(
-            f"{name}: mpc.dcline is left out, as it is by default in MATPOWER.",
-            CcoptWarning,
-            stacklevel=3,
-        )
+    _check_buses(bus, {"gen": gen, "branch": branch, "dcline": dcline})
     bus = bus[bus["BUS_TYPE"] != ISOLATED_BUS]
     live = pd.Index(bus["BUS_I"].astype(int), name="bus")
     load = pd.Series((bus["PD"] + bus["GS"]).to_numpy(), live, name="load")
-    units, segments = _units(gen, _matrix(text, "gencost"), live)
-    return Grid(name, load, units, _lines(branch, live, base.item(), dc_model), segments)
+    units, segments = _units(gen, tables["gencost"], live)
+    lines = _lines(branch, live, base.item(), dc_model)
+    grid = Grid(name, load, units, lines, segments, *_dc_lines(dcline, tables["dclinecost"], live))
+    _check_references(grid, (bus["BUS_TYPE"] == REFERENCE_BUS).to_numpy())
+    return grid
 
 
-def _check_buses(bus: pd.DataFrame, gen: pd.DataFrame, branch: pd.DataFrame) -> None:
+def _check_references(grid: Grid, marked: np.ndarray) -> None:
+    for _, buses in grid.load[marked].groupby(grid.islands[marked]):
+        if len(buses) > 1:
+            raise InputError(
+                f"Buses {abridge(buses.index)} are connected, and each is a reference bus (type "
+                "3). MATPOWER would fix the angles between them, which ccopt does not model. "
+                "Keep one, and give the others type 2."
+            )
+
+
+def _check_buses(bus: pd.DataFrame, connected: dict[str, pd.DataFrame]) -> None:
     numbers = bus["BUS_I"]
     if len(wrong := numbers[numbers.duplicated() | (numbers % 1 != 0)]):
         raise InputError(
             f"Row {wrong.index[0]} of mpc.bus has the bus number {wrong.iloc[0]:.12g}. "
             "Give each bus a whole number of its own."
         )
-    for name, ends in ("gen", gen.GEN_BUS), ("branch", branch.F_BUS), ("branch", branch.T_BUS):
-        if len(wrong := ends[~ends.isin(numbers)]):
-            raise InputError(
-                f"Row {wrong.index[0]} of mpc.{name} names bus {wrong.iloc[0]:.12g}, which is "
-                "not in mpc.bus. Correct the number, or add the bus."
-            )
+    if len(wrong := bus["BUS_TYPE"][~bus["BUS_TYPE"].isin([1, 2, REFERENCE_BUS, ISOLATED_BUS])]):
+        raise InputError(
+            f"Row {wrong.index[0]} of mpc.bus has the type {wrong.iloc[0]:g}. Use 1 (load), "
+            "2 (generator), 3 (reference) or 4 (isolated)."
+        )
+    for name, table in connected.items():
+        for _, ends in table.filter(["GEN_BUS", "F_BUS", "T_BUS"]).items():
+            if len(wrong := ends[~ends.isin(numbers)]):
+                raise InputError(
+                    f"Row {wrong.index[0]} of mpc.{name} names bus {wrong.iloc[0]:.12g}, which is "
+                    "not in mpc.bus. Correct the number, or add the bus."
+                )
 
 
 def _units(
@@ -176,25 +133,68 @@ def _units(
             "max_reserve": gen["RAMP_10"].where(gen["RAMP_10"] > 0, np.inf),
         }
     ).rename_axis("unit")
-    costs = {unit: _cost(unit, gencost[unit - 1]) for unit in units.index}
-    units[["constant", "linear", "quadratic"]] = [polynomial for polynomial, _ in costs.values()]
-    curves = ((unit, at[::2], at[1::2]) for unit, (_, at) in costs.items() if at is not None)
-    return units, cost_segments(curves)
+    return _with_costs(units, "gencost", gencost, units.index)
 
 
-def _cost(unit: int, row: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+def _dc_lines(
+    dcline: pd.DataFrame, costs: np.ndarray, live: pd.Index
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if len(costs) not in (0, len(dcline)):
+        raise InputError(
+            f"mpc.dclinecost has {len(costs)} rows, but mpc.dcline has {len(dcline)}. "
+            "Give one cost per DC line."
+        )
+    if not len(costs):
+        costs = np.tile([POLYNOMIAL, 0, 0, 1, 0], (len(dcline), 1))
+    dcline, ends = _in_service(dcline, live)
+    fixed, rate = dcline["LOSS0"], dcline["LOSS1"]
+    if len(wrong := dcline[rate >= 1]):
+        raise InputError(
+            f"Row {wrong.index[0]} of mpc.dcline loses all that it carries. "
+            "Write loss1 as a share, such as 0.02 for 2%."
+        )
+    # MATPOWER applies a negative limit at the "to" end, where the power then enters.
+    low, high = (
+        dcline[limit].where(dcline[limit] >= 0, (dcline[limit] + fixed) / (1 - rate))
+        for limit in ("PMIN", "PMAX")
+    )
+    if len(wrong := dcline[low > high]):
+        raise InputError(f"Row {wrong.index[0]} of mpc.dcline has Pmin above Pmax. Correct them.")
+    if len(gaining := dcline[np.fmin(rate * low, rate * high) + fixed < 0]):
+        warnings.warn(
+            f"Row {abridge(gaining.index)} of mpc.dcline: MATPOWER's loss, loss0 + loss1 * flow, "
+            "is negative for some flows. For losses both ways, give each direction a row.",
+            CcoptWarning,
+            stacklevel=4,
+        )
+    lines = ends.assign(low=low, high=high, fixed_loss=fixed, loss_rate=rate).set_index("line")
+    return _with_costs(lines, "dclinecost", costs, dcline.index)
+
+
+def _with_costs(
+    table: pd.DataFrame, field: str, matrix: np.ndarray, rows: pd.Index
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The table with its cost coefficients, and its segments, from some rows of a cost matrix."""
+    costs = [_cost(f"Row {row} of mpc.{field}", matrix[row - 1]) for row in rows]
+    constant, linear, quadratic = np.reshape([polynomial for polynomial, _ in costs], (-1, 3)).T
+    points = zip(table.index, (at for _, at in costs), strict=True)
+    curves = ((label, at[::2], at[1::2]) for label, at in points if at is not None)
+    segments = cost_segments(curves, "unit" if field == "gencost" else "DC line")
+    return table.assign(constant=constant, linear=linear, quadratic=quadratic), segments
+
+
+def _cost(place: str, row: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """The constant, linear and quadratic coefficients, and any piecewise-linear points."""
     model, count = row[0], row[3]
     if model not in (PIECEWISE, POLYNOMIAL):
         raise InputError(
-            f"Row {unit} of mpc.gencost has the cost model {model:g}. "
-            "Use 1 (piecewise linear) or 2 (polynomial)."
+            f"{place} has the cost model {model:g}. Use 1 (piecewise linear) or 2 (polynomial)."
         )
     length = count * (2 if model == PIECEWISE else 1)
     values = row[4 : 4 + int(length)]
     if count < 0 or np.isfinite(values).sum() != length:
         raise InputError(
-            f"Row {unit} of mpc.gencost announces {length:g} cost values, but holds "
+            f"{place} announces {length:g} cost values, but holds "
             f"{np.isfinite(row[4:]).sum()}. Correct its fourth column, or complete the row."
         )
     if model == PIECEWISE:
@@ -202,16 +202,21 @@ def _cost(unit: int, row: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     rising = np.r_[values[::-1], np.zeros(3)]
     if rising[3:].any() or rising[2] < 0:
         raise InputError(
-            f"Row {unit} of mpc.gencost is not a convex polynomial of degree 2 or less. "
+            f"{place} is not a convex polynomial of degree 2 or less. "
             "Replace it by one, or by a piecewise-linear cost."
         )
     return rising[:3], None
 
 
+def _in_service(table: pd.DataFrame, live: pd.Index) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows of AC or DC lines that are in service, and their `from_bus`, `to_bus` and `line`."""
+    ends = table[["F_BUS", "T_BUS"]].astype(int).set_axis(["from_bus", "to_bus"], axis=1)
+    used = (table["BR_STATUS"] > 0) & ends.isin(live).all(axis=1)
+    return table[used], ends.assign(line=line_labels(ends))[used]
+
+
 def _lines(branch: pd.DataFrame, live: pd.Index, base: float, dc_model: str) -> pd.DataFrame:
-    ends = branch[["F_BUS", "T_BUS"]].astype(int).set_axis(["from_bus", "to_bus"], axis=1)
-    labels = pd.Series(line_labels(ends), ends.index)
-    branch = branch[(branch["BR_STATUS"] > 0) & ends.isin(live).all(axis=1)]
+    branch, ends = _in_service(branch, live)
     reactance = branch["BR_X"]
     if dc_model == "matpower":
         susceptance = 1 / (reactance * branch["TAP"].replace(0, 1))
@@ -232,13 +237,13 @@ def _lines(branch: pd.DataFrame, live: pd.Index, base: float, dc_model: str) -> 
         [base * susceptance * (np.radians(limit) - shift) for limit in _angle_limits(branch)],
         axis=1,
     )
-    lines = ends.loc[branch.index].assign(
+    lines = ends.assign(
         susceptance=susceptance,
         shift_flow=-base * susceptance * shift,
         low=np.fmax(-rating, at_angle_limits.min(axis=1)),
         high=np.fmin(rating, at_angle_limits.max(axis=1)),
     )
-    return lines.set_axis(pd.Index(labels[branch.index], name="line"))
+    return lines.set_index("line")
 
 
 def _angle_limits(branch: pd.DataFrame) -> tuple[pd.Series, pd.Series]:

@@ -1,7 +1,7 @@
 """The RTS-GMLC test system for 2020. Data: DOE/NREL/ALLIANCE.
 
-Its wind is modelled from weather data, not metered. The HVDC link, the storage unit and the
-concentrating solar plant are left out.
+Its wind is modelled from weather data, not metered. The HVDC link is lossless, and may carry its
+rating either way. The storage unit and the concentrating solar plant are left out.
 """
 
 from importlib.resources import files
@@ -11,7 +11,7 @@ import pandas as pd
 
 from ccopt import InputError
 
-from .grid import Grid, cost_segments, line_labels
+from .grid import COST_COLUMNS, Grid, cost_segments, line_labels
 from .system import PowerSystem
 from .wind import WindHistory, align_wind
 
@@ -32,7 +32,7 @@ def rts_system() -> PowerSystem:
     """The grid with its 73 thermal units, and a year of day-ahead load and renewable output."""
     bus, gen = _source("bus").rename_axis("bus"), _source("gen").rename_axis("unit")
     thermal = gen[gen["Unit Type"].isin(THERMAL)]
-    grid = Grid("RTS-GMLC", bus["MW Load"], _units(thermal), _lines(), _costs(thermal))
+    grid = Grid("RTS-GMLC", bus["MW Load"], _units(thermal), _lines(), _costs(thermal), _dc_lines())
     by_area = _series("Load/DAY_AHEAD_regional_Load")
     share = bus["MW Load"] / bus.groupby("Area")["MW Load"].transform("sum")
     load = by_area[bus["Area"].astype(str)].set_axis(bus.index, axis=1) * share
@@ -106,5 +106,15 @@ def _lines() -> pd.DataFrame:
             "low": -branch["Cont Rating"].astype(float),
             "high": branch["Cont Rating"].astype(float),
         }
+    )
+    return lines.set_axis(line_labels(lines))
+
+
+def _dc_lines() -> pd.DataFrame:
+    link = _source("dc_branch")
+    rating = link["MW Load"].astype(float)
+    lines = pd.DataFrame(
+        {"from_bus": link["From Bus"], "to_bus": link["To Bus"], "low": -rating, "high": rating}
+        | dict.fromkeys(["fixed_loss", "loss_rate", *COST_COLUMNS], 0.0)
     )
     return lines.set_axis(line_labels(lines))

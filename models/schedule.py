@@ -24,7 +24,7 @@ class Schedule:
 
     Attributes:
         message: How the solve ended.
-        energy_cost: In $/h, if the wind meets its forecast.
+        energy_cost: In $/h, if the wind meets its forecast. It includes the DC lines' costs.
         reserve_cost: Of holding the reserves.
         balancing_cost: What following the errors adds to the energy cost, on average over the
             samples. It is negative where the wind tends to exceed its forecast.
@@ -34,6 +34,7 @@ class Schedule:
         buses: `load`, and the nodal `price`.
         lines: `flow`, the `limit` in its direction, `loading`, and `risk`: the share of the
             samples that overload the line.
+        dc_lines: The `flow` that leaves `from_bus`, its limits `low` and `high`, and the `loss`.
         event: All reserve and line limits at this decision, as a safe set for the errors.
     """
 
@@ -47,6 +48,7 @@ class Schedule:
     lines: pd.DataFrame
     event: ccopt.LinearEvent | None
     balancing_cost: float
+    dc_lines: pd.DataFrame
 
     @property
     def expected_cost(self) -> float:
@@ -71,7 +73,7 @@ class Schedule:
         return (
             f"Schedule({self.result.status}: energy {self.energy_cost:,.2f} $/h, reserves "
             f"{self.reserve_cost:,.2f} $/h, expected balancing {self.balancing_cost:z,.2f} $/h; "
-            "tables: units, farms, buses, lines, lines_at_risk)"
+            "tables: units, farms, buses, lines, lines_at_risk, dc_lines)"
         )
 
 
@@ -89,6 +91,10 @@ def read_schedule(model: "Dispatch", result: ccopt.Result, message: str) -> Sche
     prices = model.balance.dual_value if solved else None
     buses = grid.load.to_frame("load").assign(price=np.nan if prices is None else prices)
     lines = _lines(grid.lines, value(model.flow))
+    dc_lines = grid.dc_lines[["from_bus", "to_bus", "low", "high"]].assign(
+        flow=value(model.dc_flow)
+    )
+    dc_lines["loss"] = grid.dc_lines["fixed_loss"] + grid.dc_lines["loss_rate"] * dc_lines["flow"]
     event = None
     if solved and model.errors is not None:
         limits, event = _limits(model, result)
@@ -98,7 +104,7 @@ def read_schedule(model: "Dispatch", result: ccopt.Result, message: str) -> Sche
         lines["risk"] = overloads.groupby("label").sum().reindex(lines.index, fill_value=0.0)
     costs = float(value(model.energy_cost)), float(value(model.reserve_cost))
     balancing = model.balancing_cost() if solved else np.nan
-    return Schedule(result, message, *costs, units, farms, buses, lines, event, balancing)
+    return Schedule(result, message, *costs, units, farms, buses, lines, event, balancing, dc_lines)
 
 
 def _lines(lines: pd.DataFrame, flow: Any) -> pd.DataFrame:

@@ -49,6 +49,16 @@ def add_row(table, row):
     return f"mpc.{table} = [", f"mpc.{table} = [\n  {row};"
 
 
+def append(statements):
+    return "30 0;\n];", f"30 0;\n];\n{statements}"
+
+
+def dc_line(start=10, end=70, low=0, high=30, fixed_loss=0, loss_rate=0, status=1, cost=None):
+    row = f"{start} {end} {status} 0 0 0 0 1 1 {low} {high} -Inf Inf 0 0 {fixed_loss} {loss_rate}"
+    costs = "" if cost is None else f"mpc.dclinecost = [{cost}];"
+    return "mpc.gencost", f"mpc.dcline = [{row}];{costs}\nmpc.gencost"
+
+
 def wind_tables(hours=1000, seed=0):
     """Forecast and actual of two 60 MW farms, whose errors grow with the forecast."""
     rng = np.random.default_rng(seed)

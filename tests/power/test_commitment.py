@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from power_cases import triangle, wind_tables
+from power_cases import dc_line, triangle, wind_tables
 
 from ccopt import InputError, Wasserstein
 from ccopt.models.commitment import build_commitment, hourly_summary, unit_schedule
@@ -18,9 +18,9 @@ OPTIONS = {"risk": 0.1, "ball": Wasserstein(radius=0.01), "window_days": 30}
 PEAKS = [6, 7, 10, 19]
 
 
-def small_system(folder, **changes):
+def small_system(folder, *edits, **changes):
     """A cheap unit, and a dear one that the four peak hours need."""
-    grid = triangle(folder)
+    grid = triangle(folder, *edits)
     defaults = {"pmin": [50.0, 40], "max_reserve": 80.0, "ramp": 400.0, "start_cost": 100.0}
     units = grid.units.assign(**{"min_up": 1, "min_down": 1} | defaults | changes)
     wind = align_wind(*wind_tables(31 * 24), {"north": 60, "south": 60})
@@ -66,6 +66,35 @@ def test_line_limits(tmp_path):
     system.grid.lines.loc["10-70", ["low", "high"]] = -200, 200
     output = unit_schedule(solved(system, line_limits=True))["output"]
     assert ((2 * output[1] + output[2]) / 3).max() == pytest.approx(200)
+
+
+@pytest.mark.parametrize("cost", ["2 0 0 2 1 0", "1 0 0 2 0 0 30 30"])
+def test_a_dc_line_relieves_a_full_line(tmp_path, cost):
+    system = small_system(tmp_path, dc_line(fixed_loss=1, loss_rate=0.1, cost=cost))
+    system.grid.lines.loc["10-70", ["low", "high"]] = -200, 200
+    m = solved(system, line_limits=True)
+    flow = np.array([m.dc_flow["10-70", t].value for t in range(24)])
+    output, hours = unit_schedule(m)["output"], hourly_summary(m)
+    assert flow[PEAKS] == pytest.approx(30)
+    assert ((2 * (output[1] - flow) + output[2]) / 3).max() == pytest.approx(200)
+    served = hours["output"] + hours["wind"] - 1 - 0.1 * flow
+    assert served.tolist() == pytest.approx(system.load.loc[DAY, 70])
+    assert m.energy_cost() == pytest.approx((10 * output[1] + 30 * output[2] + flow).sum())
+
+
+def test_reserves_do_not_cross_a_dc_line(tmp_path):
+    cut_off = [
+        (f"10 {end} 0 0.1 0 {rating} 0 0 0 0 1", f"10 {end} 0 0.1 0 0 0 0 0 0 0")
+        for end, rating in [(25, 0), (70, 160)]
+    ]
+    system = small_system(tmp_path, *cut_off, dc_line(high=400))
+    m = solved(system)
+    schedule = unit_schedule(m)
+    assert schedule.loc[1, "output"].tolist() == pytest.approx(list(m.dc_flow["10-70", :].value))
+    assert schedule.loc[1, "down"].max() == pytest.approx(0, abs=1e-6)
+    assert schedule.loc[2, "down"].min() > 1
+    with pytest.raises(InputError, match="on 2 islands"):
+        solved(replace(system, farms=pd.Series({"north": 10, "south": 70})))
 
 
 @pytest.mark.parametrize("joint_hours", [(), (8, 9, 10)])

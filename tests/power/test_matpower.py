@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from power_cases import TRIANGLE, UNLIMITED, add_row, triangle
+from power_cases import TRIANGLE, UNLIMITED, add_row, append, triangle
 
-from ccopt import CcoptWarning, InputError
+from ccopt import InputError
 from ccopt.models.dispatch import Dispatch
 from ccopt.models.matpower import pglib_case, read_matpower
 
@@ -54,6 +54,20 @@ def test_congestion_sets_outputs_and_prices(tmp_path):
         ([UNLIMITED, ("2 10 0;", "3 0.1 10 7;")], 1000 + 1000 + 7 + 6000),
         # 10 $/MWh up to 200 MW, and 40 beyond.
         ([UNLIMITED, ("2 0 0 2 10 0", "1 0 0 3 0 0 200 2000 400 10000")], 5000),
+        # A load of up to 50 MW that is worth 25 $/MWh is served at bus 10, where power costs 10.
+        (
+            [add_row("gen", "10 0 0 0 0 1 100 1 0 -50"), add_row("gencost", "2 0 0 2 25 0")],
+            5400 - 50 * 15,
+        ),
+        (
+            [
+                add_row("bus", "99 4 0 0 0 0 1 1 0 230 1 1.1 0.9"),
+                add_row("branch", "99 70 0 0.1 0 0 0 0 0 0 1 -360 360"),
+                add_row("gen", "99 0 0 0 0 1 100 1 900 0"),
+                add_row("gencost", "2 0 0 2 1 0"),
+            ],
+            5400,
+        ),
         (
             [
                 add_row("bus", "99 3 50 0 0 0 1 1 0 230 1 1.1 0.9"),
@@ -76,6 +90,8 @@ def test_congestion_sets_outputs_and_prices(tmp_path):
         "angle limit",
         "quadratic",
         "piecewise",
+        "dispatchable load",
+        "unit on an isolated bus",
         "island",
     ],
 )
@@ -112,6 +128,11 @@ def test_ptdf(tmp_path):
         ("% mpc.gen = [1 2];\n%{\nmpc.bus = [];\n%}\n" + TRIANGLE).encode(),
         TRIANGLE.replace("mpc", "net").encode(),
         (TRIANGLE + "mpc.bus_name = {'50%'; 'mpc = 2'; 'St. John''s'};").encode(),
+        (TRIANGLE + 'mpc.gen_name = {"a; %"; "b]"};\nmpc.areas = [1 10];\nend\n').encode(),
+        (TRIANGLE + "define_constants; mpc.A = []; spare = [1 2], mpc.note = 'x';").encode(),
+        (TRIANGLE + "%{\n%{\n%}\nmpc.gen(1, 9) = 5;\n%}\n").encode(),
+        TRIANGLE.replace("mpc = triangle", "[mpc] = triangle()").encode(),
+        TRIANGLE.replace("function mpc = triangle", "mpc = struct();").encode(),
     ],
 )
 def test_other_spellings_give_the_same_grid(tmp_path, saved):
@@ -143,6 +164,26 @@ def test_other_spellings_give_the_same_grid(tmp_path, saved):
         (("30 0;\n];", "30 0;\n]; mpc.gen(1, 9) = 5;"), "MATLAB code"),
         (("30 0;\n];", "30 0;\n];\nmpc = scale_load(2, mpc);"), "MATLAB code"),
         (("30 0;\n];", "30 0;\n] * 2;"), "MATLAB code"),
+        (("mpc.baseMVA = 100", "mpc.baseMVA = 100 / 2"), "MATLAB code"),
+        (append("mpc.gen(mpc.gen(:, 1) == 25, 8) = 0;"), r"== 25, 8\) = 0.*savecase"),
+        (append("mpc.('gen')(1, 9) = 5;"), "MATLAB code"),
+        (append("changes"), "MATLAB code.*changes"),
+        (append("eval('mpc.gen(1, 9) = 5');"), "MATLAB code"),
+        (append("mpc.gen = [mpc.gen; mpc.gen];"), "MATLAB code"),
+        (append("mpc.baseMVA = 10;"), "more than once"),
+        (append("if false\nmpc.dcline = [];\nend"), "MATLAB code.*if false"),
+        (("mpc.gencost", "return\nmpc.gencost"), "MATLAB code.*return"),
+        (append("mpc = toggle_dcline(mpc, 'off');"), "MATLAB code"),
+        (append("mpc.A = sparse(1, 4, 1, 1, 5); mpc.u = 1;"), r"constraints \(mpc.A, mpc.u\)"),
+        (append("mpc.N = [0 0 0 1 0]; mpc.Cw = 5;"), r"user costs \(mpc.N, mpc.Cw\)"),
+        (append("mpc.if.map = [1 2];"), r"interface limits \(mpc.if\)"),
+        (append("mpc.reserves.req = 60;"), "zonal reserves"),
+        (append("mpc.softlims.RATE_A.hl_mod = 'remove';"), "soft limits"),
+        (append("mpc.storage = [10 5];"), r"unknown fields \(mpc.storage\).*Delete"),
+        (append("mpc.u = 1; mpc.bus(3, 3) = 9;"), "savecase.*mpc.u"),
+        (("25 2 0", "25 3 0"), "Buses 10, 25 .* reference"),
+        (("25 2 0", "25 7 0"), "Row 2 of mpc.bus has the type 7"),
+        (("0.1", "0,1"), "decimal commas"),
     ],
 )
 def test_broken_files_name_the_cause(tmp_path, edit, cause):
@@ -167,8 +208,3 @@ def test_island_without_supply(tmp_path):
     assert schedule.result.status == "infeasible"
     assert "island of buses 99 has 50.0 MW" in schedule.message
     assert schedule.units["output"].isna().all()
-
-
-def test_dc_lines_are_not_dropped_silently(tmp_path):
-    with pytest.warns(CcoptWarning, match="dcline"):
-        triangle(tmp_path, ("mpc.gencost", "mpc.dcline = [10 70 1 5 5];\nmpc.gencost"))
