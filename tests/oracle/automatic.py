@@ -26,7 +26,7 @@ def judge_auto(
         if (x := answers["refine"].decision) is None:
             return answers, findings
         if situation == "limited":  # By a limit that the decision meets.
-            answers, more = _judge(replace(model, upper=x + 0.05), front_end)
+            answers, more = _judge(replace(model, upper=x + 0.05), front_end, earlier=x)
             return answers, findings + more
     except Exception as error:
         return {}, [crash("refine", error)]
@@ -51,8 +51,12 @@ def _long_short(rng: np.random.Generator) -> Model:
     return Model(-mean, np.full(d, -np.inf), np.full(d, np.inf), (loss,), maximise=True)
 
 
-def _judge(model: Model, front_end: str) -> tuple[dict[str, Answer], list[Finding]]:
+def _judge(
+    model: Model, front_end: str, earlier: np.ndarray | None = None
+) -> tuple[dict[str, Answer], list[Finding]]:
     built = FRONT_ENDS[front_end](model)
+    if front_end == "cvxpy":  # Pyomo's convention is to keep values when a solve finds none.
+        built.x.value = earlier
     result = built.solve(time_limit=TIME_LIMIT)
     (part,), x, status = result.constraints, built.decision(), str(result.status)
     risks = ((part.empirical_risk, part.worst_case_risk),)

@@ -159,15 +159,16 @@ def wide(rng: Generator) -> Case:
     d = _pick(rng, 20, 60, 120, 150)
     a1 = np.stack([np.eye(d, d + 2), _pick(rng, 1, 2) * np.eye(d, d + 2)])
     odd = rng.integers(d)
-    a1[rng.integers(2), odd] *= _pick(rng, 0, 0, 0.5, 0.99)
+    faint = _pick(rng, 1, 0.1, 0.1)  # At most points, a faint coordinate is not the largest.
+    a1[:, odd] *= faint
+    a1[rng.integers(2), odd] *= _pick(rng, 0, 0, 0.5, 0.99, 1)
     chance = Chance(
         rng.uniform(0.5, 1.5, (10, d)), np.zeros((2, d)), a1, np.zeros(2), np.eye(2, d + 2, d),
         risk=0.2, radius=0.05, norm=_pick(rng, 1, 1, 1, 2, np.inf),
     )  # fmt: skip
-    lower, upper = np.zeros(d + 2), np.append(np.full(d, 1.2 / d), [50, 50])
-    lower[odd], upper[odd] = 0.8, 1
-    others = np.append(np.arange(d) != odd, [0.0, 0.0])
-    model = Model(np.append(np.zeros(d), [1, 1]), lower, upper, (chance,), rows=(Row(-others, -1),))
+    is_odd, is_limit = np.eye(d + 2)[odd], np.eye(2, d + 2, d).sum(axis=0)
+    rows = Row(is_odd + is_limit - 1, -1), Row(-is_odd, -0.8 / faint)
+    model = Model(is_limit, np.zeros(d + 2), 10 + 40 * is_limit, (chance,), rows=rows)
     if model.is_linear and rng.random() < 0.6:
         return _case(rng, model, Units(), methods=("exact",), reformulated=True)
     size = _size(rng)
@@ -193,6 +194,8 @@ def named_solvers(rng: Generator) -> Case:
     )
     methods = _pick(rng, ("cvar",), ("cvar",), ("bonferroni",), ("exact" if loose else "refine",))
     options = loose if is_binary and rng.random() < 0.6 else {}
+    if rng.random() < 0.05:  # HiGHS has one pool of threads, which earlier solves have sized.
+        solver, options = None, {"threads": _pick(rng, 1, 2, 3)}
     units = Units(size := _pick(rng, 1.0, _size(rng)), 1.0 if is_binary else size, size)
     return _case(
         rng, model, units, front_end, methods=methods, solver=solver, solver_options=options

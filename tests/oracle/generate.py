@@ -25,6 +25,10 @@ class Case:
     reformulated: bool = False  # Whether the modelling library solves `reformulate`'s model.
     is_bounded: bool = False  # Whether the cost is bounded below by construction.
 
+    @property
+    def has_loose_gap(self) -> bool:
+        return "gap" in str(self.solver_options)
+
 
 def plain_model(
     seed: int, kind: str, *, p: float = 1, norm: float = 2, radius: float = 0.02

@@ -101,6 +101,8 @@ def judge(case: Case) -> tuple[dict[str, Answer], list[Finding]]:
         findings += _check_approximations(case.model, answers)
         findings += _check_exact_claims(case, answers)
         findings += _check_order(answers)
+    if case.has_loose_gap:  # Falling short is what the user asked for.
+        findings = [finding for finding in findings if finding.is_fault]
     return answers, findings
 
 
