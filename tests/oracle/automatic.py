@@ -7,7 +7,8 @@ from scipy.stats import norm
 
 from oracle.certificate import certifies
 from oracle.description import Chance, Model
-from oracle.judge import TIME_LIMIT, Answer, Finding, check_risks, crash
+from oracle.generate import Case
+from oracle.judge import Answer, Finding, check_risks, crash
 from oracle.native import FRONT_ENDS
 
 SITUATIONS = ("long-short", "limited", "bootstrapped")
@@ -57,7 +58,7 @@ def _judge(
     built = FRONT_ENDS[front_end](model)
     if front_end == "cvxpy":  # Pyomo's convention is to keep values when a solve finds none.
         built.x.value = earlier
-    result = built.solve(time_limit=TIME_LIMIT)
+    result = built.solve(time_limit=Case.time_limit)
     (part,), x, status = result.constraints, built.decision(), str(result.status)
     risks = ((part.empirical_risk, part.worst_case_risk),)
     answer = Answer(status, x, result.objective, result.bound, result.message, risks)

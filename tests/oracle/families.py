@@ -250,7 +250,9 @@ def _case(rng: Generator, model: Model, units: Units, front_end: str = "", **fie
     if method == "exact" and not all(chance.has_exact_mip for chance in model.chances):
         method = "refine"
     fields = {"methods": (method,), **fields}
-    return Case(model, units, front_end or _front_end(rng), is_bounded=True, **fields)
+    return Case(
+        model, units, front_end or _front_end(rng), is_bounded=True, time_limit=4.0, **fields
+    )
 
 
 def _chance(rng: Generator, kind: str, dimension: int = 2) -> Chance:

@@ -24,6 +24,7 @@ class Case:
     style: str = "numbers"  # One of `native.STYLES`.
     reformulated: bool = False  # Whether the modelling library solves `reformulate`'s model.
     is_bounded: bool = False  # Whether the cost is bounded below by construction.
+    time_limit: float = 20.0
 
     @property
     def has_loose_gap(self) -> bool:

@@ -18,7 +18,6 @@ from oracle.native import FRONT_ENDS, labelled
 from oracle.search import FAR, is_unbounded, search
 
 GAP = 1e-4
-TIME_LIMIT = 20.0
 _VALUE_TOL = 2e-6
 _RISK_TOL = 1e-6
 _RISK_ROUNDING = (
@@ -62,7 +61,7 @@ def ask(case: Case, method: str) -> Answer:
             return Answer("infeasible" if value > 0 else "unbounded", None, None, None, "")
         return Answer("optimal", decision / case.units.decisions, value, None, "")
     solver = {"solver": case.solver, "solver_options": copy.deepcopy(case.solver_options)}
-    result = built.solve(method=method, gap=GAP, time_limit=TIME_LIMIT, **solver)
+    result = built.solve(method=method, gap=GAP, time_limit=case.time_limit, **solver)
     decision = built.decision()
     parts = [] if result.objective is None else [result[chance] for chance in built.chances]
     validated = []

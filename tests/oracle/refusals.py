@@ -114,4 +114,4 @@ def judge_refusal(number: int, samples: np.ndarray) -> list[Finding]:
         return [Finding("refine", "refused without the name", f"no {word!r} in: {error}", False)]
     except Exception as error:
         return [crash("refine", error)]
-    return [] if is_right else [Finding("refine", "not refused", f"{word}: {attempt}")]
+    return [] if is_right else [Finding("refine", "not refused", f"no error names {word!r}")]

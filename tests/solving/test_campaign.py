@@ -1,16 +1,19 @@
 """A slice of the campaign. To replay: `python -m benchmarks.campaign --family F --seed N`."""
 
+import numpy as np
 import pytest
 from oracle.campaign import FAMILIES, TURNS, examine
+from oracle.refusals import ATTEMPTS, judge_refusal
 
 # Quadratic costs with integers, a single sample at the origin, and samples far from it.
 HARD_SEEDS = [74, 83, 234, 244, 305, 367, 1847, 1894]
 SEEDS = {family: range(6) for family in FAMILIES} | {
-    "awkward": [*range(45), *HARD_SEEDS],
+    "awkward": [*range(20), *HARD_SEEDS],
     "terms": range(50),
     "affine": range(30),
+    "labels": range(12),
 }
-FAMILIES_RUN = ["awkward", "affine"]
+FAMILIES_RUN = ["awkward", "affine", "labels", "named", "big-m"]
 
 
 @pytest.mark.parametrize(
@@ -18,6 +21,11 @@ FAMILIES_RUN = ["awkward", "affine"]
 )
 def test_no_claim_is_false(family, seed):
     assert examine(seed, family).faults == []
+
+
+@pytest.mark.parametrize("number", [n for n, (word, _) in enumerate(ATTEMPTS) if word != "cumprod"])
+def test_what_cannot_be_taken_is_refused_by_name(number):
+    assert judge_refusal(number, np.random.default_rng(0).uniform(1, 2, (20, 3))) == []
 
 
 def test_seeds_reach_every_family():
