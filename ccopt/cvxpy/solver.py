@@ -16,7 +16,7 @@ from ccopt.cvxpy.emit import Emission
 from ccopt.data.errors import SolverError
 from ccopt.program.host import Host
 from ccopt.solvers.dialect import Dialect, Options
-from ccopt.solvers.interface import Ending, Solution
+from ccopt.solvers.interface import Ending, Request, Solution
 from ccopt.solvers.named import Named
 
 
@@ -27,7 +27,7 @@ def _milliseconds(seconds: float) -> int:
 _DIALECTS = {
     "CBC": Dialect("maximumSeconds", "allowableFractionGap", absolute_gap=1e-5),
     "CLARABEL": Dialect(
-        "time_limit", accuracy=dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), 1e-10)
+        "time_limit", defaults=dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), 1e-10)
     ),
     "COPT": Dialect("TimeLimit", "RelGap"),
     "CPLEX": Dialect(
@@ -38,15 +38,17 @@ _DIALECTS = {
     ),
     "GLPK": Dialect("tm_lim", group="glpk", ticks=_milliseconds),
     "GLPK_MI": Dialect("tm_lim", "mip_gap", ticks=_milliseconds, absolute_gap=1e-7),
-    "GUROBI": Dialect(
-        "TimeLimit", "MIPGap", accuracy={"reoptimize": True}, strict={"IntFeasTol": 1e-9}
-    ),
+    "GUROBI": Dialect("TimeLimit", "MIPGap", strict={"IntFeasTol": 1e-9}),
     "HIGHS": Dialect("time_limit", "mip_rel_gap", strict={"mip_feasibility_tolerance": 1e-9}),
     "MOSEK": Dialect("MSK_DPAR_OPTIMIZER_MAX_TIME", "MSK_DPAR_MIO_TOL_REL_GAP", "mosek_params"),
-    "OSQP": Dialect("time_limit", accuracy={"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 100_000}),
+    "OSQP": Dialect(
+        "time_limit",
+        # Its adaptive step tends to cycle on linear models.
+        defaults={"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 100_000, "adaptive_rho": False},
+    ),
     "SCIP": Dialect("limits/time", "limits/gap", "scip_params", strict={"numerics/feastol": 1e-8}),
     "SCIPY": Dialect("time_limit", "mip_rel_gap", "scipy_options"),
-    "SCS": Dialect("time_limit_secs", accuracy={"eps_abs|eps": 1e-9, "eps_rel|eps": 1e-9}),
+    "SCS": Dialect("time_limit_secs", defaults={"eps_abs|eps": 1e-9, "eps_rel|eps": 1e-9}),
 }
 # Where a solver's raw answer holds the dual bound of an integer model.
 _BOUNDS: dict[str, Callable[[Any], float | None]] = {
@@ -84,9 +86,18 @@ class NamedSolver(Named):
         return _DIALECTS.get(self.name, Dialect())
 
     def is_conic(self, integer: bool) -> bool:
+        # CVXPY hands these a cone as squares. SCIP then lets a small norm be far off, and the
+        # others give no duals that would bound a continuous model.
+        if self.name == "SCIP" or (self.name in ("CPLEX", "GUROBI") and not integer):
+            return False
         solver = self.solver if isinstance(self.solver, Solver) else SOLVER_MAP_CONIC.get(self.name)
         kinds = "MI_SUPPORTED_CONSTRAINTS" if integer else "SUPPORTED_CONSTRAINTS"
         return cp.SOC in getattr(solver, kinds, ())
+
+    def solve(self, host: Host, request: Request) -> Solution:
+        if self.name == "GLPK_MI" and not host.integer.any():  # Only this interface gives duals.
+            return NamedSolver("GLPK", {"glpk": self.options}).solve(host, request)
+        return super().solve(host, request)
 
     def ask(self, host: Host, options: Options, seconds: float) -> Solution:
         emission = Emission(host)
@@ -102,8 +113,6 @@ class NamedSolver(Named):
             bound = _BOUNDS[self.name](raw)
         if integer:
             return Solution(ending, emission.x(), bound, message=answer.status)
-        if answer.status == settings.OPTIMAL_INACCURATE:
-            ending = Ending.OPTIMAL  # Short of the accuracy asked. Its duals say what it is worth.
         bound = None if bound is None else bound + host.offset
         return Solution(ending, emission.x(), bound, emission.duals(), answer.status)
 

@@ -28,8 +28,9 @@ _DIALECTS = {
     "cbc": Dialect(
         "sec|seconds",
         "ratioGap|ratio",
+        defaults={"increment|inc": 1e-9},  # By how much a solution must beat the last.
         strict={"integerTolerance|integerT": 1e-9},
-        absolute_gap=1e-5,
+        absolute_gap=2e-9,
     ),
     "cplex": Dialect(
         "timelimit", "mip_tolerances_mipgap|mipgap", strict={"mip_tolerances_integrality": 1e-9}

@@ -18,16 +18,16 @@ class Dialect:
     gap: str = ""
     group: str = ""  # The option whose dict holds ours, if any.
     ticks: Callable[[float], float] = float  # Seconds in the solver's own unit.
-    accuracy: Options = field(default_factory=dict)  # Our defaults for a continuous model.
-    strict: Options = field(default_factory=dict)  # Our defaults where a big-M has leaked.
-    # For a solver that reports no bound: the absolute gap that its "optimal" leaves by default.
+    defaults: Options = field(default_factory=dict)  # Ours, where the solver's own are too rough.
+    strict: Options = field(default_factory=dict)  # More of those, where a big-M has leaked.
+    # For a solver that reports no bound: the absolute gap that its "optimal" leaves.
     absolute_gap: float | None = None
 
     def options(self, own: Options, request: Request, integer: bool) -> Options:
         """A copy of the user's options, with ours where they set none. The shorter time holds."""
         options = {k: dict(v) if isinstance(v, dict) else v for k, v in own.items()}
         target = options.setdefault(self.group, {}) if self.group else options
-        ours = dict(self.strict if request.strict else {}) if integer else dict(self.accuracy)
+        ours = self.defaults | (self.strict if request.strict else {})
         if self.gap and integer:
             # A bound that is worked out from the gap must leave room for the absolute one.
             ours[self.gap] = float(request.gap) / (1 if self.absolute_gap is None else 2)

@@ -9,15 +9,15 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
-from ccopt.data.tolerances import HOST_TOL
 from ccopt.program.host import Host
 from ccopt.solvers.dialect import Dialect, Options
 from ccopt.solvers.duality import admissible, dual_bound
 from ccopt.solvers.interface import Ending, Request, Solution
 
 _SHORTEST_LIMIT = 1e-3  # Some solvers read a limit of 0 as none.
-_ROUGH_TOL = 1e-4  # Tells wrong duals from rough ones.
-_PRINTED_TOL = 1e-9  # A bound may come from a log. Relative.
+_ROUGH_TOL = 1e-4  # Tells wrong points and duals from rough ones.
+_ROUNDING_TOL = 1e-9  # A bound may come from a log, with ten digits.
+_WITHOUT_OPTIMUM = (Ending.INFEASIBLE, Ending.UNBOUNDED)
 _INFINITE = 1e20  # Solvers' stand-in for no bound.
 
 
@@ -44,75 +44,119 @@ class Named(ABC):
         """The solver's claims, unchecked. A bound must be its dual bound, never a primal value."""
 
     def solve(self, host: Host, request: Request) -> Solution:
-        integer = bool(host.integer.any())
+        tidy = _without_empty_rows(host)
+        if tidy is None:
+            return Solution(Ending.INFEASIBLE, message="a row without variables fails")
+        deadline, dialect = time.monotonic() + request.seconds, self.dialect
+
+        def again(host: Host, dialect: Dialect) -> Solution:
+            left = deadline - time.monotonic()
+            return self._attempt(host, replace(request, seconds=left), dialect)
+
+        solution = self._attempt(tidy, request, dialect)
+        # A model without a cost is never unbounded, which settles "infeasible or unbounded".
+        either = solution.ending is Ending.UNBOUNDED and "infeasible" in solution.message
+        if either and again(tidy.without_cost(), dialect).ending in _WITHOUT_OPTIMUM:
+            return replace(solution, ending=Ending.INFEASIBLE)
+        fell_short = solution.ending is Ending.STOPPED and time.monotonic() < deadline
+        if fell_short and dialect.defaults and not host.integer.any():
+            return again(tidy, replace(dialect, defaults={}))  # Our accuracy was out of its reach.
+        return solution
+
+    def _attempt(self, host: Host, request: Request, dialect: Dialect) -> Solution:
         request = replace(request, seconds=max(request.seconds, _SHORTEST_LIMIT))
         began = time.monotonic(), time.process_time()
 
-        def spent() -> float:  # Some solvers count processor time.
-            return max(time.monotonic() - began[0], time.process_time() - began[1])
+        def spent() -> float:
+            """The share of the time that is gone. Some solvers count processor time."""
+            wall, processor = time.monotonic() - began[0], time.process_time() - began[1]
+            return max(wall, processor) / request.seconds
 
         try:
-            options = self.dialect.options(self.options, request, integer)
-            gap = self.dialect.gap_in(options) if integer else 0.0
+            options = dialect.options(self.options, request, bool(host.integer.any()))
+            gap = dialect.gap_in(options) if host.integer.any() else 0.0
             claim = self.ask(host, options, request.seconds)
         except SolverError:
             raise
         except Exception as cause:  # Each interface has its own errors for options and licences.
-            if spent() >= request.seconds:  # Some raise where there is no answer to read yet.
-                return Solution(Ending.STOPPED, message=f"{self.name}: {cause}")
-            advice = f"Check solver_options, which are {self.options}, or" if self.options else ""
-            raise SolverError(
-                f"The solver {self.name} failed: {str(cause).strip().rstrip('.')}. "
-                f"{advice or 'Name another, or'} leave out `solver` and `solver_options` to use "
-                "the built-in solvers."
-            ) from cause
+            if spent() < 1:  # Else it only found no answer to read yet.
+                raise self._failure(cause) from cause
+            return Solution(Ending.STOPPED, message=f"{self.name}: out of time")
         message = f"{self.name}: {claim.message}"
-        if claim.ending in (Ending.INFEASIBLE, Ending.UNBOUNDED):
+        if claim.ending in _WITHOUT_OPTIMUM:
             # CBC calls a model infeasible if its time runs out in preprocessing.
-            late = spent() >= request.seconds
-            return Solution(Ending.STOPPED if late else claim.ending, message=message)
-        known = claim.bound is not None and abs(claim.bound) < _INFINITE
-        claim = replace(claim, bound=claim.bound if known else None, message=message)
-        x = claim.x
+            return Solution(claim.ending if spent() < 1 else Ending.STOPPED, message=message)
+        return replace(self._judged(host, claim, gap, early=spent() < 0.5), message=message)
+
+    def _judged(self, host: Host, claim: Solution, gap: float, *, early: bool) -> Solution:
+        """What stands of an answer. `early`: the time limit cannot be what stopped the solver."""
+        x, integer = claim.x, bool(host.integer.any())
         if x is None or not np.isfinite(x).all():
-            return Solution(Ending.STOPPED, message=message)
+            return Solution(Ending.STOPPED)
+        if claim.bound is not None and not abs(claim.bound) < _INFINITE:
+            claim = replace(claim, bound=None)
         if claim.ending is Ending.STOPPED and not _is_plausible(host, x):
             # Stopped without an incumbent, HiGHS answers with zeros and CBC with the relaxation.
-            return Solution(Ending.STOPPED, bound=claim.bound if integer else None, message=message)
-        if not integer:
-            claim = _with_dual_bound(host, x, claim)
-        value, slack = host.objective(x), self.dialect.absolute_gap
-        if claim.bound is None and slack is not None and self.dialect.sets_only_gap(self.options):
-            # Well within the time, nothing but the gap can have stopped it.
-            stopped_at_gap = integer and gap > 0 and spent() < request.seconds / 2
-            if gap < 1 and (claim.ending is Ending.OPTIMAL or stopped_at_gap):
-                bound = value - gap / (1 - gap) * abs(value) - slack * integer
-                return replace(claim, ending=Ending.OPTIMAL, bound=bound)
-        is_closed = claim.bound is not None and (
-            value - claim.bound <= (gap + _PRINTED_TOL) * abs(value)
+            return Solution(Ending.STOPPED, bound=claim.bound if integer else None)
+        claim, value = _with_dual_bound(host, x, claim), host.objective(x)
+        if claim.bound is not None:
+            is_closed = value - claim.bound <= (gap + _ROUNDING_TOL) * abs(value)
+            return replace(claim, ending=Ending.OPTIMAL) if is_closed else claim
+        slack = self.dialect.absolute_gap
+        is_known = gap < 1 and self.dialect.sets_only_gap(self.options)
+        if slack is None or not is_known:
+            return claim
+        if claim.ending is Ending.STOPPED and not (early and gap > 0):
+            return claim
+        # The solver may measure its gap against the bound, which can be the larger in size.
+        bound = value - gap / (1 - gap) * abs(value) - slack * integer
+        return replace(claim, ending=Ending.OPTIMAL, bound=bound)
+
+    def _failure(self, cause: Exception) -> SolverError:
+        remedy = (
+            f"Check solver_options, which are {self.options}, or leave out both them and `solver`"
+            if self.options
+            else "Name another solver, or leave out `solver`"
         )
-        return replace(claim, ending=Ending.OPTIMAL) if is_closed else claim
+        return SolverError(
+            f"The solver {self.name} failed: {str(cause).strip().rstrip('.')}. {remedy} to use the "
+            "built-in solvers."
+        )
+
+
+def _without_empty_rows(host: Host) -> Host | None:
+    """The host with such rows free, or None if one fails. CVXPY's SCIP loses count at them."""
+    empty = host.absolute_matrix.sum(axis=1) == 0
+    if np.any(np.maximum(host.row_lower, -host.row_upper)[empty] > _ROUNDING_TOL):
+        return None
+    lower, upper = np.where(empty, -np.inf, host.row_lower), np.where(empty, np.inf, host.row_upper)
+    return replace(host, row_lower=lower, row_upper=upper)
 
 
 def _with_dual_bound(host: Host, x: Floats, claim: Solution) -> Solution:
     """The claim with the bound that its duals prove, and without them if they do not fit x."""
-    if claim.duals is None:
+    if (duals := claim.duals) is None:
         return claim
-    bounds = [
-        bound for bound in (claim.bound, dual_bound(host, x, claim.duals)) if bound is not None
-    ]
-    rough, value = dual_bound(host, x, claim.duals, _ROUGH_TOL), host.objective(x)
+    bounds = [bound for bound in (claim.bound, dual_bound(host, x, duals)) if bound is not None]
+    rough, value = dual_bound(host, x, duals, _ROUGH_TOL), host.objective(x)
     fit = rough is not None and abs(value - rough) <= _ROUGH_TOL * (1 + abs(value - host.offset))
-    duals = admissible(host, x, claim.duals) if fit else None
-    return replace(claim, bound=max(bounds, default=None), duals=duals)
+    claim = replace(claim, bound=max(bounds, default=None), duals=None)
+    if not fit:
+        return claim
+    # A solver that fell short of the accuracy asked may still be close enough to go on from.
+    return replace(claim, ending=Ending.OPTIMAL, duals=admissible(host, x, duals))
 
 
 def _is_plausible(host: Host, x: Floats) -> bool:
-    """Whether x meets the rows and bounds, and is whole where it must be."""
+    """Whether x roughly meets the rows, bounds and cones, and is whole where it must be."""
     if np.any(np.abs(x - np.round(x))[host.integer] > _ROUGH_TOL):
         return False
+    if host.cones is not None:
+        heads, norms = host.cones.sides(x)
+        if np.any(norms - heads > _ROUGH_TOL * (1 + norms)):
+            return False
     values = np.concatenate([host.matrix @ x, x])
-    margin = HOST_TOL * (1 + np.concatenate([host.absolute_matrix @ np.abs(x), np.abs(x)]))
+    margin = _ROUGH_TOL * (1 + np.concatenate([host.absolute_matrix @ np.abs(x), np.abs(x)]))
     lower = np.concatenate([host.row_lower, host.lower])
     upper = np.concatenate([host.row_upper, host.upper])
     return bool(np.all((lower - margin <= values) & (values <= upper + margin)))

@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.sparse import csr_array, vstack
 from solvers.hosts import INF, INTEGER_SOLVERS, LINEAR, SOLVERS, knapsack, market_split, named
 
+from ccopt.solvers.dialect import Dialect
 from ccopt.solvers.interface import Ending, Request
 
 REQUEST = Request(30, 1e-6)
@@ -100,3 +102,23 @@ def test_time_limit_arrives_and_proves_nothing(name):
     assert solution.ending is Ending.STOPPED
     assert solution.x is None
     assert name in solution.message
+
+
+@pytest.mark.parametrize("name", ["SCIP", "highs"])
+def test_row_without_variables(name):
+    def with_empty_row(lower):
+        return replace(
+            LINEAR,
+            matrix=vstack([csr_array((1, 3)), LINEAR.matrix], format="csr"),
+            row_lower=np.append(lower, LINEAR.row_lower),
+            row_upper=np.append(INF, LINEAR.row_upper),
+        )
+
+    assert named(name).solve(with_empty_row(-1), REQUEST).duals.rows == approx([0, -2, 1])
+    assert named(name).solve(with_empty_row(1), REQUEST).ending is Ending.INFEASIBLE
+
+
+@pytest.mark.parametrize(("own", "passed"), [(100, 5), (2, 2)])
+def test_shorter_time_limit_holds(own, passed):
+    options = Dialect("TimeLimit", "MIPGap").options({"timelimit": own}, Request(5, 0.1), True)
+    assert options == {"timelimit": passed, "MIPGap": 0.1}
