@@ -11,7 +11,7 @@ from oracle.description import Chance, Model
 
 ROW_TOL = 1e-8  # Of the size of a chance row's terms.
 HOST_TOL = 2e-6  # Of the size of a host row's terms.
-TERM_TOL = 1e-7  # Of the size of a convex term in a chance row.
+TERM_TOL = 1e-6  # Of the size of a convex term in a chance row, which is a cone of the host.
 ROUNDING = 1e-12
 
 

@@ -61,6 +61,8 @@ def convex_terms(rng: Generator) -> Case:
         if term.name == "sqrt" and not term.offset.any() and rng.random() < 0.5:
             model = replace(model, lower=np.array([-np.inf, -np.inf, 0]))  # Its domain remains.
     style = _pick(rng, "numbers", "numbers", "parameters", "cones")
+    if style == "cones" and term.name == "quad_over_lin" and term.offset.any():
+        style = "numbers"  # A rotated cone's larger side is a product of variables, not of sums.
     return _case(rng, model, _term_units(rng, model, term), front_end, style=style)
 
 
