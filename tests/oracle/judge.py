@@ -213,4 +213,6 @@ def _check_order(answers: dict[str, Answer]) -> Iterator[Finding]:
         if method in answers and start in answers and answers[method].status != "unbounded":
             cost, limit = answers[method].objective, answers[start].objective
             if limit is not None and (cost is None or _exceeds(cost, limit, GAP)):
-                yield Finding(method, f"dearer than {start}", f"{limit} but {answers[method]}")
+                detail = f"{limit} but {answers[method]}"
+                finished = "time limit" not in answers[method].message
+                yield Finding(method, f"dearer than {start}", detail, is_fault=finished)
