@@ -20,9 +20,10 @@ from ccopt.solvers.clock import Clock
 from ccopt.solvers.highs import WarmHighs, is_highs_option
 from ccopt.solvers.interface import Ending, HostSolver, Request, Solution
 from ccopt.solvers.outer import OuterApproximation
+from ccopt.solvers.rays import has_ray
 
 # A model that lacks rows may be unbounded where the whole is not. It is then solved in these
-# boxes in turn. Feasibility at the last is as near to a ray as floating point gets.
+# boxes in turn, to find the rows that matter far out.
 _BOXES = (1e3, 1e6, 1e9)
 _OVERHEAD_ROWS = 200  # A round's fixed cost, in rows.
 _MOST_ROUNDS = 20_000
@@ -62,6 +63,7 @@ class Master:
         else:
             self._use_highs()
         self.work = 0  # Rows solved over so far: a measure of effort that, unlike time, repeats.
+        self.last_point: Floats | None = None  # The host's columns in the last solve that had any.
 
     @property
     def is_warm(self) -> bool:
@@ -222,6 +224,8 @@ class Master:
             solution = self._generate(formulations, looseness)
             if solution.ending is not Ending.UNBOUNDED:
                 return solution
+        if not has_ray(self.draft.snapshot(conic=True), self.clock):
+            return Solution(Ending.STOPPED, message="the optimum is too far off for the solver")
         if feasible >= 2 or inside.ending is Ending.OPTIMAL:
             return solution
         with self._without_cost():
@@ -244,8 +248,11 @@ class Master:
             start = np.where(self.draft.integer, np.round(start), np.nan)
         request = replace(request, seconds=self.clock.remaining, start=start)
         if self._solver is None:
-            return self._highs.solve(request)
-        solution = self._solver.solve(self.draft.snapshot(conic=self._outer is None), request)
+            solution = self._highs.solve(request)
+        else:
+            solution = self._solver.solve(self.draft.snapshot(conic=self._outer is None), request)
+        if solution.x is not None:
+            self.last_point = solution.x[: self.program.host.size]
         if solution.ending is Ending.STOPPED and isinstance(self._solver, Clarabel):
             self._use_highs()  # Slower on cones, but it fails on other models.
             return self._run(request)

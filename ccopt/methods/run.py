@@ -1,6 +1,5 @@
 """Run one method on a program whose radii are numbers."""
 
-from dataclasses import replace
 from functools import partial
 
 from ccopt.data.arrays import Floats
@@ -8,15 +7,13 @@ from ccopt.methods.convex import solve_convex
 from ccopt.methods.diagnosis import explain
 from ccopt.methods.exact import solve_exact, solve_refine
 from ccopt.methods.outcome import Outcome, Settings, Status
-from ccopt.methods.presolve import Presolved, presolve
+from ccopt.methods.presolve import Presolved
 from ccopt.methods.progress import Progress
 from ccopt.methods.search import Search
-from ccopt.program.program import Decision, Program
-from ccopt.program.scaling import is_misjudged
+from ccopt.methods.units import solve_in_units
+from ccopt.program.program import Program
 from ccopt.solvers.clock import Clock
 
-_MOST_SCALINGS = 3
-_UNPROVED = "Certified, but not proved best: the model mixes very large and very small numbers."
 
 
 def run(
@@ -40,26 +37,13 @@ def _solve(
     *,
     thorough: bool = True,
 ) -> Outcome:
-    """Solve, and again in other units if the answer shows that the first were far off."""
-    earlier: Decision | None = None
-    for _ in range(_MOST_SCALINGS):
-        presolved = presolve(program, None if earlier is None else earlier.x)
-        outcome = _solve_scaled(presolved, settings, clock, start, thorough)
-        scaled = outcome.decision
-        outcome = presolved.restore(outcome)
-        if earlier is not None and scaled is None and outcome.status is Status.UNKNOWN:
-            return replace(outcome, status=Status.FEASIBLE, decision=earlier, message=_UNPROVED)
-        if scaled is None or outcome.interrupted:
-            break
-        if not is_misjudged(presolved.program, presolved.scaling, scaled.x):
-            break
-        earlier = outcome.decision
-    return outcome
+    solve = partial(_solve_scaled, settings=settings, clock=clock, start=start, thorough=thorough)
+    return solve_in_units(program, solve)
 
 
 def _solve_scaled(
     presolved: Presolved, settings: Settings, clock: Clock, start: Floats | None, thorough: bool
-) -> Outcome:
+) -> Search:
     scaling = presolved.scaling
     search = Search(presolved.program, settings, clock)
     progress = Progress(search, scaling.objective)
@@ -75,4 +59,4 @@ def _solve_scaled(
     except KeyboardInterrupt:  # A second Ctrl-C, or one that a named solver raised itself.
         clock.cancel()
     progress.close()
-    return search.outcome()
+    return search

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from ccopt.data.arrays import Floats
+from ccopt.data.tolerances import ABSOLUTE_GAP
 from ccopt.formulations.formulation import Formulation
 from ccopt.methods.certificate import keeps_risk, satisfies_host, tidied
 from ccopt.methods.master import Master
@@ -17,7 +18,6 @@ from ccopt.solvers.interface import Ending, Solution
 
 _NOISES = (1e-8, 1e-12, 0.0)  # What `tidied` tries to remove, in turn.
 _PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
-_ABSOLUTE_GAP = 5e-9  # In a rescaled program; it matters where the optimum is 0.
 
 
 class Search:
@@ -28,6 +28,18 @@ class Search:
         self.unbounded = False
         self.stage = ""
         self.remark = ""  # Why it stopped short, if it did.
+        self._masters: list[Master] = []
+        self._rejected: Floats | None = None  # The last point that no repair could certify.
+
+    @property
+    def point(self) -> Floats | None:
+        """Where the answer seems to lie, certified or not."""
+        host, best, rejected = self.program.host, self.best, self._rejected
+        if best is None or self.unbounded:
+            seen = (master.last_point for master in self._masters if master.last_point is not None)
+            return next(seen, None) if rejected is None else rejected
+        missed = rejected is not None and not self.is_settled and host.objective(rejected) < self.cutoff
+        return rejected if missed else best.x
 
     @property
     def objective(self) -> float:
@@ -46,14 +58,16 @@ class Search:
     def _allowance(self) -> float:
         if self.best is None:
             return 0.0
-        return max(self.settings.gap * abs(self.objective), _ABSOLUTE_GAP)
+        return max(self.settings.gap * abs(self.objective), ABSOLUTE_GAP)
 
     @property
     def is_over(self) -> bool:
         return self.is_settled or self.clock.expired
 
     def master(self, *, integer: bool = False, interior: bool = False) -> Master:
-        return Master(self.program, self.settings, self.clock, integer=integer, interior=interior)
+        master = Master(self.program, self.settings, self.clock, integer=integer, interior=interior)
+        self._masters.append(master)
+        return master
 
     def certified(self, x: Floats) -> Floats | None:
         """x without solver noise, if it passes the certificate."""
@@ -105,7 +119,7 @@ class Search:
         self, master: Master, solution: Solution, solve_again: Callable[[Floats], Solution]
     ) -> bool:
         """Offer a solution that should be safe. If it just fails, tighten the rows and retry."""
-        certified = False
+        certified, x = False, None
         for padding in (*_PADDINGS, None):
             if solution.x is None:
                 break
@@ -119,6 +133,8 @@ class Search:
             with self.clock.grace():
                 solution = solve_again(x)
         master.unpad()
+        if x is not None and not certified:
+            self._rejected = x[: self.program.host.size]
         return certified
 
     def learn_bound(self, relaxation: Solution) -> None:
@@ -130,12 +146,15 @@ class Search:
 
     def raise_bound(self, bound: float) -> None:
         # A bound above a certified decision is a solver's mistake, and proves nothing.
-        if bound <= self.objective + 1e-5 * (1 + abs(self.objective)):
+        if not self._is_refuted(bound):
             self.bound = max(self.bound, bound)
+
+    def _is_refuted(self, bound: float) -> bool:
+        return self.best is not None and bound > self.objective + self.best.resolution
 
     def outcome(self) -> Outcome:
         clock, best = self.clock, self.best
-        if self.bound > self.objective + 1e-5 * (1 + abs(self.objective)):
+        if self._is_refuted(self.bound):
             self.bound = -math.inf
         bound = min(self.bound, self.objective)
         if self.unbounded:

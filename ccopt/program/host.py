@@ -21,6 +21,33 @@ class Cones:
     def starts(self) -> Ints:
         return np.cumsum(self.sizes) - self.sizes
 
+    @cached_property
+    def owners(self) -> Ints:
+        """The cone of each row."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def rotated(self) -> Mask:
+        """Which cones are written `‖v[2:]‖² <= u * w`, with u = v[0] + v[1] and w = v[0] - v[1].
+
+        Any cone can be read so. It is meant so where the two rows share a column.
+        """
+        long = np.flatnonzero(self.sizes > 2)
+        heads, seconds = (self.matrix[self.starts[long] + k] != 0 for k in (0, 1))
+        rotated = np.zeros(len(self.sizes), dtype=bool)
+        rotated[long] = np.diff(heads.multiply(seconds).tocsr().indptr) > 0
+        return rotated
+
+    @cached_property
+    def factors(self) -> list[tuple[csr_array, Floats]]:
+        """The matrices and offsets of u and of w, with a row for each rotated cone."""
+        first = self.starts[self.rotated]
+        heads, seconds = self.matrix[first], self.matrix[first + 1]
+        return [
+            (heads + sign * seconds, self.offset[first] + sign * self.offset[first + 1])
+            for sign in (1, -1)
+        ]
+
     def sides(self, x: Floats) -> tuple[Floats, Floats]:
         """Each cone's `v[0]` and `‖v[1:]‖₂` at x."""
         entries = self.matrix @ x + self.offset
@@ -66,3 +93,8 @@ class Host:
     def objective(self, x: Floats) -> float:
         curvature = 0.0 if self.quadratic is None else x @ (self.quadratic @ x) / 2
         return float(self.cost @ x + curvature + self.offset)
+
+    def spending(self, x: Floats) -> float:
+        """The size of the objective's terms at x."""
+        curvature = 0.0 if self.quadratic is None else x @ (self.quadratic @ x)
+        return float(np.abs(self.cost) @ np.abs(x) + curvature)

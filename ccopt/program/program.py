@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ccopt.data.arrays import Floats
+from ccopt.data.tolerances import BOUND_TOL
 from ccopt.program.chance import ChanceRows
 from ccopt.program.host import Host
 
@@ -42,3 +43,10 @@ class Decision:
     x: Floats
     objective: float  # Of the host: minimised.
     duals: Duals | None = None  # None where the solver gives none.
+    sizes: Floats | float = 1.0  # The units of x in which it was certified.
+    cost_size: float = 1.0
+
+    @property
+    def resolution(self) -> float:
+        """Objectives that differ from this one by less are not known to differ."""
+        return BOUND_TOL * (self.cost_size + abs(self.objective))

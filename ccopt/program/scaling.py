@@ -5,26 +5,27 @@ All factors are powers of two, which change no digit.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Mask
+from ccopt.program.affine import Affine
 from ccopt.program.host import Cones, Host
 from ccopt.program.program import Decision, Duals, Program
 from ccopt.program.sizes import column_sizes, power_of_two
 
-_TINY = 1 / 512  # A scaled size at which absolute tolerances begin to matter.
 _LARGEST_COST = 1e8
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """x = columns * scaled x; the rows, cones and objective are divided by theirs."""
+    """x = columns * scaled x; the rows and the objective are divided by theirs."""
 
     columns: Floats
     rows: Floats
-    cones: Floats
+    cones: csr_array | None  # Takes the cones' rows to the scaled ones.
     objective: float
 
     def restore(self, decision: Decision) -> Decision:
@@ -33,10 +34,11 @@ class Scaling:
             duals = Duals(
                 duals.rows * size / self.rows,
                 duals.bounds * size / self.columns,
-                duals.cones * size / self.cones,
+                duals.cones if self.cones is None else duals.cones @ self.cones * size,
                 tuple(chance * size for chance in duals.chances),
             )
-        return Decision(decision.x * self.columns + 0.0, decision.objective * size, duals)
+        x = decision.x * self.columns + 0.0
+        return Decision(x, decision.objective * size, duals, self.columns, size)
 
 
 def rescale(program: Program, like: Floats | None = None) -> tuple[Program, Scaling]:
@@ -47,8 +49,8 @@ def rescale(program: Program, like: Floats | None = None) -> tuple[Program, Scal
     cost = host.cost * columns
     quadratic = None if host.quadratic is None else _scaled(host.quadratic, columns, 1 / columns)
     costs = np.abs(cost if quadratic is None else np.concatenate([cost, quadratic.diagonal()]))
-    objective = _cost_size(costs, 0.0 if like is None else _spending(host, like))
-    cones, cone_rows = (None, np.ones(0)) if host.cones is None else _cones(host.cones, columns)
+    objective = _cost_size(costs, 0.0 if like is None else host.spending(like))
+    cones, cone_rows = (None, None) if host.cones is None else _cones(host.cones, columns)
     scaled = Host(
         cost / objective,
         host.lower / columns,
@@ -71,23 +73,6 @@ def rescale(program: Program, like: Floats | None = None) -> tuple[Program, Scal
     )
     scaling = Scaling(columns, rows, cone_rows, objective)
     return replace(program, host=scaled, chances=chances), scaling
-
-
-def is_misjudged(scaled: Program, scaling: Scaling, x: Floats) -> bool:
-    """Whether a scaled decision is so far below size 1 that it should be found again, rescaled."""
-    for chance in scaled.chances:
-        used = np.concatenate([chance.term_matrix.indices, chance.rhs_matrix.indices])
-        used = used[~scaled.host.integer[used]]
-        largest = np.abs(x[used]).max(initial=0)
-        if largest < _TINY and (largest > 0 or scaling.columns[used].max(initial=0) > 1 / _TINY):
-            return True
-    return 0 < _spending(scaled.host, x) < _TINY
-
-
-def _spending(host: Host, x: Floats) -> float:
-    """The size of the objective's terms at x."""
-    curvature = 0.0 if host.quadratic is None else x @ (host.quadratic @ x)
-    return float(np.abs(host.cost) @ np.abs(x) + curvature)
 
 
 def _cost_size(costs: Floats, spending: float) -> float:
@@ -123,11 +108,37 @@ def _row_sizes(matrix: csr_array, integer: Mask) -> Floats:
     return power_of_two(np.where(sizes > 0, sizes, 1.0))
 
 
-def _cones(cones: Cones, columns: Floats) -> tuple[Cones, Floats]:
-    largest = abs(_scaled(cones.matrix, columns)).max(axis=1).toarray().ravel()
-    sizes = np.maximum.reduceat(largest, cones.starts)
-    rows = np.repeat(power_of_two(np.where(sizes > 0, sizes, 1.0)), cones.sizes)
-    return Cones(_scaled(cones.matrix, columns, rows), cones.offset / rows, cones.sizes), rows
+def _cones(cones: Cones, columns: Floats) -> tuple[Cones, csr_array]:
+    """The cones with entries of size 1, and the map from their rows to the new ones.
+
+    In `‖v‖² <= u * w` each factor gets a size of its own. As written, a square of 1e8 is compared
+    with 1 in `‖(w - 1, 2 v)‖ <= w + 1`, where a tolerance on the norm hides all of v.
+    """
+
+    def largest(matrix: csr_array) -> Floats:
+        entries, sizes = Affine.of_matrix(matrix), np.zeros(matrix.shape[0])
+        np.maximum.at(sizes, entries.rows, np.abs(entries.values) * columns[entries.columns])
+        return sizes
+
+    def rounded(sizes: Floats) -> Floats:  # To powers of four, whose roots are exact.
+        return power_of_two(np.sqrt(np.where(sizes > 0, sizes, 1.0))) ** 2
+
+    sizes = rounded(np.maximum.reduceat(largest(cones.matrix), cones.starts))
+    u, w = (rounded(np.maximum(largest(part), np.abs(offset))) for part, offset in cones.factors)
+    sizes[cones.rotated] = np.sqrt(u * w)
+    first, own = cones.starts[cones.rotated], np.arange(len(cones.offset))
+    plain = np.setdiff1d(own, [first, first + 1])
+    places = np.r_[plain, first, first, first + 1, first + 1], np.r_[plain, *(first, first + 1) * 2]
+
+    def mixing(singles: Any, *pairs: Any) -> csr_array:
+        parts = [np.broadcast_to(pair, len(first)) for pair in pairs]
+        return csr_array((np.r_[np.broadcast_to(singles, len(plain)), *parts], places))
+
+    # In two steps, so that what cancels in u and w does so before it is scaled.
+    split = mixing(1.0, 1.0, 1.0, 1.0, -1.0)
+    merge = mixing(1 / sizes[cones.owners[plain]], 0.5 / u, 0.5 / w, 0.5 / u, -0.5 / w)
+    matrix = _scaled(merge @ (split @ cones.matrix), columns)
+    return Cones(matrix, merge @ (split @ cones.offset), cones.sizes), merge @ split
 
 
 def _scaled(matrix: csr_array, columns: Floats, rows: Floats | None = None) -> csr_array:

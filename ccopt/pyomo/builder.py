@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats
 from ccopt.program.host import Cones, Host
@@ -18,16 +18,20 @@ from ccopt.pyomo.forms import (
     is_constant,
     is_linear,
     merge,
+    pair_key,
     triplets,
 )
 from ccopt.pyomo.quadratics import (
     as_squares,
     completed_squares,
+    expand,
     is_semidefinite,
     separate,
     symmetric_matrix,
 )
 from ccopt.pyomo.reader import Reader
+
+_CANCELLED = 1e-13  # What rounding in an eigenvector leaves of a coefficient.
 
 
 def _affine_map(forms: Sequence[Form], width: int) -> tuple[csr_array, Floats]:
@@ -49,7 +53,7 @@ class Builder:
         self._signs = Signs(self.reader.variables, self._rows)
         self._cones: list[list[Form]] = []
         self._cost: Form = {}
-        self._quadratic: csr_array | None = None
+        self._pairs: Form = {}  # The cost's products of two columns.
         self._estimates: dict[tuple[int, bool], Form] = {}
         self._exact: dict[int, Form] = {}  # What each added column stands for.
 
@@ -88,29 +92,28 @@ class Builder:
                 "it is not convex, unless it is a cone such as `x**2 <= t**2` or `x**2 <= y*z` "
                 "whose variables on the larger side lack a lower bound of 0"
             )
+        for entry in squares.added:
+            if (factors := _factors(head, entry)) is not None:  # h² - entry² is their product.
+                squares.added.remove(entry)
+                head = {self.reader.new_column(): 1.0}
+                self._add_product_cone([head], *factors)
+                break
         row = combine((1.0, self._norm(squares.added)), (-1.0, head))
         return self.add_row(row, -math.inf, 0.0), head
 
     def minimise(self, form: Form) -> None:
         _check_finite(form)
         pairs, squares, rest = separate(form, self.reader)
-        self._cost = self.overestimate(rest)
-        if not (pairs or squares):
-            return
-        # Over the columns and the number 1, the quadratic part is `(1, x) @ whole @ (1, x)`.
-        size = self.width + 1
-        whole = symmetric_matrix(pairs, size)
-        is_plain = all(weight > 0 for weight, _ in squares) and is_semidefinite(whole)
-        if squares:
-            rows, keys, values = triplets([argument for _, argument in squares])
-            roots = csr_array((values, (rows, keys)), shape=(len(squares), size))
-            whole = whole + roots.T @ diags_array([weight for weight, _ in squares]) @ roots
-            edge = whole[[0]].toarray().ravel()
-            edge[1:] *= 2
-            merge({int(key): edge[key] for key in np.flatnonzero(edge)}, 1.0, self._cost)
-        self._quadratic = csr_array(2 * whole[1:, 1:])
-        if not (is_plain or is_semidefinite(self._quadratic)):
-            raise Unsupported("its quadratic terms curve the wrong way")
+        if any(weight < 0 for weight, _ in squares) or not self._is_convex(pairs):
+            pairs, squares, rest = separate(expand(form, self.reader), self.reader)
+            if not self._is_convex(pairs):
+                raise Unsupported("its quadratic terms curve the wrong way")
+        for weight, argument in squares:
+            # Expanded, `(x - 1e8)**2` would lose all that is small beside 1e16.
+            column = self.reader.new_column()
+            self.add_row(combine((1.0, argument), (-1.0, {column: 1.0})), 0.0, 0.0)
+            pairs[-pair_key(column, column)] = weight
+        self._cost, self._pairs = self.overestimate(rest), pairs
 
     def overestimate(self, form: Form) -> Form:
         """A linear form that is at least the given convex one, and that a solver can make equal."""
@@ -160,9 +163,12 @@ class Builder:
             row_lower.copy(),
             row_upper.copy(),
             float(cost[0]),
-            self._quadratic,
+            2 * symmetric_matrix(self._pairs, width + 1)[1:, 1:] if self._pairs else None,
             cones,
         )
+
+    def _is_convex(self, pairs: Form) -> bool:
+        return not pairs or is_semidefinite(symmetric_matrix(pairs, self.width + 1))
 
     def _estimate(self, key: int, is_above: bool) -> Form:
         if (key, is_above) not in self._estimates:
@@ -215,11 +221,24 @@ class Builder:
         return top
 
     def _ratio(self, entries: list[Form], divisor: Form) -> Form:
-        """A form t that is at least `‖entries‖² / divisor`: 4·t·y is (t + y)² - (t - y)²."""
+        """A form that is at least `‖entries‖² / divisor`."""
         top = {self.reader.new_column(): 1.0}
-        sides = [combine((0.5, top), (sign, divisor)) for sign in (0.5, -0.5)]
-        self._cones.append([*sides, *entries])
+        self._add_product_cone(entries, top, divisor)
         return top
+
+    def _add_product_cone(self, entries: list[Form], u: Form, w: Form) -> None:
+        """Require `‖entries‖² <= u * w`: 4·u·w is (u + w)² - (u - w)²."""
+        self._cones.append([*(combine((0.5, u), (sign, w)) for sign in (0.5, -0.5)), *entries])
+
+
+def _factors(head: Form, entry: Form) -> tuple[Form, Form] | None:
+    """The sum and the difference of two forms, if a decision cancels from either."""
+    sums = [combine((1.0, head), (sign, entry)) for sign in (1.0, -1.0)]
+    u, w = (
+        {key: c for key, c in form.items() if abs(c) > _CANCELLED * abs(head.get(key, 0.0))}
+        for form in sums
+    )
+    return (u, w) if any(key and c and (key in u) != (key in w) for key, c in head.items()) else None
 
 
 def _check_finite(form: Form) -> None:

@@ -50,7 +50,7 @@ def as_squares(form: Form, reader: Reader) -> Squares:
     for weight, argument in squares:
         result.include(weight, argument)
     if result.subtracted and result.added and squares:
-        pairs, _, rest = separate(_expand(form, reader), reader)
+        pairs, _, rest = separate(expand(form, reader), reader)
         if not (expanded := _diagonalise(pairs, rest)).subtracted:
             return expanded
     return result
@@ -64,7 +64,7 @@ def completed_squares(form: Form, reader: Reader) -> Squares:
     if not result.rest and len(result.subtracted) <= 1:
         return result
     # A linear term is the pair of its column with column 0, the number 1, and has that very key.
-    pairs, _, rest = separate(_expand(form, reader), reader)
+    pairs, _, rest = separate(expand(form, reader), reader)
     pairs.update({key: coefficient for key, coefficient in rest.items() if key >= 0})
     return _diagonalise(pairs, {key: weight for key, weight in rest.items() if key < 0})
 
@@ -89,7 +89,7 @@ def is_semidefinite(matrix: csr_array) -> bool:
     return bool((factors.U.diagonal() > 0).all() and (factors.perm_r == factors.perm_c).all())
 
 
-def _expand(form: Form, reader: Reader) -> Form:
+def expand(form: Form, reader: Reader) -> Form:
     pairs, squares, rest = separate(form, reader)
     rest.update({-key: coefficient for key, coefficient in pairs.items()})
     for weight, argument in squares:

@@ -53,7 +53,8 @@ class OuterApproximation:
         excess = 2 * slopes * entries - slopes**2 * heads - shares
         needed = norms - heads > np.maximum(max(_CONE_TOL, looseness) * norms, _RESOLVED / 100)
         if is_cost.any():
-            size = np.abs(self._draft.cost) @ np.abs(x) * self._draft.cost[self._shares[0]]
+            size = np.abs(self._draft.cost) @ np.abs(x) + entries[is_cost] @ entries[is_cost]
+            size *= self._draft.cost[self._shares[0]]  # Nothing is needed while costs are off.
             needed[is_cost] = size > 0 and excess[is_cost].sum() > max(_COST_TOL, looseness) * size
         largest = np.zeros(self._cone_count + 1)
         np.maximum.at(largest, owners, excess)

@@ -1,0 +1,150 @@
+"""Solve in units in which the answer is of size 1. Only there do a solver's claims count.
+
+The first units are a guess. If the point found is far from size 1, the model is solved again in
+that point's units. A claim that may rest on numbers too small for the solver gets a second opinion,
+in units that make them visible.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.methods.outcome import Outcome, Status
+from ccopt.methods.presolve import Presolved, presolve
+from ccopt.methods.search import Search
+from ccopt.program.affine import Affine, totals
+from ccopt.program.bounds import implied_bounds
+from ccopt.program.program import Program
+
+Solve = Callable[[Presolved], Search]
+
+_MOST_SOLVES = 4
+_TINY = 2.0**-9  # A scaled size at which absolute tolerances begin to matter.
+_LARGE_CURVED, _LARGE_LINEAR = 2.0**10, 2.0**24  # Likewise above 1, in each kind of host.
+_FAINT = 1e-6  # A solver may overlook a scaled coefficient, or a dual, below this.
+_UNPROVED = "Certified, but not proved best: the model mixes very large and very small numbers."
+_UNSETTLED = "No decision was found: the model mixes very large and very small numbers."
+
+
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    presolved: Presolved
+    search: Search
+    outcome: Outcome  # In the user's units.
+
+    def unscaled(self, x: Floats) -> Floats:
+        return x * self.presolved.scaling.columns
+
+
+def solve_in_units(program: Program, solve: Solve, like: Floats | None = None) -> Outcome:
+    """`like` is a decision to take the first units from, in place of the model's numbers."""
+    first = _settle(program, solve, like)
+    if first.outcome.interrupted or (like := _magnified(first)) is None:
+        return first.outcome
+    second = _settle(program, solve, like)
+    if (found := second.outcome.decision) is not None and _refutes(second.outcome, first.outcome):
+        # Those units were made up, so in them the tolerances may have hidden anything.
+        second = _settle(program, solve, found.x)
+    return second.outcome if _refutes(second.outcome, first.outcome) else first.outcome
+
+
+def _settle(program: Program, solve: Solve, like: Floats | None) -> _Attempt:
+    """Solve, and again in the answer's own units for as long as those are far off."""
+    earlier: Floats | None = None  # The last certified decision.
+    for _ in range(_MOST_SOLVES):
+        presolved = presolve(program, like)
+        search = solve(presolved)
+        if earlier is not None:
+            search.offer(earlier / presolved.scaling.columns)
+        attempt = _Attempt(presolved, search, presolved.restore(search.outcome()))
+        x = search.point
+        if x is None or search.unbounded or search.bound == math.inf:
+            return attempt
+        is_far = _is_large(presolved.program, x)
+        if attempt.outcome.interrupted or not (is_far or _is_doubtful(attempt, x)):
+            break
+        like, decision = attempt.unscaled(x), attempt.outcome.decision
+        earlier = earlier if decision is None else decision.x
+    return replace(attempt, outcome=_unproved(attempt.outcome)) if is_far else attempt
+
+
+def _is_large(scaled: Program, x: Floats) -> bool:
+    host = scaled.host
+    limit = _LARGE_LINEAR if host.is_linear else _LARGE_CURVED
+    return bool(np.abs(x[~host.integer]).max(initial=0) > limit)
+
+
+def _is_doubtful(attempt: _Attempt, x: Floats) -> bool:
+    """Whether a scaled point is too small to be resolved, or failed where other units may help."""
+    scaled, sizes, best = attempt.presolved.program, attempt.presolved.scaling.columns, attempt.search.best
+    if scaled.host.cones is not None and (best is None or x is not best.x):
+        return bool((np.abs(np.log2(np.abs(x[x != 0]))) > 2).any())
+    for chance in scaled.chances:
+        used = np.concatenate([chance.term_matrix.indices, chance.rhs_matrix.indices])
+        used = used[~scaled.host.integer[used]]
+        largest = np.abs(x[used]).max(initial=0)
+        if largest < _TINY and (largest > 0 or sizes[used].max(initial=0) > 1 / _TINY):
+            return True
+    return 0 < scaled.host.spending(x) < _TINY
+
+
+def _unproved(outcome: Outcome) -> Outcome:
+    if outcome.interrupted:
+        return replace(outcome, bound=None)
+    if outcome.decision is None:
+        return Outcome(Status.UNKNOWN, message=_UNSETTLED)
+    return Outcome(Status.FEASIBLE, outcome.decision, message=_UNPROVED)
+
+
+def _refutes(second: Outcome, first: Outcome) -> bool:
+    if second.decision is None:
+        return second.status is Status.UNBOUNDED and first.status is not Status.UNBOUNDED
+    if first.decision is None:
+        return first.status is not Status.UNBOUNDED or second.bound is not None
+    return second.decision.objective < first.decision.objective - first.decision.resolution
+
+
+def _magnified(attempt: _Attempt) -> Floats | None:
+    """A decision in whose units the solver would see what it may have missed, if anything."""
+    search, host = attempt.search, attempt.presolved.program.host
+    sizes = _visible_sizes(search)
+    if not sizes.any():
+        return None
+    kept = np.zeros(host.size) if search.best is None or search.unbounded else search.best.x
+    return attempt.unscaled(np.where(sizes > 0, sizes, kept))
+
+
+def _visible_sizes(search: Search) -> Floats:
+    """For each column that only faint numbers act on, the size at which they matter; else 0."""
+    program, best = search.program, None if search.unbounded else search.best
+    host, chances = program.host, program.chances
+    matrices = [host.matrix, *(chance.rhs_matrix for chance in chances)]
+    units = [np.ones(len(host.row_lower)), *(chance.magnitudes for chance in chances)]
+    costs = np.abs(host.cost)
+    if all(
+        np.abs(matrix.data).min(initial=np.inf) > _FAINT * unit.max(initial=0)
+        for matrix, unit in zip(matrices, units, strict=True)
+    ) and not ((costs > 0) & (costs < _FAINT)).any():
+        return np.zeros(host.size)
+    rows = Affine.stack([*map(Affine.of_matrix, matrices)]) * (1 / np.concatenate(units))
+    entries = np.abs(rows.values)
+    faint, forces = entries < _FAINT, entries * (entries < _FAINT)
+    if best is not None and best.duals is not None:
+        prices = np.abs(np.concatenate([best.duals.rows, *best.duals.chances])) * np.concatenate(units)
+        forces = entries * np.where(prices > _FAINT, prices, 0.0)[rows.rows]
+    weak = totals(rows.columns, forces * faint, host.size) + costs * (costs < _FAINT)
+    if best is not None:  # Then only what could lower the cost matters.
+        strong = totals(rows.columns, forces * ~faint, host.size) + costs * (costs >= _FAINT)
+        if host.quadratic is not None:
+            strong += host.quadratic.diagonal()
+        weak[strong > _FAINT] = 0
+    weak[host.integer] = 0
+    if not weak.any():
+        return weak
+    reach = np.abs(implied_bounds(host)).max(axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sizes = np.where(weak * reach > _FAINT, np.minimum(reach, 1 / weak), 0.0)
+    return np.where(sizes > _LARGE_CURVED, sizes, 0.0)
