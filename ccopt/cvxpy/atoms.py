@@ -5,14 +5,20 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.binary_operators import MulExpression
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 from cvxpy.atoms.affine.broadcast_to import broadcast_to
 from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.conj import conj
 from cvxpy.atoms.affine.diag import diag_mat, diag_vec
 from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.imag import imag
 from cvxpy.atoms.affine.index import index, special_index
 from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.real import real
 from cvxpy.atoms.affine.sum import Sum
+from cvxpy.atoms.affine.trace import Trace
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.affine.wraps import Wrap
 from scipy.sparse import issparse
@@ -26,6 +32,17 @@ _REARRANGEMENTS = (
     *(diag_mat, diag_vec, cp.reshape, cp.transpose, cp.upper_tri, Wrap),
 )
 PRODUCTS = (MulExpression, cp.kron, cp.conv, cp.convolve)
+# CVXPY also counts `cumprod` among its affine atoms, so only these are taken to be linear.
+_LINEAR = (
+    *_REARRANGEMENTS,
+    *PRODUCTS,
+    *(AddExpression, NegExpression, DivExpression, Sum, Trace, cp.cumsum, real, imag, conj),
+)
+
+
+def is_known_linear(node: Any) -> bool:
+    """Whether an atom is linear in each argument. A user's subclass may compute anything."""
+    return isinstance(node, _LINEAR) and type(node).__module__.startswith("cvxpy.")
 
 
 def dense(value: Any) -> Floats:

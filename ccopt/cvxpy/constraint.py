@@ -111,8 +111,7 @@ class ChanceConstraint(Constraint):
         """CVXPY checks the rules before any solve. Past that, it would drop this constraint."""
         raise ModelError(
             f"CVXPY cannot solve a problem that holds the ChanceConstraint {self.name()}. Call "
-            "`ccopt.cvxpy.solve(problem)`, or get a plain problem from "
-            "`ccopt.cvxpy.reformulate(problem, method=...)`."
+            f"`ccopt.cvxpy.solve(problem)`, or {assembly.OTHER_SOLVER}."
         )
 
     is_dcp = is_dgp = is_dqcp = is_dnlp = _refuse

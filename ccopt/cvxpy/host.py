@@ -14,9 +14,11 @@ from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
 from scipy.sparse import csr_array
 
+from ccopt.cvxpy.roots import with_plain_roots
 from ccopt.cvxpy.walk import check_values, describe
 from ccopt.data.arrays import Floats, Mask
 from ccopt.data.errors import ModelError
+from ccopt.program.assembly import OTHER_SOLVER
 from ccopt.program.host import Cones, Host
 from ccopt.program.program import Duals
 
@@ -80,14 +82,15 @@ def compile_host(objective: Any, constraints: list[Any], marked: Sequence[Any]) 
     """The standard form, and where the `marked` variables lie in it."""
     # Attributes such as `diag` replace a variable, so its columns are read off a marker row.
     marker = flattened(marked or [cp.Variable(bounds=[0, 0])]) <= 0
-    problem = cp.Problem(objective, [*constraints, marker])
-    check_values(problem.parameters())
+    written = cp.Problem(objective, [*constraints, marker])
+    check_values(written.parameters())
+    problem = cp.Problem(*with_plain_roots(objective, written.constraints))
     try:
         data, chain, inverse_data = _standard_form(problem)
     except cp.DCPError as cause:
         raise ModelError(f"The problem is not convex. {cause}") from None
     except cp.SolverError:
-        raise _cone_error(problem) from None
+        raise _cone_error(written) from None
 
     linear_rows = np.ones(data["dims"].zero + data["dims"].nonneg, dtype=bool)
     start = 0
@@ -168,8 +171,8 @@ def _cone_error(problem: Any) -> ModelError:
     place = next((name for name, cost, rows in parts if not _compiles(cost, rows)), "The problem")
     return ModelError(
         f"{place} needs an exponential, power or semidefinite cone, but `solve` takes linear, "
-        "quadratic and second-order cone problems, with or without integers. Use "
-        '`reformulate(problem, method="cvar")` and solve the result with CVXPY.'
+        "quadratic and second-order cone problems, with or without integers. For others, "
+        f"{OTHER_SOLVER}."
     )
 
 

@@ -38,6 +38,7 @@ def take_apart(problem: Any) -> Parts:
             chances[id(constraint)] = constraint
         else:
             _refuse_uncertainty(constraint, f"the ordinary constraint at position {number}")
+            _check_kind(constraint, number)
             ordinary.append(constraint)
     reader = RowReader()
     for number, chance in enumerate(chances.values()):
@@ -57,6 +58,15 @@ def lower(
     chances = reader.assemble(compiled.entries)
     names = _column_names(compiled, reader.variables)
     return Program(compiled.host, chances, isinstance(objective, cp.Maximize), names), compiled
+
+
+def _check_kind(constraint: Any, number: int) -> None:
+    """CVXPY accepts a constraint of a class that it does not know, and then leaves it out."""
+    if not type(constraint).__module__.startswith("cvxpy."):
+        raise ModelError(
+            f"The constraint at position {number} is a {type(constraint).__name__}, which is not "
+            "one of CVXPY's own. Write it with `<=`, `==` and CVXPY's cones."
+        )
 
 
 def _refuse_uncertainty(item: Any, place: str) -> None:

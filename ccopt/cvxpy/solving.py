@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Literal
 
 import cvxpy as cp
 from cvxpy.reductions.solution import Solution
 
-from ccopt.cvxpy.atoms import dense
+from ccopt.cvxpy.evaluation import CvxpyModel
 from ccopt.cvxpy.host import CompiledHost
 from ccopt.cvxpy.lowering import Parts, lower, take_apart
-from ccopt.cvxpy.rows import RowReader
 from ccopt.cvxpy.solver import NamedSolver
-from ccopt.data.arrays import Floats
 from ccopt.data.errors import InputError
 from ccopt.methods.outcome import Settings, Status
 from ccopt.program.assembly import warn_of_unused_columns
@@ -57,29 +54,15 @@ def solve(
     parts = take_apart(model)
     program, compiled = lower(model.objective, parts.ordinary, parts.reader)
     warn_of_unused_columns(program.chances)
+    written = CvxpyModel(model, parts.chances, compiled)
     result, decision = solve_program(
-        program,
-        settings,
-        n_jobs=n_jobs,
-        calibrate_on=calibrate_on,
-        tighten=partial(_tighten, parts.reader, compiled) if parts.reader.epigraphs else None,
+        program, written, settings, n_jobs=n_jobs, calibrate_on=calibrate_on
     )
     if decision is None:
         _write_failure(model, result.status)
     else:
         _write_decision(model, parts, compiled, decision, result.status)
     return result
-
-
-def _tighten(reader: RowReader, compiled: CompiledHost, x: Floats) -> Floats:
-    """Move slack epigraph columns onto their terms, or the reported risks would be too high."""
-    values, x = compiled.solution(x).primal_vars, x.copy()
-    for epigraph, columns in reader.epigraph_columns(compiled.entries):
-        swap = {id(v): cp.Constant(values[v.id]) for v in epigraph.term.variables()}
-        term = dense(epigraph.term.tree_copy(swap).value).ravel("F")
-        slack = epigraph.sign * (x[columns] - term) > 0
-        x[columns[slack]] = term[slack]
-    return x
 
 
 def _write_decision(
@@ -100,5 +83,5 @@ def _write_failure(problem: Any, status: Status) -> None:
         worst = -math.inf if isinstance(problem.objective, cp.Maximize) else math.inf
         value = worst if status is Status.INFEASIBLE else -worst
         problem.unpack(Solution(status.value, value, {}, {}, {}))
-    elif problem.status is not None:
-        problem._clear_solution()  # The last solve's answer must not pass for this one's.
+    else:
+        problem._clear_solution()  # An earlier answer must not pass for this one's.

@@ -6,12 +6,18 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.add_expr import AddExpression
-from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from ccopt.cvxpy import forms
-from ccopt.cvxpy.atoms import PRODUCTS, dense, linear_map, product_entries, scaling_map
+from ccopt.cvxpy.atoms import (
+    PRODUCTS,
+    dense,
+    is_known_linear,
+    linear_map,
+    product_entries,
+    scaling_map,
+)
 from ccopt.cvxpy.forms import DECISION_SHIFT, FEW_ENTRIES, Form
 from ccopt.cvxpy.symbols import Symbols
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
@@ -63,7 +69,7 @@ class Walk:
         """A form, or a plain array where the node is constant."""
         if (seen := self._seen.get(id(node))) is None:
             mentioned = frozenset([node] if isinstance(node, Uncertain) else [])
-            if isinstance(node, AffAtom):
+            if is_known_linear(node):
                 args = [self._visit(arg) for arg in node.args]
                 value = self._affine_atom(node, [arg[0] for arg in args])
                 mentioned = mentioned.union(*(arg[1] for arg in args))
@@ -80,7 +86,10 @@ class Walk:
             symbols = self.decisions.add_leaf(node).reshape(node.shape, order="F")
             return Form.of_symbols(symbols.ravel())
         if uncertains_in(node):
-            raise NotAffineError(f"{describe(node)} is a nonlinear function of the uncertainty")
+            atom = type(node).__name__
+            raise NotAffineError(
+                f"{describe(node)} is a nonlinear function ({atom}) of the uncertainty"
+            )
         if not node.variables():
             return _constant(node)
         if node.is_complex() or not (node.is_convex() or node.is_concave()):

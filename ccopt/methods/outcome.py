@@ -10,7 +10,8 @@ from ccopt.data.errors import InputError
 from ccopt.program.program import Decision
 from ccopt.solvers.interface import HostSolver
 
-METHODS = ("cvar", "bonferroni", "refine", "exact")
+APPROXIMATIONS = ("cvar", "bonferroni")
+METHODS = (*APPROXIMATIONS, "refine", "exact")
 
 
 class Status(StrEnum):

@@ -30,6 +30,12 @@ def reformulation(program: Program, method: str) -> Host:
             f'reformulate takes method "cvar", "bonferroni" or "exact", not {method!r}. '
             '"refine" is a search, not a model: use `solve` for it.'
         )
+    if automatic := [chance.name for chance in program.chances if chance.ball.is_auto]:
+        raise InputError(
+            f'reformulate needs a numeric radius, but that of {automatic[0]} is "auto". Give it '
+            "`ball=ccopt.Wasserstein(radius=...)`. To find one, reformulate at radius 0, solve, "
+            "and give `constraint.event()` to `ccopt.recommend_radius` with other samples."
+        )
     presolved = presolve(program)
     scaled, host = presolved.program, presolved.program.host
     # Presolve moves the chance rows without uncertainty to the end of the host.
@@ -62,7 +68,8 @@ def _exact(program: Program, place: int, lifted: Lifted) -> None:
         raise ModelError(
             f"No exact mixed-integer form is known for {chance.name!r}: at a positive radius that "
             "takes p=inf, or p=1 with one row or with constant coefficients. "
-            'Use solve(method="exact"), or reformulate with method="cvar".'
+            'Reformulate with method="cvar". For a model that `solve` takes, solve(method="exact") '
+            "gives a decision and a bound."
         )
     if chance.has_constant_rows:
         require_exact(lifted, constant_excesses(chance))

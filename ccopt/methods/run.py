@@ -1,5 +1,6 @@
 """Run one method on a program whose radii are numbers."""
 
+from collections.abc import Callable
 from functools import partial
 
 from ccopt.data.arrays import Floats
@@ -10,19 +11,35 @@ from ccopt.methods.outcome import Outcome, Settings, Status
 from ccopt.methods.presolve import Presolved
 from ccopt.methods.progress import Progress
 from ccopt.methods.search import Search
+from ccopt.methods.switches import solve_with_switches
 from ccopt.methods.units import solve_in_units
 from ccopt.program.program import Program
 from ccopt.solvers.clock import Clock
+from ccopt.solvers.highs import own_threads
 
+Accepts = Callable[[Floats, Floats], bool]  # Takes a decision, and the sizes expected of it.
 
 
 def run(
-    program: Program, settings: Settings, *, start: Floats | None = None, diagnose: bool = False
+    program: Program,
+    settings: Settings,
+    *,
+    start: Floats | None = None,
+    diagnose: bool = False,
+    like: Floats | None = None,
+    accepts: Accepts | None = None,
 ) -> Outcome:
-    """Solve. "refine" and "exact" search from `start`, which need not be feasible."""
+    """Solve.
+
+    Args:
+        start: Where "refine" and "exact" search from. It need not be feasible.
+        diagnose: Whether to look for the cause, if there is no decision.
+        like: A decision to take the units from.
+        accepts: A test that a decision must pass besides the certificate.
+    """
     clock = Clock(settings.time_limit)
-    with clock.catching_ctrl_c():
-        outcome = _solve(program, settings, clock, start)
+    with clock.catching_ctrl_c(), own_threads():
+        outcome = _solve(program, settings, clock, start=start, like=like, accepts=accepts)
         if diagnose and outcome.decision is None and not outcome.interrupted:
             outcome = explain(program, outcome, settings, partial(_solve, clock=clock))
         return outcome
@@ -33,30 +50,32 @@ def _solve(
     program: Program,
     settings: Settings,
     clock: Clock,
-    start: Floats | None = None,
     *,
+    start: Floats | None = None,
+    like: Floats | None = None,
+    accepts: Accepts | None = None,
     thorough: bool = True,
 ) -> Outcome:
-    solve = partial(_solve_scaled, settings=settings, clock=clock, start=start, thorough=thorough)
-    return solve_in_units(program, solve)
+    def solve(presolved: Presolved) -> Search:
+        sizes = presolved.scaling.columns
+        test = None if accepts is None else lambda x: accepts(x * sizes, sizes)
+        search = Search(presolved.program, settings, clock, test)
+        progress = Progress(search, presolved.scaling.objective)
+        clock.on_poll = progress.tick
+        try:
+            _search(search, None if start is None else start / sizes, thorough)
+        except KeyboardInterrupt:  # A second Ctrl-C, or one that a named solver raised itself.
+            clock.cancel()
+        progress.close()
+        return search
+
+    return solve_with_switches(program, partial(solve_in_units, solve=solve, like=like))
 
 
-def _solve_scaled(
-    presolved: Presolved, settings: Settings, clock: Clock, start: Floats | None, thorough: bool
-) -> Search:
-    scaling = presolved.scaling
-    search = Search(presolved.program, settings, clock)
-    progress = Progress(search, scaling.objective)
-    clock.on_poll = progress.tick
-    start = None if start is None else start / scaling.columns
-    try:
-        if settings.method == "exact":
-            solve_exact(search, start)
-        elif settings.method == "refine":
-            solve_refine(search, start, thorough=thorough)
-        else:
-            solve_convex(search)
-    except KeyboardInterrupt:  # A second Ctrl-C, or one that a named solver raised itself.
-        clock.cancel()
-    progress.close()
-    return search
+def _search(search: Search, start: Floats | None, thorough: bool) -> None:
+    if search.settings.method == "exact":
+        solve_exact(search, start)
+    elif search.settings.method == "refine":
+        solve_refine(search, start, thorough=thorough)
+    else:
+        solve_convex(search)

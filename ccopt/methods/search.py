@@ -11,18 +11,26 @@ from ccopt.data.tolerances import ABSOLUTE_GAP
 from ccopt.formulations.formulation import Formulation
 from ccopt.methods.certificate import keeps_risk, satisfies_host, tidied
 from ccopt.methods.master import Master
-from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.methods.outcome import APPROXIMATIONS, Outcome, Settings, Status
 from ccopt.program.program import Decision, Duals, Program
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Solution
 
-_NOISES = (1e-8, 1e-12, 0.0)  # What `tidied` tries to remove, in turn.
+_NOISES = (1e-8, 1e-12, 0.0, 1e-5)  # What `tidied` tries to remove, in turn.
 _PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
 
 
 class Search:
-    def __init__(self, program: Program, settings: Settings, clock: Clock) -> None:
+    def __init__(
+        self,
+        program: Program,
+        settings: Settings,
+        clock: Clock,
+        accepts: Callable[[Floats], bool] | None = None,
+    ) -> None:
+        """`accepts` is a further test for decisions that pass the certificate."""
         self.program, self.settings, self.clock = program, settings, clock
+        self._accepts = accepts
         self.best: Decision | None = None
         self.bound = -math.inf  # inf once the model is proved infeasible.
         self.unbounded = False
@@ -38,7 +46,9 @@ class Search:
         if best is None or self.unbounded:
             seen = (master.last_point for master in self._masters if master.last_point is not None)
             return next(seen, None) if rejected is None else rejected
-        missed = rejected is not None and not self.is_settled and host.objective(rejected) < self.cutoff
+        missed = (
+            rejected is not None and not self.is_settled and host.objective(rejected) < self.cutoff
+        )
         return rejected if missed else best.x
 
     @property
@@ -79,8 +89,10 @@ class Search:
             if tried is not None and np.array_equal(candidate, tried):
                 continue
             tried = candidate
-            if satisfies_host(host, candidate) and all(
-                keeps_risk(chance, candidate) for chance in self.program.chances
+            if (
+                satisfies_host(host, candidate)
+                and all(keeps_risk(chance, candidate) for chance in self.program.chances)
+                and (self._accepts is None or self._accepts(candidate))
             ):
                 return candidate
         return None
@@ -93,7 +105,7 @@ class Search:
         objective = self.program.host.objective(decision)
         slack = 1e-9 * (1 + abs(objective)) if self.best and self.best.duals is None else 0.0
         if objective < self.objective + slack:
-            self.best = Decision(decision, objective, duals())
+            self.best = Decision(decision, objective, duals(), np.ones(len(decision)))
         return True
 
     def solve_safe_model(
@@ -157,19 +169,24 @@ class Search:
         if self._is_refuted(self.bound):
             self.bound = -math.inf
         bound = min(self.bound, self.objective)
+        method, scope = self.settings.method, ""
+        if method in APPROXIMATIONS and self.program.chances:
+            scope = f' for the "{method}" approximation'
         if self.unbounded:
             return Outcome(Status.UNBOUNDED, message="The objective improves without limit.")
         if best is None and self.is_settled:
-            return Outcome(Status.INFEASIBLE, message="No decision is feasible.")
+            return Outcome(Status.INFEASIBLE, message=f"No decision is feasible{scope}.")
         if self.is_settled:
-            return Outcome(Status.OPTIMAL, best, bound, "Certified, and proved within the gap.")
+            return Outcome(
+                Status.OPTIMAL, best, bound, f"Certified, and proved within the gap{scope}."
+            )
         reason = self.remark
         if clock.expired:
             reason = "Stopped by Ctrl-C." if clock.cancelled else "Stopped at the time limit."
         if best is None:
-            status, claim = Status.UNKNOWN, "No decision was found, and none is ruled out."
+            status, claim = Status.UNKNOWN, f"No decision was found{scope}, and none is ruled out."
         else:
-            status, claim = Status.FEASIBLE, "Certified, but not proved best."
+            status, claim = Status.FEASIBLE, f"Certified, but not proved best{scope}."
         known = bound if math.isfinite(bound) else None
         return Outcome(
             status, best, known, f"{claim} {reason}".strip(), clock.expired, clock.cancelled

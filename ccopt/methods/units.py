@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.methods.outcome import Outcome, Status
+from ccopt.formulations.thresholds import ClosedForm, Thresholds
+from ccopt.methods.master import Master
+from ccopt.methods.outcome import Outcome, Settings, Status
 from ccopt.methods.presolve import Presolved, presolve
 from ccopt.methods.search import Search
 from ccopt.program.affine import Affine, totals
@@ -79,7 +81,11 @@ def _is_large(scaled: Program, x: Floats) -> bool:
 
 def _is_doubtful(attempt: _Attempt, x: Floats) -> bool:
     """Whether a scaled point is too small to be resolved, or failed where other units may help."""
-    scaled, sizes, best = attempt.presolved.program, attempt.presolved.scaling.columns, attempt.search.best
+    scaled, sizes, best = (
+        attempt.presolved.program,
+        attempt.presolved.scaling.columns,
+        attempt.search.best,
+    )
     if scaled.host.cones is not None and (best is None or x is not best.x):
         return bool((np.abs(np.log2(np.abs(x[x != 0]))) > 2).any())
     for chance in scaled.chances:
@@ -110,11 +116,28 @@ def _refutes(second: Outcome, first: Outcome) -> bool:
 def _magnified(attempt: _Attempt) -> Floats | None:
     """A decision in whose units the solver would see what it may have missed, if anything."""
     search, host = attempt.search, attempt.presolved.program.host
+    if search.best is None and host.cones is not None and not search.unbounded:
+        x = _far_point(search)
+        if x is not None:
+            return attempt.unscaled(x)
     sizes = _visible_sizes(search)
     if not sizes.any():
         return None
     kept = np.zeros(host.size) if search.best is None or search.unbounded else search.best.x
     return attempt.unscaled(np.where(sizes > 0, sizes, kept))
+
+
+def _far_point(search: Search) -> Floats | None:
+    """Where tangents to the cones lead, if that is far. An interior point gives up much sooner."""
+    program = replace(search.program, host=search.program.host.without_cost())
+    master = Master(program, Settings(), search.clock, integer=True)
+    closed = (Thresholds(chance, chance.risk) for chance in program.chances)
+    x = master.relax(list(map(ClosedForm, master.lifted, closed)), None, 1e-3).x
+    return (
+        x[: program.host.size]
+        if x is not None and _is_large(program, x[: program.host.size])
+        else None
+    )
 
 
 def _visible_sizes(search: Search) -> Floats:
@@ -124,16 +147,23 @@ def _visible_sizes(search: Search) -> Floats:
     matrices = [host.matrix, *(chance.rhs_matrix for chance in chances)]
     units = [np.ones(len(host.row_lower)), *(chance.magnitudes for chance in chances)]
     costs = np.abs(host.cost)
-    if all(
-        np.abs(matrix.data).min(initial=np.inf) > _FAINT * unit.max(initial=0)
-        for matrix, unit in zip(matrices, units, strict=True)
-    ) and not ((costs > 0) & (costs < _FAINT)).any():
+    if search.best is None and not search.is_settled:  # The solver failed, perhaps on their range.
+        costs = costs / costs.max(initial=1.0)
+    if (
+        all(
+            np.abs(matrix.data).min(initial=np.inf) > _FAINT * unit.max(initial=0)
+            for matrix, unit in zip(matrices, units, strict=True)
+        )
+        and not ((costs > 0) & (costs < _FAINT)).any()
+    ):
         return np.zeros(host.size)
     rows = Affine.stack([*map(Affine.of_matrix, matrices)]) * (1 / np.concatenate(units))
     entries = np.abs(rows.values)
     faint, forces = entries < _FAINT, entries * (entries < _FAINT)
     if best is not None and best.duals is not None:
-        prices = np.abs(np.concatenate([best.duals.rows, *best.duals.chances])) * np.concatenate(units)
+        prices = np.abs(np.concatenate([best.duals.rows, *best.duals.chances])) * np.concatenate(
+            units
+        )
         forces = entries * np.where(prices > _FAINT, prices, 0.0)[rows.rows]
     weak = totals(rows.columns, forces * faint, host.size) + costs * (costs < _FAINT)
     if best is not None:  # Then only what could lower the cost matters.

@@ -16,6 +16,12 @@ from ccopt.data.samples import Samples, Source, as_samples, paired_rows, side_by
 from ccopt.program.chance import ChanceRows
 from ccopt.program.terms import Terms
 
+# The way out for a model that `solve` refuses, with what that way needs in its turn.
+OTHER_SOLVER = (
+    "give each chance constraint a numeric radius, as in `ball=ccopt.Wasserstein(radius=...)`, and "
+    'solve `reformulate(model, method="cvar")` with a solver that takes it'
+)
+
 
 def new_key() -> str:
     return uuid.uuid4().hex

@@ -15,6 +15,7 @@ from ccopt.data.samples import Samples
 from ccopt.data.slacks import dual_norms
 from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, RADIUS_SHARE_TOL, ROUNDING_TOL
 from ccopt.program.affine import Affine, totals
+from ccopt.program.proportional import norm_ratios
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,22 +72,15 @@ class ChanceRows:
         """Numbers N_k with ‖a_k(x)‖ = N_k ν(x) for one function ν, if there are any.
 
         So it is for constant rows, for one row, and for rows that share their multipliers, as the
-        two sides of a band do. Seeded points of all sizes and signs test for the last.
+        two sides of a band do.
         """
         if self.has_constant_rows:
             return self.norms(self.fixed)
         usual = self.magnitudes[0] / self.unit
         if self.size == 1:
             return np.array([usual])
-        random, first = np.random.default_rng(0), None
-        for size in np.geomspace(1e-4, 1e4, 32):
-            norms = self.norms(self.at(size * random.standard_normal(self.width))[0])
-            if not norms.all():
-                return None
-            first = norms / norms[0] if first is None else first
-            if not np.allclose(norms / norms[0], first, rtol=1e-11, atol=0):
-                return None
-        return None if first is None else first * usual
+        ratios = norm_ratios(self)
+        return None if ratios is None else ratios * usual
 
     @cached_property
     def term_starts(self) -> Ints:
@@ -119,7 +113,7 @@ class ChanceRows:
         """How much each row varies over the samples where every decision is of size 1."""
         magnitudes = (self.reference * self.spread).max(axis=1, initial=0)
         # A row whose uncertainty is only rounding must not be magnified without limit.
-        magnitudes = np.maximum(magnitudes, 1e-6 * self._rhs_sizes(np.ones(self.width)))
+        magnitudes = np.maximum(magnitudes, 1e-6 * self.rhs_sizes(np.ones(self.width)))
         return np.where(magnitudes > 0, magnitudes, 1.0)
 
     @cached_property
@@ -148,7 +142,7 @@ class ChanceRows:
     def event(self, x: Floats) -> LinearEvent:
         """The safe set at x, with the tolerances built into its right-hand side."""
         A, b = self.at(x)
-        sizes, rhs_sizes = np.abs(A), self._rhs_sizes(x)
+        sizes, rhs_sizes = np.abs(A), self.rhs_sizes(x)
         tolerance = DISTANCE_TOL * (sizes * self.spread).max(axis=1)
         if not self.ball.is_auto and self.ball.size:  # Or it could pay for a tiny radius by itself.
             norms = self.norms(A)
@@ -200,7 +194,7 @@ class ChanceRows:
     def with_samples(self, samples: Samples) -> "ChanceRows":
         return replace(self, samples=samples)
 
-    def _rhs_sizes(self, x: Floats) -> Floats:
+    def rhs_sizes(self, x: Floats) -> Floats:
         rhs = self._rhs
         return totals(rhs.rows, np.abs(rhs.values * x[rhs.columns]), self.size)
 

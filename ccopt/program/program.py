@@ -42,8 +42,8 @@ class Decision:
 
     x: Floats
     objective: float  # Of the host: minimised.
-    duals: Duals | None = None  # None where the solver gives none.
-    sizes: Floats | float = 1.0  # The units of x in which it was certified.
+    duals: Duals | None  # None where the solver gives none.
+    sizes: Floats  # The units of x in which it was certified.
     cost_size: float = 1.0
 
     @property

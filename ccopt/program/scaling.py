@@ -45,18 +45,18 @@ def rescale(program: Program, like: Floats | None = None) -> tuple[Program, Scal
     """Sizes are guessed from the model's numbers, or taken from the decision `like`."""
     host = program.host
     columns = column_sizes(program, like)
-    rows = _row_sizes(_scaled(host.matrix, columns), host.integer)
+    rows = _row_sizes(scaled(host.matrix, columns), host.integer)
     cost = host.cost * columns
-    quadratic = None if host.quadratic is None else _scaled(host.quadratic, columns, 1 / columns)
+    quadratic = None if host.quadratic is None else scaled(host.quadratic, columns, 1 / columns)
     costs = np.abs(cost if quadratic is None else np.concatenate([cost, quadratic.diagonal()]))
     objective = _cost_size(costs, 0.0 if like is None else host.spending(like))
     cones, cone_rows = (None, None) if host.cones is None else _cones(host.cones, columns)
-    scaled = Host(
+    new = Host(
         cost / objective,
         host.lower / columns,
         host.upper / columns,
         host.integer,
-        _scaled(host.matrix, columns, rows),
+        scaled(host.matrix, columns, rows),
         host.row_lower / rows,
         host.row_upper / rows,
         host.offset / objective,
@@ -66,13 +66,13 @@ def rescale(program: Program, like: Floats | None = None) -> tuple[Program, Scal
     chances = tuple(
         replace(
             chance,
-            term_matrix=_scaled(chance.term_matrix, columns),
-            rhs_matrix=_scaled(chance.rhs_matrix, columns),
+            term_matrix=scaled(chance.term_matrix, columns),
+            rhs_matrix=scaled(chance.rhs_matrix, columns),
         )
         for chance in program.chances
     )
     scaling = Scaling(columns, rows, cone_rows, objective)
-    return replace(program, host=scaled, chances=chances), scaling
+    return replace(program, host=new, chances=chances), scaling
 
 
 def _cost_size(costs: Floats, spending: float) -> float:
@@ -89,8 +89,8 @@ def _cost_size(costs: Floats, spending: float) -> float:
 def unscaled(host: Host, columns: Floats) -> Host:
     """The rows and cones of a host whose first columns are scaled, in the original units."""
     factors = np.pad(1 / columns, (0, host.size - len(columns)), constant_values=1.0)
-    cones = host.cones and replace(host.cones, matrix=_scaled(host.cones.matrix, factors))
-    return replace(host, matrix=_scaled(host.matrix, factors), cones=cones)
+    cones = host.cones and replace(host.cones, matrix=scaled(host.cones.matrix, factors))
+    return replace(host, matrix=scaled(host.matrix, factors), cones=cones)
 
 
 def _row_sizes(matrix: csr_array, integer: Mask) -> Floats:
@@ -137,11 +137,12 @@ def _cones(cones: Cones, columns: Floats) -> tuple[Cones, csr_array]:
     # In two steps, so that what cancels in u and w does so before it is scaled.
     split = mixing(1.0, 1.0, 1.0, 1.0, -1.0)
     merge = mixing(1 / sizes[cones.owners[plain]], 0.5 / u, 0.5 / w, 0.5 / u, -0.5 / w)
-    matrix = _scaled(merge @ (split @ cones.matrix), columns)
+    matrix = scaled(merge @ (split @ cones.matrix), columns)
     return Cones(matrix, merge @ (split @ cones.offset), cones.sizes), merge @ split
 
 
-def _scaled(matrix: csr_array, columns: Floats, rows: Floats | None = None) -> csr_array:
+def scaled(matrix: csr_array, columns: Floats, rows: Floats | None = None) -> csr_array:
+    """The matrix with its columns multiplied, and its rows divided, by these."""
     values = matrix.data * columns[matrix.indices]
     if rows is not None:
         values /= np.repeat(rows, np.diff(matrix.indptr))

@@ -201,7 +201,8 @@ def _fit(terms: _Terms, weights: Floats, width: int, rounds: int) -> Floats:
         conflicts = terms.side[missed > _CONFLICT]
         if not len(conflicts):
             break
-        met = (terms.side == conflicts.max()) & (missed < 0) & (weights < _KNOWN_WEIGHT)
+        unmet = (terms.side == conflicts.max()) & (missed >= 0)
+        met = (terms.side != 0) & ~unmet & (weights < _KNOWN_WEIGHT)
         if not met.any():
             break
         weights = np.where(met, np.minimum(weights, _FAINT_WEIGHT), weights)

@@ -38,7 +38,7 @@ def factor(
     if len(row) == 0:
         none = np.zeros(0, dtype=np.intp)
         return Terms(none, none, csr_array((0, width)), csr_array((0, directions.shape[1])))
-    directions, classes, sizes = _distinct(directions)
+    directions, classes, sizes = distinct_rows(directions)
     count = directions.shape[0]
     pairs, term = np.unique(row * count + classes[direction], return_inverse=True)
     matrix = csr_array((value * sizes[direction], (term, column)), shape=(len(pairs), width))
@@ -53,12 +53,12 @@ def _merge_directions(terms: Terms) -> Terms:
         return terms
     shape = (len(leaders), terms.directions.shape[0])
     sums = csr_array((sizes, (classes, terms.direction)), shape=shape) @ terms.directions
-    directions, direction, lengths = _distinct(sums)
+    directions, direction, lengths = distinct_rows(sums)
     matrix = _scaled(terms.matrix[leaders], lengths / sizes[leaders])
     return Terms(terms.row[leaders], direction, matrix, directions).without_zeros()
 
 
-def _distinct(matrix: csr_array) -> tuple[csr_array, Ints, Floats]:
+def distinct_rows(matrix: csr_array) -> tuple[csr_array, Ints, Floats]:
     """Rows of largest entry 1, such that `matrix[i] == sizes[i] * rows[classes[i]]`."""
     matrix.sum_duplicates()
     matrix.eliminate_zeros()

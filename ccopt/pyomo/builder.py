@@ -55,7 +55,6 @@ class Builder:
         self._cost: Form = {}
         self._pairs: Form = {}  # The cost's products of two columns.
         self._estimates: dict[tuple[int, bool], Form] = {}
-        self._exact: dict[int, Form] = {}  # What each added column stands for.
 
     @property
     def width(self) -> int:
@@ -125,21 +124,19 @@ class Builder:
             raise Unsupported("its quadratic terms are not convex")
         linear = {key: weight for key, weight in squares.rest.items() if key >= 0}
         if squares.added:
-            (top,) = self._ratio(squares.added, {0: 1.0})
-            atoms = (Atom("square", (entry,)) for entry in squares.added)
-            self._exact[top] = {self.reader.new_atom(atom): 1.0 for atom in atoms}
-            linear[top] = 1.0
+            linear |= self._ratio(squares.added, {0: 1.0})
         for key, weight in squares.rest.items():
             if key < 0:
                 merge(self._estimate(key, is_above=weight > 0), weight, linear)
         return linear
 
-    def tighten(self, x: Floats) -> Floats:
-        """x with each added column at the value of its term. A solver may leave them slack."""
-        point, tight = [1.0, *x.tolist()], x.copy()
-        for column, form in self._exact.items():
-            tight[column - 1] = self.reader.evaluate(form, point)
-        return np.where(np.isfinite(tight), tight, x)
+    def keep_domains(self) -> None:
+        """Keep the argument of every root at 0 or above, even where its row always holds."""
+        for key, atom in enumerate(list(self.reader.atoms), 1):
+            if atom.kind == "root" and not self._estimates.keys() & {(-key, True), (-key, False)}:
+                squares = completed_squares(atom.arguments[0], self.reader)
+                if squares.subtracted or squares.rest:
+                    self._estimate(-key, is_above=False)
 
     def host(self) -> Host:
         width = self.width
@@ -173,9 +170,7 @@ class Builder:
     def _estimate(self, key: int, is_above: bool) -> Form:
         if (key, is_above) not in self._estimates:
             atom = self.reader.atom(key)
-            estimate = self._above(atom) if is_above else self._below(atom)
-            self._estimates[key, is_above] = estimate
-            self._exact.update({column: {key: 1.0} for column in estimate if column})
+            self._estimates[key, is_above] = self._above(atom) if is_above else self._below(atom)
         return self._estimates[key, is_above]
 
     def _above(self, atom: Atom) -> Form:
@@ -238,7 +233,9 @@ def _factors(head: Form, entry: Form) -> tuple[Form, Form] | None:
         {key: c for key, c in form.items() if abs(c) > _CANCELLED * abs(head.get(key, 0.0))}
         for form in sums
     )
-    return (u, w) if any(key and c and (key in u) != (key in w) for key, c in head.items()) else None
+    return (
+        (u, w) if any(key and c and (key in u) != (key in w) for key, c in head.items()) else None
+    )
 
 
 def _check_finite(form: Form) -> None:

@@ -22,7 +22,8 @@ from ccopt.program.assembly import (
 from ccopt.program.chance import ChanceRows
 from ccopt.program.terms import factor
 from ccopt.pyomo.forms import MASK, SHIFT, BadNumber, Form, Unsupported, combine, merge, triplets
-from ccopt.pyomo.reader import Reader, reading
+from ccopt.pyomo.reader import Reader
+from ccopt.pyomo.recursion import deep_expressions
 
 Row = tuple[str, Any]  # A name and an inequality, which may be ranged.
 
@@ -98,7 +99,7 @@ def assemble(read: ReadRows, reader: Reader, width: int, joint: JointSamples) ->
 def current_event(heading: Heading, rows: Sequence[Row]) -> LinearEvent:
     """The safe set of the rows at the variables' current values."""
     reader = Reader()
-    with reading():
+    with deep_expressions():
         read = read_rows(heading, rows, reader, lambda form: form)
     point = [1.0]
     variable: Any

@@ -15,7 +15,14 @@ from pyomo.core.expr import EqualityExpression, InequalityExpression, RangedExpr
 from ccopt.data.ball import Wasserstein, check_probability, check_risk
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.events import LinearEvent
-from ccopt.program.assembly import Heading, check_ball, equality_error, label_rows, new_key
+from ccopt.program.assembly import (
+    OTHER_SOLVER,
+    Heading,
+    check_ball,
+    equality_error,
+    label_rows,
+    new_key,
+)
 from ccopt.pyomo.chances import ModelHeading, Row, current_event
 from ccopt.pyomo.components import removed_on_error
 from ccopt.pyomo.growth import KeptRule, check_spans, grown_error, spanned_sets
@@ -62,8 +69,7 @@ class ChanceConstraintData(ConstraintData):
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ModelError(
             f"{self.name} is a chance constraint, which Pyomo cannot read by itself. Use "
-            "ccopt.pyomo.solve(model), or give your solver ccopt.pyomo.reformulate(model, "
-            "method=...)."
+            f"ccopt.pyomo.solve(model), or {OTHER_SOLVER}."
         )
 
     to_bounded_expression = _refuse

@@ -5,7 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyomo.core import Block, Constraint, Objective, Suffix, maximize
+from pyomo.core import (
+    Block,
+    BooleanVar,
+    BuildAction,
+    BuildCheck,
+    Constraint,
+    Expression,
+    ExternalFunction,
+    Objective,
+    Param,
+    RangeSet,
+    Set,
+    SetOf,
+    Suffix,
+    Var,
+    maximize,
+)
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ActiveComponent
 from pyomo.core.base.var import VarData
@@ -13,7 +29,7 @@ from pyomo.core.expr import identify_variables
 
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.tolerances import HOST_TOL
-from ccopt.program.assembly import JointSamples, misplaced_error
+from ccopt.program.assembly import OTHER_SOLVER, JointSamples, misplaced_error
 from ccopt.program.host import Host
 from ccopt.program.program import Program
 from ccopt.pyomo.builder import Builder
@@ -28,10 +44,14 @@ from ccopt.pyomo.forms import (
     is_linear,
     is_uncertain,
 )
-from ccopt.pyomo.reader import reading
-from ccopt.pyomo.uncertain import UncertainData
+from ccopt.pyomo.recursion import deep_expressions
+from ccopt.pyomo.uncertain import Uncertain, UncertainData
 
-_UNDERSTOOD = (Block, Constraint, Objective, Suffix)
+_UNDERSTOOD = (
+    *(Block, Constraint, Objective, Suffix, Var, BooleanVar, Param, Expression, Uncertain),
+    *(Set, RangeSet, SetOf, BuildAction, BuildCheck, ExternalFunction),
+)
+_HARMLESS = ("ContinuousSet", "Port")  # By name, so that their packages need not be loaded.
 
 
 @dataclass(frozen=True)
@@ -66,11 +86,12 @@ def lower(model: Any) -> Lowered:
         names = ", ".join(objective.name for objective in objectives)
         raise ModelError(f"The model has several objectives: {names}. Deactivate all but one.")
     builder = Builder()
-    with reading():
+    with deep_expressions():
         read = _read_chances(chances, builder)
         links = _add_constraints(constraints, builder)
         for objective in objectives:
             _set_objective(objective, builder)
+        _keep_domains(builder)
         is_maximum = any(objective.sense == maximize for objective in objectives)
         program = _program(read, builder, is_maximum)
     signed = [(chance, rows.signs) for chance, rows in zip(chances, read, strict=True)]
@@ -81,8 +102,9 @@ def lower_chances(model: Any) -> tuple[Lowered, Host]:
     """The chance rows over the linear part of any model, and what their convex terms add to it."""
     chances, constraints = _constraints(model)
     builder = Builder()
-    with reading():
+    with deep_expressions():
         read = _read_chances(chances, builder)
+        _keep_domains(builder)
         convex_terms = builder.host()
         for constraint in constraints:
             try:
@@ -117,18 +139,38 @@ def _constraints(model: Any) -> tuple[list[ChanceConstraintData], list[Any]]:
 
 def _check_components(model: BlockData) -> None:
     for ctype in model.collect_ctypes(active=True):
-        if issubclass(ctype, ActiveComponent) and ctype not in _UNDERSTOOD:
-            for data in model.component_data_objects(ctype, active=True):
-                raise ModelError(
-                    f"{data.name} is a {ctype.__name__}, which ccopt's `solve` does not take. "
-                    "Transform it to ordinary constraints first (a disjunction by 'gdp.bigm'), or "
-                    "use `reformulate` and a solver that takes it."
-                )
+        if ctype not in _UNDERSTOOD and ctype.__name__ not in _HARMLESS:
+            for component in model.component_objects(ctype, active=True):
+                members = component.values() if component.is_indexed() else [component]
+                if not issubclass(ctype, ActiveComponent) or any(data.active for data in members):
+                    raise _component_error(component.name, f"a {ctype.__name__}")
+    for suffix in model.component_objects(Suffix, active=True):
+        if suffix.local_name == "sosno" and len(suffix):
+            raise _component_error(suffix.name, "a Suffix that declares special ordered sets")
+
+
+def _component_error(name: str, kind: str) -> ModelError:
+    return ModelError(
+        f"{name} is {kind}, which ccopt's `solve` does not take. Transform it to ordinary "
+        "constraints first (a disjunction by 'gdp.bigm', a derivative by 'dae.finite_difference'), "
+        f"or {OTHER_SOLVER}."
+    )
 
 
 def _read_chances(chances: list[ChanceConstraintData], builder: Builder) -> list[ReadRows]:
     reader, linearise = builder.reader, builder.overestimate
     return [read_rows(chance.heading, chance.rows, reader, linearise) for chance in chances]
+
+
+def _keep_domains(builder: Builder) -> None:
+    try:
+        builder.keep_domains()
+    except Unsupported:
+        raise ModelError(
+            "The model has a square root whose argument is neither concave nor a sum of squares, "
+            "so it is not defined on a convex set. Remove the row or the term, which has no "
+            "other effect."
+        ) from None
 
 
 def _program(read: list[ReadRows], builder: Builder, is_maximum: bool) -> Program:
@@ -222,6 +264,5 @@ def _explain(component: Any, kind: str, cause: Unsupported) -> ModelError:
         return ModelError(f"The {kind} {component.name} cannot be read: {cause}. Correct the data.")
     return ModelError(
         f"The {kind} {component.name} cannot be solved: {cause}. `solve` takes linear, convex "
-        "quadratic and second-order cone models. For others, use `reformulate` and a solver that "
-        "takes them."
+        f"quadratic and second-order cone models. For others, {OTHER_SOLVER}."
     )

@@ -1,11 +1,8 @@
 """Reads Pyomo expressions into forms, without expanding sums of uncertain terms."""
 
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-from pyomo.common.gc_manager import PauseGC
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core import expr as nodes
 from pyomo.core import value
@@ -32,18 +29,6 @@ from ccopt.pyomo.uncertain import UncertainData
 _PRODUCT, _VARIABLE, _SUM, _NEGATION, _NUMBER, _PARAMETER, _OTHER = range(7)
 _CONSTANT, _DECISIONS, _UNCERTAIN, _MIXED = 0, 1, 2, 3
 _LONG_SUM = 8  # A longer sum is cheaper to remember at once than to read twice.
-
-
-@contextmanager
-def reading() -> Iterator[None]:
-    """Allow expressions as deep as a year of hourly recursion, and pause garbage collection."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, 200_000))
-    try:
-        with PauseGC():
-            yield
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 class Reader:

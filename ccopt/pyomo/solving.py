@@ -6,9 +6,10 @@ from pyomo.core import Suffix
 from pyomo.core.staleflag import StaleFlagManager
 
 from ccopt.data.arrays import Floats
-from ccopt.methods.outcome import Settings
+from ccopt.methods.outcome import Settings, Status
 from ccopt.program.assembly import warn_of_unused_columns
 from ccopt.program.program import Decision, Duals
+from ccopt.pyomo.evaluation import PyomoModel
 from ccopt.pyomo.lowering import Link, Lowered, lower
 from ccopt.pyomo.named import NamedSolver
 from ccopt.results.result import Result
@@ -29,8 +30,8 @@ def solve(
 ) -> Result:
     """Solve a model with chance constraints, and load a certified decision into its variables.
 
-    Duals go into the model's `dual` and `rc` suffixes, if it has them. Without a decision, the
-    model is left as it was.
+    Duals go into the model's `dual` and `rc` suffixes, if it has them. After "unknown", values
+    and duals are cleared. After "infeasible" and "unbounded", the model is left as it was.
 
     Args:
         method: "cvar", "bonferroni", "refine" or "exact".
@@ -47,15 +48,14 @@ def solve(
     settings = Settings(method, time_limit, gap, named, own_options, verbose)
     lowered = lower(model)
     warn_of_unused_columns(lowered.program.chances)
+    written = PyomoModel(model, lowered.variables, [c.samples for c in lowered.program.chances])
     result, decision = solve_program(
-        lowered.program,
-        settings,
-        n_jobs=n_jobs,
-        calibrate_on=calibrate_on,
-        tighten=lowered.builder.tighten,
+        lowered.program, written, settings, n_jobs=n_jobs, calibrate_on=calibrate_on
     )
     if decision is not None:
         _write_back(model, lowered, decision)
+    elif result.status is Status.UNKNOWN:
+        _clear(model, lowered)
     return result
 
 
@@ -66,11 +66,25 @@ def _write_back(model: Any, lowered: Lowered, decision: Decision) -> None:
             variable.set_value(number + 0.0, skip_validation=True)
     StaleFlagManager.mark_all_as_stale(delayed=True)
     for name, fill in (("dual", _fill_duals), ("rc", _fill_reduced_costs)):
-        suffix = model.component(name)
-        if isinstance(suffix, Suffix) and suffix.active and suffix.import_enabled():
-            suffix.clear_all_values()
-            if decision.duals is not None:
-                fill(suffix, lowered, decision.duals, decision.x)
+        if (suffix := _emptied_suffix(model, name)) is not None and decision.duals is not None:
+            fill(suffix, lowered, decision.duals, decision.x)
+
+
+def _clear(model: Any, lowered: Lowered) -> None:
+    """An earlier answer must not pass for this one's."""
+    for variable in lowered.variables:
+        if variable is not None:
+            variable.set_value(None)
+    for name in ("dual", "rc"):
+        _emptied_suffix(model, name)
+
+
+def _emptied_suffix(model: Any, name: str) -> Suffix | None:
+    suffix = model.component(name)
+    if not (isinstance(suffix, Suffix) and suffix.active and suffix.import_enabled()):
+        return None
+    suffix.clear_all_values()
+    return suffix
 
 
 def _fill_duals(suffix: Suffix, lowered: Lowered, duals: Duals, x: Floats) -> None:

@@ -2,36 +2,38 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from ccopt.calibration.calibrate import calibrate
 from ccopt.calibration.options import Options
-from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Settings
 from ccopt.methods.run import run
-from ccopt.postsolve.worst_case import worst_case
+from ccopt.postsolve.worst_case import WorstCase
 from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Decision, Program
 from ccopt.results.adviser import Adviser
+from ccopt.results.audit import UserModel
+from ccopt.results.confirm import confirm
 from ccopt.results.constraint import ConstraintResult
 from ccopt.results.result import Result
+from ccopt.solvers.clock import grace_seconds
 
 
 def solve_program(
     program: Program,
+    model: UserModel,
     settings: Settings,
     *,
     n_jobs: int | None = None,
     calibrate_on: str = "model",
-    tighten: Callable[[Floats], Floats] | None = None,
 ) -> tuple[Result, Decision | None]:
     """Solve, first calibrating any radius that is "auto". The decision is for writing back.
 
     Args:
+        model: What the program was read from. The decision is checked on it.
         n_jobs: How many folds to solve at once, as in joblib.
         calibrate_on: "relaxation" lets the folds ignore integrality.
-        tighten: Takes the slack out of a front end's epigraph columns before risks are computed.
     """
     began = time.perf_counter()
     options = Options(n_jobs, calibrate_on)
@@ -39,15 +41,16 @@ def solve_program(
         calibration, solved, outcome = calibrate(program, settings, options)
     else:
         calibration, solved, outcome = None, program, run(program, settings, diagnose=True)
+    outcome, audited = confirm(model, solved, outcome, _with_time_left(settings, began))
     decision = outcome.decision
     objective = None if decision is None else program.reported(decision.objective)
     bound = None
     if outcome.bound is not None and math.isfinite(outcome.bound):
         bound = program.reported(float(outcome.bound))
     adviser = Adviser(program, settings, options, solved, decision, calibration)
-    tight = replace(decision, x=tighten(decision.x)) if decision and tighten else decision
     constraints = tuple(
-        _constraint_result(chance, j, tight, adviser) for j, chance in enumerate(solved.chances)
+        _constraint_result(chance, j, audited and audited.worst_cases[j], adviser)
+        for j, chance in enumerate(solved.chances)
     )
     seconds = time.perf_counter() - began
     result = Result(
@@ -63,13 +66,20 @@ def solve_program(
     return result, decision
 
 
+def _with_time_left(settings: Settings, began: float) -> Settings:
+    if settings.time_limit is None:
+        return settings
+    left = settings.time_limit - (time.perf_counter() - began)
+    return replace(settings, time_limit=max(left, grace_seconds(settings.time_limit)))
+
+
 def _constraint_result(
-    chance: ChanceRows, position: int, decision: Decision | None, adviser: Adviser
+    chance: ChanceRows, position: int, worst: WorstCase | None, adviser: Adviser
 ) -> ConstraintResult:
-    event = worst_case_risk = empirical_risk = duals = None
-    if decision is not None:
-        event = chance.event(decision.x)
-        worst = worst_case(event, chance.samples, chance.ball)
+    event: Any = None
+    worst_case_risk = empirical_risk = duals = None
+    if worst is not None and (decision := adviser.decision) is not None:
+        event = worst.event
         worst_case_risk, empirical_risk = worst.risk, 1 - worst.nominal_probability
         if decision.duals is not None and decision.duals.chances:
             duals = (-1 if adviser.program.maximize else 1) * decision.duals.chances[position] + 0.0

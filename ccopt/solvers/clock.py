@@ -8,6 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
+def grace_seconds(limit: float) -> float:
+    """How long past a time limit the last point may take to be certified."""
+    return 0.5 + limit / 20
+
+
 class Clock:
     """Says when to stop. Solvers poll it, so that stopping never loses a decision."""
 
@@ -23,7 +28,7 @@ class Clock:
 
     @property
     def remaining(self) -> float:
-        extension = 0.5 + (self._deadline - self._began) / 20 if self._in_grace else 0.0
+        extension = grace_seconds(self._deadline - self._began) if self._in_grace else 0.0
         return max(self._deadline + extension - time.monotonic(), 0.0)
 
     @property

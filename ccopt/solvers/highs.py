@@ -1,5 +1,7 @@
 """HiGHS, kept warm: it is told only what changed in the draft since the last solve."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import highspy
@@ -43,6 +45,19 @@ _LARGE_ROWS = 3000  # Smaller models solve too quickly for presolve, or polling 
 
 def is_highs_option(name: str) -> bool:
     return bool(_quiet().getOptionType(name)[0] == highspy.HighsStatus.kOk)
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Start without a pool of threads, and leave none.
+
+    The first solve in a thread fixes the pool's size, and HiGHS then fails if asked for another.
+    """
+    highspy.Highs.resetGlobalScheduler(True)
+    try:
+        yield
+    finally:
+        highspy.Highs.resetGlobalScheduler(True)
 
 
 def _quiet() -> Any:

@@ -1,0 +1,176 @@
+"""Evaluates the user's own model at a decision, with the arithmetic of Pyomo's expressions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from pyomo.common.numeric_types import native_types
+from pyomo.core import Constraint, Objective
+from pyomo.core import expr as nodes
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.samples import Samples
+from ccopt.pyomo.constraint import ChanceConstraintData
+from ccopt.pyomo.recursion import deep_expressions
+from ccopt.pyomo.uncertain import UncertainData
+from ccopt.results.audit import Evaluation
+
+_PRODUCTS = (nodes.MonomialTermExpression, nodes.ProductExpression)
+_SUMS = (nodes.LinearExpression, nodes.SumExpression)
+
+
+class PyomoModel:
+    """A `UserModel`. It is told only whose the columns are: of x, and of each chance constraint."""
+
+    def __init__(self, model: Any, variables: Sequence[Any], samples: Sequence[Samples]) -> None:
+        self.objective = next(model.component_data_objects(Objective, active=True), None)
+        self.constraints: list[Any] = []
+        self.chances: list[ChanceConstraintData] = []
+        for data in model.component_data_objects(Constraint, active=True):
+            (self.chances if isinstance(data, ChanceConstraintData) else self.constraints).append(
+                data
+            )
+        self.variables, self._samples = variables, samples
+        self._points: Sequence[Floats] = ()
+        self._owners: list[Any] = []
+
+    def evaluate(self, x: Floats, points: Sequence[Floats]) -> Evaluation:
+        self._points, values = points, _Values(self.variables, x)
+        with deep_expressions():
+            rows = [values.sides(constraint.expr) for constraint in self.constraints]
+            objective = 0.0 if self.objective is None else values.of(self.objective.expr)
+            chances = list(map(values.rows, self.chances, self._samples, points))
+        declared = [variable for variable in self.variables if variable is not None]
+        rows += map(values.bounds, declared)
+        rows += ((excess, 0.0) for _, excess in values.roots)
+        self._owners = [*self.constraints, *declared, *(node for node, _ in values.roots)]
+        return Evaluation(objective.real, *np.array(rows, dtype=float).reshape(-1, 2).T, chances)
+
+    def excesses(self, x: Floats, which: Ints) -> Floats:
+        if which.max() >= len(self.constraints):
+            return self.evaluate(x, self._points).excesses[which]
+        values = _Values(self.variables, x)
+        with deep_expressions():
+            return np.array([values.sides(self.constraints[k].expr)[0] for k in which.tolist()])
+
+    def describe(self, which: int) -> str:
+        owner = self._owners[which]
+        if which < len(self.constraints):
+            return f"the constraint {owner.name}"
+        return f"the domain of {owner!s:.80}"
+
+
+class _Values:
+    """The values of expressions at one decision. A shared sum is computed once.
+
+    An uncertain coordinate is a complex number that holds two outcomes. Rows are affine in it, so
+    one pass gives both: in the real part, and in the real part plus the imaginary one.
+    """
+
+    def __init__(self, variables: Sequence[Any], x: Floats) -> None:
+        self._known: dict[int, Any] = dict(zip(map(id, variables), x.tolist(), strict=False))
+        self._outcomes: dict[str, list[complex]] = {}  # By the name of an Uncertain.
+        self._uncertain: dict[int, Any] = {}  # Like `_known`, for the present outcomes.
+        self._held: list[Any] = []  # Keeps the ids of expressions that are made on demand taken.
+        self.roots: list[tuple[Any, float]] = []  # With how far each one's argument is below 0.
+
+    def sides(self, relation: Any) -> tuple[float, float]:
+        """By how much a relation is broken, and its largest side."""
+        if not hasattr(relation, "args"):
+            return 0.0 if relation is None or relation else math.inf, 0.0
+        self._held.append(relation)
+        sides = [self.of(side).real for side in relation.args if side is not None]
+        if len(sides) == 2:
+            left, right = sides
+            excess = 0.0 if left == right else left - right
+            is_equality = relation.__class__ is nodes.EqualityExpression
+            return abs(excess) if is_equality else excess, max(abs(left), abs(right))
+        excesses = [
+            (low - high, max(abs(low), abs(high)))
+            for low, high in zip(sides, sides[1:], strict=False)
+        ]
+        return max(excesses, default=(0.0, 0.0))
+
+    def bounds(self, variable: Any) -> tuple[float, float]:
+        value, (lower, upper) = self._known[id(variable)], variable.bounds
+        below = 0.0 if lower is None else lower - value
+        above = 0.0 if upper is None else value - upper
+        return max(
+            below, above, 0.0 if variable.is_continuous() else abs(value - round(value))
+        ), abs(value)
+
+    def rows(self, chance: ChanceConstraintData, samples: Samples, points: Floats) -> Floats:
+        """Points by rows: each row's smaller side less its larger."""
+        outcomes, start = (points[0] + 1j * (points[1] - points[0])).tolist(), 0
+        self._outcomes, self._uncertain = {}, {}
+        for source in samples.sources:
+            self._outcomes[source.name] = outcomes[start : start + source.size]
+            start += source.size
+        excesses = np.array(
+            [e for _, row in chance.rows for e in self._excesses(row)], dtype=complex
+        )
+        return np.array([excesses.real, excesses.real + excesses.imag])
+
+    def of(self, node: Any) -> Any:
+        kind = node.__class__
+        if kind in native_types:
+            return node
+        key = id(node)
+        if (value := self._known.get(key)) is not None:
+            return value
+        if kind in _PRODUCTS:
+            left, right = node.args
+            return self.of(left) * self.of(right)
+        if (value := self._uncertain.get(key)) is not None:
+            return value
+        if kind in _SUMS:
+            value = self._sum(node.args)
+        elif isinstance(node, UncertainData):
+            value = self._coordinate(node)
+        elif not node.is_expression_type():
+            value = node()
+        else:
+            value = self._function(node)
+        (self._uncertain if value.__class__ is complex else self._known)[key] = value
+        return value
+
+    def _coordinate(self, node: UncertainData) -> complex:
+        component = node.parent_component()
+        if (outcomes := self._uncertain.get(-id(component))) is None:
+            outcomes = self._uncertain[-id(component)] = self._outcomes.get(component.name, ())
+        return outcomes[node.position] if outcomes else 0j  # As in a term with the factor 0.
+
+    def _excesses(self, row: Any) -> Iterator[Any]:
+        sides = [self.of(side) for side in row.args]
+        return (low - high for low, high in zip(sides, sides[1:], strict=False))
+
+    def _sum(self, terms: Sequence[Any]) -> Any:
+        total, known, monomial = 0.0, self._known, nodes.MonomialTermExpression
+        for term in terms:  # Most terms of most models are a number times a decision.
+            if term.__class__ is monomial:
+                weight, variable = term.args
+                if (
+                    weight.__class__ in native_types
+                    and (value := known.get(id(variable))) is not None
+                ):
+                    total += weight * value
+                    continue
+            total += self.of(term)
+        return total
+
+    def _function(self, node: Any) -> Any:
+        if isinstance(node, nodes.Expr_ifExpression):
+            return self.of(node.args[1 if self.of(node.args[0]) else 2])
+        args = [self.of(arg) for arg in node.args]
+        is_power = isinstance(node, nodes.PowExpression)
+        if (is_power and args[1] % 1) or (
+            isinstance(node, nodes.UnaryFunctionExpression) and node.getname() == "sqrt"
+        ):
+            self.roots.append((node, -args[0]))
+            args[0] = max(args[0], 0.0)
+        try:
+            value = node._apply_operation(args)
+        except ZeroDivisionError:
+            return math.inf if is_power or args[0] else 0.0  # x² / y tends to 0 with both.
+        return value.item() if isinstance(value, np.generic) else value

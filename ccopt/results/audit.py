@@ -1,0 +1,128 @@
+"""The check of a decision on the user's own model, evaluated by their modelling library.
+
+The methods certify decisions on the program that our readers made. This is the check that the
+program was the model: nothing here reads an expression, and no value here comes from a reader.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.data.events import LinearEvent
+from ccopt.data.tolerances import HOST_TOL, ROUNDING_TOL
+from ccopt.methods.certificate import distances_keep_risk
+from ccopt.postsolve.worst_case import WorstCase, worst_case
+from ccopt.program.chance import ChanceRows
+from ccopt.program.program import Program
+from ccopt.program.scaling import scaled
+
+_STEP = 1e-4  # Decisions move by this share of themselves, to show the size of a row's terms.
+_FLOOR = 1e-3  # The least size of a decision, over the size that it was expected to have.
+_MOST_STEPS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The user's model at a decision."""
+
+    objective: float  # In the model's own sense.
+    excesses: Floats  # By how much each ordinary row, bound or domain is broken; at most 0 if not.
+    sizes: Floats  # The larger of each one's two sides.
+    chances: list[Floats]  # Points by rows: the left side less the right.
+
+
+class UserModel(Protocol):
+    """What a front end implements, with its library's own arithmetic."""
+
+    def evaluate(self, x: Floats, points: Sequence[Floats]) -> Evaluation:
+        """`points` has two outcomes of the uncertainty for each chance constraint."""
+
+    def excesses(self, x: Floats, which: Ints) -> Floats:
+        """Some of the last evaluation's excesses, at another decision."""
+
+    def describe(self, which: int) -> str:
+        """The constraint that an excess belongs to."""
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    flaw: str | None  # What the decision breaks. The other fields are set only if it is None.
+    objective: float = math.inf  # Minimised.
+    worst_cases: tuple[WorstCase, ...] = ()
+
+
+def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit:
+    """`sizes` are those that the decisions were expected to have."""
+    random = np.random.default_rng(0)
+    points = [
+        chance.samples.typical[0] + chance.spread * random.standard_normal((2, len(chance.spread)))
+        for chance in program.chances
+    ]
+    with np.errstate(all="ignore"):
+        found = model.evaluate(x, points)
+        steps = _STEP * (np.abs(x) + _FLOOR * sizes) * ~program.host.integer
+        broken = _unexplained(model, found, x, steps, random)
+    if len(broken):
+        return Audit(f"breaks {model.describe(broken[0])} by {found.excesses[broken[0]]:.3g}")
+    if not math.isfinite(found.objective):
+        return Audit(f"makes the objective {found.objective}")
+    worst_cases = []
+    for chance, where, excesses in zip(program.chances, points, found.chances, strict=True):
+        limits = _limits(chance, x, where, excesses)
+        if np.isnan(limits).any():
+            row = chance.row_names[np.isnan(limits).argmax()]
+            return Audit(f"gives {row} of {chance.name} another value than ccopt computed for it")
+        event = _event(chance, x, sizes, program.host.integer, limits)
+        worst_cases.append(worst_case(event, chance.samples, chance.ball))
+        if not distances_keep_risk(chance, worst_cases[-1].distances):
+            return Audit(f"breaks the chance constraint {chance.name}")
+    return Audit(None, program.reported(found.objective), tuple(worst_cases))
+
+
+def _unexplained(
+    model: UserModel, found: Evaluation, x: Floats, steps: Floats, random: np.random.Generator
+) -> Ints:
+    """The excesses that are more than an error in the decisions' sixth digit would cause."""
+    open_rows = np.flatnonzero(~(found.excesses <= HOST_TOL * np.nan_to_num(found.sizes, posinf=0)))
+    for _ in range(_MOST_STEPS):
+        if not len(open_rows):
+            break
+        excesses = found.excesses[open_rows]
+        moved = model.excesses(x + 2 * steps * random.standard_normal(len(x)), open_rows)
+        change = np.nan_to_num(np.abs(moved - excesses), posinf=0)
+        open_rows = open_rows[~(excesses <= change * HOST_TOL / _STEP)]
+    return open_rows
+
+
+def _event(
+    chance: ChanceRows, x: Floats, sizes: Floats, integer: Mask, limits: Floats
+) -> LinearEvent:
+    """The safe set with these limits. Whole numbers carry no rounding, however large a big-M."""
+    rhs_matrix = scaled(chance.rhs_matrix, sizes * ~integer)
+    return replace(
+        chance,
+        term_matrix=scaled(chance.term_matrix, sizes),
+        rhs_matrix=rhs_matrix,
+        rhs_offset=limits - rhs_matrix @ (x / sizes),
+    ).event(x / sizes)
+
+
+def _limits(chance: ChanceRows, x: Floats, points: Floats, excesses: Floats) -> Floats:
+    """The right-hand sides that the user's rows have at x, or NaN where a(x) is not theirs.
+
+    The two points are drawn at random, so rows that agree at both agree everywhere. A limit may
+    differ from ours, where a column of the solver's stood in for a convex term.
+    """
+    A, ours = chance.at(x)
+    theirs = points @ A.T - excesses
+    theirs = np.where(np.isposinf(theirs), ours, theirs)  # A row without a limit.
+    sizes = np.abs(A) @ np.abs(points).max(axis=0) + chance.rhs_sizes(x) + np.abs(chance.rhs_offset)
+    allowed = (
+        HOST_TOL * (np.abs(A) @ chance.spread + 1e-3 * np.abs(ours)) + 100 * ROUNDING_TOL * sizes
+    )
+    with np.errstate(invalid="ignore"):
+        return np.where(np.abs(theirs[0] - theirs[1]) <= allowed, theirs.min(axis=0), np.nan)

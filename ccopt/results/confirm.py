@@ -1,0 +1,91 @@
+"""Hold an outcome against the audit: repair its decision, or take back what was claimed for it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.data.tolerances import ABSOLUTE_GAP
+from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.methods.run import run
+from ccopt.program.program import Decision, Program
+from ccopt.results.audit import Audit, UserModel, audit
+
+_UNPROVED = "Certified, but not proved best: the solver's value of the objective was not exact."
+
+
+def confirm(
+    model: UserModel, program: Program, outcome: Outcome, settings: Settings
+) -> tuple[Outcome, Audit | None]:
+    """The outcome as it stands on the user's own model. `settings` has the time that is left."""
+    if (first := outcome.decision) is None:
+        return outcome, None
+    audited = audit(model, program, first.x, first.sizes)
+    candidates = [(outcome, audited)]
+    if not _stands(outcome, first, audited, settings.gap):
+        for repaired in _repairs(model, program, outcome, first, settings):
+            if (decision := repaired.decision) is None:
+                if repaired.status is Status.INFEASIBLE and audited.flaw is not None:
+                    return repaired, None
+                continue
+            candidates.append((repaired, audit(model, program, decision.x, decision.sizes)))
+            if _stands(repaired, first, candidates[-1][1], settings.gap):
+                candidates = candidates[-1:]
+                break
+    outcome, best = min(reversed(candidates), key=lambda pair: pair[1].objective)
+    if best.flaw is not None:
+        message = (
+            f"No decision is certified: the solver's best {best.flaw}, and no repair helped. "
+            "Write that part in units near 1, or name another solver."
+        )
+        return replace(
+            outcome, status=Status.UNKNOWN, decision=None, bound=None, message=message
+        ), None
+    return _restated(outcome, best.objective, settings.gap), best
+
+
+def _stands(outcome: Outcome, first: Decision, audited: Audit, gap: float) -> bool:
+    """Whether the audit leaves the status as it is, and the objective as it was first found."""
+    if audited.flaw is not None:
+        return False
+    claimed = outcome.bound if outcome.status is Status.OPTIMAL else first.objective
+    return claimed is not None and _is_within(audited.objective, claimed, first, gap)
+
+
+def _is_within(objective: float, bound: float, decision: Decision, gap: float) -> bool:
+    allowed = max((gap * (1 + 1e-3) + 1e-9) * abs(objective), ABSOLUTE_GAP * decision.cost_size)
+    return objective - bound <= allowed
+
+
+def _repairs(
+    model: UserModel, program: Program, outcome: Outcome, first: Decision, settings: Settings
+) -> Iterator[Outcome]:
+    """Solves in the decision's own units, in which every candidate must pass the audit."""
+
+    def accepts(x: Floats, sizes: Floats) -> bool:
+        return audit(model, program, x, sizes).flaw is None
+
+    host = program.host
+    if host.integer.any():  # With these held the model is convex, and is solved to more digits.
+        lower, upper = (np.where(host.integer, first.x, side) for side in (host.lower, host.upper))
+        held = replace(host, lower=lower, upper=upper, integer=np.zeros_like(host.integer))
+        found = run(
+            replace(program, host=held), settings, start=first.x, like=first.x, accepts=accepts
+        )
+        if found.decision is not None:
+            yield replace(outcome, decision=found.decision)
+    yield run(program, settings, start=first.x, like=first.x, accepts=accepts)
+
+
+def _restated(outcome: Outcome, objective: float, gap: float) -> Outcome:
+    """The outcome with the user's own value of the objective, and only what still follows."""
+    assert outcome.decision is not None
+    decision = replace(outcome.decision, objective=objective)
+    bound = -math.inf if outcome.bound is None else outcome.bound
+    bound = -math.inf if bound > objective + decision.resolution else min(bound, objective)
+    outcome = replace(outcome, decision=decision, bound=bound if math.isfinite(bound) else None)
+    if outcome.status is Status.OPTIMAL and not _is_within(objective, bound, decision, gap):
+        return replace(outcome, status=Status.FEASIBLE, message=_UNPROVED)
+    return outcome
