@@ -117,7 +117,7 @@ class _Values:
                 self._varying.add(id(node))
             elif not isinstance(node, AffAtom):
                 args = list(self._within_domain(node, args))
-            return node.numeric(args)
+            return node.numeric(args)  # type: ignore[attr-defined]
         if isinstance(node, cp.Variable):
             return self._variable(node)
         if isinstance(node, indicator):

@@ -93,7 +93,7 @@ class SoftTail:
         self._blocks: list[tuple[Block, Ints, Ints]] = []
         factors = np.array([1.0, -self._masses[1], -terms.premium / chance.unit, 1.0])
         self._budget = Affine.of(columns, factors).summed()
-        draft.require(self._budget)
+        self._budget_row = draft.require(self._budget)
 
     def seed(self, x: Floats, count: int) -> None:
         """Start with the rows of the `count` kept samples that are nearest to failure at x."""
@@ -152,10 +152,13 @@ class SoftTail:
             samples, rows, _ = tail_pairs(tails)
         else:
             samples, rows = np.repeat(kept, len(self._live)), np.tile(self._live, len(kept))
-        used = np.unique(samples)
-        if len(used):
-            self._split(used, np.full(len(used), -1))
-            self._require(self._group[samples], rows, self._values[samples])
+        # With a relief per sample there is no tree. Its root makes interior points stall.
+        draft, (used, groups) = self._draft, np.unique(samples, return_inverse=True)
+        draft.remove([self._budget_row])
+        draft.upper[self._reliefs], draft.lower[self._level] = 0.0, -np.inf
+        self._reliefs = draft.add_columns(len(used))
+        draft.require(self._budget - Affine.of(self._reliefs, self._terms.prices[used]).summed())
+        self._require(groups, rows, self._values[samples])
         self._tie_norms(np.flatnonzero(self._unbounded_norms))
 
     def distances(self, x: Floats) -> Floats:

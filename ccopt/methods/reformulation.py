@@ -13,7 +13,7 @@ from ccopt.methods.extents import Extents
 from ccopt.methods.outcome import Settings
 from ccopt.methods.presolve import presolve
 from ccopt.program.draft import Draft
-from ccopt.program.host import Host
+from ccopt.program.host import Cones, Host
 from ccopt.program.lifted import Lifted
 from ccopt.program.program import Program
 from ccopt.program.scaling import unscaled
@@ -55,7 +55,26 @@ def reformulation(program: Program, method: str) -> Host:
             _exact(scaled, place, lifted)
         else:
             (cvar if method == "cvar" else bonferroni)(lifted, whole=True)
-    return unscaled(draft.snapshot(conic=True), presolved.scaling.columns)
+    whole = _without_fixed_columns(draft.snapshot(conic=True), host.size)
+    return unscaled(whole, presolved.scaling.columns)
+
+
+def _without_fixed_columns(host: Host, first: int) -> Host:
+    """The rows and cones with the value put in for each column from `first` on that has only one."""
+    fixed = (host.lower == host.upper) & (np.arange(host.size) >= first)
+    values, kept, cones = np.where(fixed, host.lower, 0.0), np.flatnonzero(~fixed), host.cones
+    shift = host.matrix @ values
+    return Host(
+        host.cost[kept],
+        host.lower[kept],
+        host.upper[kept],
+        host.integer[kept],
+        matrix=host.matrix[:, kept],
+        row_lower=host.row_lower - shift,
+        row_upper=host.row_upper - shift,
+        cones=cones
+        and Cones(cones.matrix[:, kept], cones.offset + cones.matrix @ values, cones.sizes),
+    )
 
 
 def _exact(program: Program, place: int, lifted: Lifted) -> None:

@@ -27,7 +27,7 @@ def norm_ratios(chance: "ChanceRows") -> Floats | None:
     if not norms.all():
         return None
     ratios = norms / norms[:, :1]
-    if not np.allclose(*ratios, rtol=1e-6, atol=0):
+    if not np.allclose(ratios[0], ratios[1], rtol=1e-6, atol=0):
         return None
     compare = _gram_ratios if chance.ball.dual_norm == 2 else _form_ratios
     return compare(_stacked(chance), chance.size, chance.ball.dual_norm)

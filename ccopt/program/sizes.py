@@ -59,8 +59,9 @@ class _Terms:
         side: Any = 0,
         loose: Any = False,
     ) -> "_Terms":
-        parts = (row, column, partner, size, weight, side, loose)
-        return _Terms(*(part if np.ndim(part) else np.full(len(row), part) for part in parts))
+        given = (row, column, partner, size, weight, side, loose)
+        parts: list[Any] = [part if np.ndim(part) else np.full(len(row), part) for part in given]
+        return _Terms(*parts)
 
     @staticmethod
     def join(parts: Sequence["_Terms"]) -> "_Terms":

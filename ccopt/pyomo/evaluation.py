@@ -1,5 +1,6 @@
 """Evaluates the user's own model at a decision, with the arithmetic of Pyomo's expressions."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -45,7 +46,8 @@ class PyomoModel:
         rows += map(values.bounds, declared)
         rows += ((excess, 0.0) for _, excess in values.roots)
         self._owners = [*self.constraints, *declared, *(node for node, _ in values.roots)]
-        return Evaluation(objective.real, *np.array(rows, dtype=float).reshape(-1, 2).T, chances)
+        excesses, sizes = np.array(rows, dtype=float).reshape(-1, 2).T
+        return Evaluation(objective.real, excesses, sizes, chances)
 
     def excesses(self, x: Floats, which: Ints) -> Floats:
         if which.max() >= len(self.constraints):
@@ -87,8 +89,7 @@ class _Values:
             is_equality = relation.__class__ is nodes.EqualityExpression
             return abs(excess) if is_equality else excess, max(abs(left), abs(right))
         excesses = [
-            (low - high, max(abs(low), abs(high)))
-            for low, high in zip(sides, sides[1:], strict=False)
+            (low - high, max(abs(low), abs(high))) for low, high in itertools.pairwise(sides)
         ]
         return max(excesses, default=(0.0, 0.0))
 
@@ -143,7 +144,7 @@ class _Values:
 
     def _excesses(self, row: Any) -> Iterator[Any]:
         sides = [self.of(side) for side in row.args]
-        return (low - high for low, high in zip(sides, sides[1:], strict=False))
+        return (low - high for low, high in itertools.pairwise(sides))
 
     def _sum(self, terms: Sequence[Any]) -> Any:
         total, known, monomial = 0.0, self._known, nodes.MonomialTermExpression

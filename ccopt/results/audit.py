@@ -74,7 +74,7 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
     for chance, where, excesses in zip(program.chances, points, found.chances, strict=True):
         limits = _limits(chance, x, where, excesses)
         if np.isnan(limits).any():
-            row = chance.row_names[np.isnan(limits).argmax()]
+            row = chance.row_names[int(np.isnan(limits).argmax())]
             return Audit(f"gives {row} of {chance.name} another value than ccopt computed for it")
         event = _event(chance, x, sizes, program.host.integer, limits)
         worst_cases.append(worst_case(event, chance.samples, chance.ball))

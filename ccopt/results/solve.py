@@ -49,7 +49,7 @@ def solve_program(
         bound = program.reported(float(outcome.bound))
     adviser = Adviser(program, settings, options, solved, decision, calibration)
     constraints = tuple(
-        _constraint_result(chance, j, audited and audited.worst_cases[j], adviser)
+        _constraint_result(chance, j, None if audited is None else audited.worst_cases[j], adviser)
         for j, chance in enumerate(solved.chances)
     )
     seconds = time.perf_counter() - began

@@ -112,7 +112,7 @@ def test_no_answer_outlives_a_solve_without_a_decision():
     problem, _, chance = toy(x <= cap, x=x)
     x.value = 3.0
     assert solve(problem, time_limit=0).status == "unknown"
-    assert (x.value, problem.status) == (3.0, None)
+    assert (x.value, problem.status) == (None, None)
     solve(problem)
     assert solve(problem, time_limit=0).status == "unknown"
     assert (x.value, problem.value, problem.status) == (None, None, None)

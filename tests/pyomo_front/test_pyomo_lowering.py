@@ -1,6 +1,7 @@
 """The lowered program against the numeric value of the user's own expressions."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyomo.environ as pyo
@@ -10,6 +11,9 @@ from pyomo.core.expr import replace_expressions
 from ccopt import ModelError
 from ccopt.pyomo import ChanceConstraint, Uncertain
 from ccopt.pyomo.lowering import lower
+from ccopt.solvers.clarabel import Clarabel
+from ccopt.solvers.clock import Clock
+from ccopt.solvers.interface import Request
 
 
 def base_model(seed=0):
@@ -30,7 +34,14 @@ def random_point(lowered, rng):
     for variable, number in zip(lowered.variables, x, strict=False):
         if variable is not None:
             variable.set_value(float(number), skip_validation=True)
-    return lowered.builder.tighten(x)
+    return x
+
+
+def completed(lowered, x, host):
+    """x with the added columns where they cost least."""
+    own = np.array([variable is not None for variable in lowered.variables])
+    held = replace(host, lower=np.where(own, x, host.lower), upper=np.where(own, x, host.upper))
+    return Clarabel(Clock(None), {}).solve(held, Request(math.inf, 0.0)).x
 
 
 def value_at(expression, m, z):
@@ -97,7 +108,9 @@ def test_convex_terms_keep_their_value(term):
     m.cc = ChanceConstraint(left <= 5, risk=0.1)
     lowered = lower(m)
     x, z = random_point(lowered, rng), rng.normal(size=4)
-    A, b = lowered.program.chances[0].at(x)
+    (chance,) = lowered.program.chances
+    x = completed(lowered, x, replace(lowered.program.host, cost=-chance.rhs_matrix.toarray()[0]))
+    A, b = chance.at(x)
     event = m.cc.event()
     assert A @ z - b == pytest.approx([value_at(left, m, z) - 5])
     assert event.A @ z - event.b == pytest.approx([value_at(left, m, z) - 5])
@@ -135,7 +148,8 @@ def test_objective_keeps_its_value(term, sense):
     m, rng = base_model()
     m.cost = pyo.Objective(expr=int(sense) * (term(m) + m.price * m.x[3] + m.held), sense=sense)
     lowered = lower(m)
-    objective = lowered.program.host.objective(random_point(lowered, rng))
+    host = lowered.program.host
+    objective = host.objective(completed(lowered, random_point(lowered, rng), host))
     assert lowered.program.reported(objective) == pytest.approx(pyo.value(m.cost))
 
 
