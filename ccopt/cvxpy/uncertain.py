@@ -24,7 +24,9 @@ def _operator(name: str, how: Meeting = "entrywise") -> Callable[["Uncertain", A
     def method(self: "Uncertain", other: Any) -> Any:
         operand = cp.Expression.cast(self._aligned(other, how))
         try:
-            return getattr(cp.Parameter, name)(self, operand)
+            if name.startswith("__r"):  # CVXPY's would turn it round, and Python turn it back.
+                return getattr(cp.Expression, f"__{name[3:]}")(operand, self)
+            return getattr(cp.Expression, name)(self, operand)
         except ValueError as cause:
             raise SampleError(
                 f"{self._describe()}, which does not fit an operand of shape {operand.shape} "

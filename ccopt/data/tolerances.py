@@ -22,8 +22,8 @@ RADIUS_TOL = 1e-9
 # Violation allowed in the host's rows, bounds and cones, relative to the sizes of their terms.
 HOST_TOL = 1e-6
 
-# A gap this small counts as closed, which matters where the optimum is 0. Relative to a typical cost.
+# A gap this small is closed, which matters where the optimum is 0. Relative to a typical cost.
 ABSOLUTE_GAP = 5e-9
 
-# A bound may exceed a certified objective by this, relative to that and a typical cost, by rounding.
+# Rounding may put a bound this far above a certified objective. Relative to it and a typical cost.
 BOUND_TOL = 1e-5

@@ -23,7 +23,7 @@ _HIGHEST_RISK = 0.999
 
 def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve) -> Outcome:
     """The outcome, with a message that says what is at fault."""
-    if outcome.status is Status.UNBOUNDED or not program.chances:
+    if outcome.status is Status.UNBOUNDED or outcome.solver_failed or not program.chances:
         return outcome
     parts = [outcome.message]
     if settings.method in ("cvar", "bonferroni") and outcome.status is Status.INFEASIBLE:

@@ -62,6 +62,7 @@ class Master:
             )
         else:
             self._use_highs()
+        self.failure = ""  # How a named solver last ended without an answer.
         self.work = 0  # Rows solved over so far: a measure of effort that, unlike time, repeats.
         self.last_point: Floats | None = None  # The host's columns in the last solve that had any.
 
@@ -201,7 +202,7 @@ class Master:
         return Solution(found.ending, message=found.message)
 
     def _generate(self, formulations: Sequence[Formulation], looseness: float) -> Solution:
-        visits = Counter[int]()
+        visits, noisy = Counter[int](), 0
         for _ in range(_MOST_ROUNDS):
             solution = self._run(Request(math.inf, 0.0))
             if solution.ending is not Ending.OPTIMAL or solution.x is None:
@@ -209,9 +210,23 @@ class Master:
             visits[point := hash(solution.x.tobytes())] += 1
             if visits[point] > _MOST_VISITS:
                 return solution  # What is left is below the solver's tolerance, or its digits.
+            given = len(self.draft.blocks)
             if not self._separate(formulations, solution.x, looseness):
                 return solution
+            noisy += self._solver is not None and self._is_noise(solution.x, given)
+            if noisy > _MOST_VISITS:
+                return solution
         return Solution(Ending.STOPPED, message="row generation did not settle")
+
+    def _is_noise(self, x: Floats, given: int) -> bool:
+        """Whether x fails the new rows by no more than the first `given` blocks, which it had."""
+        model = self.draft.snapshot(conic=False)
+        if model.size > len(x):
+            return False
+        levels = model.matrix @ x
+        excess = np.maximum(model.row_lower - levels, levels - model.row_upper)
+        old, new = np.split(excess, [sum(map(len, self.draft.blocks[:given]))])
+        return bool(0 < new.max(initial=0) <= 2 * old.max(initial=0))
 
     def _generate_in_boxes(
         self, formulations: Sequence[Formulation], looseness: float, solution: Solution
@@ -256,6 +271,8 @@ class Master:
         if solution.ending is Ending.STOPPED and isinstance(self._solver, Clarabel):
             self._use_highs()  # Slower on cones, but it fails on other models.
             return self._run(request)
+        if solution.ending is Ending.STOPPED and solution.x is None and self._solver is not None:
+            self.failure = solution.message
         return solution
 
     @contextmanager

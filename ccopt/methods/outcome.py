@@ -50,3 +50,4 @@ class Outcome:
     message: str = ""
     interrupted: bool = False  # By Ctrl-C or the time limit.
     cancelled: bool = False  # By Ctrl-C.
+    solver_failed: bool = False  # A named solver ended a step without an answer.

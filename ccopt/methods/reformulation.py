@@ -60,7 +60,7 @@ def reformulation(program: Program, method: str) -> Host:
 
 
 def _without_fixed_columns(host: Host, first: int) -> Host:
-    """The rows and cones with the value put in for each column from `first` on that has only one."""
+    """The rows and cones, with each fixed column from `first` on replaced by its value."""
     fixed = (host.lower == host.upper) & (np.arange(host.size) >= first)
     values, kept, cones = np.where(fixed, host.lower, 0.0), np.flatnonzero(~fixed), host.cones
     shift = host.matrix @ values

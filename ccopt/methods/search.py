@@ -181,6 +181,8 @@ class Search:
                 Status.OPTIMAL, best, bound, f"Certified, and proved within the gap{scope}."
             )
         reason = self.remark
+        if failure := next((master.failure for master in self._masters if master.failure), ""):
+            reason = f"The solver gave up ({failure}). Name another, or leave `solver` out."
         if clock.expired:
             reason = "Stopped by Ctrl-C." if clock.cancelled else "Stopped at the time limit."
         if best is None:
@@ -188,6 +190,5 @@ class Search:
         else:
             status, claim = Status.FEASIBLE, f"Certified, but not proved best{scope}."
         known = bound if math.isfinite(bound) else None
-        return Outcome(
-            status, best, known, f"{claim} {reason}".strip(), clock.expired, clock.cancelled
-        )
+        message = f"{claim} {reason}".strip()
+        return Outcome(status, best, known, message, clock.expired, clock.cancelled, bool(failure))

@@ -1,6 +1,6 @@
 """Whether the norms of a chance constraint's rows are proportional at every decision, by algebra.
 
-Row k's coefficients are `a_k(x) = M_k @ (x, 1)`. Its 2-norm is fixed by `M_kᵀ M_k`. Any of its norms
+Row k's coefficients are `a_k(x) = M_k @ (x, 1)`. Its 2-norm is fixed by `M_kᵀ M_k`. Every norm
 is fixed by the rows of M_k, up to their order and signs, with proportional ones merged.
 """
 
