@@ -33,7 +33,7 @@ def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str
         radius=radius,
         exponent=exponent(chance),
         n=evidence.n,
-        sample_count=chance.samples.count,
+        sample_count=path.counts[c],
         risk=chance.risk,
         confidence=chance.ball.confidence,
         boundary_density=boundary_of(curve, evidence.n, chance.ball.confidence).density,
@@ -72,8 +72,8 @@ def _by_row(path: RadiusPath, trial: Trial, c: int) -> tuple[HeldOutRisk, ...]:
     position = targets_of(path.program)[c]
     rates = np.zeros(chance.size)
     for fold, fit in zip(path.folds, trial.fits, strict=True):
-        assert fit.outcome.decision is not None
-        event = fold.training.chances[position].event(fit.outcome.decision.x)
+        assert fit.x is not None
+        event = fold.training.chances[position].event(fit.x)
         failed = fold.periods[c].start + np.flatnonzero(fit.sights[c].held_out < 0)
         for part in chunks(len(failed), chance.size):
             broken = chance.samples.values[failed[part]] @ event.A.T > event.b
@@ -90,6 +90,12 @@ def _doubts(
     path: RadiusPath, trial: Trial, c: int, by_fold: tuple[HeldOutRisk, ...]
 ) -> Iterator[str]:
     chance, evidence = path.chances[c], trial.evidence[c]
+    if chance.samples.count < path.counts[c]:
+        yield (
+            f"Some samples are copies of others: {path.counts[c]} repeat about "
+            f"{chance.samples.count} observations. Copies keep their weight in the decision, but "
+            "share a fold and add no evidence."
+        )
     if evidence.n < NOTABLY_CORRELATED * weighted_count(chance.samples):
         yield (
             f"The samples are correlated in time: {chance.samples.count} count as "
@@ -109,8 +115,8 @@ def _doubts(
         )
     if not trial.is_whole:
         yield (
-            f"Some of the {FOLDS} folds had no decision at this radius and kept a smaller one: "
-            "the model has little room left."
+            f"The model's limits kept some of the {FOLDS} folds from this radius: it has little "
+            "room left."
         )
     if any(fit.outcome.interrupted for fit in trial.fits):
         yield "The time limit cut the folds' solves short, so they may fit less closely."

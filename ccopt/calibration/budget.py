@@ -6,7 +6,7 @@ import time
 from tqdm import tqdm
 
 from ccopt.calibration.folds import FOLDS
-from ccopt.methods.outcome import Settings
+from ccopt.methods.outcome import Outcome, Settings
 
 FOLDS_SHARE = 0.8  # Of the time limit. The rest is kept for the solve on all the samples.
 USUAL_ROUNDS = 3
@@ -14,7 +14,12 @@ QUIET_SECONDS = 3.0
 
 
 class Stopped(Exception):
-    """The time for the folds ran out."""
+    """The time ran out."""
+
+    @classmethod
+    def if_interrupted(cls, outcome: Outcome) -> None:
+        if outcome.interrupted:
+            raise KeyboardInterrupt if outcome.cancelled else cls
 
 
 class Budget:

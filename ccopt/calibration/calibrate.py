@@ -6,24 +6,28 @@ The confidence that this reaches is measured (benchmarks/coverage.py), not prove
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
+from ccopt.calibration import refusal
 from ccopt.calibration.advice import advise
 from ccopt.calibration.budget import Stopped
-from ccopt.calibration.evidence import Evidence, require_samples, weigh
-from ccopt.calibration.final import Final, distances_at, solve_final
-from ccopt.calibration.folds import FOLDS, effective_count, targets_of, with_radii
+from ccopt.calibration.evidence import require_samples
+from ccopt.calibration.final import Final, checked, solve_at, solve_final
+from ccopt.calibration.folds import FOLDS, targets_of, with_radii
+from ccopt.calibration.limits import at_limit, bounding_radii, safest_radii, without_limits
 from ccopt.calibration.lookup import look_up
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath, Trial
-from ccopt.calibration.records import FrontierPoint, ModelAdvice
+from ccopt.calibration.reach import printed
+from ccopt.calibration.records import APPROXIMATIONS, FrontierPoint, ModelAdvice, caveat
 from ccopt.calibration.search import Search
+from ccopt.data.arrays import Floats
 from ccopt.data.errors import CcoptError, InputError
 from ccopt.methods.outcome import Outcome, Settings, Status
-from ccopt.methods.run import run
 from ccopt.program.program import Program
 
-NAMES_SHOWN = 3
+LATE = "The time limit ended the search, so a smaller radius may also be safe."
+AT_LIMIT = "It is the largest radius that the model's limits allow."
+LIFTED = "The folds were solved without the limits that the decision comes close to."
+UNBOUNDED_BELOW = "At smaller radii, the objective improved without limit on some of the folds."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +35,8 @@ class Calibration:
     """The radii that "auto" takes, and how the solve at them ended.
 
     `calibration[constraint]` is that constraint's `ModelAdvice`. Where no radius was found, asking
-    for one raises an error with the `message`.
+    for one raises an error with the `message`. Under "cvar" and "bonferroni", the status, the
+    objective and the radii concern that approximation.
     """
 
     status: Status
@@ -39,13 +44,14 @@ class Calibration:
     message: str
     interrupted: bool  # Before a radius was found.
     program: Program
+    method: str
     advice: dict[int, ModelAdvice] = field(default_factory=dict)  # By position in the program.
     centre: tuple[FrontierPoint, ...] = ()  # The trial that was chosen, or else the last.
 
     @property
     def radius(self) -> float:
         """The recommended radius, in a model with one chance constraint."""
-        if len(self.program.chances) > 1:
+        if self.advice and len(self.program.chances) > 1:
             raise InputError("Each constraint has its own radius: see `calibration[constraint]`.")
         return self.at(0).radius
 
@@ -58,124 +64,122 @@ class Calibration:
         return look_up(self.program.chances, constraint, self.at)
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, self.advice.values())) or self.message
+        lines = [*map(str, self.advice.values())] or [self.message]
+        if self.method in APPROXIMATIONS:
+            lines.append(caveat(self.method, "status, objective and radii"))
+        return "\n".join(lines)
 
 
-def calibrate(
-    program: Program, settings: Settings, options: Options
-) -> tuple[Calibration, Program, Outcome]:
+Calibrated = tuple[Calibration, Program, Outcome]
+
+
+def calibrate(program: Program, settings: Settings, options: Options) -> Calibrated:
     """Calibrate every "auto" radius. Also returns the program at those radii, and its solve.
 
     If no radii are shown safe there is no decision, and the program is returned as it came.
     """
-    targets = targets_of(program)
-    for j in targets:
-        require_samples(program.chances[j], len(targets))
-    search = Search(RadiusPath(program, settings, options))
+    path = RadiusPath(program, settings, options)
+    for chance, count in zip(path.chances, path.counts, strict=True):
+        require_samples(chance, count, len(path.chances))
+    search = Search(path)
     try:
-        return _calibrate(program, search)
-    except KeyboardInterrupt:
-        return _without_radius(program, search, _stopped("Ctrl-C", search))
+        return _calibrate(program, search, options)
+    except (KeyboardInterrupt, Stopped) as stop:
+        cancelled, has_integers = not isinstance(stop, Stopped), path.program.host.integer.any()
+        outcome = refusal.stopped(cancelled=cancelled, has_integers=bool(has_integers))
+        return _without_radius(program, search, outcome)
     finally:
-        search.path.budget.close()
+        path.budget.close()
 
 
-def _calibrate(program: Program, search: Search) -> tuple[Calibration, Program, Outcome]:
-    path, late = search.path, False
-    while True:
-        try:
-            search.run()
-        except Stopped:
-            late = True
-        if (trial := search.best) is None:
-            outcome = _stopped("The time limit", search) if late else _explain(program, search)
-            return _without_radius(program, search, outcome)
-        final = solve_final(path.program, path, trial, trial.radii)
-        if final.passed and program.host.integer.sum() > path.program.host.integer.sum():
-            final = solve_final(program, path, trial, final.radii)
-        if final.passed:
-            return _with_radius(program, path, trial, final, late)
-        if final.outcome.interrupted:
-            cause = "Ctrl-C" if final.outcome.cancelled else "The time limit"
-            return _without_radius(program, search, _stopped(cause, search))
-        if final.evidence:
-            return _without_radius(program, search, _out_of_reach(final.evidence, "its own"))
-        search.too_large.append(trial.radii)
+def _calibrate(program: Program, search: Search, options: Options) -> Calibrated:
+    path, notes = search.path, []
+    search.attempt(path.first)
+    if search.trials[0].is_unbounded:
+        search.bounding, vast = bounding_radii(program, path)
+        if vast.status is Status.UNBOUNDED:
+            message = f"{vast.message} It does so at radii far beyond the samples' spread too."
+            return _without_radius(program, search, replace(vast, message=message))
+    try:
+        search.run()
+    except Stopped:
+        if search.best is None:
+            raise
+        notes.append(LATE)
+    if (trial := search.best) is None:
+        nearest = min(
+            reversed(search.usable),
+            key=lambda trial: max(evidence.excess for evidence in trial.evidence),
+            default=search.trials[-1],
+        )
+        return _safest(program, search, options, nearest, nearest.radii)
+    final = solve_final(path.program, path, trial, trial.radii)
+    if final.passed and program.host.integer.sum() > path.program.host.integer.sum():
+        final = solve_final(program, path, trial, final.radii)
+    if final.passed:
+        notes += [UNBOUNDED_BELOW] * any(tried.is_unbounded for tried in search.trials)
+        return _with_radius(program, path, trial, final, notes)
+    Stopped.if_interrupted(final.outcome)
+    return _safest(program, search, options, trial, final.radii)
+
+
+def _safest(
+    program: Program, search: Search, options: Options, trial: Trial, wanted: Floats
+) -> Calibrated:
+    """The search gave no safe decision. The one nearest to the `wanted` radii may still pass."""
+    path = search.path
+    radii, outcome = safest_radii(program, path, wanted)
+    capped = radii < printed(wanted)
+    if outcome.status is Status.UNBOUNDED:
+        if not (capped.any() and _has_safe_decision(program, path, options)):
+            outcome = refusal.unbounded_but_not_shown(path.chances, radii)
+        return _without_radius(program, search, outcome)
+    if outcome.decision is None:
+        outcome = refusal.fails_at_zero(solve_at(program, path, radii, diagnose=True))
+        return _without_radius(program, search, outcome)
+    if capped.any():
+        trial = at_limit(path, radii, capped)
+    final = checked(program, path, trial, radii, outcome)
+    if trial.is_safe and final.passed:
+        return _with_radius(program, path, trial, final, [AT_LIMIT] * bool(capped.any()))
+    if capped.any() and (found := without_limits(program, path, options, outcome.decision.x)):
+        return _with_radius(program, *found, [LIFTED])
+    if trial.evidence and not trial.is_safe:
+        outcome = refusal.not_shown(path.chances, radii, trial.evidence, "held-out")
+    else:
+        outcome = refusal.not_shown(path.chances, radii, final.evidence, "its own")
+    return _without_radius(program, search, outcome)
+
+
+def _has_safe_decision(program: Program, path: RadiusPath, options: Options) -> bool:
+    costless = replace(program, host=program.host.without_cost())
+    settings = replace(path.settings, time_limit=path.budget.remaining)
+    outcome = calibrate(costless, settings, options)[2]
+    Stopped.if_interrupted(outcome)
+    return outcome.decision is not None
 
 
 def _with_radius(
-    program: Program, path: RadiusPath, trial: Trial, final: Final, late: bool
-) -> tuple[Calibration, Program, Outcome]:
-    notes = []
-    if late:
-        notes.append("The time limit ended the search, so a smaller radius may also be safe.")
+    program: Program, path: RadiusPath, trial: Trial, final: Final, notes: list[str]
+) -> Calibrated:
     if program.host.integer.sum() > path.program.host.integer.sum():
         notes.append("The folds solved the relaxation, whose risk may differ from the model's.")
     advice = {j: advise(path, trial, final, c, notes) for c, j in enumerate(targets_of(program))}
     how = f"The radius was calibrated on {FOLDS} folds; its confidence is measured, not proved."
     message = " ".join(filter(None, [final.outcome.message, how, *notes]))
     objective = next(iter(advice.values())).objective
+    status, method = final.outcome.status, path.settings.method
     calibration = Calibration(
-        final.outcome.status, objective, message, False, program, advice, path.points(trial)
+        status, objective, message, False, program, method, advice, path.points(trial)
     )
     return calibration, with_radii(program, final.radii), replace(final.outcome, message=message)
 
 
-def _without_radius(
-    program: Program, search: Search, outcome: Outcome
-) -> tuple[Calibration, Program, Outcome]:
-    centre = search.path.points(search.usable[-1]) if search.usable else ()
+def _without_radius(program: Program, search: Search, outcome: Outcome) -> Calibrated:
+    path = search.path
+    centre = path.points(search.usable[-1]) if search.usable else ()
+    status, method = outcome.status, path.settings.method
     calibration = Calibration(
-        outcome.status, None, outcome.message, outcome.interrupted, program, centre=centre
+        status, None, outcome.message, outcome.interrupted, program, method, centre=centre
     )
     return calibration, program, outcome
-
-
-def _stopped(cause: str, search: Search) -> Outcome:
-    message = f"{cause} stopped the solve before it had a decision at a calibrated radius."
-    if (best := search.best) is not None and len(best.radii) == 1:
-        message += f" Radius {best.radii[0]:.4g} had passed on the folds."
-    remedy = 'Allow more time, set n_jobs or calibrate_on="relaxation", or set the radius yourself.'
-    return Outcome(Status.UNKNOWN, message=f"{message} {remedy}", interrupted=True)
-
-
-def _explain(program: Program, search: Search) -> Outcome:
-    """Why no radius is safe."""
-    if usable := search.usable:
-        nearest = min(usable, key=lambda trial: max(map(_excess, trial.evidence)))
-        return _out_of_reach(nearest.evidence, "held-out")
-    radii = search.too_large[-1] if search.is_unbounded else np.zeros(len(search.path.chances))
-    settings = replace(search.path.settings, time_limit=search.path.budget.remaining)
-    outcome = run(with_radii(program, radii), settings, diagnose=True)
-    if outcome.status is Status.UNBOUNDED:
-        return outcome
-    if outcome.decision is None:
-        message = f"No radius can be calibrated, since even radius 0 fails. {outcome.message}"
-        return replace(outcome, message=message, bound=None)
-    own = []
-    for chance, confidence in zip(search.path.chances, search.path.confidences, strict=True):
-        distances = distances_at(chance, outcome.decision.x)
-        own.append(weigh(chance, confidence, distances, effective_count(chance, distances)))
-    return _out_of_reach(tuple(own), "its own")
-
-
-def _excess(evidence: Evidence) -> float:
-    return evidence.overall.upper / evidence.chance.risk
-
-
-def _out_of_reach(evidence: tuple[Evidence, ...], samples: str) -> Outcome:
-    unsafe = sorted((e for e in evidence if not e.is_safe), key=_excess, reverse=True)
-    parts = [
-        f"{e.chance.name} can reach a risk of {e.overall.upper:.3g} at confidence "
-        f"{e.chance.ball.confidence:g}, not {e.chance.risk:g} (at best it failed on "
-        f"{e.overall.risk:.1%} of {samples} samples)"
-        for e in unsafe[:NAMES_SHOWN]
-    ]
-    if len(unsafe) > NAMES_SHOWN:
-        parts.append(f"{len(unsafe) - NAMES_SHOWN} more constraints fall short too")
-    detail = "; ".join(parts) or "it has a decision on all the samples, but not on parts of them"
-    return Outcome(
-        Status.UNKNOWN,
-        message=f"The model cannot be made safe enough: {detail}. Allow more risk, loosen the "
-        "model's limits, add samples, or set the radius yourself.",
-    )

@@ -33,6 +33,11 @@ class Evidence:
         return self.overall.upper <= self.chance.risk
 
     @property
+    def excess(self) -> float:
+        """The bound on the risk, as a multiple of the target."""
+        return self.overall.upper / self.chance.risk
+
+    @property
     def has_ties(self) -> bool:
         """Whether samples near failure coincide, as those of a discrete quantity do."""
         count = math.ceil(2 * self.chance.risk * len(self.distances)) + 2
@@ -78,9 +83,14 @@ def shared_confidence(chance: ChanceRows, constraints: int) -> float:
     return 1 - (1 - chance.ball.confidence) / constraints
 
 
-def require_samples(chance: ChanceRows, constraints: int, n: float | None = None) -> None:
-    """Raise if not even a decision that never fails could be shown safe by `n` samples."""
-    count, weighted = chance.samples.count, weighted_count(chance.samples)
+def require_samples(
+    chance: ChanceRows, count: int, constraints: int, n: float | None = None
+) -> None:
+    """Raise if not even a decision that never fails could be shown safe by `n` samples.
+
+    `count` is how many the user gave, copies included.
+    """
+    distinct, weighted = chance.samples.count, weighted_count(chance.samples)
     n = weighted if n is None else n
     needed = max(samples_needed(chance.risk, shared_confidence(chance, constraints)), FOLDS)
     if n >= needed:
@@ -88,8 +98,15 @@ def require_samples(chance: ChanceRows, constraints: int, n: float | None = None
     have, remedy = f"{count} samples", f"Provide at least {needed}"
     if n < count:
         cause = "are correlated in time" if n < weighted else "have unequal weights"
+        like = f"{math.ceil(needed * count / n)} like these"
+        more = f" (about {like})"
+        if n < weighted:
+            more = f" ({like} or several times that, as a short series hides its correlation)"
+        if distinct < count:
+            cause = f"repeat {distinct} observations" + f" that {cause}" * (n < weighted)
+            more = " (further copies add nothing)"
         have += f", which {cause} and so count as {n:.1f} independent ones,"
-        remedy += f" independent ones (about {math.ceil(needed * count / n)} like these)"
+        remedy += f" independent ones{more}"
     if n < weighted:
         remedy += ", shuffle them if they are merely sorted"
     together = f" for {constraints} constraints together" if constraints > 1 else ""

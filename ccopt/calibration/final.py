@@ -1,29 +1,56 @@
 """The solve on all the samples, at the radii that the folds chose."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ccopt.calibration.evidence import Evidence
-from ccopt.calibration.folds import targets_of, with_radii
+from ccopt.calibration.evidence import Evidence, weigh
+from ccopt.calibration.folds import effective_count, targets_of, with_radii
 from ccopt.calibration.path import RadiusPath, Trial
 from ccopt.calibration.predict import forcing_radii
 from ccopt.data.arrays import Floats
-from ccopt.methods.outcome import Outcome
+from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
 from ccopt.postsolve.tail import nearest_tail
 from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Program
 
 OVERSHOOTS = (1e-4, 0.1, 0.3, 0.6, 1.0)  # On the margin, for each solve that follows a failed one.
+UNBOUNDED_STEP = 1.25
 
 
 @dataclass(frozen=True, eq=False)
 class Final:
     radii: Floats
     outcome: Outcome
-    passed: bool  # Whether there is a decision, and its own samples do not show it unsafe.
-    evidence: tuple[Evidence, ...] = ()  # From its own samples, for the last decision found.
+    evidence: tuple[Evidence, ...] = ()  # From the decision's own samples, if there is one.
+
+    @property
+    def passed(self) -> bool:
+        """Whether there is a decision, and its own samples do not show it unsafe."""
+        return bool(self.evidence) and all(own.is_safe for own in self.evidence)
+
+
+def solve_at(program: Program, path: RadiusPath, radii: Floats, **how: Any) -> Outcome:
+    """`run` at these radii. Without a start, the user's own solve gives the same decision."""
+    settings = replace(path.settings, time_limit=path.budget.remaining)
+    return run(with_radii(program, radii), settings, **how)
+
+
+def checked(
+    program: Program, path: RadiusPath, trial: Trial, radii: Floats, outcome: Outcome
+) -> Final:
+    """The solve, with the evidence of its own samples at the trial's effective sizes."""
+    if outcome.decision is None:
+        return Final(radii, outcome)
+    numeric, evidence = with_radii(program, radii), []
+    for c, (j, distinct) in enumerate(zip(targets_of(program), path.chances, strict=True)):
+        event = numeric.chances[j].event(outcome.decision.x)
+        distances = event.signed_distances(distinct.samples, distinct.ball)
+        n = trial.evidence[c].n if trial.evidence else effective_count(distinct, distances)
+        evidence.append(weigh(distinct, path.confidences[c], distances, n))
+    return Final(radii, outcome, tuple(evidence))
 
 
 def solve_final(program: Program, path: RadiusPath, trial: Trial, radii: Floats) -> Final:
@@ -31,42 +58,31 @@ def solve_final(program: Program, path: RadiusPath, trial: Trial, radii: Floats)
 
     A decision looks safer on its own samples than it is, so passing there is necessary. It does
     not follow from the folds where data are tied, since their decisions jump at different radii.
-    Each solve is cold, so that a solve at the reported radii gives the same decision.
+    The radii also rise if the model is unbounded, which it can be where no fold was.
     """
-    evidence: tuple[Evidence, ...] = ()
     for overshoot in OVERSHOOTS:
-        numeric = with_radii(program, radii)
-        outcome = run(numeric, replace(path.settings, time_limit=path.budget.remaining))
-        if outcome.decision is None:
+        final = checked(program, path, trial, radii, solve_at(program, path, radii))
+        steps = (1 + overshoot) ** path.powers
+        if final.outcome.status is Status.UNBOUNDED:
+            radii = np.maximum(radii, path.floor) * steps * UNBOUNDED_STEP**path.powers
+        elif final.passed or not final.evidence or final.outcome.interrupted:
             break
-        chances = [numeric.chances[j] for j in targets_of(program)]
-        evidence = tuple(
-            replace(held_out, distances=distances_at(chance, outcome.decision.x))
-            for chance, held_out in zip(chances, trial.evidence, strict=True)
-        )
-        if all(own.is_safe for own in evidence):
-            return Final(radii, outcome, True, evidence)
-        if outcome.interrupted:
-            break
-        method = path.settings.method
-        radii = np.array(
-            [
-                _raised(chance, method, own, (1 + overshoot) ** power)
-                for chance, own, power in zip(chances, evidence, path.powers, strict=True)
-            ]
-        )
-    return Final(radii, outcome, False, evidence)
+        else:
+            each = zip(final.evidence, radii.tolist(), path.floor, steps, strict=True)
+            radii = np.array([_raised(path.settings.method, *figures) for figures in each])
+    return final
 
 
 def distances_at(chance: ChanceRows, x: Floats) -> Floats:
     return chance.event(x).signed_distances(chance.samples, chance.ball)
 
 
-def _raised(chance: ChanceRows, method: str, own: Evidence, overshoot: float) -> float:
-    radius = chance.ball.size
+def _raised(method: str, own: Evidence, radius: float, floor: float, overshoot: float) -> float:
+    chance = own.chance
     if own.is_safe:
         return radius
     tail = nearest_tail(own.distances, chance.samples.weights, chance.risk)
     shift = np.array([own.least_safe(-own.distances)])
     needed = float(forcing_radii(chance, method, radius, tail, shift)[0])
-    return overshoot * (max(needed, radius) if np.isfinite(needed) else radius)
+    # Where exactly the allowed share fails, every positive radius helps and none is least.
+    return overshoot * (max(needed if np.isfinite(needed) else 0.0, radius) or floor)

@@ -1,21 +1,25 @@
 """Cutting the samples into consecutive periods, and solving without one of them."""
 
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints
-from ccopt.data.samples import Samples
+from ccopt.calibration.reach import is_met, largest_radii
+from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.data.samples import Samples, as_weights
 from ccopt.methods.outcome import Outcome, Settings, Status
 from ccopt.methods.run import run
 from ccopt.postsolve.boundary import Regime
 from ccopt.postsolve.intervals import effective_sample_size, kish_size
+from ccopt.postsolve.repeats import origins
 from ccopt.postsolve.tail import Tail, nearest_tail
 from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Program
 
 FOLDS = 5
+RETREAT = 0.25  # Of the margin, for a fold that cannot meet its first radii.
 
 
 def targets_of(program: Program) -> list[int]:
@@ -28,10 +32,42 @@ def exponent(chance: ChanceRows) -> float:
     return Regime.ZERO_MARGIN.exponent(chance.ball.p)
 
 
+def powers_of(chances: Iterable[ChanceRows]) -> Floats:
+    """The margin that a radius buys grows as radius ** (1 / power)."""
+    return np.array([2 * exponent(chance) for chance in chances])
+
+
 def with_radii(program: Program, radii: Floats) -> Program:
     """The program with these radii, in order, in place of "auto"."""
     remaining = iter(radii.tolist())
     return program.map_chances(lambda c: c.with_radius(next(remaining)) if c.ball.is_auto else c)
+
+
+def without_copies(program: Program) -> Program:
+    """The same distributions, in which each observation stands once, with its copies' weight.
+
+    Samples of equal count may be the same observations. So copies that are plain in one set hold
+    for any other whose values agree with them.
+    """
+    sets = {id(chance.samples): chance.samples for chance in program.chances}
+    counts = {program.chances[j].samples.count for j in targets_of(program)}
+    found = [origins(samples.values) for samples in sets.values() if samples.count in counts]
+    found = [origin for origin in found if (origin < np.arange(len(origin))).any()]
+    if not found:
+        return program
+    found.sort(key=lambda origin: len(np.unique(origin)))
+
+    def merged(samples: Samples) -> Samples:
+        for origin in found:
+            if len(origin) == samples.count and (samples.values[origin] == samples.values).all():
+                rows = np.unique(origin)
+                weights = as_weights(np.bincount(origin, samples.weights)[rows], len(rows))
+                index = rows if samples.index is None else samples.index[rows]
+                return replace(samples, values=samples.values[rows], weights=weights, index=index)
+        return samples
+
+    sets = {key: merged(samples) for key, samples in sets.items()}
+    return program.map_chances(lambda chance: chance.with_samples(sets[id(chance.samples)]))
 
 
 def weighted_count(samples: Samples) -> float:
@@ -53,10 +89,15 @@ class Sight:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A fold's solve at the given full-sample radii. Without a decision it has no sights."""
+    """A fold's solve at the given full-sample radii.
+
+    Where the model's limits keep it from them, `x` is a decision from smaller radii, and the sights
+    are those of its boundary moved out as far as these radii ask. Without any it has no sights.
+    """
 
     radii: Floats
     outcome: Outcome
+    x: Floats | None = None
     sights: tuple[Sight, ...] = ()
 
 
@@ -69,32 +110,85 @@ class Fold:
     wholes: tuple[ChanceRows, ...]  # With all the samples.
     growth: Floats  # Turns a radius for all the samples into one for the training part.
 
-    def fit(self, radii: Floats, settings: Settings, start: Floats | None, deadline: float) -> Fit:
-        """Solve and measure. `deadline` is by `time.time`, which worker processes share."""
-        seconds = min(deadline - time.time(), settings.time_limit or np.inf)
-        if seconds <= 0:
-            return Fit(radii, Outcome(Status.UNKNOWN, interrupted=True))
-        program = with_radii(self.training, radii * self.growth)
-        limit = None if seconds == np.inf else seconds
-        outcome = run(program, replace(settings, time_limit=limit, verbose=False), start=start)
-        if outcome.decision is None:
+    def fit(
+        self, radii: Floats, capped: Mask, settings: Settings, start: Floats | None, deadline: float
+    ) -> Fit:
+        """Solve and measure. The `capped` radii fall to the largest that the fold can meet.
+
+        `deadline` is by `time.time`, which worker processes share.
+        """
+
+        def solve(radii: Floats, training: Program = self.training) -> Outcome:
+            seconds = min(deadline - time.time(), settings.time_limit or np.inf)
+            if seconds <= 0:
+                return Outcome(Status.UNKNOWN, interrupted=True)
+            limit = None if seconds == np.inf else seconds
+            quiet = replace(settings, time_limit=limit, verbose=False)
+            return run(with_radii(training, radii * self.growth), quiet, start=start)
+
+        if capped.any():
+            radii, outcome = largest_radii(solve, radii, capped, powers_of(self.wholes))
+        else:
+            outcome = solve(radii)
+        x = None if outcome.decision is None else outcome.decision.x
+        blocked = not (is_met(outcome) or outcome.interrupted)
+        if blocked and (x := start) is None:
+            for easier in self._retreats(radii):
+                if (lower := solve(*easier)).interrupted:
+                    return Fit(radii, lower)
+                if is_met(lower):
+                    x = None if lower.decision is None else lower.decision.x
+                    break
+        if x is None:
             return Fit(radii, outcome)
+        program = with_radii(self.training, radii * self.growth)
         sights = []
         for j, whole, period in zip(
             targets_of(self.training), self.wholes, self.periods, strict=True
         ):
             chance = program.chances[j]
-            distances = chance.event(outcome.decision.x).signed_distances(
-                whole.samples, chance.ball
-            )
+            distances = chance.event(x).signed_distances(whole.samples, chance.ball)
             seen = (
                 distances
                 if chance.samples.count == len(distances)
                 else np.delete(distances, period)
             )
             tail = nearest_tail(seen, chance.samples.weights, chance.risk)
-            sights.append(Sight(distances[period], tail, effective_count(whole, distances)))
-        return Fit(radii, outcome, tuple(sights))
+            shift = _shortfall(chance, settings.method, tail) if blocked else 0.0
+            if not np.isfinite(shift):
+                return Fit(radii, outcome)
+            n = effective_count(whole, distances)
+            sights.append(Sight(distances[period] + shift, shifted(tail, shift), n))
+        return Fit(radii, outcome, x, tuple(sights))
+
+    def _retreats(self, radii: Floats) -> Iterator[tuple[Floats, Program]]:
+        """Easier and easier models. The last has a decision if all the samples have one at 0."""
+        if radii.any():
+            yield radii * RETREAT ** powers_of(self.wholes), self.training
+            yield 0 * radii, self.training
+        # Leaving out a calm period raises the share of the samples that fail.
+        riskier = self.training.map_chances(
+            lambda c: replace(c, risk=min(2 * c.risk, (1 + c.risk) / 2))
+        )
+        yield 0 * radii, riskier
+
+
+def shifted(tail: Tail, shift: float) -> Tail:
+    return replace(tail, distances=tail.distances + shift, beyond=tail.beyond + shift)
+
+
+def _shortfall(chance: ChanceRows, method: str, tail: Tail) -> float:
+    """How far the boundary must move out for the method to accept it at the constraint's radius."""
+    radius, p = chance.ball.size, chance.ball.p
+    if tail.beyond == -np.inf or tail.distances[0] == np.inf:
+        return max(-tail.beyond, 0.0)
+    shortfall = tail.shortfall(radius, p)
+    closed_form = chance.size > 1 or chance.has_constant_rows
+    if method == "cvar" or (method == "bonferroni" and not closed_form):
+        mean = float(tail.masses @ tail.distances) / chance.risk
+        shortfall = chance.ball.reach(chance.risk) - mean
+    # A sample on the boundary is safe, and rounding must not put it outside.
+    return max(shortfall + 1e-12 * abs(shortfall), 0.0)
 
 
 def make_folds(program: Program) -> list[Fold]:

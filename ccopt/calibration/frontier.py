@@ -33,10 +33,10 @@ def frontier_at(program: Program, settings: Settings, options: Options, radii: A
         raise InputError("radii must hold at least one number, all finite and at least 0.")
     if not program.chances:
         raise InputError("The model has no chance constraint, so no frontier.")
-    for chance in program.chances:
-        if chance.ball.is_auto and np.count_nonzero(chance.samples.masses) < FOLDS:
-            raise SampleError(f"{chance.name}: a frontier needs at least {FOLDS} samples.")
     path = RadiusPath(program, settings, options)
+    for chance in path.chances:
+        if np.count_nonzero(chance.samples.masses) < FOLDS:
+            raise SampleError(f"{chance.name}: a frontier needs at least {FOLDS} samples.")
     return _trace(path, [np.full(len(path.chances), radius) for radius in chosen[::-1]], [])
 
 

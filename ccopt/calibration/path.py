@@ -2,18 +2,27 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from ccopt.calibration.budget import Budget, Stopped
 from ccopt.calibration.evidence import Evidence, shared_confidence, weigh
-from ccopt.calibration.folds import FOLDS, Fit, exponent, make_folds, targets_of
+from ccopt.calibration.folds import (
+    FOLDS,
+    Fit,
+    Fold,
+    make_folds,
+    powers_of,
+    targets_of,
+    without_copies,
+)
 from ccopt.calibration.options import Options
 from ccopt.calibration.predict import first_radius, forcing_radii, predicted_radius
 from ccopt.calibration.records import FrontierPoint
+from ccopt.calibration.workers import results
 from ccopt.data.arrays import Floats, Mask
-from ccopt.methods.outcome import Settings
+from ccopt.methods.outcome import Settings, Status
 from ccopt.program.program import Program
 
 NEGLIGIBLE = 0.01  # Of the first radius's margin: what is tried where none seems needed.
@@ -21,7 +30,7 @@ NEGLIGIBLE = 0.01  # Of the first radius's margin: what is tried where none seem
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """The folds at one radius per calibrated constraint. No evidence means too large."""
+    """The folds at one radius per calibrated constraint. No evidence if one had no decision."""
 
     radii: Floats
     fits: tuple[Fit, ...]
@@ -32,9 +41,17 @@ class Trial:
         return np.array([evidence.is_safe for evidence in self.evidence])
 
     @property
+    def is_safe(self) -> bool:
+        return bool(self.evidence) and bool(self.safe.all())
+
+    @property
     def is_whole(self) -> bool:
         """Whether every fold found a decision at these radii."""
-        return all(fit.sights and np.array_equal(fit.radii, self.radii) for fit in self.fits)
+        return all(f.outcome.decision and np.array_equal(f.radii, self.radii) for f in self.fits)
+
+    @property
+    def is_unbounded(self) -> bool:
+        return any(fit.outcome.status is Status.UNBOUNDED for fit in self.fits)
 
 
 class RadiusPath:
@@ -43,29 +60,31 @@ class RadiusPath:
     def __init__(self, program: Program, settings: Settings, options: Options) -> None:
         self.program = relaxed(program) if options.calibrate_on == "relaxation" else program
         self.settings, self.n_jobs = settings, options.n_jobs
-        self.chances = [program.chances[j] for j in targets_of(program)]
+        self._distinct = without_copies(self.program)
+        # With each observation once, so that copies share a fold and add no evidence.
+        self.chances = [self._distinct.chances[j] for j in targets_of(program)]
+        self.counts = [program.chances[j].samples.count for j in targets_of(program)]
         self.confidences = [shared_confidence(c, len(self.chances)) for c in self.chances]
-        # The margin that a radius buys grows as radius ** (1 / power).
-        self.powers = np.array([2 * exponent(chance) for chance in self.chances])
+        self.powers = powers_of(self.chances)
         self.first = np.array(list(map(first_radius, self.chances, self.confidences)))
         self.floor = self.first * NEGLIGIBLE**self.powers
         open_ended = settings.method == "exact" or bool(self.program.host.integer.any())
         self.budget = Budget(settings, open_ended)
-        self.folds = make_folds(self.program)
-        self._history: list[list[Fit]] = [[] for _ in self.folds]
+        self._starts: list[Floats | None] = [None] * FOLDS
 
-    def trial(self, radii: Floats) -> Trial:
-        """Solve every fold. One that cannot reach the radii keeps its best from smaller ones."""
-        fits = self._fit_folds(radii)
-        for history, fit in zip(self._history, fits, strict=True):
-            if fit.sights:
-                history.append(fit)
-        standing = [self._at_most(history, radii) for history in self._history]
-        usable = tuple(fit for fit in standing if fit is not None)
-        if len(usable) < FOLDS or 2 * sum(bool(fit.sights) for fit in fits) < FOLDS:
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return make_folds(self._distinct)
+
+    def trial(self, radii: Floats, capped: Mask | None = None) -> Trial:
+        """Solve every fold. Each lowers the `capped` radii to the largest that it can meet."""
+        fits = self._fit_folds(radii, np.zeros(len(radii), bool) if capped is None else capped)
+        for f, fit in enumerate(fits):
+            if fit.x is not None:
+                self._starts[f] = fit.x
+        if not all(fit.sights for fit in fits):
             return Trial(radii, fits)
-        evidence = tuple(self._pool(usable, c) for c in range(len(self.chances)))
-        return Trial(radii, usable, evidence)
+        return Trial(radii, fits, tuple(self._pool(fits, c) for c in range(len(self.chances))))
 
     def predict(self, trial: Trial) -> Floats:
         """For each constraint, the least radius that looks safe from this trial."""
@@ -84,7 +103,7 @@ class RadiusPath:
     def points(self, trial: Trial) -> tuple[FrontierPoint, ...]:
         """The trial as a point on each calibrated constraint's frontier."""
         radii = trial.radii.tolist()
-        if not trial.evidence:
+        if not (trial.evidence and any(fit.outcome.decision for fit in trial.fits)):
             return tuple(FrontierPoint(radius, None, None, False) for radius in radii)
         costs = [fit.outcome.decision.objective for fit in trial.fits if fit.outcome.decision]
         objective = self.program.reported(float(np.mean(costs))) if trial.is_whole else None
@@ -93,18 +112,20 @@ class RadiusPath:
             for radius, evidence in zip(radii, trial.evidence, strict=True)
         )
 
-    def _fit_folds(self, radii: Floats) -> tuple[Fit, ...]:
+    def _fit_folds(self, radii: Floats, capped: Mask) -> tuple[Fit, ...]:
         budget = self.budget
         fits: dict[int, Fit] = {}
         while pending := [f for f in range(FOLDS) if f not in fits]:
             if time.time() >= budget.folds_deadline:
                 raise Stopped
             settings = replace(self.settings, time_limit=budget.slice)
-            tasks = (
-                delayed(self.folds[f].fit)(radii, settings, self._start(f), budget.folds_deadline)
+            deadline = budget.folds_deadline
+            tasks = [
+                partial(self.folds[f].fit, radii, capped, settings, self._starts[f], deadline)
                 for f in pending
-            )
-            solved = Parallel(self.n_jobs, return_as="generator")(tasks)
+            ]
+            # Pyomo's solvers take over the process's output, and deadlock if two do so at once.
+            solved = results(tasks, self.n_jobs, thread_safe=settings.solver is None)
             for f, fit in zip(pending, solved, strict=True):
                 if fit.outcome.cancelled:
                     raise KeyboardInterrupt
@@ -116,17 +137,6 @@ class RadiusPath:
                     raise Stopped
                 budget.slice *= 2
         return tuple(fits[f] for f in range(FOLDS))
-
-    def _start(self, fold: int) -> Floats | None:
-        history = self._history[fold]
-        decision = history[-1].outcome.decision if history else None
-        return None if decision is None else decision.x
-
-    @staticmethod
-    def _at_most(history: list[Fit], radii: Floats) -> Fit | None:
-        """The latest of the fits with the largest radii that do not exceed these."""
-        within = [fit for fit in reversed(history) if (fit.radii <= radii).all()]
-        return max(within, key=lambda fit: fit.radii.sum(), default=None)
 
     def _pool(self, fits: tuple[Fit, ...], c: int) -> Evidence:
         # Not from the pooled distances, where the step from one fold's decision to the next would

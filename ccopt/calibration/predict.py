@@ -8,13 +8,12 @@ the guess is exact.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
 
 from ccopt.calibration.evidence import Evidence
-from ccopt.calibration.folds import exponent, weighted_count
+from ccopt.calibration.folds import exponent, shifted, weighted_count
 from ccopt.data.arrays import Floats
 from ccopt.postsolve.tail import Tail
 from ccopt.program.chance import ChanceRows
@@ -48,10 +47,7 @@ def forcing_radii(
     if matter.any() and math.isfinite(tail.beyond):
         wanted = np.unique(shifts[matter])
         knots = wanted[np.unique(np.linspace(0, len(wanted) - 1, KNOTS).astype(int))]
-        at_knots = [
-            replace(tail, distances=tail.distances + s, beyond=tail.beyond + s).tolerated_radius(p)
-            for s in knots
-        ]
+        at_knots = [shifted(tail, shift).tolerated_radius(p) for shift in knots]
         radii[matter] = np.interp(shifts[matter], knots, at_knots)
     return radii
 

@@ -9,6 +9,16 @@ from ccopt.data.errors import InputError
 from ccopt.data.events import LinearEvent
 from ccopt.data.samples import Samples
 
+APPROXIMATIONS = ("cvar", "bonferroni")
+
+
+def caveat(method: str, figures: str = "status, bound and gap") -> str:
+    """What has to be said of a solve by one of the `APPROXIMATIONS`."""
+    return (
+        f'The {figures} concern the "{method}" approximation. The chance constraints themselves '
+        "may allow a better decision."
+    )
+
 
 class Verdict(StrEnum):
     """How the radius of a solve compares with the recommended one."""
@@ -134,3 +144,8 @@ class Study:
     gap: float | None
     constraints: tuple[ConstraintStudy, ...]
     notes: tuple[str, ...] = ()
+
+    @property
+    def approximation(self) -> bool:
+        """Whether the status, bound and gap concern an approximation of the chance constraints."""
+        return self.method in APPROXIMATIONS and bool(self.constraints)

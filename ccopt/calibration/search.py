@@ -7,54 +7,48 @@ import numpy as np
 
 from ccopt.calibration.evidence import require_samples
 from ccopt.calibration.path import RadiusPath, Trial
-from ccopt.data.arrays import Floats
-from ccopt.methods.outcome import Status
+from ccopt.data.arrays import Floats, Mask
 
 OVERSHOOT = 0.03  # Aims past the prediction. Doubles each time that a prediction proves unsafe.
 CLOSE = 0.85  # A safe radius is kept if the prediction is no further below it than this.
 FAR = 0.5  # After the usual rounds, only a prediction this far below it is followed.
-RESOLUTION = 1.02  # Between an unsafe radius and one that is too large, no finer steps are tried.
-RETREAT = 0.25
+BLIND_STEP = 4.0  # Where the samples do not say how far to go.
+ESCAPE = 2.0  # From radii at which a fold is unbounded.
 USUAL_TRIALS = 3
 MOST_TRIALS = 12
 
 
 class Search:
-    """Brackets the least safe radii between unsafe ones and those too large for the model."""
+    """Looks for the least safe radii. Those that leave a fold unbounded are too small."""
 
     def __init__(self, path: RadiusPath) -> None:
         self.path = path
         self.trials: list[Trial] = []
-        self.too_large: list[Floats] = []
+        self.bounding: Mask = np.ones(len(path.chances), bool)  # The radii that bound the model.
         self._misses = np.zeros(len(path.chances))
         self._unsafe = np.zeros(len(path.chances))  # The largest radius that was not safe.
 
     @property
     def usable(self) -> list[Trial]:
-        return [t for t in self.trials if t.evidence and self._ceiling(t.radii) is None]
+        return [t for t in self.trials if t.evidence]
 
     @property
     def best(self) -> Trial | None:
         """The latest trial in which every constraint was safe. Later ones have smaller radii."""
         return next((trial for trial in reversed(self.usable) if trial.safe.all()), None)
 
-    @property
-    def is_unbounded(self) -> bool:
-        fits = self.trials[-1].fits if self.trials else ()
-        return any(fit.outcome.status is Status.UNBOUNDED for fit in fits)
-
     def run(self) -> None:
         while len(self.trials) < MOST_TRIALS and (radii := self._next()) is not None:
-            self._record(self.path.trial(radii))
+            self.attempt(radii)
 
-    def _record(self, trial: Trial) -> None:
+    def attempt(self, radii: Floats) -> None:
+        trial = self.path.trial(radii)
         self.trials.append(trial)
         if not trial.evidence:
-            self.too_large.append(trial.radii)
             return
         if self.best is None:
-            for evidence in trial.evidence:
-                require_samples(evidence.chance, len(trial.evidence), evidence.n)
+            for evidence, count in zip(trial.evidence, self.path.counts, strict=True):
+                require_samples(evidence.chance, count, len(trial.evidence), evidence.n)
         self._unsafe = np.where(trial.safe, self._unsafe, np.maximum(self._unsafe, trial.radii))
         if len(self.usable) > 1:
             self._misses += ~trial.safe
@@ -62,23 +56,28 @@ class Search:
     def _next(self) -> Floats | None:
         if not self.trials:
             return self.path.first
-        if not (usable := self.usable):
-            return self._retreat()
-        last, best, powers = usable[-1], self.best, self.path.powers
-        radii = self._aim(last)
+        last, best, powers = self.trials[-1], self.best, self.path.powers
+        if last.is_unbounded and best is None:
+            raised = np.maximum(last.radii, self.path.floor) * ESCAPE**powers
+            return np.where(self.bounding, raised, last.radii)
+        if last.is_unbounded and best is not None:
+            last = best
+        if not last.evidence:
+            return None
+        radii = self._above_unbounded(self._aim(last), last)
         tolerance = CLOSE if len(self.trials) < USUAL_TRIALS else FAR
         worth_lowering = radii < last.radii * tolerance**powers
         radii = np.where(last.safe & ~worth_lowering, last.radii, radii)
         if best is not None and (radii >= best.radii * tolerance**powers).all():
             return None
-        return self._below_ceilings(last, radii)
+        return radii
 
     def _aim(self, last: Trial) -> Floats:
         powers = self.path.powers
         overshoot = (1 + OVERSHOOT * 2**self._misses) ** powers
         predicted = self.path.predict(last)
         # A row without uncertainty that fails says nothing about how far to go.
-        blind = np.maximum(last.radii, self.path.floor) / RETREAT**powers
+        blind = np.maximum(last.radii, self.path.floor) * BLIND_STEP**powers
         predicted = np.where(np.isfinite(predicted), predicted, blind)
         # With ties, any positive radius can cost a whole step more than radius 0.
         zero_differs = last.safe & [evidence.has_ties for evidence in last.evidence]
@@ -87,24 +86,11 @@ class Search:
         aim = np.maximum(predicted, self._unsafe) * overshoot
         return np.where(predicted > 0, aim, np.maximum(aim, floor))
 
-    def _below_ceilings(self, last: Trial, radii: Floats) -> Floats | None:
-        """The radii, with their rises halved until they pass under all that were too large."""
+    def _above_unbounded(self, radii: Floats, last: Trial) -> Floats:
+        """The radii, but at most halfway down from the last to any that proved unbounded."""
         powers = self.path.powers
-        rising = radii > last.radii
-        while (ceiling := self._ceiling(radii)) is not None:
-            top = np.where(ceiling > last.radii, np.minimum(radii, ceiling), radii)
-            middle = ((last.radii ** (1 / powers) + top ** (1 / powers)) / 2) ** powers
-            radii = np.where(rising, middle, radii)
-            if (radii <= np.maximum(last.radii * RESOLUTION**powers, self.path.floor)).all():
-                return None
+        for small in (trial.radii for trial in self.trials if trial.is_unbounded):
+            if (radii <= small)[self.bounding].all():
+                middle = ((small ** (1 / powers) + last.radii ** (1 / powers)) / 2) ** powers
+                radii = np.where(self.bounding, np.maximum(radii, middle), radii)
         return radii
-
-    def _retreat(self) -> Floats | None:
-        """Nothing has been feasible yet: try much smaller radii, and then none at all."""
-        lowest = self.too_large[-1]
-        if self.is_unbounded or not lowest.any():
-            return None
-        return lowest * (RETREAT**self.path.powers if len(self.too_large) == 1 else 0.0)
-
-    def _ceiling(self, radii: Floats) -> Floats | None:
-        return next((large for large in self.too_large if (radii >= large).all()), None)

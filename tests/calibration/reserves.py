@@ -2,6 +2,7 @@
 
 import cvxpy as cp
 import numpy as np
+from scipy import stats
 
 from ccopt import Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain
@@ -9,6 +10,12 @@ from ccopt.cvxpy import ChanceConstraint, Uncertain
 
 def normal(n, seed=0, columns=()):
     return np.random.default_rng(seed).standard_normal((n, *columns))
+
+
+def tolerance_limit(samples, risk, confidence=0.95):
+    """The least order statistic that is a distribution-free upper tolerance limit (Wilks)."""
+    may_exceed = int(stats.binom.ppf(1 - confidence, len(samples), risk)) - 1
+    return np.sort(samples)[-1 - may_exceed]
 
 
 def reserve(samples, *, risk=0.1, cap=None, weights=None, integer=False, **ball):

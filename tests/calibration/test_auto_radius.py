@@ -3,18 +3,12 @@ import math
 import cvxpy as cp
 import numpy as np
 import pytest
-from calibration.reserves import normal, portfolio, reserve
+from calibration.reserves import normal, portfolio, reserve, tolerance_limit
 from scipy import signal, stats
 
 import ccopt
 from ccopt import Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
-
-
-def tolerance_limit(samples, risk, confidence=0.95):
-    """The least order statistic that is a distribution-free upper tolerance limit (Wilks)."""
-    may_exceed = int(stats.binom.ppf(1 - confidence, len(samples), risk)) - 1
-    return np.sort(samples)[-1 - may_exceed]
 
 
 @pytest.mark.parametrize("p", [1, 2, math.inf])
@@ -136,37 +130,13 @@ def test_tied_data_that_need_no_margin_get_radius_zero(options):
     assert (result.objective, result["safe"].radius) == (pytest.approx(1), 0)
 
 
+def test_an_atom_of_exactly_the_risk_is_covered():
+    samples = np.random.default_rng(0).permutation(np.repeat([0.0, 1], [450, 50]))
+    assert 1 - 1e-8 <= solve(reserve(samples)[0]).objective <= 1.1
+
+
 def test_constant_samples():
     assert solve(reserve(np.full(100, 3.0))[0]).objective == pytest.approx(3)
-
-
-def test_a_model_with_just_enough_room_is_solved():
-    samples = normal(1000)
-    cap = tolerance_limit(samples, 0.1) + 0.07
-    assert solve(reserve(samples, cap=cap)[0]).status == "optimal"
-
-
-def test_a_model_that_cannot_be_safe_enough_says_what_it_can_reach():
-    samples = normal(1000)
-    problem, safe, x = reserve(samples, cap=np.sort(samples)[-92])
-    result = solve(problem)
-    assert (result.status, x.value, result[safe].radius) == ("unknown", None, None)
-    assert "cannot be made safe enough" in result.message
-    reach = float(result.message.split("can reach a risk of ")[1].split()[0])
-    assert reach == pytest.approx(stats.beta.ppf(0.95, 92, 909), abs=0.01)
-    with pytest.raises(ccopt.CcoptError, match="cannot be made safe enough"):
-        _ = result[safe].advice
-
-
-def test_a_model_that_fails_at_radius_zero_is_infeasible():
-    result = solve(reserve(normal(200), cap=0)[0])
-    assert result.status == "infeasible"
-    assert "even radius 0" in result.message
-
-
-def test_an_unbounded_model_is_unbounded():
-    _, safe, x = reserve(normal(200))
-    assert solve(cp.Problem(cp.Maximize(x), [safe])).status == "unbounded"
 
 
 def test_calibrating_on_the_relaxation_takes_the_relaxations_radius():

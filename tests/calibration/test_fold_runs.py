@@ -1,5 +1,7 @@
 """What the folds see, where they run, and how they stop."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import cvxpy as cp
@@ -54,9 +56,33 @@ def test_a_dask_cluster_gives_the_same_answer_as_a_series():
     assert parallel[safe].advice == series[safe].advice
 
 
-def test_processes_give_the_same_answer_as_a_series():
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing", "threading", "sequential"])
+def test_every_backend_gives_the_same_answer_as_a_series(backend):
     problem, safe, _ = reserve(normal(200))
-    assert solve(problem, n_jobs=2)[safe].advice == solve(problem)[safe].advice
+    with joblib.parallel_config(backend=backend):
+        parallel = solve(problem, n_jobs=2)
+    assert parallel[safe].advice == solve(problem)[safe].advice
+
+
+def test_forked_workers_and_threads_do_not_deadlock():
+    script = """
+import highspy, joblib, numpy as np, pyomo.environ as pyo
+from ccopt.pyomo import ChanceConstraint, Uncertain, solve
+
+highs = highspy.Highs()  # Starts a pool of threads, which a fork loses.
+highs.setOptionValue("threads", 2)
+highs.run()
+m = pyo.ConcreteModel()
+m.x = pyo.Var(range(3), domain=pyo.Integers)
+m.cost = pyo.Objective(expr=sum(m.x.values()))
+m.xi = Uncertain(np.random.default_rng(0).normal(0, 5, (20, 3)))
+m.safe = ChanceConstraint(rule=lambda m: [m.xi[j] <= m.x[j] for j in range(3)], risk=0.3)
+for backend, solver in [("multiprocessing", None), ("threading", "appsi_highs")]:
+    series = solve(m, method="cvar", solver=solver).objective
+    with joblib.parallel_config(backend=backend):
+        assert solve(m, method="cvar", solver=solver, n_jobs=2).objective == series
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
 
 
 def test_no_time_means_no_radius_and_no_values():
