@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ccopt.calibration.records import ConstraintStudy, ModelAdvice, Study, Verdict
+from ccopt.calibration.records import ConstraintStudy, ModelAdvice, Study, Verdict, caveat
 from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
 from ccopt.reports.constraint import evidence
@@ -59,6 +59,8 @@ def _verdict(study: Study) -> list[Block]:
     constraints = study.constraints
     has_decision = study.status in ("optimal", "feasible")
     status = f"The solve ended as “{study.status}”. {study.message}".rstrip()
+    if study.approximation:
+        status += f" {caveat(study.method)}"
     if not has_decision:
         blocks: list[Block] = [Paragraph(f"There is no decision. {status}", "warning")]
         blocks += [Paragraph(_rule(c.advice)) for c in constraints[:MAX_DETAILED] if c.advice]
@@ -146,6 +148,8 @@ def _joint_verdict(study: Study) -> list[Block]:
 
 def _objective(study: Study) -> tuple[str, str, str]:
     gap = "no bound is known" if study.gap is None else f"gap {percent(round(study.gap, 8), 2)}"
+    if study.approximation and study.gap is not None:
+        gap += " within the approximation"
     sense = "maximised" if study.maximize else "minimised"
     return ("Objective of this solve", number(study.objective, 6), f"{sense}; {gap}")
 
@@ -232,7 +236,7 @@ def _doubts(constraints: Sequence[ConstraintStudy]) -> list[str]:
 
 def _data(study: Study) -> dict[str, Any]:
     names = ("status", "message", "method", "maximize", "objective", "bound", "gap", "notes")
-    data = {name: getattr(study, name) for name in names}
+    data = {name: getattr(study, name) for name in (*names, "approximation")}
     data["radius"] = _radius(study.constraints[0]) if len(study.constraints) == 1 else None
     return data | {"constraints": [_constraint_data(each) for each in study.constraints]}
 

@@ -9,7 +9,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from ccopt.calibration.lookup import look_up
-from ccopt.calibration.records import Study
+from ccopt.calibration.records import APPROXIMATIONS, Study, caveat
 from ccopt.methods.outcome import Status
 from ccopt.results.constraint import ConstraintResult
 
@@ -27,9 +27,13 @@ CONSTRAINTS_SHOWN = 10
 class Result:
     """A frozen, picklable snapshot of a solve. `result[constraint]` also takes a name.
 
+    Under "cvar" and "bonferroni", `status`, `bound` and `gap` concern that approximation. Its
+    decision meets the chance constraints, but these may allow a better one than the bound, or one
+    where it is "infeasible".
+
     Attributes:
         objective: In the model's own sense. None without a decision.
-        bound: No decision is better than this. None where none is known.
+        bound: No decision of the model that was solved is better. None where none is known.
         seconds: How long the solve took, calibration included.
     """
 
@@ -44,7 +48,7 @@ class Result:
 
     @property
     def gap(self) -> float | None:
-        """abs(objective - bound) / abs(objective), or None without both."""
+        """abs(objective - bound) / abs(objective), or None without both. See `bound`."""
         if self.objective is None or self.bound is None:
             return None
         difference = abs(self.objective - self.bound)
@@ -105,7 +109,10 @@ class Result:
             figures.append(f"bound {self.bound:.8g}")
         if self.gap is not None:
             figures.append(f"gap {self.gap:.2%}")
-        lines = textwrap.wrap(self.message, 98, break_long_words=False, break_on_hyphens=False)
+        text = self.message
+        if self.method in APPROXIMATIONS and self.constraints:
+            text += f" {caveat(self.method)}"
+        lines = textwrap.wrap(text, 98, break_long_words=False, break_on_hyphens=False)
         lines += [str(constraint) for constraint in self.constraints[:CONSTRAINTS_SHOWN]]
         if (hidden := len(self.constraints) - CONSTRAINTS_SHOWN) > 0:
             lines.append(f"... and {hidden} more, in `result.constraints`")
