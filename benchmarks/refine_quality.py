@@ -68,7 +68,7 @@ def rts(args: Namespace) -> None:
             at_mean = partial(
                 Dispatch, grid, _at_mean(study.farms, errors), curtailment=curtailment
             )
-            certain = _cost(at_mean, "cvar")
+            certain = measure(partial(_cost, at_mean, "cvar")).value
             cvar, refine = (
                 measure(partial(_cost, partial(model, errors), method, args.limit))
                 for method in ("cvar", "refine")
@@ -83,7 +83,8 @@ def _dispatch_row(buses: int, n: int, seed: int, limit: float) -> tuple[str | Ti
     instance = wind_instance(buses, n, seed=seed)
     workload = DispatchWorkload.of(instance)
     farms = _at_mean(instance.farms, instance.errors)
-    certain = _cost(partial(Dispatch, instance.grid, farms, curtailment="none"), "cvar")
+    at_mean = partial(Dispatch, instance.grid, farms, curtailment="none")
+    certain = measure(partial(_cost, at_mean, "cvar")).value
     cvar, refine = (measure(partial(_cost, instance.dispatch, name)) for name in ("cvar", "refine"))
     hand = measure(lambda: optimum(workload.cvar_by_hand(), "Clarabel"), limit)
     assert_same_optimum(cvar, hand)
