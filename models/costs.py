@@ -32,7 +32,7 @@ class CostCurves:
         for label, lines in segments[segments["unit"].isin(table.index)].groupby("unit"):
             owner = table.index.get_loc(label)
             slopes, intercepts = _upper_envelope(lines["slope"], lines["intercept"]).T
-            self.constant += intercepts[0]
+            self.constant += float(intercepts[0])
             self.linear[owner] += slopes[0]
             steps = np.diff(slopes)
             places = -np.diff(intercepts) / steps
@@ -57,7 +57,9 @@ class CostCurves:
             cost += self.quadratic[curved] @ variances
         if len(self.kinks):
             probability, partial_mean = _tails(signals)
-            beyond = cp.outer(output[self.owners] - self.kinks, probability)
+            # By index: CVXPY's bounds on a matrix product are NaN for a unit without a pmax.
+            owners, weights = np.meshgrid(self.owners, probability, indexing="ij")
+            beyond = cp.multiply(weights, output[owners]) - np.outer(self.kinks, probability)
             hinges = cp.max(beyond - participation[self.owners] @ partial_mean.T, axis=1)
             cost += self.steps @ hinges
         return cost

@@ -113,6 +113,15 @@ def test_nodal_prices_are_slopes_of_the_expected_cost(tmp_path, costs):
         assert (above - below) / 0.1 == approx(prices[bus], rel=2e-3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_piecewise_unit_without_an_upper_limit(tmp_path):
+    grid, errors = triangle(tmp_path, *COSTS["piecewise"]), biased_errors(20)
+    limited = Dispatch(grid, FARMS, errors, **OPTIONS).solve(method="cvar")
+    grid.units["pmax"] = np.inf
+    unlimited = Dispatch(grid, FARMS, errors, **OPTIONS).solve(method="cvar")
+    assert unlimited.result.objective == approx(limited.result.objective)
+
+
 def test_segments_may_be_unordered_repeated_or_never_the_highest():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"constant": 1.0, "linear": 2.0, "quadratic": 0.0}, ["a"])
