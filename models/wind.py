@@ -10,6 +10,7 @@ import pandas as pd
 from ccopt import InputError
 
 from .grid import abridge
+from .periods import average, check_losses, common_periods, coverage, span, usual_step
 
 METER_TOLERANCE = 0.05  # Of capacity. An idle farm draws power, and a full one can overshoot.
 MOST_BAD_READINGS = 0.1  # A larger share points to a wrong unit or capacity, not a bad meter.
@@ -81,7 +82,7 @@ class WindHistory:
             return available
         if days <= 0:
             raise InputError(f"The window is {days} days long. Give at least 1.")
-        return min(round(pd.Timedelta(days=days) / _step(self.forecast.index)), available)
+        return min(round(pd.Timedelta(days=days) / usual_step(self.forecast.index)), available)
 
 
 def align_wind(
@@ -106,40 +107,41 @@ def align_wind(
         )
     if forecast.index.tz is not None:
         actual = actual.tz_convert(forecast.index.tz)
-    if capacity is None:
-        capacity = _largest_readings(forecast, actual, notes)
-    capacity = _checked_capacity(capacity)
-    forecast = _screen(forecast, capacity, "forecast", notes)
-    actual = _screen(actual, capacity, "actual", notes)
-    forecast = _average(forecast, actual.index, "forecast", notes)
-    actual = _average(actual, forecast.index, "actual", notes)
+    usual = {"forecast": _usual_peaks(forecast), "actual": _usual_peaks(actual)}
+    given = None if capacity is None else _checked_capacity(capacity)
+    for name, peaks in usual.items():
+        _check_unit(peaks, given, name)
+    if given is None:
+        largest = _largest_readings(forecast, actual, np.fmax(*usual.values()), notes)
+    capacity = _checked_capacity(largest) if given is None else given
+    starts, ends = common_periods(forecast.index, actual.index)
+    spans = f"The forecast runs {span(forecast.index)}, and the actual {span(actual.index)}."
+    covered = coverage(starts, forecast, actual, notes)
+    forecast = average(
+        _screen(forecast, capacity, "forecast", notes), starts, ends, "forecast", notes
+    )
+    actual = average(_screen(actual, capacity, "actual", notes), starts, ends, "actual", notes)
     errors = (actual - forecast).dropna()
     if errors.empty:
         raise InputError(
             "The forecast and actual tables do not overlap: at no time do both have a reading for "
-            f"every farm. The forecast runs {span(forecast.index)}, and the actual "
-            f"{span(actual.index)}. Give tables of the same period, on the same clock."
+            f"every farm. {spans} Give tables of the same period, on the same clock."
         )
-    _note_gaps(
-        errors.index, forecast.index.intersection(actual.index), _step(forecast.index), notes
-    )
+    check_losses((actual - forecast)[covered.index[0] : covered.index[-1]], covered, notes)
+    _check_errors(errors, forecast)
     errors = _drop_repeated_days(errors, notes)
     return WindHistory(forecast.dropna(), errors, capacity, tuple(notes))
-
-
-def span(times: pd.DatetimeIndex) -> str:
-    if times.empty:
-        return "over no time"
-    return f"from {times[0]:%Y-%m-%d %H:%M} to {times[-1]:%Y-%m-%d %H:%M}"
-
-
-def _step(times: pd.DatetimeIndex) -> pd.Timedelta:
-    return times.to_series().diff().mode().iloc[0]
 
 
 def _checked(table: pd.DataFrame, farms: pd.Index, name: str) -> pd.DataFrame:
     if not isinstance(table.index, pd.DatetimeIndex) or table.index.hasnans or len(table) < 2:
         raise InputError(f"The {name} table needs a time on each row, and at least two rows.")
+    table = table.sort_index()
+    step = table.index.diff().median()
+    if step >= pd.Timedelta(seconds=59):  # A spreadsheet's times drift off the hour.
+        unit = "min" if step > pd.Timedelta(minutes=4) else "s"
+        clock = table.index.tz_localize(None)
+        table = table.set_axis(table.index + (clock.round(unit) - clock))
     if table.index.has_duplicates:
         raise InputError(
             f"The {name} table has {table.index[table.index.duplicated()][0]} more than once. "
@@ -150,15 +152,38 @@ def _checked(table: pd.DataFrame, farms: pd.Index, name: str) -> pd.DataFrame:
             f"The {name} table has no column for {abridge(missing)}. "
             f"Its columns are {abridge(table.columns)}: name the farms after them."
         )
-    table = table[farms].apply(pd.to_numeric, errors="coerce").astype(float).sort_index()
+    table = table[farms].apply(pd.to_numeric, errors="coerce").astype(float)
     if len(empty := farms[table.isna().all()]):
         raise InputError(f"The {name} table has no numbers for {abridge(empty)}. Drop that farm.")
     return table
 
 
-def _largest_readings(forecast: pd.DataFrame, actual: pd.DataFrame, notes: list[str]) -> pd.Series:
-    """Stand-ins for the capacities, which a spike or a code such as 9999 must not set."""
-    usual = np.fmax(*(table.quantile(0.99, interpolation="lower") for table in (forecast, actual)))
+def _usual_peaks(table: pd.DataFrame) -> pd.Series:
+    """Each value counts once, so that neither a spike nor a frequent code such as 9999 is one."""
+    return table.apply(lambda column: column.drop_duplicates().quantile(0.99, "lower"))
+
+
+def _check_unit(peaks: pd.Series, capacity: pd.Series | None, name: str) -> None:
+    """Refuse shares of capacity, which would pass for the MW of a farm that is nearly idle."""
+    is_share = (peaks > 0) & (peaks <= 1 + METER_TOLERANCE)
+    if capacity is None:
+        wrong, top = is_share & is_share.all(), 1
+    elif peaks.between(90, 100).all() and capacity.max() >= 250:
+        wrong, top = capacity >= 250, 100
+    else:
+        wrong, top = is_share & (capacity >= 2), 1
+    if wrong.any():
+        raise InputError(
+            f"The {name} of {abridge(wrong.index[wrong])} stays within 0 to {top}, like a capacity "
+            f"factor, but the unit must be MW. Multiply it by the capacity{' / 100' * (top > 1)}. "
+            f"If it is in MW, give the farm a capacity near {top} MW."
+        )
+
+
+def _largest_readings(
+    forecast: pd.DataFrame, actual: pd.DataFrame, usual: pd.Series, notes: list[str]
+) -> pd.Series:
+    """Stand-ins for the capacities."""
     largest = np.fmax(*(table[table <= SPIKE * usual].max() for table in (forecast, actual)))
     listed = abridge(f"{farm} {value:g}" for farm, value in largest.items())
     notes.append(f"No capacities were given, so the largest readings stand in: {listed} MW.")
@@ -184,39 +209,24 @@ def _screen(table: pd.DataFrame, capacity: pd.Series, name: str, notes: list[str
             f"{worst:%Y-%m-%d %H:%M})"
         )
         if count > MOST_BAD_READINGS * table[farm].count():
-            raise InputError(f"Found {finding}. Check its capacity, and that the table is in MW.")
+            raise InputError(
+                f"Found {finding}. Check its capacity, and that the table is in MW. If that is a "
+                "code for a missing value, blank it (on the command line, name it with --missing)."
+            )
         notes.append(f"Left out {finding}.")
     if slight := int(((excess > 0) & ~bad).sum().sum()):
         notes.append(f"Moved {slight:,} {name} readings just below 0 or above capacity onto it.")
     return table.mask(bad).clip(0, capacity, axis=1)
 
 
-def _average(
-    table: pd.DataFrame, other: pd.DatetimeIndex, name: str, notes: list[str]
-) -> pd.DataFrame:
-    """Means over the other table's periods, where they are longer. Incomplete ones are blank."""
-    own, period = _step(table.index), _step(other)
-    if own >= period:
-        return table
-    notes.append(
-        f"Averaged the {name} from {own.total_seconds() / 60:g} to "
-        f"{period.total_seconds() / 60:g} minutes."
-    )
-    groups = table.resample(pd.offsets.Second(int(period.total_seconds())), origin=other[0])
-    return groups.mean().where(groups.count() >= period // own)
-
-
-def _note_gaps(
-    good: pd.DatetimeIndex, shared: pd.DatetimeIndex, step: pd.Timedelta, notes: list[str]
-) -> None:
-    """Count the periods without a good reading, over the stretch that the tables share."""
-    times = good.union([shared.min() - step, shared.max() + step])
-    missing = np.round((times[1:] - times[:-1]) / step).astype(int) - 1
-    if len(gaps := missing[missing > 0]):
-        start, end = times[missing.argmax()] + step, times[missing.argmax() + 1] - step
-        notes.append(
-            f"Periods without a reading: {sum(gaps):,}, in {len(gaps)} gap{'s' * (len(gaps) > 1)}. "
-            f"The longest runs {span(pd.DatetimeIndex([start, end]))}."
+def _check_errors(errors: pd.DataFrame, forecast: pd.DataFrame) -> None:
+    """No forecast of a farm that runs is perfect."""
+    is_exact = (errors == 0).all()
+    if len(wrong := errors.columns[is_exact & (is_exact.all() | (forecast.nunique() > 1))]):
+        raise InputError(
+            f"Every error of {abridge(wrong)} is zero: its forecast and actual are the same "
+            "numbers. Give different tables or, where one file holds both, name the two columns "
+            "in the farms table under forecast_column and actual_column."
         )
 
 

@@ -10,8 +10,8 @@ from importlib import metadata
 from typing import Any
 
 from ccopt.cli.dispatch import add_parser as add_dispatch
+from ccopt.cli.flags import attach_values
 from ccopt.cli.radius import add_parser as add_radius
-from ccopt.cli.radius import attach_events
 from ccopt.data.errors import CcoptError
 
 _BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console can show every name.
     parser = _parser()
-    args = parser.parse_args(attach_events(sys.argv[1:] if argv is None else argv))
+    args = parser.parse_args(attach_values(sys.argv[1:] if argv is None else argv))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

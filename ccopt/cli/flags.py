@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,13 @@ def add_reader_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="the column of times; give it twice for a date and a time of day",
     )
+    add(
+        "--missing",
+        action="append",
+        metavar="CODE",
+        help="a number or word that stands for a missing value, such as -99.99; repeat it for "
+        "several, or give 'none' if every number is real",
+    )
 
 
 def reader_options(args: argparse.Namespace) -> ReadOptions:
@@ -44,7 +51,19 @@ def reader_options(args: argparse.Namespace) -> ReadOptions:
         date_order=args.date_order,
         timezone=args.timezone,
         time_column=tuple(args.time_column or ()),
+        missing=tuple(args.missing or ()),
     )
+
+
+def attach_values(argv: Sequence[str]) -> list[str]:
+    """Join a flag to a value such as "-x<=5" or "-99,9", which argparse would take for a flag."""
+    joined: list[str] = []
+    for word in argv:
+        if joined[-1:] in (["--event"], ["--missing"]) and word[:1] == "-" != word[1:2]:
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def add_output_flags(parser: argparse.ArgumentParser) -> None:

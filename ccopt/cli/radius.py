@@ -47,17 +47,6 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def attach_events(argv: Sequence[str]) -> list[str]:
-    """Join --event to a value such as "-x<=5", which argparse would take for a flag."""
-    joined: list[str] = []
-    for word in argv:
-        if joined[-1:] == ["--event"] and word.startswith("-") and not word.startswith("--"):
-            joined[-1] += f"={word}"
-        else:
-            joined.append(word)
-    return joined
-
-
 def run(args: argparse.Namespace) -> int:
     from ccopt.reports.fixed import event_report
     from ccopt.tables.reader import read_table
@@ -88,6 +77,7 @@ def run(args: argparse.Namespace) -> int:
 def _samples(table: "Table", columns: Sequence[str], drop_missing: bool, notes: list[str]) -> Any:
     """The complete rows, in time order if the table tells it. Adds to `notes` what was done."""
     frame = table.numbers(columns, gaps=True)
+    drop_missing |= bool(set(table.options.missing) - {"none"})
     is_complete = frame.notna().all(axis=1).to_numpy()
     if not is_complete.any() or not (is_complete.all() or drop_missing):
         remedy = " Or leave such rows out with --drop-missing." if is_complete.any() else ""
@@ -96,7 +86,7 @@ def _samples(table: "Table", columns: Sequence[str], drop_missing: bool, notes: 
         except InputError as error:
             raise InputError(f"{error}{remedy}") from None
     if not is_complete.all():
-        notes.append(f"Left out rows that lack a value: {table.lines(~is_complete)}.")
+        notes.append(f"Left out rows that lack a value: {table.grid.place(~is_complete)}.")
     times = _times(table, notes)
     if times is None:
         return frame[is_complete]

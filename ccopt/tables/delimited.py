@@ -1,159 +1,100 @@
-"""CSV and TSV files. CleverCSV chooses among separators, and Beautiful Soup decodes."""
+"""CSV and TSV files."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
-from itertools import islice, pairwise
-from typing import Any
+from itertools import compress, islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
 from bs4.dammit import UnicodeDammit
 
 from ccopt.data.errors import InputError
-from ccopt.tables.grid import HEAD_ROWS, Grid, head_rows, transpose
-from ccopt.tables.options import ReadOptions, check_shape
+from ccopt.tables.grid import HEAD_ROWS, ROWS, Grid, grid_of, matches, mostly, quote
+from ccopt.tables.numbers import WrittenNumbers
+from ccopt.tables.options import ReadOptions
 
-_ENCODINGS = ["utf-8", "windows-1252"]
-_SNIFFED_CHARACTERS = 20_000
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;]*(?=\n)', re.IGNORECASE)  # Excel's hint, on line 1.
-_NUMBERS_AND_SPACES = re.compile(r"\s*[-+.\deE]+( +[-+.\deE]+)+\s*")
-_STARTS_WITH_VALUE = re.compile(r"""[\s",;]*[-+−]?[.,]?\d[-+\d.,:/ TZeE']*($|["\t;|,])""")
-_HOLDS_NUMBER = re.compile(r'(^|[;\t|,])[ "]*[-+−]?\d[\d.]*[ "]*($|[;\t|,])')
-_ONLY_DATE = re.compile(r"\d+([-./])\d+\1\d+[\d: ]*\s*")
-_REMARK = re.compile(r'"?(#|[^\d;,\t|]+: )')
-_COMMA_NUMBER = re.compile(r"\s*[-+−]?[\d.]+(,\d+)?([eE][-+]?\d+)?\s*")
+_SPACED = r".*[^\s,] +[-+]?\d[\d.,]*(e[-+]?\d+)?( .*)?"
+_DATA = rf'(.*[;\t|,])?[ "]*[-+−]?\d[\d.]*(e[-+]?\d+)?[ "]*([;\t|,].*)?|{_SPACED}'
+_NO_SEP = "\x1f"
 
 
 def read_delimited(data: bytes, name: str, options: ReadOptions) -> Grid:
-    named = [options.encoding] if options.encoding else []
-    decoded = UnicodeDammit(data, known_definite_encodings=named, user_encodings=_ENCODINGS)
-    text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    named = [*filter(None, [options.encoding])]
+    text = UnicodeDammit(data, named, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a") + "\n"
     if "\0" in text:
         raise InputError(
-            f"{name} is not a CSV, Excel or Parquet file that can be read. If it is text, save it "
-            "as UTF-8 or name its encoding with --encoding."
+            f"{name} is not a CSV, Excel or Parquet file. If it is text, give its --encoding."
         )
     sep = options.sep
-    if hint := _SEP_LINE.match(text):
+    if hint := re.match(r'(?i)"?sep=(.)"?[,;]*(?=\n)', text):  # Excel's hint.
         sep, text = sep or hint[1], text[hint.end() :]
-    sep = sep or _sniff(text, options)
-    if sep == " ":
-        text = re.sub(r"(?m)^(# )? *| +$", "", text)
-    elif sep is None:  # In one column, "" is a missing value and not a blank row: keep its quotes.
-        text = re.sub('(?m)^""$', '"' * 6, text)
-    return _split(text, name, sep)
+    sep = sep or _sniff(text, name, options)
+    if sep == " ":  # A comment stays one cell.
+        text = re.sub(r"(?m)^ +| +$|^[#%].*", lambda s: s[0].strip().replace(" ", "\xa0"), text)
+    elif sep == _NO_SEP:  # In one column, "" is a missing value and not a blank row.
+        text = re.sub('\n""(?=\n)', "\nNA", text)
+    if _has_row_names(text, name, sep):
+        text = f'""{sep}{text}'
+    parts = text.split('"')  # Where quotes guard nothing, Arrow splits the rows much faster.
+    if sep == " " or {sep, "\n"} & set("".join(parts[1::2])) or "" in parts[2::2]:
+        lines, rows = zip(*_records(text, name, sep), strict=True)
+        return grid_of(name, pa.array(rows, ROWS), lines, sep=sep)
+    plain = pc.split_pattern(pc.split_pattern(["".join(parts)], "\n").flatten(), sep)
+    return grid_of(name, plain, np.arange(len(plain)) + 1, sep=sep)
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (line[0] for line in re.finditer(r".*\n|.+", text))
-
-
-def _sniff(text: str, options: ReadOptions) -> str | None:
-    """The separator, or None for a single column."""
-    first = islice(_lines(text[: 15 * _SNIFFED_CHARACTERS]), HEAD_ROWS)
-    lines = [line for line in first if line.strip()]
+def _sniff(text: str, name: str, options: ReadOptions) -> str:
+    lines = [*filter(str.strip, text[:300_000].split("\n")[:HEAD_ROWS])] or [" "]
+    is_data = matches(lines, _DATA) & ~matches(lines, '"?[#%].*')
     # Titles come first and follow no rule, so the later lines are the better witnesses.
-    count = max(_SNIFFED_CHARACTERS // max(map(len, lines), default=1), 3)
-    body = [
-        line for line in lines if _HOLDS_NUMBER.search(line) and not _REMARK.match(line)
-    ] or lines
-    body = body[len(body) // 2 :][:count]
-    sample = "".join(body)[: 5 * _SNIFFED_CHARACTERS]
-    names = _names_line(lines).strip()
-    candidates = [sep for sep in ";\t|," if _mostly([sep in line for line in body])]
-    # A mark that the column names lack belongs to the numbers, as in 3,5 or 1 200.
-    if len(candidates) > 1:
-        words = "".join(line for line in lines if not _HOLDS_NUMBER.search(line))
-        candidates = [sep for sep in candidates if sep in words] or candidates
-    if not candidates:
-        spaced = " " in names and _mostly([_NUMBERS_AND_SPACES.fullmatch(line) for line in body])
-        return " " if spaced else "," if "," in names else None
-    if candidates == [","] and _mostly([_COMMA_NUMBER.fullmatch(line) for line in body]):
-        return "," if "," in names and options.decimal != "," else None
-    if len(candidates) == 1:
-        return candidates[0]
-    import clevercsv  # Slow to load, and most files leave one candidate.
-
-    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
-    return dialect.delimiter if dialect and dialect.delimiter else candidates[0]
+    body = [*compress(lines, is_data)] or lines
+    body = body[len(body) // 2 :]
+    seps = [sep for sep in ";\t|," if mostly([sep in line for line in body])]
+    # A mark that the names lack belongs to the numbers, as in 3,5.
+    seps = [sep for sep in seps if sep in "".join(compress(lines, ~is_data))] or seps
+    if seps not in ([], [","]):
+        return seps[0]
+    written = WrittenNumbers(pa.array([line.strip() for line in lines]))
+    first = int((written.is_number | (is_data & ~matches(lines, r".*\pL\pL.*"))).argmax())
+    names = lines[max(first - 1, 0)].strip()
+    if seps and mostly(written.valid[","][first:]):
+        is_named = options.header_line or (first and not re.match("#[^,]*$", names))
+        if not (is_named or options.decimal) and written.valid[","][is_data].all():
+            raise InputError(
+                f"{name}: {quote(body[0])} is ambiguous. Give --decimal comma or --sep comma."
+            )
+        return _NO_SEP if options.decimal == "," or (is_named and "," not in names) else ","
+    is_grouped = mostly(written.is_number) and " " not in names  # As in 1 200.
+    if mostly(matches(body, _SPACED)) and not is_grouped and not (seps and "," in names):
+        return " "
+    return "," if seps or re.match("[^#].*,", names) else _NO_SEP
 
 
-def _mostly(votes: list[Any]) -> bool:
-    return 2 * sum(map(bool, votes)) > len(votes)
+def _has_row_names(text: str, name: str, sep: str) -> bool:
+    """Whether the rows start with labels that have no column name, as in R."""
+    names, *rows = [row for _, row in islice(_records(text, name, sep), 50) if row] or [[]]
+    labels = [row[0] for row in rows if len(row) == len(names) + 1 and row[-1]]
+    is_marked = re.match(r'".*\n"', text) or (sep.isspace() and not matches(labels, _DATA).any())
+    is_counted = labels == [str(k + 1) for k in range(len(rows))]
+    return len(set(labels)) == len(rows) > 1 and text[0] != "#" and bool(is_counted or is_marked)
 
 
-def _names_line(lines: list[str]) -> str:
-    """The last line of words before the first that starts with a number."""
-    for before, line in pairwise(lines):
-        if _STARTS_WITH_VALUE.match(line) and not _ONLY_DATE.fullmatch(line):
-            return before
-    return lines[0] if lines else ""
-
-
-def _split(text: str, name: str, sep: str | None) -> Grid:
-    records = _records(text, name, sep)
-    head, width = [], 0
-    for line, row in records:
-        head.append((line, row))
-        width = max(width, len(row))
-        if len(head) >= head_rows(width):
-            break
-    check_shape(name, text.count("\n"), width)
-    last_line = head[-1][0] + "".join(head[-1][1]).count("\n") if head else 0
-    body = _regular_body("".join(text.split("\n", last_line)[last_line:]), sep, width)
-    rest = [] if body else list(records)
-    check_shape(name, len(head) + len(rest), max((len(row) for _, row in rest), default=0))
-    columns = transpose([row for _, row in head + rest])
-    lines = np.array([line for line, _ in head + rest], dtype=np.intp)
-    if body:
-        lines = np.append(lines, last_line + 1 + np.arange(len(body[0])))
-        columns = [
-            pa.concat_arrays([top, *low.chunks]) for top, low in zip(columns, body, strict=True)
-        ]
-    return Grid(columns, lines, [[cell.strip() for cell in row] for _, row in head], sep=sep)
-
-
-def _records(text: str, name: str, sep: str | None) -> Iterator[tuple[int, list[str]]]:
+def _records(text: str, name: str, sep: str) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the line on which it starts."""
-    reader = csv.reader(_lines(text), delimiter=sep or "\x1f", skipinitialspace=True)
-    line = 1
+    reader, line = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True), 1
     try:
         for row in reader:
-            if reader.line_num > line and _swallowed_rows(row, sep):
-                raise csv.Error
+            if reader.line_num > line:  # A stray quote swallows whole rows of numbers.
+                inside = [part for cell in row for part in cell.split("\n")[1:]]
+                if matches([p for p in inside if p.count(sep) >= len(row) - 1], _DATA).any():
+                    raise csv.Error
             yield line, row
             line = reader.line_num + 1
     except csv.Error:
         raise InputError(
-            f"{name}, line {line}: a cell runs on over the rows below, or is too long. Close its "
-            'quote ("), or give the separator with --sep.'
+            f'{name}, line {line}: a cell runs on too far. Close its quote ("), or set --sep.'
         ) from None
-
-
-def _swallowed_rows(row: list[str], sep: str | None) -> bool:
-    """Whether a cell of several lines holds whole rows of numbers, after a stray quote."""
-    number = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
-    return any(
-        line.count(sep or "\x1f") >= len(row) - 1 and any(map(number.fullmatch, line.split(sep)))
-        for cell in row
-        for line in cell.split("\n")[1:]
-    )
-
-
-def _regular_body(text: str, sep: str | None, width: int) -> list[Any]:
-    """The columns of plain rows, one to a line, at Arrow's speed. Empty if they are not plain."""
-    if not text or not width or not (sep or "").isascii() or ('"' in text and f'{sep} "' in text):
-        return []
-    names = [str(column) for column in range(width)]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(text.encode()),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**24),
-            pyarrow.csv.ParseOptions(delimiter=sep or "\x1f", ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid:
-        return []
-    return table.columns if len(table) == text.count("\n") + (text[-1] != "\n") else []

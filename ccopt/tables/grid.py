@@ -1,8 +1,6 @@
 """A file's cells, before anything is known about their meaning."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,60 +8,74 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.tables.options import check_size
 
-HEAD_ROWS = 500  # The layout of a table is judged on this many rows, or on fewer wide ones.
+ROWS = pa.list_(pa.string())
+HEAD_ROWS = 500  # The layout is judged on this many rows, or on fewer wide ones.
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    name: str
     columns: list[Any]  # Arrow arrays: strings, or the types of a Parquet file.
     lines: Ints  # The line of the file on which each row starts, from 1.
-    head: list[list[str]] = field(default_factory=list)  # The first rows, at their own lengths.
+    head: list[list[str]]  # The first rows, at their own lengths.
     stored: dict[int, Floats] = field(default_factory=dict)  # Numbers saved as such; else NaN.
     sep: str | None = None
+    row_word: str = "line"
+    notes: list[str] = field(default_factory=list)
 
-    def text(self, column: int) -> Any:
-        """A column as trimmed strings, which are empty where a cell is."""
-        cells = self.columns[column]
+    def text(self, column: int, count: int | None = None) -> Any:
+        """A column, or its top, as trimmed strings, which are empty where a cell is."""
+        cells = self.columns[column][:count]
         try:
-            cells = pc.cast(cells, pa.string())
+            cells = cells.cast(pa.string())
         except pa.ArrowException:  # Lists, structs and raw bytes.
-            cells = pa.array([str(cell) for cell in cells.to_pylist()], pa.string())
-        return pc.utf8_trim_whitespace(pc.fill_null(cells, ""))
+            cells = pa.array(map(str, cells), pa.string())
+        return pc.utf8_trim_whitespace(cells.fill_null(""))
 
-    def row(self, position: int) -> list[str]:
-        return [cells[position].as_py().strip() for cells in self.columns]
+    def row(self, position: Any) -> list[str]:
+        return [str(cells[position]).strip() for cells in self.columns]
 
-    def take(self, rows: Ints) -> "Grid":
-        return replace(
-            self,
-            columns=[cells.take(rows) for cells in self.columns],
-            lines=self.lines[rows],
-            head=[],
-            stored={column: values[rows] for column, values in self.stored.items()},
-        )
+    def take(self, kept: np.ndarray) -> "Grid":
+        columns = [cells.filter(kept) for cells in self.columns]
+        stored = {column: values[kept] for column, values in self.stored.items()}
+        return replace(self, columns=columns, lines=self.lines[kept], stored=stored)
+
+    def place(self, rows: np.ndarray) -> str:
+        """The lines of these rows, in words."""
+        lines = self.lines[rows]
+        runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1)[:5] + 1)
+        parts = [f"{run[0]}" if len(run) == 1 else f"{run[0]}–{run[-1]}" for run in runs[:5]]
+        more = f", … ({len(lines):,} in all)" * (len(runs) > 5)
+        return f"{self.row_word}{'s' * (len(lines) > 1)} {', '.join(parts)}{more}"
+
+    def note_skipped(self, rows: np.ndarray, kind: str) -> None:
+        if rows.any():
+            shown = [f" ({quote(cell, 40)})" for cell in self.row(int(rows.argmax())) if cell]
+            self.notes.append(f"Skipped {kind}: {self.place(rows)}{''.join(shown[:1])}.")
 
 
-def head_rows(width: int) -> int:
-    return min(max(30_000 // max(width, 1), 40), HEAD_ROWS)
-
-
-def transpose(rows: Sequence[Sequence[str]]) -> list[Any]:
-    return [pa.array(cells, pa.string()) for cells in zip_longest(*rows, fillvalue="")]
+def grid_of(name: str, rows: Any, lines: Any, **more: Any) -> Grid:
+    """From an Arrow array that has a list of strings for each row."""
+    width = pc.max(rows.value_lengths()).as_py() or 1
+    check_size(name, len(rows), width)
+    cells = pc.list_slice(rows, 0, width, return_fixed_size_list=True).flatten().fill_null("")
+    columns = [cells.take(np.arange(k, len(cells), width)) for k in range(width)]
+    head = rows[: min(HEAD_ROWS, 40 + 30_000 // width)].to_pylist()
+    return Grid(name, columns, np.array(lines), [[*map(str.strip, row)] for row in head], **more)
 
 
 def matches(cells: Any, pattern: str) -> np.ndarray:
     """Which strings match the whole pattern, whatever their case."""
-    return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True))
+    cells = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
+    return np.asarray(pc.match_substring_regex(cells, f"(?is)^(?:{pattern})$"))
 
 
-def quote(text: str, limit: int = 60) -> str:
+def mostly(votes: Any) -> bool:
+    return bool(2 * np.count_nonzero(votes) > len(votes))
+
+
+def quote(text: str, limit: int = 120) -> str:
     """A user's text for a message: short, and with control characters spelled out."""
     return repr(text if len(text) <= limit else text[: limit - 1] + "…")
-
-
-def line_ranges(lines: Ints, word: str = "line") -> str:
-    runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1)[:5] + 1)
-    parts = [f"{run[0]}" if len(run) == 1 else f"{run[0]}–{run[-1]}" for run in runs[:5]]
-    more = f", … ({len(lines):,} in all)" if len(runs) > 5 else ""
-    return f"{word}{'s' * (len(lines) > 1)} {', '.join(parts)}{more}"

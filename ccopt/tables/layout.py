@@ -1,4 +1,4 @@
-"""Where the table lies among titles, units, blank rows, totals and footnotes."""
+"""Where the table lies among titles, units, footnotes and other tables."""
 
 import re
 
@@ -7,126 +7,133 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccopt.data.errors import InputError
-from ccopt.tables.grid import Grid, line_ranges, matches, quote
-from ccopt.tables.header import find_header, is_units, value_kinds
-
-_SUMMARY = (
-    r"(grand |sub-?)?totals?:?|sum(me)?:?|gesamt(summe)?:?|insgesamt|totaal|totale|mean:?|average:?"
-    r"|avg|mittelwert|median|(min|max)(imum)?:?|std|count"
-)
+from ccopt.tables.grid import HEAD_ROWS, Grid, matches, mostly
+from ccopt.tables.header import NO_NAME, VALUE, find_header, is_units, name_columns
+from ccopt.tables.numbers import FAILED, likely_floats
+from ccopt.tables.summaries import PERIODS
 
 
-def find_table(grid: Grid, name: str, header_line: int | None) -> tuple[Grid, list[str], list[str]]:
-    """The rows of data, the column names, and a note on every line that is neither."""
-    header = find_header(grid.head) if header_line is None else _row_at(grid, name, header_line)
+def find_table(grid: Grid, line: int | None) -> tuple[Grid, list[list[str]]]:
+    """The rows of data and the headings, with a note on every line that is neither."""
     texts = [grid.text(column) for column in range(len(grid.columns))]
-    filled = np.array([np.asarray(pc.not_equal(cells, "")) for cells in texts], ndmin=2)
+    filled = np.array([np.asarray(pc.not_equal(cells, "")) for cells in texts])
     if not filled.any():
-        raise InputError(f"{name} is empty. Give a table with one row per observation.")
-    labels = [""] * len(texts) if header is None else grid.row(header)
-    lead = texts[int(filled.any(axis=1).argmax())]
+        raise InputError(f"{grid.name} is empty. Export it again.")
+    lead, sizes = texts[filled.any(axis=1).argmax()], filled.sum(axis=0)
+    is_comment, is_text, is_row = _kinds(texts, lead, sizes)
+    header, rows = _header(grid, line, is_comment), np.arange(len(sizes))
+    kept = (rows > header) & (rows <= np.flatnonzero(sizes)[-1])
+    if not (is_named := header >= 0 and not is_comment[header]):
+        is_comment |= is_text & (rows < is_row.argmax()) & (len(texts) > 1)
 
-    kept = np.ones(len(grid.lines), dtype=bool)
-    notes = []
+    def skip(found: np.ndarray, kind: str) -> None:
+        grid.note_skipped(found & kept, kind)
+        kept[found] = False
 
-    def skip(rows: np.ndarray, kind: str) -> None:
-        if len(found := np.flatnonzero(rows & kept)):
-            example = next((cell for cell in grid.row(found[0]) if cell), "")
-            shown = f" ({quote(example, 40)})" if example else ""
-            notes.append(f"Skipped {kind}: {line_ranges(grid.lines[found])}{shown}.")
-            kept[found] = False
+    grid.note_skipped((rows < header) & (sizes > 0), "the text above the column names")
+    below = []
+    if len(data := np.flatnonzero(kept & is_row)):
+        under = [k for k in _subheadings(grid, header, data) if is_named and not is_comment[k]]
+        skip(np.isin(rows, under), "rows of units or further names")
+        below, data = [*map(grid.row, under)], data[kept[data]]
+        end = _next_table(grid, data, is_text, sizes == 0, line)
+        skip(rows >= end, "a second table, which --header-line can choose")
+        is_prose = matches(lead[data[-1] :], "|.*[ :].*|[*©].*") | (grid.sep == " ")
+        skip(is_text & (rows > data[-1] + np.r_[is_prose[1:], True].argmax()), "footnotes")
+    skip(sizes == 0, "blank rows")
+    skip(is_comment, "comments")
+    top = [grid.row(k) for k in range(header + 1 + len(below))]
+    repeats = [k for k in rows[is_text & kept] if grid.row(k) in top]
+    skip(np.isin(rows, repeats), "repeated column names")
+    has_data = (filled & kept).any(axis=1)
+    is_heading = (sizes >= min(2, has_data.sum())) & is_text
+    above = [top[k] for k in range(header) if is_heading[k:header].all()]
+    names = [""] * len(texts)
+    if is_named:
+        width = len(grid.head[header]) if header < len(grid.head) else len(texts)
+        if (long := filled[width:].any(axis=0) & kept).any():
+            raise InputError(
+                f"{grid.name}, {grid.place(long)}, column {width + 1}: the row has more cells than "
+                "names. Quote cells that hold the separator, or set --sep or --header-line."
+            )
+        return grid.take(kept), name_columns(above, top[header], below, has_data)[:-1]
+    last = kept.argmax() - 1  # NumPy writes the names as a comment.
+    for marks in (r"\s+", r"\s*[\t,;]\s*") if last >= 0 and is_comment[last] else ():
+        found = re.split(marks, "\t".join(grid.row(last)).strip("#%\t \xa0"))
+        names[: len(found)] = found if len(found) == has_data.sum() else names[: len(found)]
+    grid.notes.append("Found no row of names: x1, x2, … name the columns. See --header-line.")
+    return grid.take(kept), name_columns([], names, [], has_data)
 
-    positions = np.arange(len(kept))
-    is_blank = np.asarray(~filled.any(axis=0))
-    used = np.flatnonzero(~is_blank)
-    start = used[0] if header is None else header + 1
-    kept[used[-1] + 1 :] = False
-    kept[:start] = ~is_blank[:start] & (positions[:start] != header)
-    skip(positions < start, "the text above the column names")
-    skip(is_blank, "blank rows")
-    skip(_comments(lead, filled), "comments")
-    if header is not None:
-        first = int(kept.argmax())
-        skip((positions == first) & is_units(grid.row(first)), "a row of units")
-        skip(_repeats(texts, labels), "repeated column names")
-    skip(_summaries(lead, kept), "rows of totals")
-    skip(_footnotes(grid, filled, kept), "the text below the table")
-    if not kept.any():
-        raise InputError(f"{name} has column names but no rows of data.")
 
-    if header is not None:
-        _check_width(grid, name, header, filled & kept)
-    names = _name_columns(labels, (filled & kept).any(axis=1))
-    if header is None:
-        notes.append(
-            "Found no column names, so the columns are x1, x2 and so on. "
-            "If the first row holds names, say so with --header-line."
-        )
-    return grid.take(np.flatnonzero(kept)), names, notes
+def _kinds(texts: list[pa.Array], lead: pa.Array, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Which rows are comments, which are text, and which hold values."""
+    is_comment, is_text = np.zeros((2, len(sizes)), bool)
+    is_row = matches(lead, VALUE) & ((sizes > 1) | (len(texts) == 1) | np.roll(sizes > 0, 1))
+    is_row &= ~np.asarray(pc.starts_with(lead, "#"))
+    rows = (sizes > 0) & ~is_row  # Few rows outlast their first cell.
+    cells, first = pa.concat_arrays([each.filter(rows) for each in texts]), lead.filter(rows)
+    is_lone = (sizes[rows] == 1) & ~matches(first, FAILED)
+    is_comment[rows] = matches(first, r"[#%]\pZ.*\pL.*") | (is_lone & matches(first, "#.*"))
+    is_row[rows] = matches(cells, VALUE).reshape(len(texts), -1).any(axis=0) & ~is_lone
+    is_text[rows] = ~matches(cells, FAILED).reshape(len(texts), -1).all(axis=0)
+    return is_comment, is_text & ~is_row & ~is_comment, is_row & ~is_comment
 
 
-def _row_at(grid: Grid, name: str, line: int) -> int | None:
+def _header(grid: Grid, line: int | None, is_comment: np.ndarray) -> int:
+    if line is None:
+        row = find_header([[] if is_comment[k] else row for k, row in enumerate(grid.head)])
+        if row < 0 and grid.head[0] == ["0"]:
+            raise InputError(
+                f"{grid.name} starts with 0. Give --header-line 1 if that is a name, or else 0."
+            )
+        return row
     if line and line not in grid.lines:
-        raise InputError(f"--header-line is {line}, but no row of {name} starts on that line.")
-    return int(np.searchsorted(grid.lines, line)) if line else None
+        raise InputError(f"--header-line is {line}, but no row of {grid.name} starts there.")
+    return int(np.searchsorted(grid.lines, line)) if line else -1
 
 
-def _comments(lead: pa.Array, filled: np.ndarray) -> np.ndarray:
-    """Rows that start with "#". A failed formula, such as #N/A, is a value and no comment."""
-    marked = np.asarray(pc.starts_with(lead, "#"))
-    if not marked.any():
-        return marked
-    lone = (filled.sum(axis=0) == 1) & ~matches(lead, r"#+|#[a-z/0]{2,6}[!?]|#n/a|#nv")
-    return marked & (lone | matches(lead, r"# \D.*"))
+def _subheadings(grid: Grid, header: int, data: np.ndarray) -> list[int]:
+    """The rows under the names that have words over the values; and beside units, heights."""
+    first = data[0]
+    is_value = matches(grid.row(data[len(data) // 2]), VALUE)
+    rows = [k for k in range(header + 1, first) if (is_value > matches(grid.row(k), NO_NAME)).any()]
+    if len(data) < 10 or not matches(grid.row(first), r"\d*([.,]0)?").all():
+        return rows
+    if data[1] > first + 1 and is_units(grid.row(first + 1)):
+        return [*rows, first, first + 1]
+    for column in np.flatnonzero(is_value & bool(rows)):
+        values = likely_floats(grid, column, first + HEAD_ROWS)[first:]
+        height, rest = values[0], values[1:][np.isfinite(values[1:])]
+        if height > 0 and mostly(rest % 1):
+            is_level = len({*grid.row(first)} - {""}) == 1 < is_value.sum()
+            if is_level or abs(height - rest.mean()) > np.ptp(rest):
+                return [*rows, first]
+    return rows
 
 
-def _repeats(texts: list[pa.Array], labels: list[str]) -> np.ndarray:
-    same = [np.asarray(pc.equal(cells, label)) for cells, label in zip(texts, labels, strict=True)]
-    return np.all(same, axis=0) & ~value_kinds([label for label in labels if label]).all()
-
-
-def _summaries(lead: pa.Array, kept: np.ndarray) -> np.ndarray:
-    """Rows labelled as totals, unless such labels are the rule."""
-    labelled = matches(lead, rf"({_SUMMARY})|(sub)?total\b.*") & kept
-    return labelled & (2 * labelled.sum() < kept.sum())
-
-
-def _footnotes(grid: Grid, filled: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """The last rows, as long as they hold prose and no values."""
-    is_note = np.zeros(len(kept), dtype=bool)
-    rows = np.flatnonzero(kept)
-    usual = np.median(filled[:, rows[:1000]].sum(axis=0)) if len(rows) else 0
-    for row in rows[:0:-1][:100]:
-        cells = [cell for cell in grid.row(row) if cell]
-        is_prose = re.search(r"[^\W\d]{2}.*[ :]|^[*©]", cells[0]) is not None
-        is_short = len(cells) < usual or cells[0].endswith(":") or ": " in cells[0]
-        if (
-            not (is_prose and is_short)
-            or value_kinds(cells[: 1 if ":" in cells[0] else None]).any()
-        ):
-            break
-        is_note[row] = True
-    return is_note
-
-
-def _check_width(grid: Grid, name: str, header: int, filled: np.ndarray) -> None:
-    """A row with more cells than there are names has had a value cut in two."""
-    width = len(grid.head[header]) if header < len(grid.head) else len(filled)
-    if len(long := np.flatnonzero(filled[width:].any(axis=0))):
-        column = width + filled[width:, long[0]].argmax() + 1
-        raise InputError(
-            f"{name}, line {grid.lines[long[0]]}, column {column}: "
-            f"the row has more cells than the {width} names on line {grid.lines[header]}. Quote "
-            "cells that hold the separator, or settle the layout with --sep or --header-line."
-        )
-
-
-def _name_columns(labels: list[str], has_data: np.ndarray) -> list[str]:
-    """Names on one line each. A column without one is x1, x2, ...; or "" if it is empty too."""
-    numbers = np.cumsum(has_data)
-    names = [" ".join(label.split()) for label in labels]
-    names[0] = names[0].removeprefix("# ")
-    return [
-        label or (f"x{number}" if used else "")
-        for label, used, number in zip(names, has_data, numbers, strict=True)
-    ]
+def _next_table(
+    grid: Grid, data: np.ndarray, is_text: np.ndarray, is_blank: np.ndarray, line: int | None
+) -> int:
+    """The row after the first table, if a title or names set other rows of values apart."""
+    top = [grid.row(row) for row in range(data[0])]
+    is_value = matches(grid.row(data[0]), VALUE)
+    labels = grid.text(int(is_value.argmax()))
+    is_single = (np.diff(data) == 1).any()  # Blank rows mean nothing in double spacing.
+    for gap in np.flatnonzero(np.diff(data if is_single else np.cumsum(is_text)[data]) > is_single):
+        start, end = data[gap] + 1, data[gap + 1]
+        rows = [grid.row(row) for row in range(start, end) if is_text[row]]
+        new = [np.array(row) for row in rows if row not in top]
+        is_apart = is_blank[start:end].any() and is_single and bool(rows)
+        is_apart |= 0 < len(new) < len(rows)  # A title over the same names.
+        is_apart |= any(len(set(row[is_value > matches([*row], NO_NAME)])) > 1 for row in new)
+        before, after = labels[:start], labels[end]
+        is_dated = matches([str(before[-1]), str(after)], "|".join(PERIODS)).all()
+        if is_apart or (is_dated and after == before[data[0]]):
+            if not is_dated or before.index(after).as_py() >= 0 or (new and line):
+                return start
+            if new:
+                raise InputError(
+                    f"{grid.name}, {grid.place(np.arange(start, end))}: a second table may start "
+                    "here. Choose one with --header-line, or remove these lines to join them."
+                )
+    return len(is_text)

@@ -1,7 +1,5 @@
-"""Numbers written with a decimal point or a decimal comma, and with or without grouping."""
+"""Numbers as they are written, and the codes that stand in for missing ones."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccopt.data.arrays import Floats
-from ccopt.tables.grid import matches
+from ccopt.tables.grid import Grid, matches
 
-GAP = r'|""|n[./]?[ae]\.?|nan|nat|null|none|nil|missing|#n/a|#nv|<na>|k\.a\.|[-–—?.]+'
+GAP = r"|n[./]?[ae]\.?|nan|nat|null|none|nil|missing|#n/a|#nv|<na>|k\.a\.|[-–—?.]+"
+FAILED = rf"{GAP}|##+|#[\pL/0]{{2,8}}[!?]|[-+]?inf(inity)?"
 
 _SPACES = " \u00a0\u202f\u2009'’"
 _TIDYING = (
@@ -31,60 +30,70 @@ def _pattern(mark: str, group: str) -> str:
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
-@dataclass(frozen=True, eq=False)
 class WrittenNumbers:
     """Trimmed strings, read under either decimal mark."""
 
-    cells: Any
-
-    @cached_property
-    def tidy(self) -> Any:
-        cells = self.cells
+    def __init__(self, cells: Any) -> None:
+        self.tidy = cells
         if not matches(cells, r"[-+]?[\d.,]*").all():
             for pattern, replacement in _TIDYING:
-                cells = pc.replace_substring_regex(cells, pattern, replacement)
-        return cells
-
-    @cached_property
-    def valid(self) -> dict[str, np.ndarray]:
-        """By decimal mark, which cells are numbers."""
-        return {mark: matches(self.tidy, pattern) for mark, pattern in _PATTERNS.items()}
-
-    @property
-    def is_number(self) -> np.ndarray:
-        return self.valid["."] | self.valid[","]
-
-    @property
-    def is_percent(self) -> np.ndarray:
-        return np.asarray(pc.ends_with(self.cells, "%")) & self.is_number
-
-    @property
-    def ambiguous(self) -> np.ndarray:
-        """Cells such as 1.234, whose value depends on the mark."""
-        return self.valid["."] & self.valid[","] & matches(self.tidy, r".*[.,].*")
-
-    @property
-    def proven_marks(self) -> list[str]:
-        """The marks that some cell requires, the more frequent first."""
-        point, comma = self.valid["."], self.valid[","]
-        votes = {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
-        return [mark for mark in sorted(votes, key=lambda mark: -votes[mark]) if votes[mark]]
+                self.tidy = pc.replace_substring_regex(self.tidy, pattern, replacement)
+        self.valid = {mark: matches(self.tidy, pattern) for mark, pattern in _PATTERNS.items()}
+        self.is_number = self.valid["."] | self.valid[","]
+        self.is_percent = np.asarray(pc.ends_with(cells, "%")) & self.is_number
+        votes = {mark: (self.is_number & ~self.valid[other]).sum() for mark, other in (".,", ",.")}
+        # The marks that some cell requires, the more frequent first.
+        self.marks = [mark for mark in sorted(votes, key=lambda mark: -votes[mark]) if votes[mark]]
 
     def values(self, mark: str) -> Floats:
         """The numbers under this decimal mark, with NaN for other cells."""
         group = "," if mark == "." else "."
         plain = pc.replace_substring_regex(self.tidy, f"[{group}{_SPACES}]", "")
         plain = pc.if_else(self.valid[mark], pc.replace_substring(plain, ",", "."), "nan")
-        return np.asarray(pc.cast(plain, pa.float64())) / np.where(self.is_percent, 100, 1)
+        return np.asarray(plain.cast("float64")) / np.where(self.is_percent, 100, 1)
 
 
 def plain_floats(cells: Any, mark: str) -> Floats | None:
     """The numbers, quickly, if every cell is written as a program would write it."""
     if mark == ",":
-        if pc.any(pc.match_substring(cells, ".")).as_py():
-            return None
-        cells = pc.replace_substring(cells, ",", ".")
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
     try:
-        return np.asarray(pc.cast(cells, pa.float64()))
+        return np.asarray(cells.cast("float64"))
     except pa.ArrowInvalid:
         return None
+
+
+def likely_floats(grid: Grid, column: Any, count: int | None = None) -> Floats:
+    """A column under its likelier decimal mark: for judging rows only."""
+    if column in grid.stored:
+        return grid.stored[column][:count]
+    if (values := plain_floats(cells := grid.text(column, count), ".")) is not None:
+        return values
+    written = WrittenNumbers(cells)
+    return written.values([*written.marks, "."][0])
+
+
+def counts_up(values: Floats) -> bool:
+    """Whether these are whole numbers that rise as labels do: always, or in even steps."""
+    steps = np.diff(values := values[np.isfinite(values)])
+    is_whole = len(steps) > 2 and not (values % 1).any() and np.median(values) > 0
+    return bool(is_whole and ((steps >= 0).all() or np.mean(steps == np.median(steps)) > 0.7))
+
+
+def suspected_codes(values: Floats) -> list[float]:
+    """Values that repeat far outside the others. Nines, as in -99.99, need be less far out."""
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    if len(distinct) < 5:
+        return []
+    spread = np.ptp(np.quantile(distinct, [0.25, 0.75], method="nearest"))
+    ends, codes = min(len(distinct) // 4, 3), []
+    for order in (slice(None), slice(None, None, -1)):
+        gaps = np.abs(np.diff(distinct[order][: ends + 1]))
+        for k, value in enumerate(distinct[order][:ends]):
+            count, gap = counts[order][k], gaps[k:].max()
+            digits = f"{abs(value):g}".replace(".", "").rstrip("0")
+            nines = len(digits) * (set(digits) == {"9"})
+            is_far = gap > 10 * spread and (count > 2 or nines > 2)
+            if value and (is_far or (count > 1 < nines and 2 * gap > min(spread, abs(value)))):
+                codes.append(float(value))
+    return codes

@@ -1,49 +1,35 @@
-"""Open a file as a table. Its kind is told by its first bytes, since names often mislead."""
+"""Open a file as a table. Its first bytes tell its kind, since names mislead."""
 
-import os
+from os import PathLike
 from pathlib import Path
 
 from ccopt.data.errors import InputError
 from ccopt.tables.binary import read_parquet, read_workbook
 from ccopt.tables.delimited import read_delimited
 from ccopt.tables.layout import find_table
-from ccopt.tables.options import MAX_FILE_BYTES, ReadOptions
+from ccopt.tables.options import MAX_FILE_BYTES, ReadOptions, check_size
+from ccopt.tables.summaries import drop_summaries
 from ccopt.tables.table import Table
 
-_PARQUET = b"PAR1"
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
-
-def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Table:
-    """Read a CSV, TSV, Excel or Parquet file. Errors name the line, the column and the remedy."""
-    options = options or ReadOptions()
-    name = Path(path).name
-    data = _read_bytes(Path(path))
-    if data.startswith(_PARQUET + b"\x15"):
-        grid, names = read_parquet(data, name)
-        if not len(grid.lines):
-            raise InputError(f"{name} has column names but no rows of data.")
-        return Table(name, grid, names, [], options, row_word="row")
-    if data.startswith(_WORKBOOKS):
-        grid, notes = read_workbook(data, name, options)
-    else:
-        grid, notes = read_delimited(data, name, options), []
-    grid, names, skipped = find_table(grid, name, options.header_line)
-    return Table(name, grid, names, notes + skipped, options)
-
-
-def _read_bytes(path: Path) -> bytes:
+def read_table(
+    path: str | PathLike[str], options: ReadOptions | None = None, *, samples: bool = True
+) -> Table:
+    """Read a CSV, TSV, Excel or Parquet file. Without `samples`, no row is taken for a summary."""
+    options, name = options or ReadOptions(), Path(path).name
     try:
-        with path.open("rb") as file:
-            too_large = path.stat().st_size > MAX_FILE_BYTES
-            data = b"" if too_large else file.read(MAX_FILE_BYTES + 1)  # A pipe states no size.
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if too_large or len(data) > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path.name} is larger than the limit of {MAX_FILE_BYTES >> 20} MB. Save only the "
-            "columns that are needed, or use Parquet."
-        )
-    if not data:
-        raise InputError(f"{path.name} is empty. Export it again.")
-    return data
+    check_size(name, size=len(data))
+    if data.startswith(b"PAR1\x15"):
+        grid = read_parquet(data, name)
+        headings = grid.head
+    elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        grid, headings = find_table(read_workbook(data, name, options.sheet), options.header_line)
+    else:
+        grid, headings = find_table(read_delimited(data, name, options), options.header_line)
+    if not len(grid.lines):
+        raise InputError(f"{name} has column names but no rows of data.")
+    return Table(drop_summaries(grid) if samples else grid, headings, options)

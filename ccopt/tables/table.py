@@ -1,9 +1,8 @@
-"""A table whose columns are converted, and have to be clean, only when they are asked for."""
+"""A table whose columns have to be clean only when they are asked for."""
 
 import difflib
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -16,33 +15,27 @@ import pyarrow.compute as pc
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import InputError
 from ccopt.tables import timeline
-from ccopt.tables.grid import HEAD_ROWS, Grid, head_rows, line_ranges, matches, quote
-from ccopt.tables.numbers import GAP, WrittenNumbers, plain_floats
+from ccopt.tables.grid import Grid, matches, quote
+from ccopt.tables.numbers import GAP, WrittenNumbers, likely_floats, plain_floats, suspected_codes
 from ccopt.tables.options import ReadOptions
 
 
 class Table:
-    """Named columns of cells. `notes` tells of every line of the file that is not one of them."""
+    """Named columns of cells. `notes` tells of the file's other lines."""
 
-    def __init__(
-        self,
-        name: str,
-        grid: Grid,
-        names: Sequence[str],
-        notes: list[str],
-        options: ReadOptions,
-        row_word: str = "line",
-    ) -> None:
-        self.name, self.grid, self.notes, self.options = name, grid, notes, options
-        self._row_word = row_word
-        self._positions: dict[str, list[int]] = defaultdict(list)
-        self._spellings: dict[str, list[str]] = defaultdict(list)
-        for position, label in enumerate(names):
-            if label:
-                self._positions[label].append(position)
-        self.columns = tuple(self._positions)
-        for label in self.columns:
-            self._spellings[_fold(label)].append(label)
+    def __init__(self, grid: Grid, headings: list[list[str]], options: ReadOptions) -> None:
+        self.name, self.grid, self.notes, self.options = grid.name, grid, grid.notes, options
+        self._names = headings[0]  # Any further row of headings holds other names for them.
+        self.columns = tuple(dict.fromkeys(filter(None, self._names)))
+        self.headings = dict(zip(self._names, headings[:2][-1], strict=True))
+        self._positions = {name: k for k, name in enumerate(self._names)}
+        self._spellings: dict[str, list[str]] = {}
+        for row in headings[::-1]:
+            level: dict[str, list[str]] = {}
+            for name, alias in dict.fromkeys(zip(self._names, row, strict=True)):
+                if name and alias:
+                    level.setdefault(_fold(alias), []).append(name)
+            self._spellings |= level
 
     def __len__(self) -> int:
         return len(self.grid.lines)
@@ -50,115 +43,103 @@ class Table:
     def find(self, *aliases: str) -> str | None:
         """The first of these columns that exists, whatever its case and spacing."""
         for alias in aliases:
-            found = [alias] if alias in self._positions else self._spellings.get(_fold(alias), [])
-            if len(found) > 1:
-                raise InputError(
-                    f"{self.name}: {quote(alias)} may mean {' or '.join(map(quote, found))}. "
-                    "Write the name exactly as the file does."
-                )
+            found = self._spellings.get(_fold(alias), [])
+            if len(found) > 1 and alias not in found:
+                choice = " or ".join(map(quote, found))
+                raise InputError(f"{self.name}: {quote(alias)} may mean {choice}. Write one.")
             if found:
-                return found[0]
+                return alias if alias in found else found[0]
         return None
 
     def column(self, *aliases: str) -> str:
         """As `find`, for a column that must exist."""
         if (found := self.find(*aliases)) is not None:
             return found
-        wanted = _fold(aliases[0][:200])
-        close = difflib.get_close_matches(wanted, self._spellings, n=1)
-        close = close or [key for key in self._spellings if wanted in key]
-        guess = f" Did you mean {quote(self._spellings[close[0]][0], 200)}?" if close else ""
+        close = difflib.get_close_matches(_fold(aliases[0][:200]), self._spellings, 1, 0.5)
+        guess = f" Did you mean {quote(self._spellings[close[0]][0])}?" if close else ""
         raise InputError(
             f"{self.name} has no column {' or '.join(map(quote, aliases))}.{guess} Its columns are "
-            f"{self.listing()}. If that looks wrong, set --sep or --header-line."
+            f"{', '.join(map(quote, self.columns[:20]))}{', …' * (len(self.columns) > 20)}. If "
+            "that looks wrong, set --sep or --header-line."
         )
 
-    def listing(self) -> str:
-        more = f" and {len(self.columns) - 20} more" if len(self.columns) > 20 else ""
-        return ", ".join(quote(label, 120) for label in self.columns[:20]) + more
-
-    def where(self, row: int, column: str) -> str:
-        """The place in the file of the cell at this position among the rows."""
-        return f"{self.name}, {self._row_word} {self.grid.lines[row]}, column {quote(column, 120)}"
-
-    def lines(self, rows: np.ndarray) -> str:
-        """The lines of the file that hold these rows, in words."""
-        return line_ranges(self.grid.lines[rows], self._row_word)
+    def refuse(self, column: str, bad: np.ndarray, fault: str) -> None:
+        """Stop at the first bad cell, if there is one."""
+        if len(rows := np.flatnonzero(bad)):
+            more = f" See also {self.grid.place(rows[1:])}." if len(rows) > 1 else ""
+            raise InputError(
+                f"{self.name}, {self.grid.place(rows[:1])}, column {quote(column)}: "
+                f"{fault.replace('{}', quote(str(self.cells(column)[rows[0]])))}{more}"
+            )
 
     def cells(self, column: str) -> Any:
-        return self.grid.text(self._position(column))
+        if self._names.count(column := self.column(column)) > 1:
+            raise InputError(f"{self.name}: two columns are both named {column!r}. Rename one.")
+        return self.grid.text(self._positions[column])
 
     def first_cells(self, column: str) -> Any:
-        return self._top.text(self._positions[column][0])
+        return self.grid.text(self._positions[column], 50).to_pylist()
 
     def text(self, column: str) -> list[str]:
         return list(self.cells(column).to_pylist())
 
-    def numbers(self, columns: Sequence[str], *, gaps: bool = False) -> pd.DataFrame:
-        """These columns as floats, by line. With `gaps`, blank and N/A cells become NaN."""
+    def numbers(
+        self, columns: Sequence[str], *, gaps: bool = False, screen: bool = True
+    ) -> pd.DataFrame:
+        """These columns as floats, by line. With `gaps`, missing values become NaN."""
         values = {name: self._numbers(name, gaps) for name in map(self.column, columns)}
-        return pd.DataFrame(values, index=pd.Index(self.grid.lines, name=self._row_word))
+        for name in values if screen else ():
+            self.screen(name, values[name])
+        return pd.DataFrame(values, index=pd.Index(self.grid.lines, name=self.grid.row_word))
+
+    def screen(self, column: str, values: Floats) -> None:
+        """Stop at a number that may stand for a missing value."""
+        if "none" not in self.options.missing and (codes := suspected_codes(values)):
+            flags = " ".join(f"--missing {code:.7g}" for code in codes)
+            fault = f"{{}} lies far out, like a code for a missing value. Give {flags}, "
+            self.refuse(column, np.isin(values, codes), fault + "or --missing none if it is real.")
 
     def numeric_columns(self) -> list[str]:
-        """The columns whose filled cells are mostly numbers, apart from those that tell time."""
-        times = self.time_columns()
-        return [name for name in self.columns if name not in times and self._is_numeric(name)]
+        """The columns that hold numbers, apart from those that tell time."""
+        times, grid = self.time_columns(), self.grid
+        found = [n for n, k in self._positions.items() if np.isfinite(likely_floats(grid, k)).any()]
+        return [name for name in found if name and name not in times]
 
-    def time_columns(self) -> tuple[str, ...]:
-        return self._time_columns
+    time_columns = timeline.find_time_columns
 
     def times(self) -> pd.DatetimeIndex:
-        """The time of each row: in UTC where its zone is known, and otherwise without one."""
+        """The time of each row, in UTC if its zone is known."""
         return timeline.read_times(self).as_unit("us").rename("time")
 
-    def series(self, columns: Sequence[str] | None = None, *, gaps: bool = True) -> pd.DataFrame:
-        """Numbers by time, in order of time. No time may occur twice."""
+    def series(self, columns: Sequence[str] | None = None, **how: bool) -> pd.DataFrame:
+        """`numbers` by time, in order of time, with gaps. No time may occur twice."""
         times = self.times()
-        timeline.check_distinct(self, times)
-        values = self.numbers(self.numeric_columns() if columns is None else columns, gaps=gaps)
+        self.refuse(
+            self.time_columns()[0],
+            times.duplicated(False),
+            "{} has several rows. Keep one per time, name the date and the time of day with "
+            "--time-column or, if the clocks went back, the zone with --timezone.",
+        )
+        values = self.numbers(columns or self.numeric_columns(), **{"gaps": True} | how)
         return values.set_axis(times).sort_index()
 
-    @cached_property
-    def _time_columns(self) -> tuple[str, ...]:
-        return timeline.find_time_columns(self)
-
-    @cached_property
-    def _top(self) -> Grid:
-        return self.grid.take(np.arange(min(len(self), head_rows(len(self.columns)))))
-
-    def _position(self, column: str) -> int:
-        positions = self._positions[self.column(column)]
-        if len(positions) > 1:
-            raise InputError(
-                f"{self.name}: columns {positions[0] + 1} and {positions[1] + 1} are both named "
-                f"{quote(column)}. Rename one."
-            )
-        return positions[0]
-
-    def _is_numeric(self, column: str) -> bool:
-        cells = self.grid.text(self._positions[column][0])
-        filled = cells.filter(~matches(cells, GAP))[:HEAD_ROWS]
-        return 2 * WrittenNumbers(filled).is_number.sum() > len(filled)
-
     def _numbers(self, column: str, gaps: bool) -> Floats:
-        values = self.grid.stored.get(self._position(column))
-        if values is not None and np.isfinite(values).all():
-            return values
-        cells = self.cells(column)
-        if values is None:
-            values = self._parse(cells, column)
-        else:
-            is_stored = ~np.isnan(values)
-            values = np.where(
-                is_stored, values, self._parse(pc.if_else(is_stored, "", cells), column)
-            )
-        bad = np.flatnonzero(~np.isfinite(values))
-        is_gap = matches(cells.take(bad), GAP)
-        if gaps:
-            bad, is_gap = bad[~is_gap], is_gap[~is_gap]
-        if len(bad):
-            raise self._bad_cell(column, bad, cells[bad[0]].as_py(), is_gap[0])
-        return values
+        values = self.grid.stored.get(self._positions[column], np.full(len(self), np.nan))
+        cells, is_text = self.cells(column), np.isnan(values)
+        if is_text.any():
+            values = np.where(is_text, self._parse(pc.if_else(is_text, cells, ""), column), values)
+        is_gap = matches(cells, GAP) if (bad := ~np.isfinite(values)).any() else bad.copy()
+        for code in map(str, self.options.missing):
+            number = pd.to_numeric(code.replace(",", "."), errors="coerce")
+            is_gap |= np.isclose(values, number, 1e-6, 0) | np.asarray(pc.equal(cells, code))
+        self.refuse(
+            column,
+            bad & ~is_gap,
+            "{} is not a finite number under the column's decimal mark. Correct it, set --decimal, "
+            "or name it with --missing.",
+        )
+        self.refuse(column, is_gap & (not gaps), "the value is missing. Fill it in or remove it.")
+        return np.where(is_gap, np.nan, values)
 
     def _parse(self, cells: Any, column: str) -> Floats:
         mark = self.options.decimal
@@ -167,63 +148,33 @@ class Table:
             return values
         written = WrittenNumbers(cells)
         if written.is_percent.any():
-            self._check_percentages(written, column)
-        return written.values(mark or self._decimal_mark(written, column))
-
-    def _check_percentages(self, written: WrittenNumbers, column: str) -> None:
-        if (bare := written.is_number & ~written.is_percent).any():
-            raise InputError(
-                f"{self.where(int(bare.argmax()), column)}: this number has no % sign, but others "
-                "in the column do. Write them all in one way."
-            )
-        if (note := f"Read the percentages in {quote(column)} as fractions: 5% is 0.05.") not in (
-            self.notes
-        ):
-            self.notes.append(note)
-
-    def _decimal_mark(self, written: WrittenNumbers, column: str) -> str:
-        """The mark that this column proves, or else the one that the others agree on."""
-        if marks := written.proven_marks:
-            return marks[0]
-        if not (ambiguous := written.ambiguous).any():
-            return "."
-        row = int(ambiguous.argmax())
-        cell = written.cells[row].as_py()
-        if self._file_mark:
-            return self._file_mark
-        if self.grid.sep == "," and "," not in cell:
-            return "."
-        raise InputError(
-            f"{self.where(row, column)}: {quote(cell)} may be {written.values('.')[row]:g} or "
-            f"{written.values(',')[row]:g}. Say which with --decimal point or --decimal comma."
-        )
+            bare = written.is_number & ~written.is_percent
+            self.refuse(column, bare, "{} has no % sign, as others do. Write them all in one way.")
+            note = f"Read the percentages in {quote(column)} as fractions: 5% is 0.05."
+            self.notes += [note] * (note not in self.notes)
+        if mark := mark or "".join(written.marks[:1]) or self._file_mark:
+            return written.values(mark)
+        point, comma = written.values("."), written.values(",")
+        unsure = matches(cells, ".*,.*" if likely else ".*[.,].*") & written.is_number
+        row = unsure.argmax()
+        fault = f"{{}} may be {point[row]:g} or {comma[row]:g}. Give --decimal point or comma."
+        self.refuse(column, unsure, fault)
+        return point
 
     @cached_property
     def _file_mark(self) -> str | None:
-        """The decimal mark that the first rows prove, unless they prove both."""
+        """The decimal mark that the first rows of text prove, unless they prove both."""
+        count = min(len(self), max(len(self.grid.head), 40))
         texts = [
-            self._top.text(position)
-            for position in range(len(self.grid.columns))
-            if np.isnan(self._top.stored.get(position, np.nan)).all()
+            self.grid.text(k, count)
+            for k in range(len(self._names))
+            if np.isnan(self.grid.stored.get(k, np.nan)).all()
         ]
         cells = pa.chunked_array(texts, pa.string()).combine_chunks()
-        rows = len(self._top.lines)
-        is_numeric = WrittenNumbers(cells).is_number.reshape(-1, rows).mean(axis=1) > 0.5
-        marks = WrittenNumbers(cells.filter(np.repeat(is_numeric, rows))).proven_marks
+        is_numeric = WrittenNumbers(cells).is_number.reshape(-1, count).mean(axis=1) > 0.5
+        marks = WrittenNumbers(cells.filter(np.repeat(is_numeric, count))).marks
         return marks[0] if len(marks) == 1 else None
-
-    def _bad_cell(self, column: str, rows: np.ndarray, cell: str, is_gap: bool) -> InputError:
-        if is_gap:
-            fault = f"the value is missing{f' ({quote(cell)})' if cell else ''}"
-            remedy = "Fill it in or remove the row."
-        elif re.fullmatch(r"[-+]?\d*[.,][\d.,]+", cell):
-            fault = f"{quote(cell)} does not fit the column's decimal mark"
-            remedy = "Correct it, or set --decimal to point or comma."
-        else:
-            fault, remedy = f"{quote(cell)} is not a finite number", "Correct it or remove the row."
-        more = f" See also {self.lines(rows[1:])}." if len(rows) > 1 else ""
-        return InputError(f"{self.where(rows[0], column)}: {fault}.{more} {remedy}")
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"^#\b|[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())

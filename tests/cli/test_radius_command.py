@@ -118,3 +118,14 @@ def test_help_loads_nothing_heavy():
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "radius" in done.stdout and "dispatch" in done.stdout and "ccopt.cli" in loaded
     assert not loaded & {"cvxpy", "pyomo", "pandas", "matplotlib", "pyarrow", "scipy.stats"}
+
+
+def test_a_code_stops_the_command_and_its_advice_works(frame, path, answer, capsys):
+    frame[3:].to_csv(path)
+    radius = answer(path)["radius"]
+    frame.iloc[:3, 0] = -99.99
+    frame.to_csv(path)
+    assert main(["radius", str(path), "--event", EVENT, "--drop-missing"]) == 2
+    assert "--missing -99.99," in capsys.readouterr().err
+    assert answer(path, "--missing", "-99,99")["radius"] == radius
+    assert answer(path, "--missing", "none")["sample_count"] == 400

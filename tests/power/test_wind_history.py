@@ -7,6 +7,7 @@ from ccopt import InputError
 from ccopt.models.conditioning import ErrorModel
 from ccopt.models.rts_gmlc import rts_wind
 from ccopt.models.wind import align_wind
+from ccopt.models.wind_files import read_wind
 
 CAPACITY = {"north": 60, "south": 60}
 
@@ -58,6 +59,9 @@ def test_a_spike_does_not_pass_for_the_capacity():
         (lambda table: table.shift(400, freq="D"), "do not overlap"),
         (lambda table: table.shift(20, freq="min"), "do not overlap"),
         (lambda table: table * 1000, "is in MW"),
+        (lambda table: table / 60, "capacity factor.*Multiply"),
+        (lambda table: wind_tables(48)[0], "is zero.*forecast_column"),
+        (lambda table: table.assign(south=table["south"][30:]), "Only 18 of 48.*south"),
         (lambda table: table[["north"]], "no column for south"),
         (lambda table: table.tz_localize("UTC"), "time zone"),
         (lambda table: pd.concat([table, table[:1]]), "more than once"),
@@ -97,3 +101,96 @@ def test_an_error_is_unchanged_under_its_own_forecast():
     history = align_wind(*wind_tables(), CAPACITY)
     samples = ErrorModel(history).samples(history.forecast.iloc[9])
     assert samples.iloc[9].tolist() == pytest.approx(history.errors.iloc[9].tolist())
+
+
+@pytest.mark.parametrize("start", ["2023-03-20", "2023-10-23"])
+@pytest.mark.parametrize(("coarse", "fine"), [("3h", "h"), ("6h", "15min"), ("D", "h")])
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "UTC"])
+def test_long_periods_follow_the_clock(start, coarse, fine, zone):
+    local = pd.date_range(start, periods=15, freq="D")
+    times = pd.date_range(local[0], local[-1], freq=fine, tz="Europe/Berlin", inclusive="left")
+    readings = pd.DataFrame({"a": np.random.default_rng(0).uniform(0, 50, len(times))}, times)
+    means = readings.groupby(times.tz_localize(None).floor(coarse)).mean()
+    level = pd.DataFrame({"a": 20.0}, means.index.tz_localize("Europe/Berlin").tz_convert(zone))
+    for sign, tables in ((1, (level, readings)), (-1, (readings, level))):
+        errors = align_wind(*tables, {"a": 50}).errors["a"]
+        assert list(errors.index) == list(level.index)
+        assert errors.tolist() == pytest.approx((sign * (means["a"] - 20)).tolist())
+
+
+def test_a_finer_forecast_runs_on_past_the_actuals():
+    forecast = pd.DataFrame({"a": range(16)}, pd.date_range("2024-01-01", periods=16, freq="15min"))
+    history = align_wind(forecast, forecast[:8:4] + 3, {"a": 20})
+    assert history.forecast["a"].tolist() == [1.5, 5.5, 9.5, 13.5]
+    assert "forecast beyond the other table's times: 8" in " ".join(history.notes)
+
+
+def test_times_a_little_off_the_hour_are_matched():
+    forecast, actual = wind_tables(48)
+    drifted = actual.set_axis(actual.index + pd.to_timedelta([3, -3, 0] * 16, unit="ms"))
+    errors = align_wind(forecast, drifted, CAPACITY).errors
+    assert errors.to_numpy().tolist() == (actual - forecast).to_numpy().tolist()
+
+
+def test_seasons_that_both_tables_skip_are_no_loss():
+    forecast, actual = (table.iloc[np.r_[:48, 900:948]] for table in wind_tables())
+    assert len(align_wind(forecast, actual, CAPACITY).errors) == 96
+
+
+def test_shares_of_capacity_are_not_taken_for_megawatts():
+    shares = [table / table.max() for table in wind_tables()]
+    with pytest.raises(InputError, match="within 0 to 1, like a capacity factor"):
+        align_wind(*shares)
+    with pytest.raises(InputError, match="within 0 to 100, like a capacity factor"):
+        align_wind(*(100 * table for table in shares), {"north": 400, "south": 90})
+    assert len(align_wind(*shares, {"north": 1, "south": 1.5}).errors) == 1000
+
+
+@pytest.fixture
+def one_file(tmp_path):
+    """Read a table that holds forecasts and actuals, under a farms table."""
+
+    def one_file(table, farms):
+        table.to_csv(tmp_path / "both.csv")
+        (tmp_path / "farms.csv").write_text(farms)
+        return read_wind(tmp_path / "both.csv", tmp_path / "both.csv", tmp_path / "farms.csv")
+
+    return one_file
+
+
+FARMS = """farm,bus,capacity,forecast_column,actual_column
+W1,1,1200,north day-ahead,north
+W2,2,1200,south day-ahead,south
+Total Ridge,3,2400,Total Ridge day-ahead,
+Summe,,4800,,
+"""
+
+
+def side_by_side():
+    forecast, actual = (t.assign(**{"Total Ridge": t.sum(axis=1)}) for t in wind_tables(48))
+    return forecast.add_suffix(" day-ahead").join(actual), (actual - forecast).to_numpy()
+
+
+@pytest.mark.parametrize("total", ["Summe,,", "Suma,6,"])
+def test_forecast_and_actual_may_be_columns_of_one_file(one_file, total):
+    table, errors = side_by_side()
+    buses, history = one_file(table, FARMS.replace("Summe,,", total))
+    assert buses.to_dict() == {"W1": 1, "W2": 2, "Total Ridge": 3}
+    np.testing.assert_allclose(history.errors, errors)
+    with pytest.raises(InputError, match="forecast_column and actual_column"):
+        one_file(table, "farm,bus\nnorth,1\n")
+
+
+def test_a_code_is_never_taken_for_output(one_file):
+    table, errors = side_by_side()
+    table.iloc[[3, 9], 3] = -999
+    np.testing.assert_allclose(one_file(table, FARMS)[1].errors, np.delete(errors, [3, 9], axis=0))
+    with pytest.raises(InputError, match=r"line 5, column 'north'.*--missing 999"):
+        one_file(table.abs(), FARMS)
+
+
+def test_units_in_the_headings_are_converted(one_file):
+    times = pd.date_range("2024-01-01", periods=4, freq="15min")
+    table = pd.DataFrame({"f [kW]": [8e3, 9e3, 7e3, 6e3], "a [MWh]": [2.5, 2, 2, 1]}, times)
+    _, history = one_file(table, "farm,bus,forecast column,actual column\nw,1,f [kW],a [MWh]\n")
+    assert history.errors["w"].tolist() == [2, -1, 1, -2]

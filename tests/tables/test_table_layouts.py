@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ccopt import InputError
-from ccopt.tables import options, reader
+from ccopt.tables import options
 
 EXPECTED = [[1.5, -2.25], [1200.0, 0.5], [3.0, 4.0]]
 PLAIN = "north,süd\n1.5,-2.25\n1200,0.5\n3,4\n"
@@ -213,6 +213,6 @@ def test_size_limits(read, monkeypatch):
     for content in (PLAIN, workbook(data=FRAME), FRAME.to_parquet()):
         with pytest.raises(InputError, match="5 cells"):
             read(content)
-    monkeypatch.setattr(reader, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(options, "MAX_FILE_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         read(PLAIN)

@@ -67,7 +67,7 @@ def test_day_and_month_are_never_guessed(read, order, month):
 def test_the_repeated_hour_of_autumn(read, step):
     rows = [f"29.10.2023 0{hour}:00;{k}" for k, hour in enumerate((1, 2, 2, 3))][::step]
     content = "\n".join(["time;x", *rows])
-    with pytest.raises(InputError, match=r"line 4.*also on line 3.*--timezone"):
+    with pytest.raises(InputError, match=r"line 3.*--timezone.*line 4"):
         read(content).series()
     series = read(content, timezone="Europe/Berlin").series()
     assert list(series.index) == list(pd.date_range("2023-10-28 23:00Z", periods=4, freq="h"))
@@ -80,7 +80,7 @@ def test_the_repeated_hour_of_autumn(read, step):
         (("time", "2024-03-31 01:00", "2024-03-31 02:00"), "line 3.*does not exist"),
         (("time", "2024-02-28", "2024-02-30"), "line 3.*not a valid date"),
         (("time", "2024-02-28 10:00", "2024-02-28 25:00"), "line 3.*no valid time of day"),
-        (("time", "2024-02-27", "2024-02-28", "soon"), "line 4.*'soon'"),
+        (("time", "2024-02-27", "2024-02-28", "2024-02-2x"), "line 4.*'2024-02-2x'"),
         (("time", "2024-02-28 10:00Z", "2024-02-28 11:00"), "line 3.*no known time zone"),
         (("site", "a", "b"), "no column of dates.*--time-column"),
     ],
@@ -101,3 +101,56 @@ def test_typed_times(read):
     assert list(read(buffer.getvalue()).times()) == list(NAIVE)
     aware = NAIVE.tz_localize("America/New_York")
     assert list(read(frame[["x"]].set_axis(aware).to_parquet()).times()) == list(aware)
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "parquet", "day numbers"])
+def test_times_that_drift_are_put_back_on_the_hour(read, kind):
+    times = pd.date_range("2024-03-30", periods=48, freq="h", tz="Europe/Berlin")
+    drifted = times.tz_localize(None) + pd.to_timedelta([3, -3, 0, -700] * 12, unit="ms")
+    frame = pd.DataFrame({"time": drifted, "x": 1.5})
+    frame.to_excel(buffer := io.BytesIO(), index=False)
+    days = ((drifted - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)).round(4)
+    content = {"xlsx": buffer.getvalue(), "parquet": frame.to_parquet()}
+    table = read(content.get(kind, lines("time", *days)), timezone="Europe/Berlin")
+    assert list(table.times()) == list(times)
+
+
+def test_fast_readings_keep_their_fractions(read):
+    times = pd.date_range("2024-01-01", periods=9, freq="250ms")
+    assert list(read(lines("time", *times)).times()) == list(times)
+
+
+def ends(starts, style):
+    """A heading, and the rows, for periods that start at these times."""
+    step, clock = starts[1] - starts[0], starts.tz_localize(None)
+    if style == "the clock at the end":
+        return "Interval End", *(starts + step).strftime("%Y-%m-%d %H:%M")
+    if style == "date and clock":
+        return "Datum;bis", *(clock.strftime("%d.%m.%Y;") + (clock + step).strftime("%H:%M"))
+    minutes = (clock + step - clock.normalize()).total_seconds().astype(int) // 60
+    if style in ("Hour Ending", "Fecha"):
+        days = clock.strftime("%Y-%m-%d")
+        return style, *(f"{d} {m // 60:02}:{m % 60:02}" for d, m in zip(days, minutes, strict=True))
+    counted = (starts - starts.normalize()) // step + 1
+    numbers = counted if style == "counted" else minutes * pd.Timedelta(minutes=1) // step
+    return "Fecha;Hora", *(clock.strftime("%Y-%m-%d;") + numbers.astype(str))
+
+
+@pytest.mark.parametrize("day", ["2024-03-09", "2024-11-02"])
+@pytest.mark.parametrize("step", ["h", "15min"])
+@pytest.mark.parametrize(
+    "style",
+    ["Hour Ending", "Fecha", "the clock at the end", "date and clock", "counted", "numbered"],
+)
+def test_ends_of_periods_across_a_clock_change(read, day, step, style):
+    last = pd.Timestamp(day) + pd.Timedelta(days=3)
+    starts = pd.date_range(day, last, freq=step, tz="America/Chicago", inclusive="left")
+    assert list(read(lines(*ends(starts, style)), timezone="America/Chicago").times()) == list(
+        starts
+    )
+
+
+@pytest.mark.parametrize("heading", ["Weekend time", "Trend", "Month end"])
+def test_other_headings_move_no_times(read, heading):
+    times = NAIVE.normalize() if heading == "Month end" else NAIVE
+    assert list(read(lines(heading, *times)).times()) == list(times)

@@ -1,0 +1,80 @@
+"""Rows that sum up the samples, told by their labels' form or by their arithmetic."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ccopt.data.errors import InputError
+from ccopt.tables.grid import Grid, matches, mostly
+from ccopt.tables.header import NO_NAME
+from ccopt.tables.numbers import FAILED, GAP, counts_up, likely_floats
+from ccopt.tables.times import CLOCK, MOMENT
+
+PERIODS = (MOMENT, CLOCK, r"(19|20)\d\d[-/]?(0\d|1[0-2])")
+
+
+def drop_summaries(grid: Grid) -> Grid:
+    places = [*range(len(grid.columns))]  # Labels stand first, or in Parquet last.
+    used = [k for k in places[:8] + places[8:][-1:] if any(grid.text(k, 50).to_pylist())] or [0]
+    dated = [(k, form) for k in used for form in PERIODS if mostly(matches(grid.text(k, 50), form))]
+    tops = {k: likely_floats(grid, k, 50) for k in used[:4]}
+    counters = [k for k in tops if counts_up(tops[k]) and k != used[-1]]
+    numeric = [k for k in tops if k not in counters and mostly(np.isfinite(tops[k]))]
+    odd = _undated(grid, *dated[0], used[0]) if dated else _unlike(grid, used, numeric)
+    for k in used[:3]:  # Hours, months and row numbers are labels as well.
+        if k in counters or (k, CLOCK) in dated:
+            odd |= matches(cells := grid.text(k), r"\D+|\d+-\d+") & ~matches(cells, FAILED)
+    if (is_many := odd.sum() > max(len(odd) / 3, 10)) and dated:
+        raise InputError(f"{grid.name}, {grid.place(odd)}: too many rows lack a time. Add it.")
+    if is_many or not odd.any():
+        return grid
+    grid.note_skipped(odd, "summary rows")
+    return grid.take(~odd)
+
+
+def _undated(grid: Grid, column: int, form: str, lead: int) -> np.ndarray:
+    """Rows without a time. One that has a time's digits and length is only misspelt."""
+    odd = ~matches(labels := grid.text(column), form)
+    if not odd.any():
+        return odd
+    digits, size = (np.asarray(pc.count_substring_regex(labels, p)) for p in (r"\d", "."))
+    is_misspelt = (digits > 0.85 * digits[~odd].min()) & (size < size[~odd].max() + 3)
+    names = grid.text(lead)
+    is_new = ~np.asarray(pc.is_in(names, names.filter(~odd))) & ~matches(names, NO_NAME)
+    is_misspelt |= matches(labels, r"\d{5}([.,]\d+)?")  # A spreadsheet's day number.
+    return odd & ~is_misspelt & (~matches(labels, GAP) | is_new | _at_ends(odd))
+
+
+def _unlike(grid: Grid, used: list[int], numeric: list[int]) -> np.ndarray:
+    """Rows that are named where the others are numbered, or that hold their totals."""
+    labels = grid.text(used[0])
+    has_digit, is_word = ~matches(labels, r"\D*"), ~matches(labels, NO_NAME)
+    if used[0] in numeric:
+        odd = np.logical_and.accumulate((is_word > has_digit)[::-1])[::-1] & (len(used) > 1)
+    else:
+        odd = (is_word > (has_digit & mostly(is_word))) | _at_ends(matches(labels, ""))
+        odd &= mostly(has_digit)
+    if odd.any() or not numeric:
+        return odd
+    values = np.array([likely_floats(grid, k) for k in numeric]).T
+    is_named = mostly(is_word) and len(odd) < 10_000
+    for size in range(1, 7 if is_named else 2):
+        for block, rest in ((np.s_[-size:], np.s_[:-size]), (np.s_[:size], np.s_[size:])):
+            odd[block] = _sums_up(values[block], values[rest], is_named)
+            if odd.any():
+                return odd
+    return odd
+
+
+def _sums_up(block: np.ndarray, rest: np.ndarray, is_named: bool) -> bool:
+    """Whether all cells are statistics of the rest, with a sum or mean unlike any sample."""
+    if np.isfinite(rest).sum(axis=0).min() < (3 if is_named else 10) or np.isinf(rest).any():
+        return False
+    order = np.nanquantile(rest, [0, 0.5, 1], 0) if is_named else rest[:0]
+    found = np.array([np.nansum(rest, 0), np.nanmean(rest, 0), np.nanstd(rest, 0, ddof=1), *order])
+    fits = np.abs(block[:, None] - found) <= 1e-3 * np.maximum(found[2], np.abs(found - found[1]))
+    is_key = fits[:, : 1 + is_named].any(axis=1) & (block[:, None] != rest).all(axis=1)
+    return bool(is_key.any() and (fits.any(axis=1) | np.isnan(block)).all())
+
+
+def _at_ends(rows: np.ndarray) -> np.ndarray:
+    return np.logical_and.accumulate(rows) | np.logical_and.accumulate(rows[::-1])[::-1]
