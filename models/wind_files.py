@@ -109,9 +109,11 @@ def _series(table: Table, columns: pd.Series, capacity: pd.Series | None) -> pd.
         factor = _to_mw(table, column, series.index)
         series[farm] *= factor
         # A code that no farm could produce is left out later, as any impossible reading is.
-        top = np.inf if capacity is None else (1 + METER_TOLERANCE) * capacity[farm] / factor
         values = table.numbers([column], gaps=True, screen=False)[column]
-        table.screen(column, values.where(values.between(0, top)).to_numpy())
+        top = values.max() if capacity is None else capacity[farm] / factor
+        is_possible = values.between(-METER_TOLERANCE * top, (1 + METER_TOLERANCE) * top)
+        is_full = (values == top) & (capacity is not None)
+        table.screen(column, values.where(is_possible & ~is_full).to_numpy())
     zone = table.options.timezone
     return series.tz_convert(zone) if zone else series
 

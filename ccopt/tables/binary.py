@@ -34,7 +34,7 @@ def read_workbook(data: bytes, name: str, wanted: str | None) -> Grid:
 
 
 def read_parquet(data: bytes, name: str) -> Grid:
-    """The cells, with the column names as their head."""
+    """The head holds the column names."""
     try:
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         check_size(name, file.metadata.num_rows, file.metadata.num_columns)

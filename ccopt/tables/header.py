@@ -51,7 +51,7 @@ def find_header(head: list[list[str]]) -> int:
 
 
 def is_units(row: list[str]) -> bool:
-    """Whether all cells are short, and some have a sign or a symbol's capital, as m/s or kW."""
+    """Whether the cells are short, and some are symbols such as m/s or kW."""
     is_short = all(len(cell) < 8 or re.search(r"^[\[(]|[-/:]", cell) for cell in row)
     return is_short and any(re.search(r"^[\[(]|^.{,3}[/%°]|^\w[A-Z][a-z]?$", cell) for cell in row)
 

@@ -24,7 +24,7 @@ def find_table(grid: Grid, line: int | None) -> tuple[Grid, list[list[str]]]:
     header, rows = _header(grid, line, is_comment), np.arange(len(sizes))
     kept = (rows > header) & (rows <= np.flatnonzero(sizes)[-1])
     if not (is_named := header >= 0 and not is_comment[header]):
-        is_comment |= is_text & (rows < is_row.argmax()) & (len(texts) > 1)
+        is_comment |= is_text & filled[0] & (rows < is_row.argmax()) & (len(texts) > 1)
 
     def skip(found: np.ndarray, kind: str) -> None:
         grid.note_skipped(found & kept, kind)
@@ -70,7 +70,7 @@ def _kinds(texts: list[pa.Array], lead: pa.Array, sizes: np.ndarray) -> tuple[np
     is_comment, is_text = np.zeros((2, len(sizes)), bool)
     is_row = matches(lead, VALUE) & ((sizes > 1) | (len(texts) == 1) | np.roll(sizes > 0, 1))
     is_row &= ~np.asarray(pc.starts_with(lead, "#"))
-    rows = (sizes > 0) & ~is_row  # Few rows outlast their first cell.
+    rows = (sizes > 0) & ~is_row  # Usually few.
     cells, first = pa.concat_arrays([each.filter(rows) for each in texts]), lead.filter(rows)
     is_lone = (sizes[rows] == 1) & ~matches(first, FAILED)
     is_comment[rows] = matches(first, r"[#%]\pZ.*\pL.*") | (is_lone & matches(first, "#.*"))
@@ -93,7 +93,7 @@ def _header(grid: Grid, line: int | None, is_comment: np.ndarray) -> int:
 
 
 def _subheadings(grid: Grid, header: int, data: np.ndarray) -> list[int]:
-    """The rows under the names that have words over the values; and beside units, heights."""
+    """The rows of words under the names; and beside units, one of heights."""
     first = data[0]
     is_value = matches(grid.row(data[len(data) // 2]), VALUE)
     rows = [k for k in range(header + 1, first) if (is_value > matches(grid.row(k), NO_NAME)).any()]
@@ -118,7 +118,7 @@ def _next_table(
     top = [grid.row(row) for row in range(data[0])]
     is_value = matches(grid.row(data[0]), VALUE)
     labels = grid.text(int(is_value.argmax()))
-    is_single = (np.diff(data) == 1).any()  # Blank rows mean nothing in double spacing.
+    is_single = (np.diff(data) == 1).any()  # Or else the file is double-spaced.
     for gap in np.flatnonzero(np.diff(data if is_single else np.cumsum(is_text)[data]) > is_single):
         start, end = data[gap] + 1, data[gap + 1]
         rows = [grid.row(row) for row in range(start, end) if is_text[row]]

@@ -19,7 +19,7 @@ def read_table(
     options, name = options or ReadOptions(), Path(path).name
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(MAX_FILE_BYTES + 1) or b" "
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     check_size(name, size=len(data))

@@ -1,4 +1,4 @@
-"""Rows that sum up the samples, told by their labels' form or by their arithmetic."""
+"""Rows that sum up the samples, told by their labels or their arithmetic."""
 
 import numpy as np
 import pyarrow.compute as pc

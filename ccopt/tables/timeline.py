@@ -25,7 +25,7 @@ _HOUR, _NONE = pd.Timedelta(hours=1), pd.Timedelta(0)
 
 
 def find_time_columns(table: "Table") -> tuple[str, ...]:
-    """A column of moments; or the columns of the date, followed by those of the time of day."""
+    """A column of moments; or those of the date, then those of the time of day."""
     if table.options.time_column:
         return tuple(map(table.column, table.options.time_column))
     holds = partial(_holds, table)

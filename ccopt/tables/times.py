@@ -39,7 +39,7 @@ _ZONE_HOURS |= {"eest": 3, "est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8
 
 
 def parse_times(cells: Any, order: str | None, refuse: Refuse) -> tuple[pd.DatetimeIndex, bool]:
-    """One time per cell, in UTC if the cells give a zone; and whether they are intervals."""
+    """The times, in UTC if they state a zone; and whether they are intervals."""
     # 00:00-00:15 is an interval. As an offset from UTC, its end would hardly vary.
     if len(set(re.findall(r" \d\d?:\d\d[-–](\d\d?:\d\d)'", str(cells[:100].to_pylist())))) > 2:
         cells = pc.replace_substring_regex(cells, r"[-–](\d\d?:\d\d)$", r" - \1")
@@ -71,7 +71,7 @@ def counted_times(values: np.ndarray) -> pd.DatetimeIndex:
 
 
 def stated_zone(heading: str) -> object:
-    if stated := re.search(r"(?<![a-z])(utc|gmt)( ?[-+]\d\d?(:?\d\d)?)?(?![a-z])", heading):
+    if stated := re.search(r"(?<![a-z])(utc|gmt)( ?[-+][01]?\d(:?\d\d)?)?(?![a-z])", heading):
         return timezone(pd.Timedelta(hours=_offset(stated[0])))
     return "Europe/Brussels" if "cet/cest" in heading else None
 

@@ -187,6 +187,10 @@ def test_a_code_is_never_taken_for_output(one_file):
     np.testing.assert_allclose(one_file(table, FARMS)[1].errors, np.delete(errors, [3, 9], axis=0))
     with pytest.raises(InputError, match=r"line 5, column 'north'.*--missing 999"):
         one_file(table.abs(), FARMS)
+    with pytest.raises(InputError, match=r"--missing -9\.99"):
+        one_file(table.replace(-999, -9.99), FARMS)
+    at_capacity = "farm,bus,capacity,forecast_column\nnorth,1,999,north day-ahead\n"
+    assert len(one_file(table.abs(), at_capacity)[1].errors) == 48
 
 
 def test_units_in_the_headings_are_converted(one_file):
