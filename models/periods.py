@@ -34,7 +34,7 @@ def common_periods(*tables: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, pd.Date
     counts = np.maximum(np.ceil((following - times - slack) / step), 1).astype(int).to_numpy()
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     starts = times.repeat(counts) + pd.TimedeltaIndex(within * step.to_timedelta64())
-    return starts, starts[1:].append(starts[-1:] + step)
+    return starts.rename(times.name), starts[1:].append(starts[-1:] + step)
 
 
 def _period_of(times: pd.DatetimeIndex, starts: pd.DatetimeIndex) -> np.ndarray:
