@@ -121,7 +121,7 @@ def main() -> None:
         risks, costs, cvars = np.array(Parallel(args.n_jobs)(tasks)).T
         decided = ~np.isnan(risks)
         scale = cvars[decided].sum()
-        cost = f"{costs[decided].sum() / scale:.2f}" if abs(scale) > 1e-3 else "-"
+        cost = f"{costs[decided].sum() / scale:.2f}" if scale > 1e-3 else "-"
         table.add(name, f"{np.mean(risks > RISK):.1%}", f"{np.mean(~decided):.1%}", cost)
 
 

@@ -17,11 +17,11 @@ from ccopt.calibration.lookup import look_up
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath, Trial
 from ccopt.calibration.reach import printed
-from ccopt.calibration.records import APPROXIMATIONS, FrontierPoint, ModelAdvice, caveat
+from ccopt.calibration.records import FrontierPoint, ModelAdvice, caveat
 from ccopt.calibration.search import Search
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import CcoptError, InputError
-from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.methods.outcome import APPROXIMATIONS, Outcome, Settings, Status
 from ccopt.program.program import Program
 
 LATE = "The time limit ended the search, so a smaller radius may also be safe."

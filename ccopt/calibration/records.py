@@ -8,8 +8,7 @@ from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError
 from ccopt.data.events import LinearEvent
 from ccopt.data.samples import Samples
-
-APPROXIMATIONS = ("cvar", "bonferroni")
+from ccopt.methods.outcome import APPROXIMATIONS
 
 
 def caveat(method: str, figures: str = "status, bound and gap") -> str:

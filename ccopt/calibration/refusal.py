@@ -24,6 +24,8 @@ def stopped(*, cancelled: bool, has_integers: bool) -> Outcome:
 
 
 def fails_at_zero(diagnosed: Outcome) -> Outcome:
+    if diagnosed.solver_failed:  # That says nothing about the radius.
+        return diagnosed
     message = (
         f"No radius can be calibrated, since even radius 0 fails. {diagnosed.message} What just "
         'suffices at radius 0 is too little for "auto": set radius=0 with it.'
