@@ -131,12 +131,9 @@ class _Values:
 
     def _variable(self, variable: Any) -> Any:
         value = self._variables[variable.id]
-        if variable.num_attributes and not (variable.is_complex() or issparse(value)):
-            try:
-                nearest = _dense(variable.project(value))
-            except RuntimeError:  # CVXPY cannot project onto every mixture of attributes.
-                return value
-            self._record(variable, np.abs(value - nearest), 0.0)
+        # CVXPY has put the value within its other attributes itself.
+        if variable.attributes["integer"] is True or variable.attributes["boolean"] is True:
+            self._record(variable, np.abs(_dense(value) - np.round(_dense(value))), 0.0)
         return value
 
     def _within_domain(self, atom: Any, args: list[Any]) -> Iterator[Any]:

@@ -112,7 +112,7 @@ def _is_known(dual: Any) -> bool:
 
 
 def _standard_form(problem: Any) -> Any:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), np.errstate(all="ignore"):  # It takes roots of open bounds.
         # Its remedy, choosing a backend, is not open to the user here.
         warnings.filterwarnings("ignore", ".*Defaulting to the SCIPY backend")
         return problem.get_problem_data(_StandardForm(), ignore_dpp=True)

@@ -56,7 +56,6 @@ class Descent:
     def __init__(self, search: Search, thresholds: Sequence[Thresholds]) -> None:
         self.search, self._thresholds = search, thresholds
         self.master = search.master()
-        self._rescuer: Master | None = None
         self._open = [place for place, closed in enumerate(thresholds) if not closed.is_exact]
         searched = [search.program.chances[place] for place in self._open]
         self.is_linearised = any(map(is_linearised, searched))
@@ -147,10 +146,6 @@ class Descent:
 
     def rescue(self, start: Point | None, *, integers: bool = False) -> Point | None:
         """Ignore the cost, and look for a point whose pattern can be met."""
-        if self._rescuer is None:
-            search = self.search
-            costless = replace(search.program, host=search.program.host.without_cost())
-            self._rescuer = Master(costless, search.settings, search.clock)
         master, point, least = self._rescuer, start, math.inf
         for count in range(_MOST_STEPS):
             if point is None:
@@ -174,6 +169,21 @@ class Descent:
                     return None
                 least = overspent
         return None
+
+    def dearest(self) -> Point | None:
+        """The costliest point of a relaxation. Since safety costs, it is a hopeful start."""
+        master = self._rescuer
+        master.clear()
+        master.draft.cost[: master.program.host.size] = -self.search.program.host.cost
+        x = master.relax(list(map(ClosedForm, master.lifted, self._thresholds)), None, _LOOSENESS).x
+        master.draft.cost[: master.program.host.size] = 0
+        return None if x is None else self.point(x)
+
+    @cached_property
+    def _rescuer(self) -> Master:
+        search = self.search
+        costless = replace(search.program, host=search.program.host.without_cost())
+        return Master(costless, search.settings, search.clock)
 
     def _hinges(self, master: Master) -> list[Formulation]:
         """The least mean violation, which tends to fall on few samples."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.methods.certificate import tolerated_radius
-from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.methods.outcome import APPROXIMATIONS, Outcome, Settings, Status
 from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Program
 
@@ -26,10 +26,6 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
     if outcome.status is Status.UNBOUNDED or outcome.solver_failed or not program.chances:
         return outcome
     parts = [outcome.message]
-    if settings.method in ("cvar", "bonferroni") and outcome.status is Status.INFEASIBLE:
-        parts = [
-            f'No decision is feasible under "{settings.method}", which is cautious: try "refine".'
-        ]
     doctor = _Doctor(program, settings, solve)
     try:
         if doctor.attempt(()).status is Status.INFEASIBLE:
@@ -37,6 +33,8 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
             return Outcome(Status.INFEASIBLE, message=message)
         if outcome.status is Status.UNKNOWN and doctor.attempt(program.chances).decision:
             return outcome  # The constraints can be met, so none is to blame.
+        if settings.method in APPROXIMATIONS and doctor.refine_succeeds():
+            parts.append('That approximation is cautious: method="refine" finds a decision.')
         culprits = doctor.culprits()
         names = " and ".join(repr(chance.name) for chance in culprits)
         verdict = "cannot be met" if outcome.status is Status.INFEASIBLE else "was not met"
@@ -70,6 +68,10 @@ class _Doctor:
         if outcome.interrupted:
             raise _OutOfTime
         return outcome
+
+    def refine_succeeds(self) -> bool:
+        settings = replace(self._settings, method="refine")
+        return self._solve(self._program, settings, thorough=False).decision is not None
 
     def culprits(self) -> tuple[ChanceRows, ...]:
         """Constraints that fail together, none of which can be left out."""

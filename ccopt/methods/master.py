@@ -271,7 +271,8 @@ class Master:
         if solution.ending is Ending.STOPPED and isinstance(self._solver, Clarabel):
             self._use_highs()  # Slower on cones, but it fails on other models.
             return self._run(request)
-        if solution.ending is Ending.STOPPED and solution.x is None and self._solver is not None:
+        is_useless = solution.x is None or not self.draft.integer.any()
+        if solution.ending is Ending.STOPPED and is_useless and self._solver is not None:
             self.failure = solution.message
         return solution
 

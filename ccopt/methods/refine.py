@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -95,13 +96,17 @@ class Refinement:
     def _find_feasible(self, relaxed: Floats | None, explore: bool) -> None:
         search, descent = self.search, self.descent
         search.stage = "refine: looking for a feasible decision"
-        starts = [None] if relaxed is None else [None, descent.point(relaxed)]
+        starts: list[Callable[[], Point | None]] = [lambda: None]
+        if relaxed is not None:
+            starts += [partial(descent.point, relaxed), descent.dearest]
         hopeful = False  # Whether a point was found with the integers relaxed.
-        for integers, start in itertools.product((False, True), starts):
+        for integers, find in itertools.product((False, True), starts):
             if search.best is not None or search.is_over:
                 return
             if integers and not (hopeful and descent.has_integers):
                 return
+            if (start := find()) is None and find is not starts[0]:
+                continue
             point = descent.rescue(start, integers=integers)
             if point is not None:
                 hopeful = True

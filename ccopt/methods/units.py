@@ -23,7 +23,7 @@ from ccopt.program.program import Program
 
 Solve = Callable[[Presolved], Search]
 
-_MOST_SOLVES = 4
+_MOST_SOLVES = 5
 _TINY = 2.0**-9  # A scaled size at which absolute tolerances begin to matter.
 _LARGE_CURVED, _LARGE_LINEAR = 2.0**10, 2.0**24  # Likewise above 1, in each kind of host.
 _FAINT = 1e-6  # A solver may overlook a scaled coefficient, or a dual, below this.
@@ -94,7 +94,11 @@ def _is_doubtful(attempt: _Attempt, x: Floats) -> bool:
         largest = np.abs(x[used]).max(initial=0)
         if largest < _TINY and (largest > 0 or sizes[used].max(initial=0) > 1 / _TINY):
             return True
-    return 0 < scaled.host.spending(x) < _TINY
+    # A cone holds to fewer digits than a row, so a column that is used must not magnify its error.
+    dearest = (
+        1.0 if scaled.host.cones is None else np.abs(scaled.host.cost[x != 0]).max(initial=1.0)
+    )
+    return 0 < scaled.host.spending(x) < _TINY * dearest
 
 
 def _unproved(outcome: Outcome) -> Outcome:

@@ -173,9 +173,9 @@ class ChanceRows:
         )
 
     def centred(self) -> "ChanceRows":
-        """The same constraint on samples moved to the origin, if they are far from it."""
+        """The same constraint on samples moved to the origin, if far from it for their spread."""
         middle, spread = self.samples.typical
-        shift = np.where(np.abs(middle) > 20 * spread, middle, 0.0)
+        shift = np.where((np.abs(middle) > 20 * spread) | (self.samples.box[1] == 0), middle, 0.0)
         if not shift.any():
             return self
         features = (self.directions @ shift)[self.term_direction]

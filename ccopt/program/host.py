@@ -39,6 +39,11 @@ class Cones:
         return rotated
 
     @cached_property
+    def in_norm(self) -> Mask:
+        """The rows that are entries of a norm, and neither its bound nor a factor."""
+        return np.arange(len(self.offset)) - self.starts[self.owners] > self.rotated[self.owners]
+
+    @cached_property
     def factors(self) -> list[tuple[csr_array, Floats]]:
         """The matrices and offsets of u and of w, with a row for each rotated cone."""
         first = self.starts[self.rotated]

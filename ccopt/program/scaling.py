@@ -143,6 +143,7 @@ def _cones(cones: Cones, columns: Floats) -> tuple[Cones, csr_array]:
 
 def scaled(matrix: csr_array, columns: Floats, rows: Floats | None = None) -> csr_array:
     """The matrix with its columns multiplied, and its rows divided, by these."""
+    matrix.sort_indices()  # The two share their indices, which SciPy may sort in place later.
     values = matrix.data * columns[matrix.indices]
     if rows is not None:
         values /= np.repeat(rows, np.diff(matrix.indptr))

@@ -129,8 +129,7 @@ def _typical_rows(chance: ChanceRows) -> tuple[Affine, Floats]:
 
 def _cone_rows(cones: Cones) -> Iterator[tuple[Affine, Floats]]:
     """A row for each plain cone. Then, for those `‖v‖² <= u * w`, rows for all v, u and w."""
-    rotated, owners = cones.rotated, cones.owners
-    in_norm = np.arange(len(owners)) - cones.starts[owners] > rotated[owners]
+    rotated, owners, in_norm = cones.rotated, cones.owners, cones.in_norm
     entries = Affine.of_matrix(cones.matrix, np.abs(cones.offset) * in_norm)
     entries = entries.take(np.flatnonzero(in_norm | ~rotated[owners]))
     whole = entries.summed(owners[in_norm | ~rotated[owners]], len(rotated))

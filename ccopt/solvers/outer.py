@@ -17,6 +17,8 @@ _CONE_TOL = 5e-8  # Relative.
 _COST_TOL = 1e-10  # Relative to the objective's terms.
 _RESOLVED = 4e-9  # A solver cannot see a smaller violation.
 _FIRST_TANGENTS = 5
+_LOPSIDED, _STEEPEST = 4.0, 1e6  # The range of λ in `_cut_lopsided`.
+_SHRINK = 30  # How many times smaller one such tangent may make v.
 _MOST_TANGENTS, _KEPT_TANGENTS = 5, 2  # Per piece of a cone.
 
 
@@ -64,12 +66,13 @@ class OuterApproximation:
             needed & (excess > largest[owners] / 100) & (excess * zoom > _RESOLVED)
         )
         self._last = x
+        lopsided = self._cut_lopsided(x, looseness)
         if len(costs := cut[is_cost[cut]]):
             self._add_tangents(costs, slopes[costs])
         if len(cones := cut[~is_cost[cut]]):
             tangents = cones, slopes[cones], zoom[cones]
             self._cuts.append((self._add_tangents(*tangents), *tangents))
-        return bool(len(cut))
+        return bool(len(cut)) or lopsided
 
     def prune(self) -> None:
         """If cones have gathered many tangents, keep those that were tightest at the last point."""
@@ -85,6 +88,40 @@ class OuterApproximation:
         self._draft.remove(blocks)
         tangents = pieces[kept], slopes[kept], zoom[kept]
         self._cuts = [(self._add_tangents(*tangents), *tangents)]
+
+    def _cut_lopsided(self, x: Floats, looseness: float) -> bool:
+        """Tangents `2 ‖v‖ <= λ u + w / λ` to the host's cones `‖v‖² <= u * w` with u far below w.
+
+        There the tolerance on the whole cone would hide its root in v: 1e-4 for a factor of 0.
+        """
+        cones = self._draft.host.cones
+        if cones is None or not cones.rotated.any():
+            return False
+        x = x[: self._draft.host.size]
+        u, w = (np.maximum(matrix @ x + offset, 1e-300) for matrix, offset in cones.factors)
+        entries = (cones.matrix @ x + cones.offset) * cones.in_norm
+        norms = np.sqrt(np.add.reduceat(entries**2, cones.starts))[cones.rotated]
+        steepest = np.minimum(_SHRINK * np.maximum(u, w) / np.maximum(norms, 1e-150), _STEEPEST)
+        slopes = np.clip(
+            np.sqrt(w) / np.sqrt(u), 1 / np.maximum(steepest, 1), np.maximum(steepest, 1)
+        )
+        excess = norms - (slopes * u + w / slopes) / 2
+        cut = (excess > np.maximum(max(_CONE_TOL, looseness) * norms, 10 * _RESOLVED)) & (
+            np.maximum(slopes, 1 / slopes) > _LOPSIDED
+        )
+        if not cut.any():
+            return False
+        chosen, owners = np.flatnonzero(cut), np.flatnonzero(cones.rotated)[cut]
+        rows = np.flatnonzero(np.isin(cones.owners, owners) & cones.in_norm)
+        places = owners.searchsorted(cones.owners[rows])
+        along = Affine.of_matrix(cones.matrix, cones.offset[rows], rows)
+        tangents = (along * (-2 * entries[rows] / norms[chosen][places])).summed(
+            places, len(chosen)
+        )
+        for (matrix, offset), weights in zip(cones.factors, (slopes, 1 / slopes), strict=True):
+            tangents += Affine.of_matrix(matrix, offset[chosen], chosen) * weights[chosen]
+        self._draft.require(tangents, lasting=True)
+        return True
 
     def _add_tangents(self, pieces: Ints, slopes: Floats, zoom: Floats | float = 1.0) -> Block:
         tangents = (

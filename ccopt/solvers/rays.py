@@ -13,7 +13,7 @@ from ccopt.solvers.clarabel import Clarabel
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Request
 
-_LEAST_GAIN = 1e-6  # Per unit step, in a rescaled program.
+_NOISE = 1e-6  # In a step of length 1, and in the sum of its costs.
 
 
 def has_ray(host: Host, clock: Clock) -> bool:
@@ -25,8 +25,7 @@ def has_ray(host: Host, clock: Clock) -> bool:
         (u, _), (w, _) = cones.factors
         constant = np.zeros(len(cones.sizes), dtype=bool)
         constant[cones.rotated] = np.minimum(np.diff(u.indptr), np.diff(w.indptr)) == 0
-        places = np.arange(len(cones.offset)) - cones.starts[cones.owners]
-        level.append(cones.matrix[constant[cones.owners] & (places > 1)])
+        level.append(cones.matrix[constant[cones.owners] & cones.in_norm])
         cones = replace(cones, offset=np.zeros(len(cones.offset)))
     matrix = sparse.vstack([host.matrix, *level], format="csr")
     largest = abs(matrix).max(axis=1).toarray()
@@ -42,4 +41,7 @@ def has_ray(host: Host, clock: Clock) -> bool:
         cones=cones,
     )
     step = Clarabel(clock, {}).solve(steps, Request(clock.remaining, 0.0)).x
-    return step is not None and bool(host.cost @ step < -_LEAST_GAIN)
+    if step is None:
+        return False
+    step = np.where(np.abs(step) > _NOISE, step, 0.0)
+    return bool(host.cost @ step < -_NOISE * (np.abs(host.cost) @ np.abs(step)))

@@ -14,8 +14,18 @@ class CvxpySketch:
         self.objective = None
         self._problem = None
 
-    def variable(self, name):
-        return cp.Variable(name=name)
+    sqrt, square, inverse = map(staticmethod, (cp.sqrt, cp.square, cp.inv_pos))
+    square_over = staticmethod(cp.quad_over_lin)
+
+    @staticmethod
+    def root_of_product(a, b):
+        return cp.geo_mean(cp.hstack([a, b]))
+
+    def variable(self, name, lower=None, upper=None):
+        return cp.Variable(name=name, bounds=None if lower is upper is None else [lower, upper])
+
+    def binary(self, name):
+        return cp.Variable(name=name, boolean=True)
 
     def parameter(self, name, value):
         return cp.Parameter(name=name, value=value)
@@ -65,8 +75,17 @@ class PyomoSketch:
         self.model.add_component(name, component)
         return component
 
-    def variable(self, name):
-        return self._add(name, pyo.Var())
+    sqrt = staticmethod(pyo.sqrt)
+    square = staticmethod(lambda a: a**2)
+    inverse = staticmethod(lambda a: 1 / a)
+    square_over = staticmethod(lambda a, b: a**2 / b)
+    root_of_product = staticmethod(lambda a, b: pyo.sqrt(a * b))
+
+    def variable(self, name, lower=None, upper=None):
+        return self._add(name, pyo.Var(bounds=(lower, upper)))
+
+    def binary(self, name):
+        return self._add(name, pyo.Var(within=pyo.Binary))
 
     def parameter(self, name, value):
         return self._add(name, pyo.Param(initialize=value, mutable=True))

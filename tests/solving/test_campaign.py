@@ -13,25 +13,22 @@ SEEDS = {family: range(6) for family in FAMILIES if family != "refusals"} | {
     "affine": range(30),
     "labels": range(12),
 }
-LEFT_OUT = {"terms", "portfolio", "wide", "reformulated", "auto", "cumprod", 706, 870, 1708}
 
 
 @pytest.mark.parametrize(
     ("family", "seed"),
-    [(family, seed) for family in SEEDS if family not in LEFT_OUT for seed in SEEDS[family]],
+    [(family, seed) for family in SEEDS for seed in SEEDS[family]],
 )
 def test_no_claim_is_false(family, seed):
     assert examine(seed, family).faults == []
 
 
-@pytest.mark.parametrize(
-    "number", [n for n, (word, _) in enumerate(ATTEMPTS) if word not in LEFT_OUT]
-)
+@pytest.mark.parametrize("number", range(len(ATTEMPTS)))
 def test_what_cannot_be_taken_is_refused_by_name(number):
     assert judge_refusal(number, np.random.default_rng(0).uniform(1, 2, (20, 3))) == []
 
 
-@pytest.mark.parametrize("seed", [seed for seed in (706, 870, 1708) if seed not in LEFT_OUT])
+@pytest.mark.parametrize("seed", [706, 870, 1708])
 def test_awkward_model_is_solved_by_every_method(seed):
     assert examine(seed, "awkward").findings == []
 
