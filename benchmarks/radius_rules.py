@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from ccopt.calibration.calibrate import calibrate
 from ccopt.calibration.folds import exponent
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath
@@ -14,7 +15,6 @@ from ccopt.methods.outcome import Settings
 from ccopt.methods.run import run
 from ccopt.postsolve.intervals import upper_bound
 from ccopt.program.program import Decision, Program
-from ccopt.results.solve import solve_program
 
 # The grid that the baselines search, as multiples of the margin of the paper's fixed-event radius.
 MARGINS = np.append(0, np.geomspace(0.4, 16, 15))
@@ -22,7 +22,7 @@ TRAINING_SHARE = 0.7
 
 
 def auto(program: Program) -> Decision | None:
-    return solve_program(program, Settings())[1]
+    return calibrate(program, Settings(), Options())[2].decision
 
 
 def cvar_at_zero(program: Program) -> Decision | None:

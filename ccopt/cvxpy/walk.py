@@ -88,7 +88,7 @@ class Walk:
         if uncertains_in(node):
             atom = type(node).__name__
             raise NotAffineError(
-                f"{describe(node)} is a nonlinear function ({atom}) of the uncertainty"
+                f"{describe(node)} is a nonlinear function of the uncertainty, through {atom}"
             )
         if not node.variables():
             return _constant(node)
