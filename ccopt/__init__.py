@@ -12,7 +12,7 @@ from ccopt.data.errors import (
     SampleError,
     SolverError,
 )
-from ccopt.data.events import ClassifierEvent, DistanceEvent, LinearEvent
+from ccopt.geometry.events import ClassifierEvent, DistanceEvent, LinearEvent
 from ccopt.methods.outcome import Status
 from ccopt.postsolve.advice import RadiusAdvice, recommend_radius
 from ccopt.postsolve.boundary import Boundary, Regime, estimate_boundary

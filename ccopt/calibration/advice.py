@@ -8,10 +8,10 @@ import numpy as np
 from ccopt.calibration.final import Final
 from ccopt.calibration.folds import FOLDS, exponent, targets_of, weighted_count
 from ccopt.calibration.path import RadiusPath, Trial
-from ccopt.calibration.records import HeldOutRisk, ModelAdvice, Verdict
 from ccopt.data.arrays import chunks
 from ccopt.postsolve.boundary import boundary_of
 from ccopt.postsolve.curve import build_curve
+from ccopt.reports.records import HeldOutRisk, ModelAdvice, Verdict
 
 ROWS_SHOWN = 10
 NOTABLY_CORRELATED = 0.8  # Effective samples per sample.

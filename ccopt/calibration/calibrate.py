@@ -16,13 +16,13 @@ from ccopt.calibration.limits import at_limit, bounding_radii, safest_radii, wit
 from ccopt.calibration.lookup import look_up
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath, Trial
-from ccopt.calibration.reach import printed
-from ccopt.calibration.records import FrontierPoint, ModelAdvice, caveat
-from ccopt.calibration.search import Search
+from ccopt.calibration.radius_range import printed
+from ccopt.calibration.search import RadiusSearch
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import CcoptError, InputError
 from ccopt.methods.outcome import APPROXIMATIONS, Outcome, Settings, Status
 from ccopt.program.program import Program
+from ccopt.reports.records import FrontierPoint, ModelAdvice, caveat
 
 LATE = "The time limit ended the search, so a smaller radius may also be safe."
 AT_LIMIT = "It is the largest radius that the model's limits allow."
@@ -81,7 +81,7 @@ def calibrate(program: Program, settings: Settings, options: Options) -> Calibra
     path = RadiusPath(program, settings, options)
     for chance, count in zip(path.chances, path.counts, strict=True):
         require_samples(chance, count, len(path.chances))
-    search = Search(path)
+    search = RadiusSearch(path)
     try:
         return _calibrate(program, search, options)
     except (KeyboardInterrupt, Stopped) as stop:
@@ -92,7 +92,7 @@ def calibrate(program: Program, settings: Settings, options: Options) -> Calibra
         path.budget.close()
 
 
-def _calibrate(program: Program, search: Search, options: Options) -> Calibrated:
+def _calibrate(program: Program, search: RadiusSearch, options: Options) -> Calibrated:
     path, notes = search.path, []
     search.attempt(path.first)
     if search.trials[0].is_unbounded:
@@ -124,7 +124,7 @@ def _calibrate(program: Program, search: Search, options: Options) -> Calibrated
 
 
 def _safest(
-    program: Program, search: Search, options: Options, trial: Trial, wanted: Floats
+    program: Program, search: RadiusSearch, options: Options, trial: Trial, wanted: Floats
 ) -> Calibrated:
     """The search gave no safe decision. The one nearest to the `wanted` radii may still pass."""
     path = search.path
@@ -175,7 +175,7 @@ def _with_radius(
     return calibration, with_radii(program, final.radii), replace(final.outcome, message=message)
 
 
-def _without_radius(program: Program, search: Search, outcome: Outcome) -> Calibrated:
+def _without_radius(program: Program, search: RadiusSearch, outcome: Outcome) -> Calibrated:
     path = search.path
     centre = path.points(search.usable[-1]) if search.usable else ()
     status, method = outcome.status, path.settings.method

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from ccopt.calibration.folds import FOLDS, weighted_count
-from ccopt.calibration.records import HeldOutRisk
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SampleError
 from ccopt.postsolve.intervals import lower_bound, samples_needed, share, upper_bound
 from ccopt.program.chance import ChanceRows
+from ccopt.reports.records import HeldOutRisk
 
 PLAINLY_CORRELATED = 3.0  # Standard errors of the lag-1 rank correlation.
 

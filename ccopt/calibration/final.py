@@ -10,9 +10,9 @@ from ccopt.calibration.folds import effective_count, targets_of, with_radii
 from ccopt.calibration.path import RadiusPath, Trial
 from ccopt.calibration.predict import forcing_radii
 from ccopt.data.arrays import Floats
+from ccopt.geometry.tail import nearest_tail
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
-from ccopt.postsolve.tail import nearest_tail
 from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Program
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ccopt.calibration.reach import is_met, largest_radii
+from ccopt.calibration.radius_range import is_met, largest_radii
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.samples import Samples, as_weights
+from ccopt.geometry.tail import Tail, nearest_tail
 from ccopt.methods.outcome import Outcome, Settings, Status
 from ccopt.methods.run import run
 from ccopt.postsolve.boundary import Regime
 from ccopt.postsolve.intervals import effective_sample_size, kish_size
 from ccopt.postsolve.repeats import origins
-from ccopt.postsolve.tail import Tail, nearest_tail
 from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Program
 
@@ -186,7 +186,7 @@ def _shortfall(chance: ChanceRows, method: str, tail: Tail) -> float:
     closed_form = chance.size > 1 or chance.has_constant_rows
     if method == "cvar" or (method == "bonferroni" and not closed_form):
         mean = float(tail.masses @ tail.distances) / chance.risk
-        shortfall = chance.ball.reach(chance.risk) - mean
+        shortfall = chance.ball.tail_shift(chance.risk) - mean
     # A sample on the boundary is safe, and rounding must not put it outside.
     return max(shortfall + 1e-12 * abs(shortfall), 0.0)
 

@@ -12,11 +12,11 @@ from ccopt.calibration.budget import Stopped
 from ccopt.calibration.folds import FOLDS, targets_of
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath
-from ccopt.calibration.records import FrontierPoint
 from ccopt.data.arrays import Floats, as_floats
 from ccopt.data.errors import CcoptWarning, InputError, SampleError
 from ccopt.methods.outcome import Settings
 from ccopt.program.program import Program
+from ccopt.reports.records import FrontierPoint
 
 if TYPE_CHECKING:
     import pandas as pd

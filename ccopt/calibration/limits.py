@@ -10,8 +10,8 @@ from ccopt.calibration.budget import Stopped
 from ccopt.calibration.final import Final, checked, solve_at, solve_final
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath, Trial
-from ccopt.calibration.reach import is_met, largest_radii, printed, vast_radius
-from ccopt.calibration.search import Search
+from ccopt.calibration.radius_range import is_met, largest_radii, printed, vast_radius
+from ccopt.calibration.search import RadiusSearch
 from ccopt.data.arrays import Floats, Mask
 from ccopt.methods.outcome import Outcome
 from ccopt.program.program import Program
@@ -67,7 +67,7 @@ def without_limits(
         return None
     free = replace(program, host=lifting.without(host, limits))
     settings = replace(path.settings, time_limit=path.budget.remaining)
-    search = Search(path := RadiusPath(free, settings, options))
+    search = RadiusSearch(path := RadiusPath(free, settings, options))
     with closing(path.budget):
         search.run()
     if (trial := search.best) is None:

@@ -19,11 +19,11 @@ from ccopt.calibration.folds import (
 )
 from ccopt.calibration.options import Options
 from ccopt.calibration.predict import first_radius, forcing_radii, predicted_radius
-from ccopt.calibration.records import FrontierPoint
 from ccopt.calibration.workers import results
 from ccopt.data.arrays import Floats, Mask
 from ccopt.methods.outcome import Settings, Status
 from ccopt.program.program import Program
+from ccopt.reports.records import FrontierPoint
 
 NEGLIGIBLE = 0.01  # Of the first radius's margin: what is tried where none seems needed.
 

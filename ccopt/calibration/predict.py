@@ -15,7 +15,7 @@ import numpy as np
 from ccopt.calibration.evidence import Evidence
 from ccopt.calibration.folds import exponent, shifted, weighted_count
 from ccopt.data.arrays import Floats
-from ccopt.postsolve.tail import Tail
+from ccopt.geometry.tail import Tail
 from ccopt.program.chance import ChanceRows
 
 KNOTS = 32  # Shifts at which the radius is computed exactly. Between them it is interpolated.

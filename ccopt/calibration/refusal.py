@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import ROUND_UP, Context
 
 from ccopt.calibration.evidence import Evidence
-from ccopt.calibration.reach import DIGITS
+from ccopt.calibration.radius_range import DIGITS
 from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.program.chance import ChanceRows

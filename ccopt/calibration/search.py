@@ -18,7 +18,7 @@ USUAL_TRIALS = 3
 MOST_TRIALS = 12
 
 
-class Search:
+class RadiusSearch:
     """Looks for the least safe radii. Those that leave a fold unbounded are too small."""
 
     def __init__(self, path: RadiusPath) -> None:

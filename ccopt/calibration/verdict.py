@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from ccopt.calibration.calibrate import Calibration
 from ccopt.calibration.final import distances_at
-from ccopt.calibration.records import ModelAdvice, Verdict
+from ccopt.geometry.tail import nearest_tail
 from ccopt.methods.outcome import Settings
-from ccopt.postsolve.tail import nearest_tail
 from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Decision, Program
+from ccopt.reports.records import ModelAdvice, Verdict
 
 # A radius is about right if it buys between these multiples of the recommended one's margin.
 ABOUT_RIGHT = (0.9, 1.5)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ccopt.data.errors import InputError
-from ccopt.data.events import LinearEvent
+from ccopt.geometry.events import LinearEvent
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 50

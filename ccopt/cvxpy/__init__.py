@@ -1,7 +1,7 @@
 """Chance constraints in CVXPY models."""
 
 from ccopt.cvxpy.constraint import ChanceConstraint
-from ccopt.cvxpy.reformulating import reformulate
+from ccopt.cvxpy.reformulation import reformulate
 from ccopt.cvxpy.solving import solve
 from ccopt.cvxpy.uncertain import Uncertain
 

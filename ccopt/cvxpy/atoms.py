@@ -23,7 +23,7 @@ from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.affine.wraps import Wrap
 from scipy.sparse import issparse
 
-from ccopt.cvxpy.forms import Form
+from ccopt.cvxpy.forms import Forms
 from ccopt.data.arrays import Floats, Ints
 
 # Each entry of these is an entry of an argument, or zero.
@@ -49,18 +49,18 @@ def dense(value: Any) -> Floats:
     return np.asarray(value.toarray() if issparse(value) else value, dtype=float)
 
 
-def linear_map(atom: Any) -> Form:
+def linear_map(atom: Any) -> Forms:
     """An atom that is linear in its arguments, as a map from their entries laid end to end."""
     count = sum(arg.size for arg in atom.args)
     if isinstance(atom, _REARRANGEMENTS):
         sources = _evaluate(atom, np.arange(1.0, count + 1)).astype(np.intp)
         rows = sources.nonzero()[0]
-        return Form.of_entries(rows, sources[rows] - 1, np.ones(len(rows)), atom.size)
+        return Forms.of_entries(rows, sources[rows] - 1, np.ones(len(rows)), atom.size)
     if isinstance(atom, Sum):
         shape = atom.args[0].shape
         kept = np.broadcast_to(0, shape).sum(axis=atom.axis, keepdims=True).shape
         rows = np.broadcast_to(_numbered(kept), shape).ravel()
-        return Form.of_entries(rows, np.arange(count), np.ones(count), atom.size)
+        return Forms.of_entries(rows, np.arange(count), np.ones(count), atom.size)
     return _probe(atom, count)
 
 
@@ -84,7 +84,7 @@ def product_entries(atom: Any) -> tuple[Ints, Ints, Ints]:
     return k.ravel(), i.ravel(), j.ravel()
 
 
-def scaling_map(atom: Any, side: int, constant: Any) -> Form:
+def scaling_map(atom: Any, side: int, constant: Any) -> Forms:
     """A product whose argument `side` is constant, as a map from the entries of the other."""
     other = atom.args[1 - side]
     if type(atom) is MulExpression and all(arg.ndim in (1, 2) for arg in atom.args):
@@ -92,10 +92,10 @@ def scaling_map(atom: Any, side: int, constant: Any) -> Form:
     entries = product_entries(atom)
     weights = dense(constant).ravel()[entries[1 + side]]
     used = weights.nonzero()[0]
-    return Form.of_entries(entries[0][used], entries[2 - side][used], weights[used], atom.size)
+    return Forms.of_entries(entries[0][used], entries[2 - side][used], weights[used], atom.size)
 
 
-def _matrix_map(constant: Any, side: int, count: int) -> Form:
+def _matrix_map(constant: Any, side: int, count: int) -> Forms:
     """`constant @ other` or `other @ constant`, from the constant's nonzeros alone."""
     matrix = constant.T if side else constant
     if issparse(matrix):
@@ -114,10 +114,10 @@ def _matrix_map(constant: Any, side: int, count: int) -> Form:
         else:
             outer, inner = (outer * copies + copy).ravel(), (inner * copies + copy).ravel()
         weights = np.tile(weights, copies)
-    return Form.of_entries(outer, inner, weights.astype(float, copy=False), height * copies)
+    return Forms.of_entries(outer, inner, weights.astype(float, copy=False), height * copies)
 
 
-def _probe(atom: Any, count: int) -> Form:
+def _probe(atom: Any, count: int) -> Forms:
     """Any linear atom, from its values at unit vectors."""
     rows, weights = [], []
     for entry in range(count):
@@ -125,7 +125,7 @@ def _probe(atom: Any, count: int) -> Form:
         rows.append(image.nonzero()[0])
         weights.append(image[rows[-1]])
     sources = np.arange(count).repeat([len(part) for part in rows])
-    return Form.of_entries(np.concatenate(rows), sources, np.concatenate(weights), atom.size)
+    return Forms.of_entries(np.concatenate(rows), sources, np.concatenate(weights), atom.size)
 
 
 def _evaluate(atom: Any, entries: Floats) -> Floats:

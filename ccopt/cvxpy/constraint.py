@@ -7,13 +7,13 @@ import numpy as np
 from cvxpy.constraints import Constraint, Equality, Inequality, NonNeg, NonPos, Zero
 
 from ccopt.cvxpy.atoms import dense
+from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
-from ccopt.cvxpy.walk import describe
 from ccopt.data.ball import Wasserstein, check_probability, check_risk
 from ccopt.data.errors import ModelError
-from ccopt.data.events import LinearEvent
-from ccopt.program import assembly
+from ccopt.frontend import assembly
+from ccopt.geometry.events import LinearEvent
 
 
 class ChanceConstraint(Constraint):

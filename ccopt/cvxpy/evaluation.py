@@ -14,8 +14,8 @@ from scipy.sparse import issparse
 
 from ccopt.cvxpy.constraint import ChanceConstraint
 from ccopt.cvxpy.host import CompiledHost
+from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
-from ccopt.cvxpy.walk import describe
 from ccopt.data.arrays import Floats, Ints
 from ccopt.results.audit import Evaluation
 

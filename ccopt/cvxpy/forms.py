@@ -23,7 +23,7 @@ FEW_ENTRIES = 2000
 
 
 @dataclass(slots=True, eq=False)
-class Form:
+class Forms:
     """Row i is the sum of `values[e] * symbols[e]` for e from `starts[i]` up to `starts[i + 1]`.
 
     A form whose symbols are the row numbers of another form is a linear map that acts on it.
@@ -34,15 +34,15 @@ class Form:
     values: Floats
 
     @classmethod
-    def of_symbols(cls, symbols: Ints) -> "Form":
+    def of_symbols(cls, symbols: Ints) -> "Forms":
         return cls(np.arange(len(symbols) + 1), symbols, np.ones(len(symbols)))
 
     @classmethod
-    def of_numbers(cls, numbers: Floats) -> "Form":
+    def of_numbers(cls, numbers: Floats) -> "Forms":
         return cls(np.arange(len(numbers) + 1), np.zeros(len(numbers), dtype=np.intp), numbers)
 
     @classmethod
-    def of_entries(cls, rows: Ints, symbols: Ints, values: Floats, size: int) -> "Form":
+    def of_entries(cls, rows: Ints, symbols: Ints, values: Floats, size: int) -> "Forms":
         if (rows[1:] < rows[:-1]).any():
             order = rows.argsort(kind="stable")
             rows, symbols, values = rows[order], symbols[order], values[order]
@@ -67,53 +67,53 @@ class Form:
     def lengths(self, rows: Ints) -> Ints:
         return self.starts[rows + 1] - self.starts[rows]
 
-    def __neg__(self) -> "Form":
-        return Form(self.starts, self.symbols, -self.values)
+    def __neg__(self) -> "Forms":
+        return Forms(self.starts, self.symbols, -self.values)
 
 
-def stack(forms: Sequence[Form]) -> Form:
+def stack(forms: Sequence[Forms]) -> Forms:
     if len(forms) == 1:
         return forms[0]
     starts, offset = [forms[0].starts[:1]], 0
     for form in forms:
         starts.append(form.starts[1:] + offset)
         offset += len(form.values)
-    return Form(np.concatenate(starts), *_entries(forms))
+    return Forms(np.concatenate(starts), *_entries(forms))
 
 
-def add(forms: Sequence[Form]) -> Form:
+def add(forms: Sequence[Forms]) -> Forms:
     symbols, values = _entries(forms)
     if forms[0].size == 1:
-        return Form(np.array([0, len(values)]), symbols, values)
+        return Forms(np.array([0, len(values)]), symbols, values)
     rows = np.concatenate([form.rows for form in forms])
-    return Form.of_entries(rows, symbols, values, forms[0].size)
+    return Forms.of_entries(rows, symbols, values, forms[0].size)
 
 
-def apply(linear_map: Form, form: Form) -> Form:
+def apply(linear_map: Forms, form: Forms) -> Forms:
     """The linear combinations of the rows of `form` that `linear_map` lists."""
     lengths = form.lengths(linear_map.symbols)
     if lengths.sum() > FEW_ENTRIES and len(linear_map.values) > linear_map.size:
         return _apply_and_sum(linear_map, form)
     entries, starts = _ranges(form.starts[linear_map.symbols], lengths)
     values = form.values[entries] * linear_map.values.repeat(lengths)
-    return Form(starts[linear_map.starts], form.symbols[entries], values)
+    return Forms(starts[linear_map.starts], form.symbols[entries], values)
 
 
-def multiply(left: Form, right: Form) -> Form:
+def multiply(left: Forms, right: Forms) -> Forms:
     """Row by row, the product of a form in the decisions and a form in the coordinates."""
     rows = left.rows
     lengths = right.lengths(rows)
     entries, starts = _ranges(right.starts[rows], lengths)
     symbols = left.symbols.repeat(lengths) + right.symbols[entries]
-    return Form(starts[left.starts], symbols, left.values.repeat(lengths) * right.values[entries])
+    return Forms(starts[left.starts], symbols, left.values.repeat(lengths) * right.values[entries])
 
 
-def _apply_and_sum(linear_map: Form, form: Form) -> Form:
+def _apply_and_sum(linear_map: Forms, form: Forms) -> Forms:
     symbols, columns = np.unique(form.symbols, return_inverse=True)
     outer = (linear_map.values, linear_map.symbols, linear_map.starts)
     inner = csr_array((form.values, columns, form.starts), shape=(form.size, len(symbols)))
     product = csr_array(outer, shape=(linear_map.size, form.size)) @ inner
-    return Form(product.indptr.astype(np.intp, copy=False), symbols[product.indices], product.data)
+    return Forms(product.indptr.astype(np.intp, copy=False), symbols[product.indices], product.data)
 
 
 def _ranges(firsts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
@@ -123,6 +123,6 @@ def _ranges(firsts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     return np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(lengths), starts
 
 
-def _entries(forms: Sequence[Form]) -> tuple[Ints, Floats]:
+def _entries(forms: Sequence[Forms]) -> tuple[Ints, Floats]:
     symbols = np.concatenate([form.symbols for form in forms])
     return symbols, np.concatenate([form.values for form in forms])

@@ -14,11 +14,11 @@ from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
 from scipy.sparse import csr_array
 
+from ccopt.cvxpy.reader import check_values, describe
 from ccopt.cvxpy.roots import with_plain_roots
-from ccopt.cvxpy.walk import check_values, describe
 from ccopt.data.arrays import Floats, Mask
 from ccopt.data.errors import ModelError
-from ccopt.program.assembly import OTHER_SOLVER
+from ccopt.frontend.assembly import OTHER_SOLVER
 from ccopt.program.host import Cones, Host
 from ccopt.program.program import Duals
 

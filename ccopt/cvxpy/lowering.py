@@ -8,11 +8,11 @@ import numpy as np
 
 from ccopt.cvxpy.constraint import ChanceConstraint
 from ccopt.cvxpy.host import CompiledHost, compile_host
+from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
 from ccopt.cvxpy.uncertain import uncertains_in
-from ccopt.cvxpy.walk import describe
 from ccopt.data.errors import ModelError
-from ccopt.program import assembly
+from ccopt.frontend import assembly
 from ccopt.program.program import Program
 
 

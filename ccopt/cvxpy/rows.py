@@ -9,21 +9,21 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from ccopt.cvxpy import forms
-from ccopt.cvxpy.forms import COORDINATE_MASK, DECISION_SHIFT, Form
+from ccopt.cvxpy.forms import COORDINATE_MASK, DECISION_SHIFT, Forms
+from ccopt.cvxpy.reader import Epigraph, NotAffineError, Walk, describe
 from ccopt.cvxpy.uncertain import Uncertain
-from ccopt.cvxpy.walk import Epigraph, NotAffineError, Walk, describe
 from ccopt.data.arrays import Ints
-from ccopt.program import assembly
-from ccopt.program.assembly import Heading
+from ccopt.frontend import assembly
+from ccopt.frontend.assembly import Heading
 from ccopt.program.chance import ChanceRows
-from ccopt.program.terms import Terms, factor
+from ccopt.program.terms import BilinearTerms, factor
 
 
 @dataclass(frozen=True, eq=False)
 class _Reading:
     heading: Heading
     row_names: list[str]
-    form: Form  # Each row is at most 0.
+    form: Forms  # Each row is at most 0.
     uncertains: list[Uncertain]
 
 
@@ -112,7 +112,7 @@ def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
     return [f"{name}[{', '.join(index)}]" for index in indices]
 
 
-def _split(form: Form, decisions: csr_array, directions: csr_array) -> dict[str, Any]:
+def _split(form: Forms, decisions: csr_array, directions: csr_array) -> dict[str, Any]:
     """The parts of `form <= 0`, by the names that `assembly.chance_rows` gives them."""
     rows, values, size = form.rows, form.values, form.size
     decision, coordinate = form.symbols >> DECISION_SHIFT, form.symbols & COORDINATE_MASK
@@ -135,7 +135,9 @@ def _split(form: Form, decisions: csr_array, directions: csr_array) -> dict[str,
     )
     return {
         "fixed": part(uncertain & ~decided, coordinate, values, directions).toarray(),
-        "terms": Terms(terms.row, terms.direction, terms.matrix @ decisions, terms.directions),
+        "terms": BilinearTerms(
+            terms.row, terms.direction, terms.matrix @ decisions, terms.directions
+        ),
         "rhs_matrix": part(decided & ~uncertain, decision, -values, decisions),
         "rhs_offset": 0.0 - np.bincount(rows[neither], values[neither], size),
     }

@@ -10,10 +10,10 @@ from cvxpy.reductions.solution import Solution
 from ccopt.cvxpy.evaluation import CvxpyModel
 from ccopt.cvxpy.host import CompiledHost
 from ccopt.cvxpy.lowering import Parts, lower, take_apart
-from ccopt.cvxpy.solver import NamedSolver
+from ccopt.cvxpy.named import NamedSolver
 from ccopt.data.errors import InputError
+from ccopt.frontend.assembly import warn_of_unused_columns
 from ccopt.methods.outcome import Settings, Status
-from ccopt.program.assembly import warn_of_unused_columns
 from ccopt.program.program import Decision
 from ccopt.results.result import Result
 from ccopt.results.solve import solve_program

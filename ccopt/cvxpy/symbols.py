@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from ccopt.cvxpy.forms import Form, add
+from ccopt.cvxpy.forms import Forms, add
 from ccopt.data.arrays import Ints
 
 
@@ -29,17 +29,17 @@ class Symbols:
         self._leaf_indices.append(self._allocate(leaf.size))
         return self._leaf_indices[-1] << self._shift
 
-    def abbreviate(self, form: Form) -> Form:
+    def abbreviate(self, form: Forms) -> Forms:
         """The same functions, each as a constant plus one new symbol."""
         rows, varying = form.rows, form.symbols != 0
         indices = self._allocate(form.size)
         self._definitions.append(
             (indices[rows[varying]], form.symbols[varying] >> self._shift, form.values[varying])
         )
-        constants = Form.of_entries(
+        constants = Forms.of_entries(
             rows[~varying], form.symbols[~varying], form.values[~varying], form.size
         )
-        return add([Form.of_symbols(indices << self._shift), constants])
+        return add([Forms.of_symbols(indices << self._shift), constants])
 
     def meanings(self, entries: csr_array | None = None) -> csr_array:
         """Row i is what index i stands for, in terms of the leaves' entries laid end to end.

@@ -1,1 +1,1 @@
-"""Samples, the ball, events, errors and tolerances."""
+"""Samples and their labels, the ball, errors and tolerances."""

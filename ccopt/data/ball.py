@@ -74,7 +74,7 @@ class Wasserstein:
     def dual_norm(self) -> float:
         return _DUAL_NORM[self.norm]
 
-    def reach(self, risk: float) -> float:
+    def tail_shift(self, risk: float) -> float:
         """How far the ball can move a tail of this mass, all of it alike: radius * risk^(-1/p)."""
         return float(self.size * risk ** (-1 / self.p))
 

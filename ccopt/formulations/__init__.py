@@ -1,1 +1,1 @@
-"""Each reformulation once, as columns and rows added to a draft."""
+"""Each reformulation once, as columns and rows added to a working model."""

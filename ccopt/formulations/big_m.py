@@ -17,15 +17,15 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import MASS_TOL
-from ccopt.formulations.soft_tail import require_quantiles
+from ccopt.formulations.pooled_cvar import require_quantiles
+from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import row_tails, tail_pairs, thresholds
 from ccopt.program.affine import Affine
 from ccopt.program.chance import ChanceRows
-from ccopt.program.lifted import Lifted
 
 
 @dataclass(frozen=True, eq=False)
-class Excesses:
+class BigMs:
     """The (sample, row) pairs that can bind, and by how much each can fail in any good decision."""
 
     samples: Ints
@@ -52,7 +52,7 @@ def level_range(
     return least, max(least, most)
 
 
-def constant_excesses(chance: ChanceRows) -> Excesses:
+def constant_big_ms(chance: ChanceRows) -> BigMs:
     """For constant rows, big-Ms follow from the data: b_k is at least the row's own threshold."""
     tails, norms = row_tails(chance.samples, chance.fixed, chance.risk), chance.norms(chance.fixed)
     samples, rows, demands = tail_pairs(tails)
@@ -60,59 +60,61 @@ def constant_excesses(chance: ChanceRows) -> Excesses:
         demands = demands + chance.ball.size * norms[rows]
     big_m = np.maximum(demands - thresholds(chance, chance.fixed, tails)[rows], 0)
     depths = [(t.beyond - t.distances[0]) / n for t, n in zip(tails, norms, strict=True) if n > 0]
-    return Excesses(samples, rows, big_m, level_range(chance, max(depths, default=0.0)))
+    return BigMs(samples, rows, big_m, level_range(chance, max(depths, default=0.0)))
 
 
-def require_exact(lifted: Lifted, excesses: Excesses, radius: float | None = None) -> None:
+def require_exact(sample_rows: SampleRows, big_ms: BigMs, radius: float | None = None) -> None:
     """Add the exact form; or, given a `radius`, the form that counts the samples within it."""
-    chance, draft, rows = lifted.chance, lifted.draft, excesses.rows
+    chance, model, rows = sample_rows.chance, sample_rows.model, big_ms.rows
     masses, count = chance.samples.masses, chance.samples.count
-    failing = np.unique(excesses.samples[excesses.big_m > 0])
+    failing = np.unique(big_ms.samples[big_ms.big_m > 0])
     switches = np.zeros(count, dtype=np.intp)
-    switches[failing] = draft.add_columns(len(failing), 0, 1, integer=True)
-    slacks = lifted.slacks(rows, chance.samples.values[excesses.samples])
-    slacks += Affine.of(switches[excesses.samples], excesses.big_m / chance.magnitudes[rows])
+    switches[failing] = model.add_columns(len(failing), 0, 1, integer=True)
+    slacks = sample_rows.slacks(rows, chance.samples.values[big_ms.samples])
+    slacks += Affine.of(switches[big_ms.samples], big_ms.big_m / chance.magnitudes[rows])
     allowed = chance.risk * (1 + MASS_TOL)
     if radius is None and not chance.is_counting:
-        slacks -= _require_budget(lifted, excesses, failing, switches[failing])
+        slacks -= _require_budget(sample_rows, big_ms, failing, switches[failing])
         if chance.scales.all():  # Then some of the tail must be left to pay for the radius.
             allowed = chance.risk * (1 - MASS_TOL)
     elif radius := chance.ball.size if radius is None else radius:
-        slacks -= lifted.norms(rows).affine(radius / chance.unit)
-    draft.require(slacks)
+        slacks -= sample_rows.norms(rows).affine(radius / chance.unit)
+    model.require(slacks)
     allowed = np.floor(allowed * count) if chance.samples.weights is None else allowed * count
     weights = np.ones(len(failing)) if chance.samples.weights is None else masses[failing] * count
     if len(failing):
-        draft.require(Affine.of(switches[failing], -weights).summed() + allowed)
+        model.require(Affine.of(switches[failing], -weights).summed() + allowed)
 
 
-def _require_budget(lifted: Lifted, excesses: Excesses, failing: Ints, switches: Ints) -> Affine:
+def _require_budget(
+    sample_rows: SampleRows, big_ms: BigMs, failing: Ints, switches: Ints
+) -> Affine:
     """Add the rows on t and r, and return `N_k (t - r_i)` for each pair."""
-    chance, draft = lifted.chance, lifted.draft
-    assert chance.shared_widths is not None
-    widths = lifted.widths(chance.shared_widths)
-    least, most = (level / chance.unit for level in excesses.levels)
-    level = draft.add_columns(1, least, most)
-    used = np.unique(excesses.samples)
+    chance, model = sample_rows.chance, sample_rows.model
+    assert chance.shared_norms is not None
+    row_norms = sample_rows.row_norms(chance.shared_norms)
+    least, most = (level / chance.unit for level in big_ms.levels)
+    level = model.add_columns(1, least, most)
+    used = np.unique(big_ms.samples)
     reliefs = np.zeros(chance.samples.count, dtype=np.intp)
-    reliefs[used] = draft.add_columns(len(used))
+    reliefs[used] = model.add_columns(len(used))
     premium = chance.ball.size / chance.risk / chance.unit
     budget = (
         Affine.of(level)
         - Affine.of(reliefs[used], chance.samples.masses[used] / chance.risk).summed()
     )
     if chance.has_constant_rows:
-        draft.require(budget - premium)
+        model.require(budget - premium)
         require_quantiles(
-            lifted, row_tails(chance.samples, chance.fixed, chance.risk), level[0], widths
+            sample_rows, row_tails(chance.samples, chance.fixed, chance.risk), level[0], row_norms
         )
     else:
-        draft.require(budget - lifted.norms(np.arange(1)).affine(premium / widths[0]))
+        model.require(budget - sample_rows.norms(np.arange(1)).affine(premium / row_norms[0]))
 
     def clearances(samples: Ints) -> Affine:
         return Affine.of(np.repeat(level, len(samples))) - Affine.of(reliefs[samples])
 
-    draft.require(Affine.of(switches, -most) + most - clearances(failing))
+    model.require(Affine.of(switches, -most) + most - clearances(failing))
     if least > 0:
-        draft.require(Affine.of(reliefs[failing]) - Affine.of(switches, least))
-    return clearances(excesses.samples) * widths[excesses.rows]
+        model.require(Affine.of(reliefs[failing]) - Affine.of(switches, least))
+    return clearances(big_ms.samples) * row_norms[big_ms.rows]

@@ -7,33 +7,33 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.formulation import VIOLATION_TOL
-from ccopt.program.lifted import Lifted
+from ccopt.formulations.sample_rows import SampleRows
 
 
 class FixedClearance:
-    def __init__(self, lifted: Lifted, clearances: Floats, kept: Mask, rows: Ints) -> None:
-        self._lifted, self._rows = lifted, rows
-        self._points = np.column_stack([lifted.chance.samples.values[kept], clearances[kept]])
+    def __init__(self, sample_rows: SampleRows, clearances: Floats, kept: Mask, rows: Ints) -> None:
+        self._sample_rows, self._rows = sample_rows, rows
+        self._points = np.column_stack([sample_rows.chance.samples.values[kept], clearances[kept]])
         self._pairs: set[int] = set()
 
     def seed(self, x: Floats) -> None:
         """Start with the rows that nearly bind at x, or would if an idle row woke up."""
-        chance = self._lifted.chance
-        A, b = self._lifted.at(x)
+        chance = self._sample_rows.chance
+        A, b = self._sample_rows.at(x)
         idle = chance.idle(A)
         if idle.any():
             A = np.where(idle[:, None], 1e-3 * chance.at(np.ones(chance.width))[0], A)
         self._add_worst(A, b, -0.01)
 
     def separate(self, x: Floats) -> bool:
-        return self._add_worst(*self._lifted.at(x), VIOLATION_TOL)
+        return self._add_worst(*self._sample_rows.at(x), VIOLATION_TOL)
 
     def _add_worst(self, A: Floats, b: Floats, tolerance: float) -> bool:
         """For each row, add the samples that violate it most: as many as it takes to pin it."""
-        chance, rows, count = self._lifted.chance, self._rows, len(self._points)
+        chance, rows, count = self._sample_rows.chance, self._rows, len(self._points)
         A = np.column_stack([A[rows], chance.norms(A[rows])])
         limits = b[rows] + tolerance * chance.magnitudes[rows]
-        near = np.flatnonzero(self._lifted.least_slacks(A, limits, self._points[:, -1]) < 0)
+        near = np.flatnonzero(self._sample_rows.least_slacks(A, limits, self._points[:, -1]) < 0)
         most = min(1 + int(np.diff(chance.term_starts).max()), count)
         keys = []
         for part in chunks(len(near), count):
@@ -48,8 +48,8 @@ class FixedClearance:
         return bool(len(fresh))
 
     def _require(self, samples: Ints, rows: Ints) -> None:
-        lifted, points = self._lifted, self._points[samples]
-        slacks = lifted.slacks(rows, points[:, :-1])
+        sample_rows, points = self._sample_rows, self._points[samples]
+        slacks = sample_rows.slacks(rows, points[:, :-1])
         if points[:, -1].any():
-            slacks += lifted.norms(rows).affine(-points[:, -1] / lifted.chance.unit)
-        lifted.draft.require(slacks)
+            slacks += sample_rows.norms(rows).affine(-points[:, -1] / sample_rows.chance.unit)
+        sample_rows.model.require(slacks)

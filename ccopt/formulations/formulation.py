@@ -9,7 +9,7 @@ VIOLATION_TOL = 2e-9
 
 
 class Formulation(Protocol):
-    """Adds its columns and fixed rows to a draft when it is made, and its other rows on demand."""
+    """Adds its columns and fixed rows to a model when it is made, and its other rows on demand."""
 
     def separate(self, x: Floats) -> bool:
         """Add rows that x violates, and say whether there were any."""

@@ -7,7 +7,7 @@ diagonal, and between two points the curve stays above and to the right of their
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.postsolve.tail import nearest_tail
+from ccopt.geometry.tail import nearest_tail
 from ccopt.program.chance import ChanceRows
 
 _FIRST_POINTS = 7

@@ -19,10 +19,10 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import MASS_TOL
+from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import row_tails, thresholds
 from ccopt.program.affine import Affine
 from ccopt.program.chance import ChanceRows
-from ccopt.program.lifted import Lifted
 
 
 class Staircase:
@@ -49,7 +49,7 @@ class Staircase:
 
     def require(
         self,
-        lifted: Lifted,
+        sample_rows: SampleRows,
         levels: Sequence[float],
         rows: Ints,
         *,
@@ -57,24 +57,24 @@ class Staircase:
         most_steps: int,
     ) -> None:
         """Add the relaxation for t in `levels`: the staircases of `rows`, and the budget."""
-        chance, draft, (near, far) = self.chance, lifted.draft, levels
+        chance, model, (near, far) = self.chance, sample_rows.model, levels
         samples, gated = chance.samples, integer and not chance.is_counting
         used = np.unique(np.concatenate([self._tails[k].samples for k in rows]))
         shares = np.zeros(samples.count, dtype=np.intp)
-        shares[used] = draft.add_columns(len(used), 0, 1, integer=integer and not gated)
+        shares[used] = model.add_columns(len(used), 0, 1, integer=integer and not gated)
         floors, tops, descents, parts = self.floors(near), [], [], []
         for row in rows:
             who, stairs, losses = self._stairs(row, floors[row], near, far, gated, most_steps)
             heights = -np.diff(stairs)
-            steps = draft.add_columns(len(heights), 0, 1)
-            draft.integer[steps] = gated & (heights == 0)
+            steps = model.add_columns(len(heights), 0, 1)
+            model.integer[steps] = gated & (heights == 0)
             rises = np.diff(losses, axis=1)
             owners, places = np.nonzero(rises)
             taken = Affine(owners, steps[places], rises[owners, places], losses[:, 0])
             parts += [Affine.of(steps[:-1]) - Affine.of(steps[1:]), Affine.of(shares[who]) - taken]
             tops.append(stairs[0])
             descents.append(Affine.of(steps, heights / chance.magnitudes[row]).summed())
-        parts.append(lifted.surplus(rows, np.array(tops)) + Affine.stack(descents))
+        parts.append(sample_rows.surplus(rows, np.array(tops)) + Affine.stack(descents))
         allowed = chance.risk * (1 + MASS_TOL) * samples.count
         if not chance.is_counting:
             allowed -= (chance.ball.size / far) ** chance.ball.p * samples.count
@@ -83,7 +83,7 @@ class Staircase:
         parts.append(
             Affine.of(shares[used], -samples.masses[used] * samples.count).summed() + allowed
         )
-        draft.require(Affine.stack(parts))
+        model.require(Affine.stack(parts))
 
     def _stairs(
         self, row: int, floor: float, near: float, far: float, gated: bool, most_steps: int
@@ -106,6 +106,6 @@ class Staircase:
         entered = entries[:, None] >= np.concatenate([[np.inf], stairs[:-1]])
         losses = entered.astype(float)
         if norm > 0 and not self.chance.is_counting:
-            reach = np.clip((stairs - demands[:, None]) / (far * norm), 0, 1)
-            losses *= 1 - reach**self.chance.ball.p
+            share = np.clip((stairs - demands[:, None]) / (far * norm), 0, 1)
+            losses *= 1 - share**self.chance.ball.p
         return tail.samples[:count], stairs, losses

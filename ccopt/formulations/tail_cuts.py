@@ -11,9 +11,9 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.samples import Samples
 from ccopt.formulations.formulation import VIOLATION_TOL
-from ccopt.formulations.soft_tail import SoftTail, cvar_terms
+from ccopt.formulations.pooled_cvar import PooledCVaR, cvar_terms
+from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import row_tails
-from ccopt.program.lifted import Lifted
 
 # Cuts at the solver's own points zigzag. Those at a running mean, which moves this far, do not.
 _STRIDE = 0.12
@@ -24,19 +24,19 @@ _HANDOVER = 0.03
 
 
 class TailCuts:
-    """One dense row hands over to `SoftTail` near the end, where cuts converge slowly."""
+    """One dense row hands over to `PooledCVaR` near the end, where cuts converge slowly."""
 
-    def __init__(self, lifted: Lifted, risk: float, rows: Ints) -> None:
-        self._lifted, self._risk, self._rows = lifted, risk, rows
-        chance = lifted.chance
-        self._premium = chance.ball.reach(risk)
+    def __init__(self, sample_rows: SampleRows, risk: float, rows: Ints) -> None:
+        self._sample_rows, self._risk, self._rows = sample_rows, risk, rows
+        chance = sample_rows.chance
+        self._premium = chance.ball.tail_shift(risk)
         self._dense = np.diff(chance.term_starts).max() >= _DENSE_TERMS
         self._handover = _HANDOVER * min(len(chance.term_row) / (risk * chance.samples.count), 1)
         self._centre: Floats | None = None  # The running mean of the decisions.
         self._last: Floats | None = None
         self._shortlist = chance.samples, risk
         self._rounds = 0
-        self._finisher: SoftTail | None = None
+        self._finisher: PooledCVaR | None = None
         if chance.size == 1:
             A, _ = chance.at(np.ones(chance.width))
             self._require(rows, self._worst_points(A, chance.samples, risk))
@@ -44,14 +44,14 @@ class TailCuts:
     def separate(self, x: Floats) -> bool:
         if self._finisher is not None:
             return self._finisher.separate(x)
-        lifted, chance = self._lifted, self._lifted.chance
+        sample_rows, chance = self._sample_rows, self._sample_rows.chance
         x = x[: chance.width]
         if self._last is not None and np.array_equal(x, self._last):
             return False  # The solver cannot see what is left.
         self._last = x
-        A, b = lifted.at(x)
-        reach = self._premium * chance.norms(A)
-        rows = self._rows[(lifted.least_slacks(A, b) < reach)[self._rows]]
+        A, b = sample_rows.at(x)
+        margins = self._premium * chance.norms(A)
+        rows = self._rows[(sample_rows.least_slacks(A, b) < margins)[self._rows]]
         if not len(rows):
             return False
         if self._dense:
@@ -69,36 +69,42 @@ class TailCuts:
             return True
         if not self._cut(A, b, rows, points, VIOLATION_TOL):
             return False
-        self._finisher = SoftTail(lifted, cvar_terms(chance, self._risk))
+        self._finisher = PooledCVaR(sample_rows, cvar_terms(chance, self._risk))
         self._finisher.seed(self._centre, round(self._risk * chance.samples.count))
         return True
 
     def complete(self) -> None:
         for row in self._rows:
-            alone = Lifted(self._lifted.chance.take_rows(np.array([row])), self._lifted.draft)
-            SoftTail(alone, cvar_terms(alone.chance, self._risk)).complete()
+            alone = SampleRows(
+                self._sample_rows.chance.take_rows(np.array([row])), self._sample_rows.model
+            )
+            PooledCVaR(alone, cvar_terms(alone.chance, self._risk)).complete()
 
     def _cut(self, A: Floats, b: Floats, rows: Ints, points: Floats, tolerance: float) -> bool:
         excess = np.einsum("ij,ij->i", A[rows], points) - b[rows]
-        violated = excess > tolerance * self._lifted.chance.magnitudes[rows]
+        violated = excess > tolerance * self._sample_rows.chance.magnitudes[rows]
         if violated.any():
             self._require(rows[violated], points[violated])
         return bool(violated.any())
 
     def _require(self, rows: Ints, points: Floats) -> None:
-        self._lifted.draft.require(self._lifted.slacks(rows, points))
+        self._sample_rows.model.require(self._sample_rows.slacks(rows, points))
 
     def _listed(self, A: Floats) -> tuple[Samples, float]:
         """The samples lately near the tail, and the risk among them. Any tail gives a valid cut."""
-        samples, mass = self._lifted.chance.samples, _SHORTLIST * self._risk
+        samples, mass = self._sample_rows.chance.samples, _SHORTLIST * self._risk
         self._rounds += 1
-        if self._lifted.chance.size == 1 and mass < 0.5 and self._rounds % _SHORTLIST_ROUNDS == 0:
+        if (
+            self._sample_rows.chance.size == 1
+            and mass < 0.5
+            and self._rounds % _SHORTLIST_ROUNDS == 0
+        ):
             listed = row_tails(samples, A, mass)[0].samples
             self._shortlist = samples.take(listed), self._risk / samples.masses[listed].sum()
         return self._shortlist
 
     def _worst_points(self, A: Floats, samples: Samples, risk: float) -> Floats:
-        chance, means = self._lifted.chance, np.zeros_like(A)
+        chance, means = self._sample_rows.chance, np.zeros_like(A)
         for mean, tail in zip(means, row_tails(samples, A, risk), strict=True):
             mean[:] = tail.masses @ samples.values[tail.samples] / risk
         moves = chance.scales * _steepest(A * chance.scales, chance.ball.norm)

@@ -9,9 +9,9 @@ from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.data.samples import Samples
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.frontier import frontier_cuts
-from ccopt.postsolve.tail import Tail, nearest_tail
+from ccopt.formulations.sample_rows import SampleRows
+from ccopt.geometry.tail import Tail, nearest_tail
 from ccopt.program.chance import ChanceRows
-from ccopt.program.lifted import Lifted
 
 
 def row_tails(samples: Samples, A: Floats, risk: float) -> list[Tail]:
@@ -76,26 +76,31 @@ class Thresholds:
 class ClosedForm:
     """Rows that must hold at given points."""
 
-    def __init__(self, lifted: Lifted, thresholds: Thresholds) -> None:
-        self._lifted, self._rows, self._points = lifted, thresholds.rows, thresholds.points
+    def __init__(self, sample_rows: SampleRows, thresholds: Thresholds) -> None:
+        self._sample_rows, self._rows, self._points = (
+            sample_rows,
+            thresholds.rows,
+            thresholds.points,
+        )
         self._missing = np.ones(len(self._rows), dtype=bool)
-        matrix = lifted.chance.rhs_matrix
+        matrix = sample_rows.chance.rhs_matrix
         # Short rows cost less to add than to wait for.
         self._add(np.flatnonzero(np.diff(matrix.indptr)[self._rows] <= 8))
         if len(cuts := thresholds.cuts):
-            sizes = lifted.chance.magnitudes * cuts[:, :2]
+            sizes = sample_rows.chance.magnitudes * cuts[:, :2]
             sides = (
-                lifted.surplus(np.tile([0, 1], len(cuts)), np.zeros(2 * len(cuts))) * sizes.ravel()
+                sample_rows.surplus(np.tile([0, 1], len(cuts)), np.zeros(2 * len(cuts)))
+                * sizes.ravel()
             )
             sums = sides.summed(np.repeat(np.arange(len(cuts)), 2), len(cuts))
-            lifted.draft.require((sums - cuts[:, 2]) * (1 / sizes.max(axis=1)))
+            sample_rows.model.require((sums - cuts[:, 2]) * (1 / sizes.max(axis=1)))
 
     def separate(self, x: Floats) -> bool:
         if not self._missing.any():
             return False
-        A, b = self._lifted.at(x)
+        A, b = self._sample_rows.at(x)
         excess = np.einsum("ij,ij->i", A[self._rows], self._points) - b[self._rows]
-        violated = excess > VIOLATION_TOL * self._lifted.chance.magnitudes[self._rows]
+        violated = excess > VIOLATION_TOL * self._sample_rows.chance.magnitudes[self._rows]
         return self._add(np.flatnonzero(violated & self._missing))
 
     def complete(self) -> None:
@@ -104,8 +109,8 @@ class ClosedForm:
     def _add(self, chosen: Ints) -> bool:
         if len(chosen):
             self._missing[chosen] = False
-            self._lifted.draft.require(
-                self._lifted.slacks(self._rows[chosen], self._points[chosen])
+            self._sample_rows.model.require(
+                self._sample_rows.slacks(self._rows[chosen], self._points[chosen])
             )
         return bool(len(chosen))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.data.tolerances import HOST_TOL, RADIUS_TOL
-from ccopt.postsolve.tail import nearest_tail
+from ccopt.geometry.tail import nearest_tail
 from ccopt.program.chance import ChanceRows
 from ccopt.program.host import Host
 

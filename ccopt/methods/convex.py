@@ -3,13 +3,13 @@
 import numpy as np
 
 from ccopt.formulations.formulation import Formulation, WholeFormulation
-from ccopt.formulations.soft_tail import SoftTail, cvar_terms
+from ccopt.formulations.pooled_cvar import PooledCVaR, cvar_terms
+from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.tail_cuts import TailCuts
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.methods.master import Master
-from ccopt.methods.search import Search
+from ccopt.methods.incumbent import Incumbent
+from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.chance import ChanceRows
-from ccopt.program.lifted import Lifted
 from ccopt.solvers.interface import Solution
 
 # With fewer entries than this, writing every row costs less than a few rounds of finding them.
@@ -17,60 +17,64 @@ _WHOLE_ENTRIES = 2_000
 _WHOLE_ENTRIES_COLD = 30_000
 
 
-def cvar(lifted: Lifted, *, whole: bool) -> list[Formulation]:
+def cvar(sample_rows: SampleRows, *, whole: bool) -> list[Formulation]:
     """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily."""
-    chance = lifted.chance
+    chance = sample_rows.chance
     if chance.size == 1 and (chance.has_constant_rows or not whole):
-        cuts = TailCuts(lifted, chance.risk, np.arange(1))
+        cuts = TailCuts(sample_rows, chance.risk, np.arange(1))
         return [] if chance.has_constant_rows else [cuts]  # Its first cut is the closed form.
-    return _begun([SoftTail(lifted, cvar_terms(chance, chance.risk))], whole)
+    return _begun([PooledCVaR(sample_rows, cvar_terms(chance, chance.risk))], whole)
 
 
-def bonferroni(lifted: Lifted, *, whole: bool) -> list[Formulation]:
+def bonferroni(sample_rows: SampleRows, *, whole: bool) -> list[Formulation]:
     """Each row alone at an equal share of the risk: in closed form, or else by CVaR."""
-    chance = lifted.chance
+    chance = sample_rows.chance
     if chance.size == 1 and not chance.has_constant_rows:
-        return cvar(lifted, whole=whole)
+        return cvar(sample_rows, whole=whole)
     share = chance.risk / chance.size
-    parts: list[WholeFormulation] = [ClosedForm(lifted, Thresholds(chance, share, joint=False))]
+    parts: list[WholeFormulation] = [
+        ClosedForm(sample_rows, Thresholds(chance, share, joint=False))
+    ]
     if not chance.has_constant_rows:
-        parts.append(TailCuts(lifted, share, np.unique(chance.term_row)))
+        parts.append(TailCuts(sample_rows, share, np.unique(chance.term_row)))
     return _begun(parts, whole)
 
 
-def solve_convex(search: Search) -> None:
-    search.stage = search.settings.method
-    master = convex_master(search)
-    solution = approximate(search, master, search.settings.method)
-    search.learn_bound(solution)
-    if search.best is None:
-        search.remark = f"The last solve ended with: {solution.message}."
+def solve_convex(incumbent: Incumbent) -> None:
+    incumbent.stage = incumbent.settings.method
+    generator = convex_generator(incumbent)
+    solution = approximate(incumbent, generator, incumbent.settings.method)
+    incumbent.learn_bound(solution)
+    if incumbent.best is None:
+        incumbent.remark = f"The last solve ended with: {solution.message}."
 
 
-def convex_master(search: Search) -> Master:
+def convex_generator(incumbent: Incumbent) -> RowGenerator:
     """On Clarabel where every row fits in one solve, and a large cone would take many rounds."""
-    chances = search.program.chances
+    chances = incumbent.program.chances
     conic = any(_has_large_cone(chance) for chance in chances)
     small = sum(map(_entries, chances)) <= _WHOLE_ENTRIES_COLD
-    return search.master(interior=conic and small)
+    return incumbent.generator(interior=conic and small)
 
 
-def approximate(search: Search, master: Master, method: str) -> Solution:
+def approximate(incumbent: Incumbent, generator: RowGenerator, method: str) -> Solution:
     """Solve an approximation and offer its decision. Its bound holds for the approximation only."""
     build = cvar if method == "cvar" else bonferroni
-    cheap_rounds = master.is_warm and not search.program.host.integer.any()
-    entries = sum(map(_entries, search.program.chances))
+    cheap_rounds = generator.is_warm and not incumbent.program.host.integer.any()
+    entries = sum(map(_entries, incumbent.program.chances))
 
     def formulate() -> list[Formulation]:
-        master.clear()
+        generator.clear()
         return [
             part
-            for lifted in master.lifted
-            for part in build(lifted, whole=_is_small(lifted.chance, entries, method, cheap_rounds))
+            for sample_rows in generator.sample_rows
+            for part in build(
+                sample_rows, whole=_is_small(sample_rows.chance, entries, method, cheap_rounds)
+            )
         ]
 
-    cutoff = None if search.best is None else search.objective
-    return search.solve_safe_model(master, formulate, cutoff)
+    cutoff = None if incumbent.best is None else incumbent.objective
+    return incumbent.solve_safe_model(generator, formulate, cutoff)
 
 
 def _is_small(chance: ChanceRows, entries: float, method: str, cheap_rounds: bool) -> bool:

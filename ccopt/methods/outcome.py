@@ -8,7 +8,7 @@ from typing import Any
 from ccopt.data.arrays import as_number
 from ccopt.data.errors import InputError
 from ccopt.program.program import Decision
-from ccopt.solvers.interface import HostSolver
+from ccopt.solvers.interface import Backend
 
 APPROXIMATIONS = ("cvar", "bonferroni")
 METHODS = (*APPROXIMATIONS, "refine", "exact")
@@ -29,7 +29,7 @@ class Settings:
     method: str = "refine"
     time_limit: float | None = None
     gap: float = 1e-4
-    solver: HostSolver | None = None  # None for the built-in solvers.
+    solver: Backend | None = None  # None for the built-in solvers.
     solver_options: dict[str, Any] = field(default_factory=dict)  # For the built-in solvers.
     verbose: bool = False
 

@@ -4,7 +4,7 @@ import math
 import sys
 from typing import Any
 
-from ccopt.methods.search import Search
+from ccopt.methods.incumbent import Incumbent
 
 _QUIET_SECONDS = 3.0
 _INTERVAL = 1.0
@@ -13,14 +13,14 @@ _INTERVAL = 1.0
 class Progress:
     """A log if verbose. Otherwise one line, for long runs on a terminal or in a notebook."""
 
-    def __init__(self, search: Search, unit: float) -> None:
-        self._search, self._unit = search, unit
-        self._verbose = search.settings.verbose
+    def __init__(self, incumbent: Incumbent, unit: float) -> None:
+        self._incumbent, self._unit = incumbent, unit
+        self._verbose = incumbent.settings.verbose
         self._due = 0.0 if self._verbose else _QUIET_SECONDS
         self._bar: Any = None
 
     def tick(self) -> None:
-        elapsed = self._search.clock.elapsed
+        elapsed = self._incumbent.clock.elapsed
         if elapsed < self._due:
             return
         self._due = elapsed + _INTERVAL
@@ -40,10 +40,10 @@ class Progress:
             self._bar.close()
 
     def _line(self) -> str:
-        search = self._search
+        incumbent = self._incumbent
         figures = [
-            f"{name} {search.program.reported(value * self._unit):.8g}"
-            for name, value in (("best", search.objective), ("bound", search.bound))
+            f"{name} {incumbent.program.reported(value * self._unit):.8g}"
+            for name, value in (("best", incumbent.objective), ("bound", incumbent.bound))
             if math.isfinite(value)
         ]
-        return ", ".join([f"ccopt {search.clock.elapsed:.1f} s: {search.stage}", *figures])
+        return ", ".join([f"ccopt {incumbent.clock.elapsed:.1f} s: {incumbent.stage}", *figures])

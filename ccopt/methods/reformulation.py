@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from ccopt.data.errors import InputError, ModelError
-from ccopt.formulations.big_m import constant_excesses, require_exact
+from ccopt.formulations.big_m import constant_big_ms, require_exact
+from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.convex import bonferroni, cvar
-from ccopt.methods.extents import Extents
+from ccopt.methods.exact.big_m_bounds import BigMBounds
 from ccopt.methods.outcome import Settings
 from ccopt.methods.presolve import presolve
-from ccopt.program.draft import Draft
 from ccopt.program.host import Cones, Host
-from ccopt.program.lifted import Lifted
 from ccopt.program.program import Program
 from ccopt.program.scaling import unscaled
 from ccopt.solvers.clock import Clock
+from ccopt.solvers.working_model import WorkingModel
 
 
 def reformulation(program: Program, method: str) -> Host:
@@ -40,7 +40,7 @@ def reformulation(program: Program, method: str) -> Host:
     scaled, host = presolved.program, presolved.program.host
     # Presolve moves the chance rows without uncertainty to the end of the host.
     moved = slice(len(program.host.row_lower), None)
-    draft = Draft(
+    model = WorkingModel(
         replace(
             host.without_cost(),
             matrix=host.matrix[moved],
@@ -50,12 +50,12 @@ def reformulation(program: Program, method: str) -> Host:
         )
     )
     for place, chance in enumerate(scaled.chances):
-        lifted = Lifted(chance, draft)
+        sample_rows = SampleRows(chance, model)
         if method == "exact":
-            _exact(scaled, place, lifted)
+            _exact(scaled, place, sample_rows)
         else:
-            (cvar if method == "cvar" else bonferroni)(lifted, whole=True)
-    whole = _without_fixed_columns(draft.snapshot(conic=True), host.size)
+            (cvar if method == "cvar" else bonferroni)(sample_rows, whole=True)
+    whole = _without_fixed_columns(model.snapshot(conic=True), host.size)
     return unscaled(whole, presolved.scaling.columns)
 
 
@@ -77,10 +77,10 @@ def _without_fixed_columns(host: Host, first: int) -> Host:
     )
 
 
-def _exact(program: Program, place: int, lifted: Lifted) -> None:
-    chance = lifted.chance
+def _exact(program: Program, place: int, sample_rows: SampleRows) -> None:
+    chance = sample_rows.chance
     thresholds = Thresholds(chance, chance.risk)
-    ClosedForm(lifted, thresholds).complete()
+    ClosedForm(sample_rows, thresholds).complete()
     if thresholds.is_exact:
         return
     if not chance.has_exact_form:
@@ -91,7 +91,7 @@ def _exact(program: Program, place: int, lifted: Lifted) -> None:
             "gives a decision and a bound."
         )
     if chance.has_constant_rows:
-        require_exact(lifted, constant_excesses(chance))
+        require_exact(sample_rows, constant_big_ms(chance))
     else:
-        extents = Extents(program, Settings(), Clock(None), math.inf)
-        require_exact(lifted, extents.excesses(place, np.arange(chance.size)))
+        bounds = BigMBounds(program, Settings(), Clock(None), math.inf)
+        require_exact(sample_rows, bounds.big_ms(place, np.arange(chance.size)))

@@ -6,11 +6,11 @@ from functools import partial
 from ccopt.data.arrays import Floats
 from ccopt.methods.convex import solve_convex
 from ccopt.methods.diagnosis import explain
-from ccopt.methods.exact import solve_exact, solve_refine
+from ccopt.methods.exact.search import solve_exact, solve_refine
+from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.outcome import Outcome, Settings, Status
 from ccopt.methods.presolve import Presolved
 from ccopt.methods.progress import Progress
-from ccopt.methods.search import Search
 from ccopt.methods.switches import solve_with_switches
 from ccopt.methods.units import solve_in_units
 from ccopt.program.program import Program
@@ -56,26 +56,26 @@ def _solve(
     accepts: Accepts | None = None,
     thorough: bool = True,
 ) -> Outcome:
-    def solve(presolved: Presolved) -> Search:
+    def solve(presolved: Presolved) -> Incumbent:
         sizes = presolved.scaling.columns
         test = None if accepts is None else lambda x: accepts(x * sizes, sizes)
-        search = Search(presolved.program, settings, clock, test)
-        progress = Progress(search, presolved.scaling.objective)
+        incumbent = Incumbent(presolved.program, settings, clock, test)
+        progress = Progress(incumbent, presolved.scaling.objective)
         clock.on_poll = progress.tick
         try:
-            _search(search, None if start is None else start / sizes, thorough)
+            _run_method(incumbent, None if start is None else start / sizes, thorough)
         except KeyboardInterrupt:  # A second Ctrl-C, or one that a named solver raised itself.
             clock.cancel()
         progress.close()
-        return search
+        return incumbent
 
     return solve_with_switches(program, partial(solve_in_units, solve=solve, like=like))
 
 
-def _search(search: Search, start: Floats | None, thorough: bool) -> None:
-    if search.settings.method == "exact":
-        solve_exact(search, start)
-    elif search.settings.method == "refine":
-        solve_refine(search, start, thorough=thorough)
+def _run_method(incumbent: Incumbent, start: Floats | None, thorough: bool) -> None:
+    if incumbent.settings.method == "exact":
+        solve_exact(incumbent, start)
+    elif incumbent.settings.method == "refine":
+        solve_refine(incumbent, start, thorough=thorough)
     else:
-        solve_convex(search)
+        solve_convex(incumbent)

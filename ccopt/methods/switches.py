@@ -102,9 +102,9 @@ class _Switches:
         largest = -least_terms(rows * -1.0, *bounds)
         needed = totals(rows.rows, np.where(self.huge, 0.0, largest), len(rows))
         needed += np.where(self._switched, self._tight_offset, 0.0)
-        start, reach = len(program.host.row_lower), np.abs(bounds).max(axis=0)
+        start, extent = len(program.host.row_lower), np.abs(bounds).max(axis=0)
         for chance in program.chances:
-            needed[start : start + chance.size] += _idle_limits(chance, reach)
+            needed[start : start + chance.size] += _idle_limits(chance, extent)
             start += chance.size
         return np.where(self._switched, np.maximum(needed, 0) * (1 + 1e-9), np.inf)
 
@@ -132,19 +132,19 @@ class _Switches:
         return replace(program, host=host, chances=tuple(chances))
 
 
-def _idle_limits(chance: ChanceRows, reach: Floats) -> Floats | float:
-    """Limits from which up a row is too far from the samples to matter, if `abs(x) <= reach`.
+def _idle_limits(chance: ChanceRows, extent: Floats) -> Floats | float:
+    """Limits from which up a row is too far from the samples to matter, if `abs(x) <= extent`.
 
     If one sample is nearer to another row than the ball can move the tail, then all the samples are
     within that plus their diameter. If none is, the constraint holds.
     """
-    factors = abs(chance.term_matrix) @ reach
+    factors = abs(chance.term_matrix) @ extent
     centre, half_width = chance.samples.box
     if not np.isfinite(factors).all() or not chance.scales.all():
         return math.inf
     largest = replace(chance, term_matrix=sparse.csr_array(factors[:, None] + 1e-300)).reference
     diameter = 2 * np.linalg.norm(half_width / chance.scales, chance.ball.norm)
-    distance = chance.ball.reach(chance.risk / chance.size) + diameter
+    distance = chance.ball.tail_shift(chance.risk / chance.size) + diameter
     return largest @ (np.abs(centre) + half_width) + chance.norms(largest).max() * distance
 
 

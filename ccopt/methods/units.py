@@ -13,15 +13,15 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.methods.master import Master
+from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.outcome import Outcome, Settings, Status
 from ccopt.methods.presolve import Presolved, presolve
-from ccopt.methods.search import Search
+from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.affine import Affine, totals
 from ccopt.program.bounds import implied_bounds
 from ccopt.program.program import Program
 
-Solve = Callable[[Presolved], Search]
+Solve = Callable[[Presolved], Incumbent]
 
 _MOST_SOLVES = 5
 _TINY = 2.0**-9  # A scaled size at which absolute tolerances begin to matter.
@@ -34,7 +34,7 @@ _UNSETTLED = "No decision was found: the model mixes very large and very small n
 @dataclass(frozen=True, eq=False)
 class _Attempt:
     presolved: Presolved
-    search: Search
+    incumbent: Incumbent
     outcome: Outcome  # In the user's units.
 
     def unscaled(self, x: Floats) -> Floats:
@@ -58,12 +58,12 @@ def _settle(program: Program, solve: Solve, like: Floats | None) -> _Attempt:
     earlier: Floats | None = None  # The last certified decision.
     for _ in range(_MOST_SOLVES):
         presolved = presolve(program, like)
-        search = solve(presolved)
+        incumbent = solve(presolved)
         if earlier is not None:
-            search.offer(earlier / presolved.scaling.columns)
-        attempt = _Attempt(presolved, search, presolved.restore(search.outcome()))
-        x = search.point
-        if x is None or search.unbounded or search.bound == math.inf:
+            incumbent.offer(earlier / presolved.scaling.columns)
+        attempt = _Attempt(presolved, incumbent, presolved.restore(incumbent.outcome()))
+        x = incumbent.point
+        if x is None or incumbent.unbounded or incumbent.bound == math.inf:
             return attempt
         is_far = _is_large(presolved.program, x)
         if attempt.outcome.interrupted or not (is_far or _is_doubtful(attempt, x)):
@@ -84,7 +84,7 @@ def _is_doubtful(attempt: _Attempt, x: Floats) -> bool:
     scaled, sizes, best = (
         attempt.presolved.program,
         attempt.presolved.scaling.columns,
-        attempt.search.best,
+        attempt.incumbent.best,
     )
     if scaled.host.cones is not None and (best is None or x is not best.x):
         return bool((np.abs(np.log2(np.abs(x[x != 0]))) > 2).any())
@@ -119,24 +119,26 @@ def _refutes(second: Outcome, first: Outcome) -> bool:
 
 def _magnified(attempt: _Attempt) -> Floats | None:
     """A decision in whose units the solver would see what it may have missed, if anything."""
-    search, host = attempt.search, attempt.presolved.program.host
-    if search.best is None and host.cones is not None and not search.unbounded:
-        x = _far_point(search)
+    incumbent, host = attempt.incumbent, attempt.presolved.program.host
+    if incumbent.best is None and host.cones is not None and not incumbent.unbounded:
+        x = _far_point(incumbent)
         if x is not None:
             return attempt.unscaled(x)
-    sizes = _visible_sizes(search)
+    sizes = _visible_sizes(incumbent)
     if not sizes.any():
         return None
-    kept = np.zeros(host.size) if search.best is None or search.unbounded else search.best.x
+    kept = (
+        np.zeros(host.size) if incumbent.best is None or incumbent.unbounded else incumbent.best.x
+    )
     return attempt.unscaled(np.where(sizes > 0, sizes, kept))
 
 
-def _far_point(search: Search) -> Floats | None:
+def _far_point(incumbent: Incumbent) -> Floats | None:
     """Where tangents to the cones lead, if that is far. An interior point gives up much sooner."""
-    program = replace(search.program, host=search.program.host.without_cost())
-    master = Master(program, Settings(), search.clock, integer=True)
+    program = replace(incumbent.program, host=incumbent.program.host.without_cost())
+    generator = RowGenerator(program, Settings(), incumbent.clock, integer=True)
     closed = (Thresholds(chance, chance.risk) for chance in program.chances)
-    x = master.relax(list(map(ClosedForm, master.lifted, closed)), None, 1e-3).x
+    x = generator.relax(list(map(ClosedForm, generator.sample_rows, closed)), None, 1e-3).x
     return (
         x[: program.host.size]
         if x is not None and _is_large(program, x[: program.host.size])
@@ -144,14 +146,16 @@ def _far_point(search: Search) -> Floats | None:
     )
 
 
-def _visible_sizes(search: Search) -> Floats:
+def _visible_sizes(incumbent: Incumbent) -> Floats:
     """For each column that only faint numbers act on, the size at which they matter; else 0."""
-    program, best = search.program, None if search.unbounded else search.best
+    program, best = incumbent.program, None if incumbent.unbounded else incumbent.best
     host, chances = program.host, program.chances
     matrices = [host.matrix, *(chance.rhs_matrix for chance in chances)]
     units = [np.ones(len(host.row_lower)), *(chance.magnitudes for chance in chances)]
     costs = np.abs(host.cost)
-    if search.best is None and not search.is_settled:  # The solver failed, perhaps on their range.
+    if (
+        incumbent.best is None and not incumbent.is_settled
+    ):  # The solver failed, perhaps on their range.
         costs = costs / costs.max(initial=1.0)
     if (
         all(
@@ -178,7 +182,7 @@ def _visible_sizes(search: Search) -> Floats:
     weak[host.integer] = 0
     if not weak.any():
         return weak
-    reach = np.abs(implied_bounds(host)).max(axis=0)
+    extent = np.abs(implied_bounds(host)).max(axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        sizes = np.where(weak * reach > _FAINT, np.minimum(reach, 1 / weak), 0.0)
+        sizes = np.where(weak * extent > _FAINT, np.minimum(extent, 1 / weak), 0.0)
     return np.where(sizes > _LARGE_CURVED, sizes, 0.0)

@@ -10,8 +10,8 @@ import numpy as np
 from ccopt.data.arrays import Floats, as_floats
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import CcoptWarning, InputError, SampleError
-from ccopt.data.events import Event
 from ccopt.data.samples import Samples
+from ccopt.geometry.events import Event
 from ccopt.postsolve.boundary import FEWEST_SAMPLES, Boundary, Regime, boundary_of
 from ccopt.postsolve.curve import Curve, build_curve
 from ccopt.postsolve.expansion import LeadingTerm

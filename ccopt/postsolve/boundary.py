@@ -10,8 +10,8 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.data.ball import Wasserstein
-from ccopt.data.events import Event
 from ccopt.data.tolerances import DISTANCE_TOL
+from ccopt.geometry.events import Event
 from ccopt.postsolve.curve import Curve, build_curve
 from ccopt.postsolve.inputs import measure
 from ccopt.postsolve.intervals import effective_sample_size, upper_bound

@@ -13,11 +13,11 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, as_floats
 from ccopt.data.ball import Wasserstein, check_risk
 from ccopt.data.errors import InputError
-from ccopt.data.events import Event
 from ccopt.data.tolerances import MASS_TOL
+from ccopt.geometry.events import Event
+from ccopt.geometry.tail import nearest_tail
 from ccopt.postsolve.inputs import measure
 from ccopt.postsolve.intervals import share
-from ccopt.postsolve.tail import nearest_tail
 
 LOG_RANGE = 500  # Powers that span less than e to this neither overflow nor vanish.
 JUST_ABOVE = 1 + 1e-12  # At p = inf a sample is lost only beyond its distance.

@@ -9,7 +9,7 @@ import numpy as np
 from ccopt.data.arrays import as_number
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError
-from ccopt.data.events import Event
+from ccopt.geometry.events import Event
 from ccopt.postsolve.boundary import Boundary, Regime, boundary_of
 from ccopt.postsolve.curve import as_radii, build_curve
 from ccopt.postsolve.inputs import check_ball, measure

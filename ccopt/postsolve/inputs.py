@@ -5,8 +5,8 @@ from typing import Any
 from ccopt.data.arrays import Floats
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError
-from ccopt.data.events import check_event
 from ccopt.data.samples import Samples, as_samples
+from ccopt.geometry.events import check_event
 
 
 def check_ball(ball: Any) -> Wasserstein:

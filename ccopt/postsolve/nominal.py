@@ -14,12 +14,12 @@ import numpy as np
 from ccopt.data.arrays import as_floats
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError
-from ccopt.data.event_inputs import last_labels
-from ccopt.data.events import LinearEvent
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import aligned, match, only_count
 from ccopt.data.samples import as_samples
-from ccopt.data.slacks import dense, dual_norms
+from ccopt.geometry.event_inputs import last_labels
+from ccopt.geometry.events import LinearEvent
+from ccopt.geometry.slacks import dense, dual_norms
 from ccopt.postsolve.curve import build_curve
 from ccopt.postsolve.expansion import Expansion, LeadingTerm
 from ccopt.postsolve.inputs import check_ball

@@ -9,8 +9,8 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.ball import check_probability
-from ccopt.data.events import Event, check_event
 from ccopt.data.samples import as_samples
+from ccopt.geometry.events import Event, check_event
 from ccopt.postsolve import intervals
 from ccopt.postsolve.groups import group_positions, split_off_labels
 

@@ -1,4 +1,4 @@
-"""Vectors of affine functions of a draft's columns.
+"""Vectors of affine functions of a working model's columns.
 
 SciPy's sparse arrays cost about 100 µs to build, which is more than a hot-started solve of a small
 model. These keep bare triplets until a block of rows is complete.

@@ -10,10 +10,10 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.ball import Wasserstein
-from ccopt.data.events import LinearEvent
 from ccopt.data.samples import Samples
-from ccopt.data.slacks import dual_norms
 from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, RADIUS_SHARE_TOL, ROUNDING_TOL
+from ccopt.geometry.events import LinearEvent
+from ccopt.geometry.slacks import dual_norms
 from ccopt.program.affine import Affine, totals
 from ccopt.program.proportional import norm_ratios
 
@@ -65,10 +65,10 @@ class ChanceRows:
     @property
     def has_exact_form(self) -> bool:
         """Whether the constraint is one mixed-integer convex model."""
-        return self.is_counting or (self.ball.p == 1 and self.shared_widths is not None)
+        return self.is_counting or (self.ball.p == 1 and self.shared_norms is not None)
 
     @cached_property
-    def shared_widths(self) -> Floats | None:
+    def shared_norms(self) -> Floats | None:
         """Numbers N_k with ‖a_k(x)‖ = N_k ν(x) for one function ν, if there are any.
 
         So it is for constant rows, for one row, and for rows that share their multipliers, as the

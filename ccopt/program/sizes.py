@@ -80,8 +80,8 @@ def column_sizes(program: Program, like: Floats | None = None) -> Floats:
     # The simplex method forgives a poor guess. On a curve its error is squared.
     logs = _fit(terms, weights, width, 1 if host.is_linear else _MOST_FITS)
     sizes = np.exp2(logs[: host.size])
-    reach = np.maximum(np.abs(host.lower), np.abs(host.upper))
-    sizes = np.where(reach > 0, np.minimum(sizes, reach), sizes)
+    extent = np.maximum(np.abs(host.lower), np.abs(host.upper))
+    sizes = np.where(extent > 0, np.minimum(sizes, extent), sizes)
     return np.where(host.integer, 1.0, power_of_two(sizes))
 
 

@@ -10,7 +10,7 @@ from ccopt.data.tolerances import ROUNDING_TOL
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class BilinearTerms:
     """Term τ adds `(matrix[τ] @ x) * (directions[direction[τ]] @ ξ)` to row `row[τ]`."""
 
     row: Ints  # Sorted.
@@ -18,18 +18,20 @@ class Terms:
     matrix: csr_array
     directions: csr_array
 
-    def without_zeros(self) -> "Terms":
+    def without_zeros(self) -> "BilinearTerms":
         self.matrix.eliminate_zeros()
         live = (_lengths(self.matrix) > 0) & (_lengths(self.directions)[self.direction] > 0)
         if live.all():
             return self
         kept = np.flatnonzero(live)
-        return Terms(self.row[kept], self.direction[kept], self.matrix[kept], self.directions)
+        return BilinearTerms(
+            self.row[kept], self.direction[kept], self.matrix[kept], self.directions
+        )
 
 
 def factor(
     row: Ints, direction: Ints, column: Ints, value: Floats, directions: csr_array, width: int
-) -> Terms:
+) -> BilinearTerms:
     """Gather the products `value * x[column] * (directions[direction] @ ξ)` of each row.
 
     Terms of a row merge where their directions or their coefficients are proportional, so
@@ -37,16 +39,16 @@ def factor(
     """
     if len(row) == 0:
         none = np.zeros(0, dtype=np.intp)
-        return Terms(none, none, csr_array((0, width)), csr_array((0, directions.shape[1])))
+        return BilinearTerms(none, none, csr_array((0, width)), csr_array((0, directions.shape[1])))
     directions, classes, sizes = distinct_rows(directions)
     count = directions.shape[0]
     pairs, term = np.unique(row * count + classes[direction], return_inverse=True)
     matrix = csr_array((value * sizes[direction], (term, column)), shape=(len(pairs), width))
-    terms = Terms(pairs // count, pairs % count, matrix, directions).without_zeros()
+    terms = BilinearTerms(pairs // count, pairs % count, matrix, directions).without_zeros()
     return _merge_directions(terms) if (np.diff(terms.row) == 0).any() else terms
 
 
-def _merge_directions(terms: Terms) -> Terms:
+def _merge_directions(terms: BilinearTerms) -> BilinearTerms:
     """Add up the directions of terms that share a row and have proportional coefficients."""
     leaders, classes, sizes = _proportional(terms.matrix, terms.row)
     if len(leaders) == len(classes):
@@ -55,7 +57,7 @@ def _merge_directions(terms: Terms) -> Terms:
     sums = csr_array((sizes, (classes, terms.direction)), shape=shape) @ terms.directions
     directions, direction, lengths = distinct_rows(sums)
     matrix = _scaled(terms.matrix[leaders], lengths / sizes[leaders])
-    return Terms(terms.row[leaders], direction, matrix, directions).without_zeros()
+    return BilinearTerms(terms.row[leaders], direction, matrix, directions).without_zeros()
 
 
 def distinct_rows(matrix: csr_array) -> tuple[csr_array, Ints, Floats]:

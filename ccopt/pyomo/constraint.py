@@ -14,8 +14,7 @@ from pyomo.core.expr import EqualityExpression, InequalityExpression, RangedExpr
 
 from ccopt.data.ball import Wasserstein, check_probability, check_risk
 from ccopt.data.errors import InputError, ModelError
-from ccopt.data.events import LinearEvent
-from ccopt.program.assembly import (
+from ccopt.frontend.assembly import (
     OTHER_SOLVER,
     Heading,
     check_ball,
@@ -23,9 +22,10 @@ from ccopt.program.assembly import (
     label_rows,
     new_key,
 )
-from ccopt.pyomo.chances import ModelHeading, Row, current_event
+from ccopt.geometry.events import LinearEvent
 from ccopt.pyomo.components import removed_on_error
 from ccopt.pyomo.growth import KeptRule, check_spans, grown_error, spanned_sets
+from ccopt.pyomo.rows import ModelHeading, Row, current_event
 
 
 class ChanceConstraintData(ConstraintData):

@@ -29,11 +29,9 @@ from pyomo.core.expr import identify_variables
 
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.tolerances import HOST_TOL
-from ccopt.program.assembly import OTHER_SOLVER, JointSamples, misplaced_error
+from ccopt.frontend.assembly import OTHER_SOLVER, JointSamples, misplaced_error
 from ccopt.program.host import Host
 from ccopt.program.program import Program
-from ccopt.pyomo.builder import Builder
-from ccopt.pyomo.chances import ReadRows, assemble, read_rows
 from ccopt.pyomo.constraint import ChanceConstraintData
 from ccopt.pyomo.forms import (
     BadNumber,
@@ -44,7 +42,9 @@ from ccopt.pyomo.forms import (
     is_linear,
     is_uncertain,
 )
+from ccopt.pyomo.host import Builder
 from ccopt.pyomo.recursion import deep_expressions
+from ccopt.pyomo.rows import ReadRows, assemble, read_rows
 from ccopt.pyomo.uncertain import Uncertain, UncertainData
 
 _UNDERSTOOD = (

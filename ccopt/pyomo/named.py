@@ -18,7 +18,7 @@ from ccopt.data.arrays import Floats
 from ccopt.data.errors import InputError, SolverError
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
-from ccopt.pyomo.emitter import emit, linear_expressions
+from ccopt.pyomo.emit import emit, linear_expressions
 from ccopt.solvers.dialect import Dialect, Options
 from ccopt.solvers.interface import Ending, Solution
 from ccopt.solvers.named import Named

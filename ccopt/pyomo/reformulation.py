@@ -17,10 +17,10 @@ from pyomo.core import (
 from pyomo.core.base.block import BlockData, SubclassOf
 
 from ccopt.data.errors import InputError, ModelError
+from ccopt.frontend.assembly import warn_of_unused_columns
 from ccopt.methods.reformulation import reformulation
-from ccopt.program.assembly import warn_of_unused_columns
 from ccopt.pyomo.constraint import ChanceConstraint, ChanceConstraintData
-from ccopt.pyomo.emitter import emit
+from ccopt.pyomo.emit import emit
 from ccopt.pyomo.lowering import lower_chances
 from ccopt.pyomo.uncertain import Uncertain
 

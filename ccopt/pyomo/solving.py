@@ -6,8 +6,8 @@ from pyomo.core import Suffix
 from pyomo.core.staleflag import StaleFlagManager
 
 from ccopt.data.arrays import Floats
+from ccopt.frontend.assembly import warn_of_unused_columns
 from ccopt.methods.outcome import Settings, Status
-from ccopt.program.assembly import warn_of_unused_columns
 from ccopt.program.program import Decision, Duals
 from ccopt.pyomo.evaluation import PyomoModel
 from ccopt.pyomo.lowering import Link, Lowered, lower

@@ -1,6 +1,5 @@
 """The evidence on one chance constraint of a solved model."""
 
-from ccopt.calibration.records import ConstraintStudy, FrontierPoint, HeldOutRisk
 from ccopt.postsolve.boundary import boundary_of
 from ccopt.postsolve.curve import build_curve
 from ccopt.postsolve.expansion import LeadingTerm
@@ -9,6 +8,7 @@ from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Figure, Mark, Series, Table
 from ccopt.reports.event_figures import Rate, ball_figures, risk_figure, sample_size_figure
 from ccopt.reports.formats import number, percent
+from ccopt.reports.records import ConstraintStudy, FrontierPoint, HeldOutRisk
 
 _WHISKERS = "one-sided confidence bounds"
 

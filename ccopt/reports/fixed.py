@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.data.events import Event
 from ccopt.data.samples import Samples, as_samples
+from ccopt.geometry.events import Event
 from ccopt.postsolve.advice import RadiusAdvice, recommend_radius
 from ccopt.postsolve.curve import Curve, build_curve
 from ccopt.postsolve.expansion import LeadingTerm

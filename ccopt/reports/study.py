@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ccopt.calibration.records import ConstraintStudy, ModelAdvice, Study, Verdict, caveat
 from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
 from ccopt.reports.constraint import evidence
 from ccopt.reports.document import Document
 from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.records import ConstraintStudy, ModelAdvice, Study, Verdict, caveat
 
 MAX_DETAILED = 4  # Constraints that get plots. All are in the summary table and the JSON.
 _MAX_DOUBTS = 12

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ccopt.calibration.records import ModelAdvice
 from ccopt.data.ball import Wasserstein
 from ccopt.postsolve.advice import RadiusAdvice
 from ccopt.reports.blocks import Block, Paragraph, Section, Table
 from ccopt.reports.formats import number
+from ccopt.reports.records import ModelAdvice
 
 STABLE = (
     "Future outcomes come from the same distribution as the samples. The confidence is about the "

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from ccopt.calibration.calibrate import Calibration, calibrate
 from ccopt.calibration.frontier import Frontier, frontier_around, frontier_at
 from ccopt.calibration.options import Options
-from ccopt.calibration.records import ModelAdvice
 from ccopt.calibration.verdict import judge
 from ccopt.data.errors import InputError
 from ccopt.methods.outcome import Settings
 from ccopt.program.program import Decision, Program
+from ccopt.reports.records import ModelAdvice
 
 
 @dataclass(eq=False)

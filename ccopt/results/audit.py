@@ -12,8 +12,8 @@ from typing import Protocol
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask
-from ccopt.data.events import LinearEvent
 from ccopt.data.tolerances import HOST_TOL, ROUNDING_TOL
+from ccopt.geometry.events import LinearEvent
 from ccopt.methods.certificate import distances_keep_risk
 from ccopt.postsolve.worst_case import WorstCase, worst_case
 from ccopt.program.chance import ChanceRows

@@ -11,10 +11,10 @@ from ccopt.postsolve.groups import check_one_order, split_off_labels
 from ccopt.postsolve.validation import Validation, validate
 
 if TYPE_CHECKING:
-    from ccopt.calibration.records import ModelAdvice
     from ccopt.data.arrays import Floats
-    from ccopt.data.events import LinearEvent
+    from ccopt.geometry.events import LinearEvent
     from ccopt.program.chance import ChanceRows
+    from ccopt.reports.records import ModelAdvice
     from ccopt.results.adviser import Adviser
 
 

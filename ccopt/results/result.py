@@ -9,8 +9,8 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from ccopt.calibration.lookup import look_up
-from ccopt.calibration.records import Study, caveat
 from ccopt.methods.outcome import APPROXIMATIONS, Status
+from ccopt.reports.records import Study, caveat
 from ccopt.results.constraint import ConstraintResult
 
 if TYPE_CHECKING:

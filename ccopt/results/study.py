@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ccopt.calibration.frontier import Frontier
-from ccopt.calibration.records import ConstraintStudy, ModelAdvice, Study
 from ccopt.data.errors import SampleError
+from ccopt.reports.records import ConstraintStudy, ModelAdvice, Study
 from ccopt.results.adviser import Adviser
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""HiGHS, kept warm: it is told only what changed in the draft since the last solve."""
+"""HiGHS, kept warm: it is told only what changed in the working model since the last solve."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +9,10 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
-from ccopt.program.draft import Block, Draft, stack
 from ccopt.program.program import Duals
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Request, Solution
+from ccopt.solvers.working_model import RowBlock, WorkingModel, stack
 
 _Status = highspy.HighsModelStatus
 _ENDINGS = {
@@ -67,15 +67,15 @@ def _quiet() -> Any:
 
 
 class WarmHighs:
-    """Solves the linear part of a draft."""
+    """Solves the linear part of a working model."""
 
-    def __init__(self, draft: Draft, clock: Clock, options: dict[str, Any]) -> None:
-        self._draft, self._clock = draft, clock
+    def __init__(self, model: WorkingModel, clock: Clock, options: dict[str, Any]) -> None:
+        self._model, self._clock = model, clock
         self._highs = _quiet()
         self._set(_OPTIONS | options)
         self._options = options
         self._warm_options = {name: options.get(name, value) for name, value in _WARM.items()}
-        self._blocks: list[Block] = []
+        self._blocks: list[RowBlock] = []
         self._cost = self._lower = self._upper = np.zeros(0)
         self._integer = np.zeros(0, dtype=bool)
 
@@ -158,28 +158,28 @@ class WarmHighs:
         return Solution(ending, x if feasible else None, bound, message=message)
 
     def _send_columns(self) -> bool:
-        highs, draft, known = self._highs, self._draft, len(self._cost)
+        highs, model, known = self._highs, self._model, len(self._cost)
         answers = []
-        if known < draft.size:
+        if known < model.size:
             answers.append(
-                highs.addVars(draft.size - known, draft.lower[known:], draft.upper[known:])
+                highs.addVars(model.size - known, model.lower[known:], model.upper[known:])
             )
-            highs.changeObjectiveOffset(draft.host.offset)
-        moved = (draft.lower[:known] != self._lower) | (draft.upper[:known] != self._upper)
+            highs.changeObjectiveOffset(model.host.offset)
+        moved = (model.lower[:known] != self._lower) | (model.upper[:known] != self._upper)
         if len(changed := np.flatnonzero(moved)):
-            bounds = draft.lower[changed], draft.upper[changed]
+            bounds = model.lower[changed], model.upper[changed]
             answers.append(highs.changeColsBounds(len(changed), changed, *bounds))
-        if len(changed := _differences(draft.cost, self._cost)):
-            answers.append(highs.changeColsCost(len(changed), changed, draft.cost[changed]))
-        if len(changed := _differences(draft.integer, self._integer)):
-            kinds = draft.integer[changed].astype(np.uint8)
+        if len(changed := _differences(model.cost, self._cost)):
+            answers.append(highs.changeColsCost(len(changed), changed, model.cost[changed]))
+        if len(changed := _differences(model.integer, self._integer)):
+            kinds = model.integer[changed].astype(np.uint8)
             answers.append(highs.changeColsIntegrality(len(changed), changed, kinds))
-        self._cost, self._integer = draft.cost.copy(), draft.integer.copy()
-        self._lower, self._upper = draft.lower.copy(), draft.upper.copy()
+        self._cost, self._integer = model.cost.copy(), model.integer.copy()
+        self._lower, self._upper = model.lower.copy(), model.upper.copy()
         return highspy.HighsStatus.kError not in answers
 
     def _send_rows(self) -> bool:
-        highs, blocks = self._highs, self._draft.blocks
+        highs, blocks = self._highs, self._model.blocks
         current = set(blocks)
         gone = [block not in current for block in self._blocks]
         if any(gone):

@@ -37,7 +37,7 @@ class Request:
     strict: bool = False  # A hint: the usual tolerance on integers let a big-M leak.
 
 
-class HostSolver(Protocol):
+class Backend(Protocol):
     """A solver that takes each model whole. It is picklable, and keeps nothing between solves."""
 
     def is_conic(self, integer: bool) -> bool:

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.program.affine import Affine, Slots
-from ccopt.program.draft import Block, Draft
+from ccopt.solvers.working_model import RowBlock, WorkingModel
 
 _CONE_TOL = 5e-8  # Relative.
 _COST_TOL = 1e-10  # Relative to the objective's terms.
@@ -23,24 +23,26 @@ _MOST_TANGENTS, _KEPT_TANGENTS = 5, 2  # Per piece of a cone.
 
 
 class OuterApproximation:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, model: WorkingModel) -> None:
+        self._model = model
         self._entries = self._heads = Slots.constant(np.zeros(0))
         self._shares = self._owners = np.zeros(0, dtype=np.intp)  # Owner 0 is the cost.
-        self._cone_count = self._draft_cones_seen = 0
-        self._cuts: list[tuple[Block, Ints, Floats, Floats]] = []  # With pieces, slopes and zooms.
+        self._cone_count = self._model_cones_seen = 0
+        self._cuts: list[
+            tuple[RowBlock, Ints, Floats, Floats]
+        ] = []  # With pieces, slopes and zooms.
         self._last = np.zeros(0)
-        host = draft.host
+        host = model.host
         if host.quadratic is not None:
             self._add_cost(host.quadratic)
         if host.cones is not None:
-            entries = draft.shorten(Affine.of_matrix(host.cones.matrix, host.cones.offset))
+            entries = model.shorten(Affine.of_matrix(host.cones.matrix, host.cones.offset))
             self._add_cones(entries, host.cones.sizes)
 
     def update(self) -> None:
-        """Take in the cones that the draft has gained."""
-        if cones := self._draft.cones[self._draft_cones_seen :]:
-            self._draft_cones_seen += len(cones)
+        """Take in the cones that the working model has gained."""
+        if cones := self._model.cones[self._model_cones_seen :]:
+            self._model_cones_seen += len(cones)
             self._add_cones(Slots.stack(cones), np.array([len(cone) for cone in cones]))
 
     def separate(self, x: Floats, looseness: float = 0.0) -> bool:
@@ -55,8 +57,8 @@ class OuterApproximation:
         excess = 2 * slopes * entries - slopes**2 * heads - shares
         needed = norms - heads > np.maximum(max(_CONE_TOL, looseness) * norms, _RESOLVED / 100)
         if is_cost.any():
-            size = np.abs(self._draft.cost) @ np.abs(x) + entries[is_cost] @ entries[is_cost]
-            size *= self._draft.cost[self._shares[0]]  # Nothing is needed while costs are off.
+            size = np.abs(self._model.cost) @ np.abs(x) + entries[is_cost] @ entries[is_cost]
+            size *= self._model.cost[self._shares[0]]  # Nothing is needed while costs are off.
             needed[is_cost] = size > 0 and excess[is_cost].sum() > max(_COST_TOL, looseness) * size
         largest = np.zeros(self._cone_count + 1)
         np.maximum.at(largest, owners, excess)
@@ -85,7 +87,7 @@ class OuterApproximation:
         order = np.lexsort((slopes**2 * heads - 2 * slopes * entries, pieces))
         rank = np.arange(count) - pieces[order].searchsorted(pieces[order])
         kept = order[rank < _KEPT_TANGENTS]
-        self._draft.remove(blocks)
+        self._model.remove(blocks)
         tangents = pieces[kept], slopes[kept], zoom[kept]
         self._cuts = [(self._add_tangents(*tangents), *tangents)]
 
@@ -94,10 +96,10 @@ class OuterApproximation:
 
         There the tolerance on the whole cone would hide its root in v: 1e-4 for a factor of 0.
         """
-        cones = self._draft.host.cones
+        cones = self._model.host.cones
         if cones is None or not cones.rotated.any():
             return False
-        x = x[: self._draft.host.size]
+        x = x[: self._model.host.size]
         u, w = (np.maximum(matrix @ x + offset, 1e-300) for matrix, offset in cones.factors)
         entries = (cones.matrix @ x + cones.offset) * cones.in_norm
         norms = np.sqrt(np.add.reduceat(entries**2, cones.starts))[cones.rotated]
@@ -120,23 +122,23 @@ class OuterApproximation:
         )
         for (matrix, offset), weights in zip(cones.factors, (slopes, 1 / slopes), strict=True):
             tangents += Affine.of_matrix(matrix, offset[chosen], chosen) * weights[chosen]
-        self._draft.require(tangents, lasting=True)
+        self._model.require(tangents, lasting=True)
         return True
 
-    def _add_tangents(self, pieces: Ints, slopes: Floats, zoom: Floats | float = 1.0) -> Block:
+    def _add_tangents(self, pieces: Ints, slopes: Floats, zoom: Floats | float = 1.0) -> RowBlock:
         tangents = (
             Affine.of(self._shares[pieces])
             + self._entries[pieces].affine(-2 * slopes)
             + self._heads[pieces].affine(slopes**2)
         )
-        return self._draft.require(tangents * zoom, lasting=True)
+        return self._model.require(tangents * zoom, lasting=True)
 
     def _add_pieces(self, entries: Slots, heads: Slots, owners: Ints) -> Ints:
         first = len(self._shares)
         self._entries = Slots.stack([self._entries, entries])
         self._heads = Slots.stack([self._heads, heads])
         self._owners = np.concatenate([self._owners, owners])
-        shares = self._draft.add_columns(len(entries), lasting=True)
+        shares = self._model.add_columns(len(entries), lasting=True)
         self._shares = np.concatenate([self._shares, shares])
         return np.arange(first, len(self._shares))
 
@@ -147,20 +149,20 @@ class OuterApproximation:
         pieces = self._add_pieces(entries, slots[starts[owners]], self._cone_count + 1 + owners)
         self._cone_count += len(sizes)
         total = Affine.of(self._shares[pieces]).summed(owners, len(sizes))
-        self._draft.require(slots[starts].affine() - total, lasting=True)
+        self._model.require(slots[starts].affine() - total, lasting=True)
         even = 1 / np.sqrt(sizes[owners] - 1)
         self._add_tangents(np.tile(pieces, 2), np.concatenate([even, -even]))
 
     def _add_cost(self, quadratic: csr_array) -> None:
-        draft = self._draft
-        entries = draft.shorten(square_roots(quadratic / 2))
+        model = self._model
+        entries = model.shorten(square_roots(quadratic / 2))
         count = len(entries)
         pieces = self._add_pieces(entries, Slots.constant(np.ones(count)), np.zeros(count, np.intp))
-        draft.cost[self._shares[pieces]] = 1.0
+        model.cost[self._shares[pieces]] = 1.0
         low = np.maximum(
-            draft.lower[entries.column], np.minimum(draft.upper[entries.column], 2) - 4
+            model.lower[entries.column], np.minimum(model.upper[entries.column], 2) - 4
         )
-        high = np.minimum(draft.upper[entries.column], low + 4)
+        high = np.minimum(model.upper[entries.column], low + 4)
         for share in np.linspace(0, 1, _FIRST_TANGENTS):
             self._add_tangents(pieces, entries.factor * (low + share * (high - low)))
 

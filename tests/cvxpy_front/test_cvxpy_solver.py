@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from solvers.hosts import INF, LINEAR, named
 
 import ccopt
-from ccopt.cvxpy.solver import NamedSolver
+from ccopt.cvxpy.named import NamedSolver
 from ccopt.program.host import Cones
 from ccopt.solvers.interface import Request
 

@@ -11,8 +11,18 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
-    *("data", "tables", "postsolve", "program", "formulations", "solvers", "methods"),
-    *("calibration", "reports", "results", "cvxpy", "pyomo", "models", "cli"),
+    *("data", "tables", "geometry", "postsolve", "program", "solvers", "formulations"),
+    *(
+        "methods",
+        "reports",
+        "calibration",
+        "results",
+        "frontend",
+        "cvxpy",
+        "pyomo",
+        "models",
+        "cli",
+    ),
 ]
 HEAVY = {"cvxpy", "pyomo", "pandas", "matplotlib", "scipy.stats"}
 
@@ -49,7 +59,9 @@ def test_every_package_is_a_layer_and_is_installed():
     assert {path.parent.name for path in ROOT.glob("ccopt/*/*.py")} | {"models"} == set(LAYERS)
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     installed = set(settings["tool"]["setuptools"]["packages"])
-    assert installed == {"ccopt", *(f"ccopt.{layer}" for layer in LAYERS)}
+    assert installed == {"ccopt", "ccopt.models"} | {
+        ".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("ccopt/*/**/*.py")
+    }
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 from ccopt import LinearEvent, Wasserstein
-from ccopt.calibration.records import (
+from ccopt.data.samples import as_samples
+from ccopt.reports.document import Figure
+from ccopt.reports.fixed import event_report
+from ccopt.reports.records import (
     ConstraintStudy,
     FrontierPoint,
     HeldOutRisk,
@@ -13,9 +16,6 @@ from ccopt.calibration.records import (
     Study,
     Verdict,
 )
-from ccopt.data.samples import as_samples
-from ccopt.reports.document import Figure
-from ccopt.reports.fixed import event_report
 from ccopt.reports.study import MAX_DETAILED, study_report
 
 GRID = np.random.default_rng(0).permutation(np.arange(1000) + 0.5) / 1000  # Uniform on [0, 1].

@@ -8,7 +8,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import ccopt
-import ccopt.cvxpy.solver
+import ccopt.cvxpy.named
 import ccopt.pyomo.named
 from ccopt.program.host import Host
 
@@ -37,7 +37,7 @@ LINEAR = Host(
 
 
 def named(name, options=None):
-    module = ccopt.cvxpy.solver if name.isupper() else ccopt.pyomo.named
+    module = ccopt.cvxpy.named if name.isupper() else ccopt.pyomo.named
     try:
         return pickle.loads(pickle.dumps(module.NamedSolver(name, options or {})))
     except ccopt.SolverError:

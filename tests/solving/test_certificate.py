@@ -145,7 +145,7 @@ def test_only_proportional_norms_have_an_exact_form(norm, dimension):
         return cp.Problem(cp.Minimize(cp.sum(t)), [limit])
 
     for second, ratio in (-3 * xi @ x, 3), (xi[::-1] @ x, 1):
-        widths = program_of(rows(second)).chances[0].shared_widths
+        widths = program_of(rows(second)).chances[0].shared_norms
         assert widths[1] / widths[0] == approx(ratio)
         assert reformulate(rows(second), method="exact").is_mixed_integer()
     nearly = np.r_[np.ones(dimension - 1), 1 + 1e-7]
@@ -160,7 +160,7 @@ def test_a_rotation_keeps_only_the_2_norm():
     for norm in 1, 2, np.inf:
         ball = ccopt.Wasserstein(0.05, norm=norm)
         limit = ChanceConstraint([xi @ x <= 1, xi @ turned <= 1], risk=0.2, ball=ball)
-        widths = program_of(cp.Problem(cp.Minimize(0), [limit])).chances[0].shared_widths
+        widths = program_of(cp.Problem(cp.Minimize(0), [limit])).chances[0].shared_norms
         assert widths[1] / widths[0] == approx(5) if norm == 2 else widths is None
 
 

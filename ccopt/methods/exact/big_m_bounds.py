@@ -7,11 +7,11 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.data.errors import ModelError
-from ccopt.formulations.big_m import Excesses, level_range
+from ccopt.formulations.big_m import BigMs, level_range
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.methods.master import Master
+from ccopt.geometry.tail import nearest_tail
 from ccopt.methods.outcome import Settings
-from ccopt.postsolve.tail import nearest_tail
+from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.affine import Affine, Slots
 from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Program
@@ -28,41 +28,41 @@ class NoBigM(ModelError):
     """A coefficient of the uncertainty has no bound."""
 
 
-class Extents:
+class BigMBounds:
     """The ranges of linear functions over the decisions that cost at most `cutoff`."""
 
     def __init__(self, program: Program, settings: Settings, clock: Clock, cutoff: float) -> None:
         host = program.host
         self._program = program
-        self._master = Master(
+        self._generator = RowGenerator(
             replace(program, host=host.without_cost()), settings, clock, integer=True
         )
         self._thresholds = [Thresholds(chance, chance.risk) for chance in program.chances]
         if math.isfinite(cutoff):
             self._limit_cost(cutoff + _SAFETY * (1 + abs(cutoff)))
 
-    def excesses(self, place: int, rows: Ints) -> Excesses:
+    def big_ms(self, place: int, rows: Ints) -> BigMs:
         """The big-Ms of constraint number `place`, on the given rows."""
         chance = self._program.chances[place]
         part = chance.take_rows(rows)
         lower, upper, totals, least_rhs = self._ranges(place, part)
         big_m = np.array([
-            _row_excesses(part, row, lower, upper, totals[row], least_rhs[row])
+            _row_big_ms(part, row, lower, upper, totals[row], least_rhs[row])
             for row in range(part.size)
         ])  # fmt: skip
         levels = (0.0, math.inf)
-        if chance.shared_widths is not None and not chance.is_counting:
-            widths = chance.shared_widths[rows]
+        if chance.shared_norms is not None and not chance.is_counting:
+            row_norms = chance.shared_norms[rows]
             terms = slice(0, part.term_starts[1])
             sizes = np.maximum(-lower, upper)[terms] @ abs(
                 part.directions[part.term_direction[terms]]
             )
-            norm = part.norms(np.abs(part.fixed[:1]) + sizes)[0] / widths[0]
-            deepest = (_deepest(part, lower, upper, totals) / widths).max()
+            norm = part.norms(np.abs(part.fixed[:1]) + sizes)[0] / row_norms[0]
+            deepest = (_deepest(part, lower, upper, totals) / row_norms).max()
             levels = (0.0, level_range(chance, deepest, norm)[1])
         count = chance.samples.count
         samples = np.tile(np.arange(count), len(rows))
-        return Excesses(samples, np.repeat(rows, count), np.maximum(big_m, 0).ravel(), levels)
+        return BigMs(samples, np.repeat(rows, count), np.maximum(big_m, 0).ravel(), levels)
 
     def _ranges(self, place: int, part: ChanceRows) -> tuple[Floats, Floats, Floats, Floats]:
         """Each term's least and largest value; and by row, their largest sum and the least b."""
@@ -86,15 +86,17 @@ class Extents:
         self, wanted: Affine, chosen: Ints, safe: tuple[int, Ints] | None = None
     ) -> Floats:
         """Upper bounds on the chosen functions, where the samples in `safe` satisfy every row."""
-        master, draft = self._master, self._master.draft
-        draft.clear()
-        parts = [ClosedForm(*pair) for pair in zip(master.lifted, self._thresholds, strict=True)]
+        generator, model = self._generator, self._generator.model
+        model.clear()
+        parts = [
+            ClosedForm(*pair) for pair in zip(generator.sample_rows, self._thresholds, strict=True)
+        ]
         if safe is not None:
-            lifted, samples = master.lifted[safe[0]], safe[1]
-            rows = np.repeat(np.arange(lifted.chance.size), len(samples))
-            points = lifted.chance.samples.values[np.tile(samples, lifted.chance.size)]
-            draft.require(lifted.slacks(rows, points))
-        starts, columns, values = wanted.compressed(draft.size)
+            sample_rows, samples = generator.sample_rows[safe[0]], safe[1]
+            rows = np.repeat(np.arange(sample_rows.chance.size), len(samples))
+            points = sample_rows.chance.samples.values[np.tile(samples, sample_rows.chance.size)]
+            model.require(sample_rows.slacks(rows, points))
+        starts, columns, values = wanted.compressed(model.size)
         largest = np.full(len(chosen), np.inf)
         known: dict[bytes, float] = {}
         for place, row in enumerate(chosen):
@@ -105,13 +107,13 @@ class Extents:
             size = np.abs(factors).max(initial=0)
             key = used.tobytes() + (factors / (size or 1)).tobytes()
             if key not in known:
-                draft.cost[used] = -factors / size
-                solution = master.relax(parts, None, 1e-3)
+                model.cost[used] = -factors / size
+                solution = generator.relax(parts, None, 1e-3)
                 known[key] = math.inf
                 if solution.x is not None:
-                    value = -float(draft.cost[used] @ solution.x[used])
+                    value = -float(model.cost[used] @ solution.x[used])
                     known[key] = value + _SAFETY * (1 + abs(value))
-                draft.cost[used] = 0
+                model.cost[used] = 0
                 if solution.ending is Ending.INFEASIBLE and safe is not None:
                     return np.full(len(chosen), -np.inf)
             largest[place] = (known[key] * size if size else 0.0) + wanted.offset[row]
@@ -133,16 +135,16 @@ class Extents:
         return np.where(np.isneginf(largest), 0.0, largest)  # No decision at all: any bound holds.
 
     def _limit_cost(self, cutoff: float) -> None:
-        host, draft = self._program.host, self._master.draft
+        host, model = self._program.host, self._generator.model
         room = Affine.of(np.arange(host.size), -host.cost).summed() + (cutoff - host.offset)
         if host.quadratic is None:
-            draft.require(room, lasting=True)
+            model.require(room, lasting=True)
             return
         # ‖v‖² <= room, as the cone ‖(2 v, room - 1)‖ <= room + 1.
-        slot = draft.shorten(room).affine()
+        slot = model.shorten(room).affine()
         roots = square_roots(host.quadratic * 2)
-        draft.cones.append(
-            Slots.stack([draft.shorten(part) for part in (slot + 1.0, slot - 1.0, roots)])
+        model.cones.append(
+            Slots.stack([model.shorten(part) for part in (slot + 1.0, slot - 1.0, roots)])
         )
 
     def _no_big_m(self, chance: ChanceRows, columns: Ints) -> NoBigM:
@@ -169,23 +171,23 @@ class _Support:
         self.points = np.column_stack(
             [values @ chance.fixed[row] + features @ lower[terms], features]
         )
-        self._widths = np.maximum(upper[terms] - lower[terms], 0)
-        self._room = min(max(total - lower[terms].sum(), 0), self._widths.sum())
+        self._row_norms = np.maximum(upper[terms] - lower[terms], 0)
+        self._room = min(max(total - lower[terms].sum(), 0), self._row_norms.sum())
 
     def __call__(self, points: Floats) -> Floats:
         gains = np.maximum(points[..., 1:], 0)
         best = gains.max(axis=-1, initial=0) * self._room
-        return points[..., 0] + np.minimum(gains @ self._widths, best)
+        return points[..., 0] + np.minimum(gains @ self._row_norms, best)
 
 
-def _row_excesses(
+def _row_big_ms(
     chance: ChanceRows, row: int, lower: Floats, upper: Floats, total: float, least_rhs: float
 ) -> Floats:
     support = _Support(chance, row, lower, upper, total)
     behind = _behind_quantile(chance, support)
     if (
         (chance.is_counting and chance.ball.size)
-        or chance.shared_widths is None
+        or chance.shared_norms is None
         or chance.ball.p > 1
     ):
         return behind  # These rows ask for a clearance too, which only the comparison covers.

@@ -9,11 +9,11 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.methods.convex import approximate, convex_master
-from ccopt.methods.descent import Descent, Point
-from ccopt.methods.kicks import freedom, kicks
-from ccopt.methods.pattern import Pattern
-from ccopt.methods.search import Search
+from ccopt.methods.convex import approximate, convex_generator
+from ccopt.methods.incumbent import Incumbent
+from ccopt.methods.refine.descent import Descent, Point
+from ccopt.methods.refine.kicks import freedom, kicks
+from ccopt.methods.refine.pattern import Pattern
 
 _INTEGER_ROUNDS = 4
 _DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
@@ -25,60 +25,66 @@ _LEAST_KICKS = 1
 
 
 class Refinement:
-    def __init__(self, search: Search) -> None:
-        self.search = search
+    def __init__(self, incumbent: Incumbent) -> None:
+        self.incumbent = incumbent
         self.thresholds: Sequence[Thresholds] = [
-            Thresholds(chance, chance.risk) for chance in search.program.chances
+            Thresholds(chance, chance.risk) for chance in incumbent.program.chances
         ]
         self.is_closed_form = all(closed.is_exact for closed in self.thresholds)
-        self.descent = Descent(search, self.thresholds)
+        self.descent = Descent(incumbent, self.thresholds)
 
     def run(self, start: Floats | None, *, explore: bool = True) -> None:
-        search = self.search
-        master, search.stage = self.descent.master, "refine"
+        incumbent = self.incumbent
+        generator, incumbent.stage = self.descent.generator, "refine"
         if self.is_closed_form:
-            search.learn_bound(search.solve_safe_model(master, self._closed_forms))
+            incumbent.learn_bound(incumbent.solve_safe_model(generator, self._closed_forms))
             return
         # Each row alone gives a bound. Where that is nearly exact, it also gives the best start.
         tight = all(closed.is_tight for closed in self.thresholds)
         if tight:
-            relaxed = master.solve(self._closed_forms(), 0.7 * search.settings.gap)
+            relaxed = generator.solve(self._closed_forms(), 0.7 * incumbent.settings.gap)
         else:
-            relaxed = master.relax(self._closed_forms(), None, 1e-5)
-        search.learn_bound(relaxed)
+            relaxed = generator.relax(self._closed_forms(), None, 1e-5)
+        incumbent.learn_bound(relaxed)
         if tight and relaxed.x is not None:
             self.round(relaxed.x)
-            if search.best is None and self.descent.has_integers:
+            if incumbent.best is None and self.descent.has_integers:
                 self._move_integers(self.descent.point(relaxed.x), explore=False, whole=False)
         if start is not None:
             self.improve(start, explore=explore)
-        if not search.is_over and (start is None or search.best is None):
-            approximate(search, convex_master(search), "cvar")
-            if search.best is not None:
-                cutoff = search.cutoff
-                self.improve(search.best.x, explore=explore)
+        if not incumbent.is_over and (start is None or incumbent.best is None):
+            approximate(incumbent, convex_generator(incumbent), "cvar")
+            if incumbent.best is not None:
+                cutoff = incumbent.cutoff
+                self.improve(incumbent.best.x, explore=explore)
                 # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
-                if search.objective >= cutoff and relaxed.x is not None and not tight:
+                if incumbent.objective >= cutoff and relaxed.x is not None and not tight:
                     self.improve(relaxed.x, explore=False)
-        if search.best is None and not search.is_over:
+        if incumbent.best is None and not incumbent.is_over:
             self._find_feasible(relaxed.x, explore)
 
     def round(self, x: Floats) -> None:
         """One quick descent from a relaxation's point, with the best known integers if need be."""
-        search, descent, integer = self.search, self.descent, self.search.program.host.integer
+        incumbent, descent, integer = (
+            self.incumbent,
+            self.descent,
+            self.incumbent.program.host.integer,
+        )
         x = x[: len(integer)]
-        if search.best is not None and not np.allclose(x[integer], np.round(x[integer])):
-            x = np.where(integer, search.best.x, x)
-        with search.clock.grace():
-            search.offer(x)
+        if incumbent.best is not None and not np.allclose(x[integer], np.round(x[integer])):
+            x = np.where(integer, incumbent.best.x, x)
+        with incumbent.clock.grace():
+            incumbent.offer(x)
             point = descent.descend(descent.point(x), hold=True, steps=3)
-            if point.objective < search.objective or (search.best and search.best.duals is None):
+            if point.objective < incumbent.objective or (
+                incumbent.best and incumbent.best.duals is None
+            ):
                 descent.finish(point)
 
     def improve(self, x: Floats, *, explore: bool) -> None:
         """Search from x, which need not be feasible."""
-        search, descent = self.search, self.descent
-        if search.is_over:
+        incumbent, descent = self.incumbent, self.descent
+        if incumbent.is_over:
             return
         point = descent.descend(descent.point(x), hold=True)
         if math.isinf(point.objective):
@@ -89,19 +95,19 @@ class Refinement:
             self._settle(point, explore, whole=True)
 
     def _closed_forms(self) -> list[ClosedForm]:
-        master = self.descent.master
-        master.clear()
-        return list(map(ClosedForm, master.lifted, self.thresholds))
+        generator = self.descent.generator
+        generator.clear()
+        return list(map(ClosedForm, generator.sample_rows, self.thresholds))
 
     def _find_feasible(self, relaxed: Floats | None, explore: bool) -> None:
-        search, descent = self.search, self.descent
-        search.stage = "refine: looking for a feasible decision"
+        incumbent, descent = self.incumbent, self.descent
+        incumbent.stage = "refine: looking for a feasible decision"
         starts: list[Callable[[], Point | None]] = [lambda: None]
         if relaxed is not None:
             starts += [partial(descent.point, relaxed), descent.dearest]
         hopeful = False  # Whether a point was found with the integers relaxed.
         for integers, find in itertools.product((False, True), starts):
-            if search.best is not None or search.is_over:
+            if incumbent.best is not None or incumbent.is_over:
                 return
             if integers and not (hopeful and descent.has_integers):
                 return
@@ -114,8 +120,8 @@ class Refinement:
 
     def _settle(self, point: Point, explore: bool, *, whole: bool) -> None:
         """Take a descended point, whose integers may not be `whole`, to a certified decision."""
-        search, descent = self.search, self.descent
-        search.stage = "refine"
+        incumbent, descent = self.incumbent, self.descent
+        incumbent.stage = "refine"
         if whole or not descent.has_integers:
             descent.finish(point)
         if descent.has_integers:
@@ -125,12 +131,12 @@ class Refinement:
 
     def _move_integers(self, point: Point, explore: bool, whole: bool) -> None:
         """Alternate searches over the continuous decisions with solves over all of them."""
-        search, descent = self.search, self.descent
+        incumbent, descent = self.incumbent, self.descent
         guides = [point]
         if whole and explore:
             guides.append(self._explore(descent.descend(descent.point(point.x)), hold=False))
         for count in range(_INTEGER_ROUNDS + len(guides)):
-            if search.is_over or not guides:
+            if incumbent.is_over or not guides:
                 break
             guide = guides.pop()
             moved = self._take_integer_step(
@@ -142,31 +148,31 @@ class Refinement:
 
     def _take_integer_step(self, patterns: list[Pattern], explore: bool) -> Point | None:
         """The point that the step leads to, if that is better than all before."""
-        search, descent = self.search, self.descent
-        cutoff, moved = search.cutoff, descent.integer_step(patterns)
+        incumbent, descent = self.incumbent, self.descent
+        cutoff, moved = incumbent.cutoff, descent.integer_step(patterns)
         if moved is None:
             return None
-        search.offer(moved.x)
+        incumbent.offer(moved.x)
         moved = descent.descend(moved, hold=True)
         descent.finish(moved)
         moved = self._explore(moved, hold=True) if explore else moved
-        return moved if search.objective < cutoff else None
+        return moved if incumbent.objective < cutoff else None
 
     def _dare(self) -> None:
         """Integers cannot creep past samples, so jump to a bolder decision for its pattern."""
-        search, descent = self.search, self.descent
+        incumbent, descent = self.incumbent, self.descent
         seen: set[bytes] = set()
         for daring in _DARINGS:
-            if search.best is None or search.is_over:
+            if incumbent.best is None or incumbent.is_over:
                 return
-            bold = descent.integer_step(descent.point(search.best.x).patterns, daring=daring)
+            bold = descent.integer_step(descent.point(incumbent.best.x).patterns, daring=daring)
             if bold is not None and (key := np.round(bold.x, 6).tobytes()) not in seen:
                 seen.add(key)
-                search.offer(bold.x)
+                incumbent.offer(bold.x)
                 self._take_integer_step(bold.tight_patterns(), explore=False)
 
     def _has_integers_in_rows(self) -> bool:
-        program = self.search.program
+        program = self.incumbent.program
         return any(
             program.host.integer[matrix.indices].any()
             for chance in program.chances
@@ -175,16 +181,16 @@ class Refinement:
 
     def _explore(self, point: Point, *, hold: bool) -> Point:
         """Kick and descend, until a run of kicks brings nothing or the effort is spent."""
-        descent, master, random = self.descent, self.descent.master, np.random.default_rng(0)
-        if hold and self.search.program.host.integer.all():
+        descent, generator, random = self.descent, self.descent.generator, np.random.default_rng(0)
+        if hold and self.incumbent.program.host.integer.all():
             return point
         turns = max(freedom(view.chance) for view in point.views)
         patience, work = (min(5 + 3 * turns, _MOST_PATIENCE), _TURNING_WORK) if turns else _EFFORT
         tried: set[bytes] = set()
-        moves, failures, began = kicks(point, random), 0, master.work
+        moves, failures, began = kicks(point, random), 0, generator.work
         for count in itertools.count():
-            spent = master.work - began > work and count >= _LEAST_KICKS
-            if spent or failures >= patience or self.search.is_over:
+            spent = generator.work - began > work and count >= _LEAST_KICKS
+            if spent or failures >= patience or self.incumbent.is_over:
                 break
             failures += 1
             patterns = next(moves)

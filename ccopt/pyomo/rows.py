@@ -10,15 +10,15 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.errors import ModelError
-from ccopt.data.events import LinearEvent
 from ccopt.data.samples import Samples
-from ccopt.program.assembly import (
+from ccopt.frontend.assembly import (
     Heading,
     JointSamples,
     chance_rows,
     no_uncertainty_error,
     not_affine_error,
 )
+from ccopt.geometry.events import LinearEvent
 from ccopt.program.chance import ChanceRows
 from ccopt.program.terms import factor
 from ccopt.pyomo.forms import MASK, SHIFT, BadNumber, Form, Unsupported, combine, merge, triplets

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from ccopt.data.arrays import Floats, Mask
-from ccopt.formulations.big_m import Excesses, constant_excesses, require_exact
+from ccopt.formulations.big_m import BigMs, constant_big_ms, require_exact
 from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.staircase import Staircase
-from ccopt.methods.extents import Extents, NoBigM
-from ccopt.methods.pattern import View
-from ccopt.methods.search import Search
-from ccopt.postsolve.tail import nearest_tail
+from ccopt.geometry.tail import nearest_tail
+from ccopt.methods.exact.big_m_bounds import BigMBounds, NoBigM
+from ccopt.methods.incumbent import Incumbent
+from ccopt.methods.refine.pattern import View
 from ccopt.program.chance import ChanceRows
-from ccopt.program.lifted import Lifted
 
 Levels = tuple[float, float]
 
@@ -29,11 +29,9 @@ class ConstantRows:
     def __init__(self, chance: ChanceRows) -> None:
         self.chance = chance
         self._staircase = Staircase(chance)
-        self._excesses = constant_excesses(chance)
+        self._big_ms = constant_big_ms(chance)
         self._active: Mask = np.full(chance.size, chance.size <= _FEW_ROWS)
-        self.levels: Levels = (
-            (chance.ball.size,) * 2 if chance.is_counting else self._excesses.levels
-        )
+        self.levels: Levels = (chance.ball.size,) * 2 if chance.is_counting else self._big_ms.levels
         self.is_exact = chance.has_exact_form
         self.uses_big_m = self.is_exact and not chance.is_counting
 
@@ -41,16 +39,18 @@ class ConstantRows:
         missing, self._active = not self._active.all(), np.ones_like(self._active)
         return missing
 
-    def require(self, lifted: Lifted, levels: Levels, detail: int, *, integer: bool) -> None:
+    def require(
+        self, sample_rows: SampleRows, levels: Levels, detail: int, *, integer: bool
+    ) -> None:
         """Each unit of `detail` doubles the steps of a linear staircase."""
         if integer and self.uses_big_m:
-            require_exact(lifted, replace(self._excesses, levels=levels))
+            require_exact(sample_rows, replace(self._big_ms, levels=levels))
         elif self._active.any():
             rows, tail = np.flatnonzero(self._active), self.chance.risk * self.chance.samples.count
             # A coarser staircase is still valid, and a model too large to build bounds nothing.
             affordable = max(int(_MOST_STEP_ENTRIES / (len(rows) * (tail + 1))), _FIRST_STEPS // 2)
             steps = affordable if integer else min(_FIRST_STEPS << detail, affordable)
-            self._staircase.require(lifted, levels, rows, integer=integer, most_steps=steps)
+            self._staircase.require(sample_rows, levels, rows, integer=integer, most_steps=steps)
 
     def notice(self, x: Floats, levels: Levels) -> bool:
         """Take in the rows that matter at x, and say whether any was missing."""
@@ -71,47 +71,53 @@ class VaryingRows:
 
     levels: Levels = (0.0, 0.0)
 
-    def __init__(self, search: Search, place: int) -> None:
-        chance = self.chance = search.program.chances[place]
-        self._search, self._place = search, place
-        few = chance.size <= _FEW_ROWS or chance.shared_widths is not None
+    def __init__(self, incumbent: Incumbent, place: int) -> None:
+        chance = self.chance = incumbent.program.chances[place]
+        self._incumbent, self._place = incumbent, place
+        few = chance.size <= _FEW_ROWS or chance.shared_norms is not None
         self._active: Mask = np.full(chance.size, few)
-        self._excesses: Excesses | None = None
+        self._big_ms: BigMs | None = None
         self.is_exact = chance.has_exact_form
         # The tail's farthest sample is at least this far, or the tail could not pay for the radius.
-        self._reach = chance.ball.reach(chance.risk)
+        self._shift = chance.ball.tail_shift(chance.risk)
         self._usable = True
         if not self.is_exact:
-            search.remark = f"No exact form is known for {chance.name!r}, so a gap can remain."
+            incumbent.remark = f"No exact form is known for {chance.name!r}, so a gap can remain."
 
     def activate_all(self) -> bool:
         return self._activate(~self._active)
 
-    def require(self, lifted: Lifted, levels: Levels, detail: int, *, integer: bool) -> None:
+    def require(
+        self, sample_rows: SampleRows, levels: Levels, detail: int, *, integer: bool
+    ) -> None:
         pairs = self._active.sum() * self.chance.samples.count
         if not (integer and self._usable and pairs and (self.is_exact or pairs <= _MOST_PAIRS)):
             return
-        search = self._search
+        incumbent = self._incumbent
         try:
-            if self._excesses is None:
-                extents = Extents(search.program, search.settings, search.clock, search.objective)
-                self._excesses = extents.excesses(self._place, np.flatnonzero(self._active))
+            if self._big_ms is None:
+                bounds = BigMBounds(
+                    incumbent.program, incumbent.settings, incumbent.clock, incumbent.objective
+                )
+                self._big_ms = bounds.big_ms(self._place, np.flatnonzero(self._active))
         except NoBigM as error:
             self._usable = self.is_exact = False
-            search.remark = str(error)
+            incumbent.remark = str(error)
             return
-        require_exact(lifted, self._excesses, None if self.chance.has_exact_form else self._reach)
+        require_exact(
+            sample_rows, self._big_ms, None if self.chance.has_exact_form else self._shift
+        )
 
     def notice(self, x: Floats, levels: Levels) -> bool:
         chance = self.chance
         if self._active.all() or not self._usable:
             return False
         A, b = chance.at(x)
-        least = b - (chance.samples.values @ A.T).max(axis=0) - self._reach * chance.norms(A)
+        least = b - (chance.samples.values @ A.T).max(axis=0) - self._shift * chance.norms(A)
         return self._activate((least < -VIOLATION_TOL * chance.magnitudes) & ~self._active)
 
     def _activate(self, missing: Mask) -> bool:
         if missing.any():
             self._active |= missing
-            self._excesses = None
+            self._big_ms = None
         return bool(missing.any())

@@ -47,9 +47,9 @@ class Tail:
         # to the root from this start, at which the farthest sample pays for the radius alone.
         shift = radius / self.masses[-1] ** (1 / p)
         for _ in range(100):
-            reach = np.maximum(behind + shift, 0)
-            tolerated = power_mean(reach, self.masses, p)
-            slope = self.masses @ np.where(reach > 0, (reach / tolerated) ** (p - 1), 0)
+            clear = np.maximum(behind + shift, 0)
+            tolerated = power_mean(clear, self.masses, p)
+            slope = self.masses @ np.where(clear > 0, (clear / tolerated) ** (p - 1), 0)
             step = (tolerated - radius) / slope
             shift -= step
             if step <= 1e-14 * shift:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.methods.descent import Point
-from ccopt.methods.pattern import Pattern, View
+from ccopt.methods.refine.descent import Point
+from ccopt.methods.refine.pattern import Pattern, View
 from ccopt.program.chance import ChanceRows
 
 _FEW_ROWS = 16

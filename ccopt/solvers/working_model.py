@@ -13,7 +13,7 @@ from ccopt.program.host import Cones, Host
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class RowBlock:
     """Rows added together, in compressed form. A warm solver tracks them by identity."""
 
     starts: Ints
@@ -27,7 +27,7 @@ class Block:
         return len(self.lower)
 
 
-class Draft:
+class WorkingModel:
     """The model that a solver sees. `clear` removes whatever was not added as lasting."""
 
     def __init__(self, host: Host) -> None:
@@ -38,7 +38,7 @@ class Draft:
         self.integer = host.integer.copy()
         matrix = host.matrix
         rows = (matrix.indptr, matrix.indices, matrix.data, host.row_lower, host.row_upper)
-        self.blocks = [Block(*rows, lasting=True)]
+        self.blocks = [RowBlock(*rows, lasting=True)]
         self.cones: list[Slots] = []  # Each v means v[0] >= ‖v[1:]‖₂. All are lasting.
         self._passing: list[Ints] = []
         self._spare = np.zeros(0, dtype=np.intp)
@@ -70,16 +70,16 @@ class Draft:
             self._passing.append(columns)
         return columns
 
-    def require(self, rows: Affine, *, equal: bool = False, lasting: bool = False) -> Block:
+    def require(self, rows: Affine, *, equal: bool = False, lasting: bool = False) -> RowBlock:
         """Add `rows >= 0`, or `rows == 0`."""
         lower = -rows.offset
         upper = lower if equal else np.full(len(lower), np.inf)
-        block = Block(*rows.compressed(self.size), lower, upper, lasting)
+        block = RowBlock(*rows.compressed(self.size), lower, upper, lasting)
         if len(block):
             self.blocks.append(block)
         return block
 
-    def define(self, rows: Affine) -> tuple[Ints, Block]:
+    def define(self, rows: Affine) -> tuple[Ints, RowBlock]:
         """A lasting column equal to each of `rows`, and the block that says so."""
         columns = self.add_columns(len(rows), -np.inf, lasting=True)
         return columns, self.require(rows - Affine.of(columns), equal=True, lasting=True)
@@ -97,7 +97,7 @@ class Draft:
             slots.factor[long], slots.offset[long] = sizes, 0.0
         return slots
 
-    def remove(self, blocks: Iterable[Block]) -> None:
+    def remove(self, blocks: Iterable[RowBlock]) -> None:
         unwanted = set(blocks)
         self.blocks = [block for block in self.blocks if block not in unwanted]
 
@@ -138,7 +138,7 @@ class Draft:
         return Cones(matrix, rows.offset, np.array(sizes))
 
 
-def stack(blocks: list[Block]) -> Block:
+def stack(blocks: list[RowBlock]) -> RowBlock:
     if len(blocks) == 1:
         return blocks[0]
     counts = np.concatenate([[0], *(block.starts[1:] - block.starts[:-1] for block in blocks)])
@@ -146,7 +146,7 @@ def stack(blocks: list[Block]) -> Block:
         np.concatenate([getattr(block, part) for block in blocks])
         for part in ("columns", "values", "lower", "upper")
     )
-    return Block(np.cumsum(counts), columns, values, lower, upper, lasting=False)
+    return RowBlock(np.cumsum(counts), columns, values, lower, upper, lasting=False)
 
 
 def _widened(square: csr_array, size: int) -> csr_array:

@@ -14,7 +14,7 @@ from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import CcoptWarning, InputError, ModelError
 from ccopt.data.samples import Samples, Source, as_samples, paired_rows, side_by_side
 from ccopt.program.chance import ChanceRows
-from ccopt.program.terms import Terms
+from ccopt.program.terms import BilinearTerms
 
 # The way out for a model that `solve` refuses, with what that way needs in its turn.
 OTHER_SOLVER = (
@@ -174,7 +174,7 @@ def chance_rows(
     row_names: Sequence[str],
     *,
     fixed: Floats,
-    terms: Terms,
+    terms: BilinearTerms,
     rhs_matrix: csr_array,
     rhs_offset: Floats,
 ) -> ChanceRows:

@@ -10,8 +10,8 @@ from ccopt.data.arrays import Floats
 from ccopt.data.tolerances import ABSOLUTE_GAP
 from ccopt.formulations.formulation import Formulation
 from ccopt.methods.certificate import keeps_risk, satisfies_host, tidied
-from ccopt.methods.master import Master
 from ccopt.methods.outcome import APPROXIMATIONS, Outcome, Settings, Status
+from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.program import Decision, Duals, Program
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Solution
@@ -20,7 +20,7 @@ _NOISES = (1e-8, 1e-12, 0.0, 1e-5)  # What `tidied` tries to remove, in turn.
 _PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
 
 
-class Search:
+class Incumbent:
     def __init__(
         self,
         program: Program,
@@ -36,7 +36,7 @@ class Search:
         self.unbounded = False
         self.stage = ""
         self.remark = ""  # Why it stopped short, if it did.
-        self._masters: list[Master] = []
+        self._generators: list[RowGenerator] = []
         self._rejected: Floats | None = None  # The last point that no repair could certify.
 
     @property
@@ -44,7 +44,11 @@ class Search:
         """Where the answer seems to lie, certified or not."""
         host, best, rejected = self.program.host, self.best, self._rejected
         if best is None or self.unbounded:
-            seen = (master.last_point for master in self._masters if master.last_point is not None)
+            seen = (
+                generator.last_point
+                for generator in self._generators
+                if generator.last_point is not None
+            )
             return next(seen, None) if rejected is None else rejected
         missed = (
             rejected is not None and not self.is_settled and host.objective(rejected) < self.cutoff
@@ -74,10 +78,12 @@ class Search:
     def is_over(self) -> bool:
         return self.is_settled or self.clock.expired
 
-    def master(self, *, integer: bool = False, interior: bool = False) -> Master:
-        master = Master(self.program, self.settings, self.clock, integer=integer, interior=interior)
-        self._masters.append(master)
-        return master
+    def generator(self, *, integer: bool = False, interior: bool = False) -> RowGenerator:
+        generator = RowGenerator(
+            self.program, self.settings, self.clock, integer=integer, interior=interior
+        )
+        self._generators.append(generator)
+        return generator
 
     def certified(self, x: Floats) -> Floats | None:
         """x without solver noise, if it passes the certificate."""
@@ -110,25 +116,25 @@ class Search:
 
     def solve_safe_model(
         self,
-        master: Master,
+        generator: RowGenerator,
         formulate: Callable[[], Sequence[Formulation]],
         cutoff: float | None = None,
     ) -> Solution:
         """Solve a model that implies the exact constraints, and offer its decision."""
-        solution = master.solve(formulate(), 0.99 * self.settings.gap, cutoff=cutoff)
+        solution = generator.solve(formulate(), 0.99 * self.settings.gap, cutoff=cutoff)
         self.unbounded |= solution.ending is Ending.UNBOUNDED
 
         def solve_again(x: Floats) -> Solution:
-            held = master.relax(formulate(), x)
+            held = generator.relax(formulate(), x)
             if held.x is None and self.program.host.integer.any():
-                return master.solve(formulate(), self.settings.gap)
+                return generator.solve(formulate(), self.settings.gap)
             return held
 
-        self.offer_or_repair(master, solution, solve_again)
+        self.offer_or_repair(generator, solution, solve_again)
         return solution
 
     def offer_or_repair(
-        self, master: Master, solution: Solution, solve_again: Callable[[Floats], Solution]
+        self, generator: RowGenerator, solution: Solution, solve_again: Callable[[Floats], Solution]
     ) -> bool:
         """Offer a solution that should be safe. If it just fails, tighten the rows and retry."""
         certified, x = False, None
@@ -136,15 +142,15 @@ class Search:
             if solution.x is None:
                 break
             x = solution.x
-            certified = self.offer(x, partial(master.host_duals, solution))
+            certified = self.offer(x, partial(generator.host_duals, solution))
             if certified or padding is None:
                 break
-            for lifted in master.lifted:
-                chance = lifted.chance
-                lifted.padding = padding * chance.magnitudes * ~chance.idle(chance.at(x)[0])
+            for sample_rows in generator.sample_rows:
+                chance = sample_rows.chance
+                sample_rows.padding = padding * chance.magnitudes * ~chance.idle(chance.at(x)[0])
             with self.clock.grace():
                 solution = solve_again(x)
-        master.unpad()
+        generator.unpad()
         if x is not None and not certified:
             self._rejected = x[: self.program.host.size]
         return certified
@@ -181,7 +187,9 @@ class Search:
                 Status.OPTIMAL, best, bound, f"Certified, and proved within the gap{scope}."
             )
         reason = self.remark
-        if failure := next((master.failure for master in self._masters if master.failure), ""):
+        if failure := next(
+            (generator.failure for generator in self._generators if generator.failure), ""
+        ):
             reason = f"The solver gave up ({failure}). Name another, or leave `solver` out."
         if clock.expired:
             reason = "Stopped by Ctrl-C." if clock.cancelled else "Stopped at the time limit."

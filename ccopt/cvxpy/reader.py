@@ -18,7 +18,7 @@ from ccopt.cvxpy.atoms import (
     product_entries,
     scaling_map,
 )
-from ccopt.cvxpy.forms import DECISION_SHIFT, FEW_ENTRIES, Form
+from ccopt.cvxpy.forms import DECISION_SHIFT, FEW_ENTRIES, Forms
 from ccopt.cvxpy.symbols import Symbols
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
 from ccopt.data.errors import ModelError
@@ -60,7 +60,7 @@ class Walk:
         # Holding the expression keeps its id from being reused.
         self._seen: dict[int, tuple[Any, frozenset[Uncertain], Any]] = {}
 
-    def form(self, expression: Any) -> tuple[Form, frozenset[Uncertain]]:
+    def form(self, expression: Any) -> tuple[Forms, frozenset[Uncertain]]:
         """The expression's entries in C order, and the uncertain quantities that it mentions."""
         value, mentioned, _ = self._visit(expression)
         return _as_form(value), mentioned
@@ -80,11 +80,11 @@ class Walk:
 
     def _leaf(self, node: Any) -> Any:
         if isinstance(node, Uncertain):
-            return Form.of_symbols(self.coordinates.add_leaf(node))
+            return Forms.of_symbols(self.coordinates.add_leaf(node))
         if isinstance(node, cp.Variable) and not node.is_complex():
             # CVXPY lays a variable's columns out in Fortran order.
             symbols = self.decisions.add_leaf(node).reshape(node.shape, order="F")
-            return Form.of_symbols(symbols.ravel())
+            return Forms.of_symbols(symbols.ravel())
         if uncertains_in(node):
             atom = type(node).__name__
             raise NotAffineError(
@@ -100,7 +100,7 @@ class Walk:
     def _affine_atom(self, atom: Any, args: list[Any]) -> Any:
         if atom.size == 0:
             return np.zeros(atom.shape)
-        if not any(isinstance(arg, Form) for arg in args):
+        if not any(isinstance(arg, Forms) for arg in args):
             return atom.numeric(args)
         if isinstance(atom, NegExpression):
             return -args[0]
@@ -108,20 +108,20 @@ class Walk:
             parts = zip(args, atom.args, strict=True)
             return forms.add([self._broadcast(_as_form(arg), node, atom) for arg, node in parts])
         if isinstance(atom, DivExpression):
-            if isinstance(args[1], Form):
+            if isinstance(args[1], Forms):
                 raise NotAffineError(f"{describe(atom)} divides by what is not constant")
             with np.errstate(divide="ignore"):  # The assembled rows are checked for infinities.
                 inverse = np.broadcast_to(1 / dense(args[1]), atom.shape).ravel()
-            scaling = Form(np.arange(atom.size + 1), np.arange(atom.size), inverse)
+            scaling = Forms(np.arange(atom.size + 1), np.arange(atom.size), inverse)
             return forms.apply(scaling, self._broadcast(args[0], atom.args[0], atom))
         if isinstance(atom, PRODUCTS):
             return self._product(atom, *args)
         return self._apply(linear_map(atom), forms.stack([_as_form(arg) for arg in args]))
 
-    def _product(self, atom: Any, left: Any, right: Any) -> Form:
-        if not isinstance(left, Form):
+    def _product(self, atom: Any, left: Any, right: Any) -> Forms:
+        if not isinstance(left, Forms):
             return self._apply(scaling_map(atom, 0, left), right)
-        if not isinstance(right, Form):
+        if not isinstance(right, Forms):
             return self._apply(scaling_map(atom, 1, right), left)
         rows, from_left, from_right = product_entries(atom)
         if left.has_coordinates or right.has_decisions:
@@ -134,19 +134,19 @@ class Walk:
         if len(right.values) > 2 * right.size and not right.has_decisions:
             right = self.coordinates.abbreviate(right)
         products = forms.multiply(self._take(left, from_left), self._take(right, from_right))
-        sums = Form.of_entries(rows, np.arange(len(rows)), np.ones(len(rows)), atom.size)
+        sums = Forms.of_entries(rows, np.arange(len(rows)), np.ones(len(rows)), atom.size)
         return forms.apply(sums, products)
 
-    def _broadcast(self, form: Form, node: Any, atom: Any) -> Form:
+    def _broadcast(self, form: Forms, node: Any, atom: Any) -> Forms:
         if node.size == atom.size:
             return form
         entries = np.arange(node.size).reshape(node.shape)
         return self._take(form, np.broadcast_to(entries, atom.shape).ravel())
 
-    def _take(self, form: Form, rows: Any) -> Form:
-        return self._apply(Form.of_symbols(rows), form)
+    def _take(self, form: Forms, rows: Any) -> Forms:
+        return self._apply(Forms.of_symbols(rows), form)
 
-    def _apply(self, linear: Form, form: Form) -> Form:
+    def _apply(self, linear: Forms, form: Forms) -> Forms:
         if len(form.values) > _BLOW_UP * form.size:
             limit = max(_BLOW_UP * (len(form.values) + len(linear.values)), FEW_ENTRIES)
             if form.lengths(linear.symbols).sum() > limit:
@@ -176,5 +176,5 @@ def _constant(node: Any) -> Any:
     return value if hasattr(value, "shape") else np.asarray(value)
 
 
-def _as_form(value: Any) -> Form:
-    return value if isinstance(value, Form) else Form.of_numbers(dense(value).ravel())
+def _as_form(value: Any) -> Forms:
+    return value if isinstance(value, Forms) else Forms.of_numbers(dense(value).ravel())

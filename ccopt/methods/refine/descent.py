@@ -9,12 +9,12 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
-from ccopt.formulations.soft_tail import SoftTail, Terms
+from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.methods.dormant import Dormant
-from ccopt.methods.master import Master
-from ccopt.methods.pattern import Pattern, View, is_linearised
-from ccopt.methods.search import Search
+from ccopt.methods.incumbent import Incumbent
+from ccopt.methods.refine.lazy import LazyConstraint
+from ccopt.methods.refine.pattern import Pattern, View, is_linearised
+from ccopt.methods.row_generator import RowGenerator
 from ccopt.solvers.interface import Ending, Solution
 
 _MOST_STEPS = 40
@@ -53,20 +53,20 @@ class Point:
 
 
 class Descent:
-    def __init__(self, search: Search, thresholds: Sequence[Thresholds]) -> None:
-        self.search, self._thresholds = search, thresholds
-        self.master = search.master()
+    def __init__(self, incumbent: Incumbent, thresholds: Sequence[Thresholds]) -> None:
+        self.incumbent, self._thresholds = incumbent, thresholds
+        self.generator = incumbent.generator()
         self._open = [place for place, closed in enumerate(thresholds) if not closed.is_exact]
-        searched = [search.program.chances[place] for place in self._open]
+        searched = [incumbent.program.chances[place] for place in self._open]
         self.is_linearised = any(map(is_linearised, searched))
         # With many cones, slightly larger clearances cost less than the last digits of every norm.
         many = all(is_linearised(chance) and chance.size > _MANY_CONES for chance in searched)
-        self._margin = _MARGIN if many and search.program.host.is_linear else 0.0
-        self.has_integers = bool(search.program.host.integer.any())
+        self._margin = _MARGIN if many and incumbent.program.host.is_linear else 0.0
+        self.has_integers = bool(incumbent.program.host.integer.any())
 
     def point(self, x: Floats) -> Point:
-        chances = self.search.program.chances
-        x = x[: self.search.program.host.size]
+        chances = self.incumbent.program.chances
+        x = x[: self.incumbent.program.host.size]
         views = [View.at(chances[place], x) for place in self._open]
         return Point(x, math.inf, views, [None] * len(views))
 
@@ -104,63 +104,67 @@ class Descent:
         return point
 
     def step(self, patterns: list[Pattern], fixed: Floats | None) -> Point | None:
-        parts, tails = self._formulate(self.master, patterns)
-        solution = self.master.relax(parts, fixed, _LOOSENESS)
+        parts, tails = self._formulate(self.generator, patterns)
+        solution = self.generator.relax(parts, fixed, _LOOSENESS)
         if solution.ending is Ending.UNBOUNDED and not self.has_integers:
             self.certify(patterns, None)
         return self._reached(solution, tails)
 
     def integer_step(self, patterns: list[Pattern], *, daring: float = 0.0) -> Point | None:
         """A step over all decisions. `daring` loosens the rows by that many standard deviations."""
-        master, best, gap = self.master, self.search.best, max(self.search.settings.gap, 1e-6)
+        generator, best, gap = (
+            self.generator,
+            self.incumbent.best,
+            max(self.incumbent.settings.gap, 1e-6),
+        )
         for place, pattern in zip(self._open, patterns, strict=True):
             view = pattern.view
-            master.lifted[place].padding = -daring * view.distances.std() * view.widths
-        parts, tails = self._formulate(master, patterns)
+            generator.sample_rows[place].padding = -daring * view.distances.std() * view.row_norms
+        parts, tails = self._formulate(generator, patterns)
         if best is None:
-            solution = master.solve(parts, gap)
+            solution = generator.solve(parts, gap)
         elif len(best.x) <= _SMALL_HOST:
-            solution = master.solve(parts, gap, None, _INTEGER_NODES, self.search.cutoff)
+            solution = generator.solve(parts, gap, None, _INTEGER_NODES, self.incumbent.cutoff)
         else:  # The solver's heuristics earn their time here, and they need a start.
-            solution = master.solve(parts, gap, best.x, _INTEGER_NODES)
-        master.unpad()
+            solution = generator.solve(parts, gap, best.x, _INTEGER_NODES)
+        generator.unpad()
         if daring:
             return None if solution.x is None else self.point(solution.x)
         if solution.ending is Ending.UNBOUNDED and not self.is_linearised:
-            self.search.unbounded = True
+            self.incumbent.unbounded = True
         return self._reached(solution, tails)
 
     def finish(self, point: Point) -> bool:
         """Offer the certified decision that the point leads to, and say whether there is one."""
-        with self.search.clock.grace():
+        with self.incumbent.clock.grace():
             return self.certify(point.patterns, point.x)
 
     def certify(self, patterns: list[Pattern], fixed: Floats | None) -> bool:
         def solve(_: Floats | None) -> Solution:
-            parts = self._formulate(self.master, patterns, safe=True)[0]
-            return self.master.relax(parts, fixed, self._margin)
+            parts = self._formulate(self.generator, patterns, safe=True)[0]
+            return self.generator.relax(parts, fixed, self._margin)
 
         solution = solve(fixed)
-        self.search.unbounded |= solution.ending is Ending.UNBOUNDED
-        return self.search.offer_or_repair(self.master, solution, solve)
+        self.incumbent.unbounded |= solution.ending is Ending.UNBOUNDED
+        return self.incumbent.offer_or_repair(self.generator, solution, solve)
 
     def rescue(self, start: Point | None, *, integers: bool = False) -> Point | None:
         """Ignore the cost, and look for a point whose pattern can be met."""
-        master, point, least = self._rescuer, start, math.inf
+        generator, point, least = self._rescuer, start, math.inf
         for count in range(_MOST_STEPS):
             if point is None:
-                parts = self._hinges(master)
+                parts = self._hinges(generator)
             else:
                 # Drop only the samples that fail at first, and all that may fail when that stalls.
                 patterns = point.tight_patterns() if count % 2 else point.patterns
-                parts, _ = self._formulate(master, patterns, elastic=True)
+                parts, _ = self._formulate(generator, patterns, elastic=True)
             if integers:
-                solution = master.solve(parts, 0.01, None, _INTEGER_NODES)
+                solution = generator.solve(parts, 0.01, None, _INTEGER_NODES)
             else:
-                solution = master.relax(parts, None, _LOOSENESS)
+                solution = generator.relax(parts, None, _LOOSENESS)
             if solution.x is None:
                 return None
-            first, overspent = point is None, master.objective(solution.x)
+            first, overspent = point is None, generator.objective(solution.x)
             point = self.point(solution.x)
             if not first and overspent <= 1e-9:
                 return point
@@ -172,51 +176,58 @@ class Descent:
 
     def dearest(self) -> Point | None:
         """The costliest point of a relaxation. Since safety costs, it is a hopeful start."""
-        master = self._rescuer
-        master.clear()
-        master.draft.cost[: master.program.host.size] = -self.search.program.host.cost
-        x = master.relax(list(map(ClosedForm, master.lifted, self._thresholds)), None, _LOOSENESS).x
-        master.draft.cost[: master.program.host.size] = 0
+        generator = self._rescuer
+        generator.clear()
+        generator.model.cost[: generator.program.host.size] = -self.incumbent.program.host.cost
+        x = generator.relax(
+            list(map(ClosedForm, generator.sample_rows, self._thresholds)), None, _LOOSENESS
+        ).x
+        generator.model.cost[: generator.program.host.size] = 0
         return None if x is None else self.point(x)
 
     @cached_property
-    def _rescuer(self) -> Master:
-        search = self.search
-        costless = replace(search.program, host=search.program.host.without_cost())
-        return Master(costless, search.settings, search.clock)
+    def _rescuer(self) -> RowGenerator:
+        incumbent = self.incumbent
+        costless = replace(incumbent.program, host=incumbent.program.host.without_cost())
+        return RowGenerator(costless, incumbent.settings, incumbent.clock)
 
-    def _hinges(self, master: Master) -> list[Formulation]:
+    def _hinges(self, generator: RowGenerator) -> list[Formulation]:
         """The least mean violation, which tends to fall on few samples."""
-        parts = self._closed_forms(master)
+        parts = self._closed_forms(generator)
         for place in self._open:
-            lifted = master.lifted[place]
-            chance = lifted.chance
-            reach = chance.ball.reach(chance.risk)
-            clearances = np.full(chance.samples.count, reach) if reach else None
+            sample_rows = generator.sample_rows[place]
+            chance = sample_rows.chance
+            shift = chance.ball.tail_shift(chance.risk)
+            clearances = np.full(chance.samples.count, shift) if shift else None
             prices = chance.samples.masses / chance.risk
-            terms = Terms(chance.magnitudes / chance.unit, prices, 0.0, False, clearances)
-            parts.append(SoftTail(lifted, terms, elastic=True))
+            terms = CVaRTerms(chance.magnitudes / chance.unit, prices, 0.0, False, clearances)
+            parts.append(PooledCVaR(sample_rows, terms, elastic=True))
         return parts
 
-    def _closed_forms(self, master: Master) -> list[Formulation]:
-        master.clear()
-        pairs = zip(master.lifted, self._thresholds, strict=True)
-        return [ClosedForm(lifted, closed) for lifted, closed in pairs if closed.is_exact]
+    def _closed_forms(self, generator: RowGenerator) -> list[Formulation]:
+        generator.clear()
+        pairs = zip(generator.sample_rows, self._thresholds, strict=True)
+        return [ClosedForm(sample_rows, closed) for sample_rows, closed in pairs if closed.is_exact]
 
     def _formulate(
-        self, master: Master, patterns: list[Pattern], *, safe: bool = False, elastic: bool = False
+        self,
+        generator: RowGenerator,
+        patterns: list[Pattern],
+        *,
+        safe: bool = False,
+        elastic: bool = False,
     ) -> tuple[list[Formulation], list[Formulation]]:
         """The whole model, and the first formulation of each constraint that is searched."""
-        parts, firsts = self._closed_forms(master), []
+        parts, firsts = self._closed_forms(generator), []
         for place, pattern in zip(self._open, patterns, strict=True):
-            lifted = master.lifted[place]
+            sample_rows = generator.sample_rows[place]
             if safe and is_linearised(pattern.chance):
-                formulate = partial(pattern.hard, lifted, 2 * self._margin)
+                formulate = partial(pattern.hard, sample_rows, 2 * self._margin)
             else:
                 looseness = 0 if safe else _LOOSENESS
-                formulate = partial(pattern.soft, lifted, elastic=elastic, looseness=looseness)
-            dormant = pattern.is_slack and len(patterns) > _FEW_CONSTRAINTS
-            own = [Dormant(pattern.chance, formulate)] if dormant else formulate()
+                formulate = partial(pattern.soft, sample_rows, elastic=elastic, looseness=looseness)
+            lazy = pattern.is_slack and len(patterns) > _FEW_CONSTRAINTS
+            own = [LazyConstraint(pattern.chance, formulate)] if lazy else formulate()
             parts += own
             firsts.append(own[0])
         return parts, firsts
@@ -224,15 +235,18 @@ class Descent:
     def _reached(self, solution: Solution, tails: list[Formulation]) -> Point | None:
         if solution.x is None:
             return None
-        x, master = solution.x, self.master
-        duals = None if solution.duals is None else master.row_duals(solution)
+        x, generator = solution.x, self.generator
+        duals = None if solution.duals is None else generator.row_duals(solution)
         views, pressures = [], []
         for place, tail in zip(self._open, tails, strict=True):
-            chance, soft = master.lifted[place].chance, tail if isinstance(tail, SoftTail) else None
+            chance, soft = (
+                generator.sample_rows[place].chance,
+                tail if isinstance(tail, PooledCVaR) else None,
+            )
             aimed = soft.distances(x) if soft and is_linearised(chance) else None
             views.append(View.at(chance, x[: chance.width], aimed))
             pressures.append(soft.pressures(duals) if soft and duals else None)
-        return Point(x[: master.program.host.size], master.objective(x), views, pressures)
+        return Point(x[: generator.program.host.size], generator.objective(x), views, pressures)
 
 
 def _is_settled(before: Pattern, after: Pattern) -> bool:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.thresholds import ClosedForm
-from ccopt.methods.refine import Refinement
-from ccopt.methods.relaxations import ConstantRows, Levels, VaryingRows
-from ccopt.methods.search import Search
+from ccopt.methods.exact.relaxations import ConstantRows, Levels, VaryingRows
+from ccopt.methods.incumbent import Incumbent
+from ccopt.methods.refine.search import Refinement
 from ccopt.solvers.interface import Ending, Solution
 
 # Ratios of a range's ends, to the power p. Below the first, its decisions are worth rounding.
@@ -26,19 +26,19 @@ _FEW_SAMPLES = 100
 _MOST_SHARPENINGS = 40
 
 
-def solve_refine(search: Search, start: Floats | None, *, thorough: bool) -> None:
+def solve_refine(incumbent: Incumbent, start: Floats | None, *, thorough: bool) -> None:
     """Local search. If `thorough`, the exact search takes over a small model that defeats it."""
-    refinement = Refinement(search)
+    refinement = Refinement(incumbent)
     refinement.run(start)
-    small = sum(chance.samples.count for chance in search.program.chances) <= _FEW_SAMPLES
-    if search.best is None and not search.is_over and thorough and small:
+    small = sum(chance.samples.count for chance in incumbent.program.chances) <= _FEW_SAMPLES
+    if incumbent.best is None and not incumbent.is_over and thorough and small:
         ExactSearch(refinement, nodes=_BOUNDING_NODES).run(explored=True)
 
 
-def solve_exact(search: Search, start: Floats | None) -> None:
-    refinement = Refinement(search)
+def solve_exact(incumbent: Incumbent, start: Floats | None) -> None:
+    refinement = Refinement(incumbent)
     refinement.run(start, explore=False)
-    if not search.is_over and not refinement.is_closed_form:
+    if not incumbent.is_over and not refinement.is_closed_form:
         ExactSearch(refinement).run(explored=False)
 
 
@@ -54,61 +54,65 @@ class _Node:
 
 class ExactSearch:
     def __init__(self, refinement: Refinement, nodes: int | None = None) -> None:
-        search = self._search = refinement.search
+        incumbent = self._incumbent = refinement.incumbent
         self._refinement, self._nodes = refinement, nodes
-        self._master = search.master(integer=True)
+        self._generator = incumbent.generator(integer=True)
         self._places = [k for k, closed in enumerate(refinement.thresholds) if not closed.is_exact]
-        chances = search.program.chances
+        chances = incumbent.program.chances
         self._parts = [
-            ConstantRows(chances[k]) if chances[k].has_constant_rows else VaryingRows(search, k)
+            ConstantRows(chances[k]) if chances[k].has_constant_rows else VaryingRows(incumbent, k)
             for k in self._places
         ]
-        self._open = [_Node(search.bound, tuple(part.levels for part in self._parts))]
+        self._open = [_Node(incumbent.bound, tuple(part.levels for part in self._parts))]
         self._left: list[_Node] = []  # Nodes that the present stage can do no more for.
         self._pruned = math.inf  # The least bound of the nodes that are closed.
 
     def run(self, *, explored: bool) -> None:
-        search = self._search
-        if search.best is not None:
+        incumbent = self._incumbent
+        if incumbent.best is not None:
             for part in self._parts:
-                part.notice(search.best.x, (part.levels[1],) * 2)
+                part.notice(incumbent.best.x, (part.levels[1],) * 2)
         # With many ranges, branching on them in turn lifts the bound too slowly.
         ranges = sum(isinstance(part, ConstantRows) for part in self._parts)
         if 0 < ranges <= _MOST_RANGES and not self._is_big_m_tight():
             self._linear_stage()
-        if not explored and search.best is not None:
-            self._refinement.improve(search.best.x, explore=True)
+        if not explored and incumbent.best is not None:
+            self._refinement.improve(incumbent.best.x, explore=True)
         self._open, self._left = self._open + self._left, []
         heapq.heapify(self._open)
         self._integer_stage()
 
     def _is_big_m_tight(self) -> bool:
         """Whether the big-M model starts far closer than the staircase, as at a large radius."""
-        search, root = self._search, self._open[0]
+        incumbent, root = self._incumbent, self._open[0]
         if not all(isinstance(part, ConstantRows) and part.uses_big_m for part in self._parts):
             return False
-        relaxed = self._master.relax(
-            self._formulate(root, integer=True), None, search.settings.gap / 20
+        relaxed = self._generator.relax(
+            self._formulate(root, integer=True), None, incumbent.settings.gap / 20
         )
-        search.learn_bound(relaxed)
-        if search.is_over or search.best is None or relaxed.bound is None:
-            return search.is_over
+        incumbent.learn_bound(relaxed)
+        if incumbent.is_over or incumbent.best is None or relaxed.bound is None:
+            return incumbent.is_over
         self._bound(root, integer=False)
-        return search.objective - relaxed.bound < (search.objective - root.bound) / _TIGHTER
+        return incumbent.objective - relaxed.bound < (incumbent.objective - root.bound) / _TIGHTER
 
     def _linear_stage(self) -> None:
-        search = self._search
+        incumbent = self._incumbent
         for _ in range(_MOST_LINEAR_NODES):
             if (node := self._next()) is None:
                 return
-            search.stage = "exact: staircase bound"
+            incumbent.stage = "exact: staircase bound"
             inherited, solution = node.bound, self._bound(node, integer=False)
             ratios = [self._ratio(place, node) for place in range(len(self._parts))]
-            if solution.x is not None and node.bound < search.cutoff and max(ratios) < _PROMISING:
+            if (
+                solution.x is not None
+                and node.bound < incumbent.cutoff
+                and max(ratios) < _PROMISING
+            ):
                 self._refinement.round(solution.x)
             narrow = max(ratios) < _NARROW
-            stalled = node.bound - inherited < _STALLED * (search.cutoff - node.bound)
-            if solution.x is None or node.bound >= search.cutoff:
+            stalled = node.bound - inherited < _STALLED * (incumbent.cutoff - node.bound)
+            if solution.x is None or node.bound >= incumbent.cutoff:
                 self._left.append(node)
             elif (node.detail and stalled) or (max(ratios) == 1 and node.detail == _MOST_DETAIL):
                 self._left.append(node)
@@ -118,10 +122,10 @@ class ExactSearch:
                 self._split(node, ratios.index(max(ratios)), None)
 
     def _integer_stage(self) -> None:
-        search = self._search
+        incumbent = self._incumbent
         self._merge()
         while (node := self._next()) is not None:
-            search.stage = "exact: branch and bound"
+            incumbent.stage = "exact: branch and bound"
             loose = {
                 k: part
                 for k, part in enumerate(self._parts)
@@ -142,44 +146,44 @@ class ExactSearch:
 
     def _next(self) -> _Node | None:
         """Report the bound so far, and take the open node that has it."""
-        search = self._search
+        incumbent = self._incumbent
         least = min(node.bound for node in [*self._open[:1], *self._left, _Node(self._pruned, ())])
-        search.raise_bound(min(least, search.objective))
-        if search.is_over or not self._open or self._open[0].bound >= search.cutoff:
+        incumbent.raise_bound(min(least, incumbent.objective))
+        if incumbent.is_over or not self._open or self._open[0].bound >= incumbent.cutoff:
             return None
         return heapq.heappop(self._open)
 
     def _bound(self, node: _Node, *, integer: bool) -> Solution:
         """Solve the node's relaxation, with every row that matters, and raise the node's bound."""
-        search, master = self._search, self._master
+        incumbent, generator = self._incumbent, self._generator
         while True:
-            cutoff = search.cutoff if integer and search.best is not None else None
+            cutoff = incumbent.cutoff if integer and incumbent.best is not None else None
             parts = self._formulate(node, integer)
             if integer:
                 closable = all(isinstance(p, ConstantRows) or p.is_exact for p in self._parts)
                 nodes = self._nodes if closable else _BOUNDING_NODES
-                solution = master.solve(parts, 0.9 * search.settings.gap, None, nodes, cutoff)
+                solution = generator.solve(parts, 0.9 * incumbent.settings.gap, None, nodes, cutoff)
             else:
-                solution = master.relax(parts, None, search.settings.gap / 20)
+                solution = generator.relax(parts, None, incumbent.settings.gap / 20)
             bound = math.inf if solution.ending is Ending.INFEASIBLE else solution.bound
             if bound is not None:
                 node.bound = max(node.bound, bound if cutoff is None else min(bound, cutoff))
             if solution.ending is Ending.UNBOUNDED and integer:
                 if sum(part.activate_all() for part in self._parts):
                     continue
-                search.unbounded = all(part.is_exact for part in self._parts)
-            if solution.x is None or node.bound >= search.cutoff:
+                incumbent.unbounded = all(part.is_exact for part in self._parts)
+            if solution.x is None or node.bound >= incumbent.cutoff:
                 return solution
             pairs = zip(self._parts, node.levels, strict=True)
             if not sum(part.notice(solution.x, levels) for part, levels in pairs):
                 return solution
 
     def _formulate(self, node: _Node, integer: bool) -> list[Formulation]:
-        master = self._master
-        master.clear()
+        generator = self._generator
+        generator.clear()
         for place, part, levels in zip(self._places, self._parts, node.levels, strict=True):
-            part.require(master.lifted[place], levels, node.detail, integer=integer)
-        return list(map(ClosedForm, master.lifted, self._refinement.thresholds))
+            part.require(generator.sample_rows[place], levels, node.detail, integer=integer)
+        return list(map(ClosedForm, generator.sample_rows, self._refinement.thresholds))
 
     def _ratio(self, place: int, node: _Node) -> float:
         near, far = node.levels[place]
@@ -197,7 +201,7 @@ class ExactSearch:
 
     def _merge(self) -> None:
         """One node that covers all the open ones, which are narrower than integer models need."""
-        cutoff = self._search.cutoff
+        cutoff = self._incumbent.cutoff
         live = [node for node in self._open if node.bound < cutoff]
         self._pruned = min(
             (node.bound for node in self._open if node.bound >= cutoff), default=math.inf

@@ -1,4 +1,4 @@
-"""Chance rows inside a draft: the only builder of (sample, row) rows."""
+"""Chance rows inside a working model: the only builder of (sample, row) rows."""
 
 import math
 
@@ -7,35 +7,35 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.program.affine import Affine, Slots, spans
 from ccopt.program.chance import ChanceRows
-from ccopt.program.draft import Block, Draft
+from ccopt.solvers.working_model import RowBlock, WorkingModel
 
 # A norm's column stays this much above the norm, so that it is still an upper bound when the cone
 # holds only to a solver's tolerance.
 NORM_MARGIN = 1e-7
 
 
-class Lifted:
+class SampleRows:
     """Gives b_k(x), each term's coefficient and ‖a_k(x)‖ a column when row k is first needed.
 
     A sample's row then has a few entries, however dense the user's row is. Everything returned is
     in units of the row's magnitude, and distances are in units of `chance.unit`.
     """
 
-    def __init__(self, chance: ChanceRows, draft: Draft) -> None:
+    def __init__(self, chance: ChanceRows, model: WorkingModel) -> None:
         self.chance = chance
-        self.draft = draft
+        self.model = model
         self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
         self._levels = np.full(chance.size, -1)
-        self._definitions: list[tuple[Block, Ints]] = []
+        self._definitions: list[tuple[RowBlock, Ints]] = []
         self._terms = Slots.constant(np.zeros(len(chance.term_row)))
-        self._norms = Slots.constant(self.widths(chance.norms(chance.fixed)))
+        self._norms = Slots.constant(self.row_norms(chance.norms(chance.fixed)))
         self._norm_missing = np.diff(chance.term_starts) > 0
 
     def at(self, x: Floats) -> tuple[Floats, Floats]:
         A, b = self.chance.at(x)
         return A, b - self.padding
 
-    def widths(self, norms: Floats) -> Floats:
+    def row_norms(self, norms: Floats) -> Floats:
         """Each row's norm, as the slack that one unit of distance takes."""
         return norms * self.chance.unit / self.chance.magnitudes
 
@@ -73,14 +73,14 @@ class Lifted:
         return slacks + products.summed(pairs, len(rows))
 
     def norms(self, rows: Ints) -> Slots:
-        """An upper bound on the width of each row."""
+        """An upper bound on the norm of each row."""
         self._activate(rows)
         for row in np.unique(rows[self._norm_missing[rows]]):
             self._norms[[row]] = Slots.of(self._bound_norm(self._coordinates(row)))
             self._norm_missing[row] = False
         return self._norms[rows]
 
-    def duals(self, row_duals: dict[Block, Floats]) -> Floats:
+    def duals(self, row_duals: dict[RowBlock, Floats]) -> Floats:
         """The objective's sensitivity to each b_k."""
         duals = np.zeros(self.chance.size)
         for block, rows in self._definitions:
@@ -95,14 +95,14 @@ class Lifted:
         rows = np.unique(rows)
         offset = (chance.rhs_offset - chance.fixed_at_centre)[rows]
         levels = Affine.of_matrix(chance.rhs_matrix, offset, rows) * (1 / chance.magnitudes[rows])
-        self._levels[rows], block = self.draft.define(levels)
+        self._levels[rows], block = self.model.define(levels)
         self._definitions.append((block, rows))
         if not chance.has_constant_rows:
             _, terms = spans(chance.term_starts, rows)
-            self._terms[terms] = self.draft.shorten(Affine.of_matrix(chance.term_matrix, 0, terms))
+            self._terms[terms] = self.model.shorten(Affine.of_matrix(chance.term_matrix, 0, terms))
 
     def _coordinates(self, row: int) -> Affine:
-        """Functions whose dual norm is the row's width."""
+        """Functions whose dual norm is the row's norm."""
         chance = self.chance
         terms = np.arange(*chance.term_starts[row : row + 2])
         directions = Affine.of_matrix(chance.directions, 0, chance.term_direction[terms])
@@ -120,16 +120,16 @@ class Lifted:
         return products.summed(owners, len(table)) + table[:, -1]
 
     def _bound_norm(self, coordinates: Affine) -> Ints:
-        draft, count, order = self.draft, len(coordinates), self.chance.ball.dual_norm
-        bound = draft.add_columns(1, lasting=True)
+        model, count, order = self.model, len(coordinates), self.chance.ball.dual_norm
+        bound = model.add_columns(1, lasting=True)
         if order == 2 and count > 1:
             head = Slots(bound, np.array([1 - NORM_MARGIN]), np.zeros(1))
-            draft.cones.append(Slots.stack([head, draft.shorten(coordinates)]))
+            model.cones.append(Slots.stack([head, model.shorten(coordinates)]))
             return bound
         if order == math.inf or count <= 1:
             sizes = Affine.of(np.repeat(bound, count))
         else:
-            sizes = Affine.of(draft.add_columns(count, lasting=True))
-            draft.require(Affine.of(bound) - sizes.summed(), lasting=True)
-        draft.require(Affine.stack([sizes - coordinates, sizes + coordinates]), lasting=True)
+            sizes = Affine.of(model.add_columns(count, lasting=True))
+            model.require(Affine.of(bound) - sizes.summed(), lasting=True)
+        model.require(Affine.stack([sizes - coordinates, sizes + coordinates]), lasting=True)
         return bound

@@ -11,7 +11,10 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, as_floats
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError, SampleError
-from ccopt.data.event_inputs import (
+from ccopt.data.frames import as_labelled
+from ccopt.data.labels import aligned, index_of, match, only_count
+from ccopt.data.samples import Samples
+from ccopt.geometry.event_inputs import (
     PerSample,
     check_coefficients,
     check_limits,
@@ -20,10 +23,7 @@ from ccopt.data.event_inputs import (
     last_labels,
     positive_class,
 )
-from ccopt.data.frames import as_labelled
-from ccopt.data.labels import aligned, index_of, match, only_count
-from ccopt.data.samples import Samples
-from ccopt.data.slacks import (
+from ccopt.geometry.slacks import (
     dense,
     dual_norms,
     least_distances,

@@ -8,7 +8,7 @@ from ccopt.methods.certificate import keeps_risk
 from ccopt.program.chance import ChanceRows
 
 
-class Dormant:
+class LazyConstraint:
     def __init__(self, chance: ChanceRows, formulate: Callable[[], list[Formulation]]) -> None:
         self._chance, self._formulate = chance, formulate
         self._parts: list[Formulation] | None = None

@@ -6,54 +6,56 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask
-from ccopt.data.slacks import least_distances
 from ccopt.formulations.clearance import FixedClearance
 from ccopt.formulations.formulation import Formulation
-from ccopt.formulations.soft_tail import SoftTail, Terms
-from ccopt.postsolve.tail import Tail, nearest_tail, power_mean
+from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
+from ccopt.formulations.sample_rows import SampleRows
+from ccopt.geometry.slacks import least_distances
+from ccopt.geometry.tail import Tail, nearest_tail, power_mean
 from ccopt.program.chance import ChanceRows
-from ccopt.program.lifted import Lifted
 
 _TINY = 1e-7  # A distance, in units of the samples' spread, that is taken for 0.
-_SMALL_WIDTH = 1e-6  # A row narrower than this is held as if it were idle.
+_SMALL_NORM = 1e-6  # A row narrower than this is held as if it were idle.
 _SMALL_PRICE = 1e-4
 _SLACK = 0.05  # A constraint with this much distance to spare does not bind.
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A constraint at a decision: each row's width, and each sample's signed distance."""
+    """A constraint at a decision: each row's norm, and each sample's signed distance."""
 
     chance: ChanceRows
     x: Floats
-    widths: Floats
+    row_norms: Floats
     distances: Floats
 
     @staticmethod
     def at(chance: ChanceRows, x: Floats, distances: Floats | None = None) -> "View":
         """`distances` are those that a linearised model aimed for, which x may miss."""
         A, b = chance.at(x)
-        usual, widths = chance.magnitudes / chance.unit, chance.norms(A)
-        flat = widths <= _SMALL_WIDTH * usual
+        usual, row_norms = chance.magnitudes / chance.unit, chance.norms(A)
+        flat = row_norms <= _SMALL_NORM * usual
         if distances is not None:
-            return View(chance, x, np.where(flat, 0.0, widths), distances)
+            return View(chance, x, np.where(flat, 0.0, row_norms), distances)
         values = chance.samples.values
-        if chance.shared_widths is not None and not chance.has_constant_rows:
-            widths = chance.shared_widths if flat.all() else widths
+        if chance.shared_norms is not None and not chance.has_constant_rows:
+            row_norms = chance.shared_norms if flat.all() else row_norms
         elif flat.any():
-            # A row with no width has no distance. It is left out where it holds, and otherwise
-            # measured as if it had its usual width.
+            # A row of norm 0 has no distance. It is left out where it holds, and otherwise
+            # measured as if it had its usual norm.
             failing = (values @ A[flat].T).max(axis=0) - b[flat] > _TINY * chance.magnitudes[flat]
-            widths[flat] = np.where(failing, usual[flat], 0.0)
-        live = widths > 0
+            row_norms[flat] = np.where(failing, usual[flat], 0.0)
+        live = row_norms > 0
         if not live.any():
-            return View(chance, x, widths, np.zeros(len(values)))
-        return View(chance, x, widths, least_distances(A[live], b[live], widths[live], values))
+            return View(chance, x, row_norms, np.zeros(len(values)))
+        return View(
+            chance, x, row_norms, least_distances(A[live], b[live], row_norms[live], values)
+        )
 
 
 def is_linearised(chance: ChanceRows) -> bool:
     """Whether the soft model only approximates the exact constraint, rather than implies it."""
-    return not chance.is_counting and chance.shared_widths is None
+    return not chance.is_counting and chance.shared_norms is None
 
 
 class Pattern:
@@ -83,32 +85,38 @@ class Pattern:
             self.cleared = self.clearances > 0
 
     def soft(
-        self, lifted: Lifted, *, elastic: bool = False, looseness: float = 0.0
+        self, sample_rows: SampleRows, *, elastic: bool = False, looseness: float = 0.0
     ) -> list[Formulation]:
-        """The model in which clearances may be traded between samples. Any `SoftTail` is first."""
-        chance, widths = self.chance, self.view.widths
-        if chance.shared_widths is not None:
-            terms = Terms(widths, self.prices, self.premium, not chance.has_constant_rows)
+        """The model in which samples may trade clearances. Any `PooledCVaR` is first."""
+        chance, row_norms = self.chance, self.view.row_norms
+        if chance.shared_norms is not None:
+            terms = CVaRTerms(row_norms, self.prices, self.premium, not chance.has_constant_rows)
         elif chance.is_counting:
             clearances = self.clearances if chance.ball.size else None
-            terms = Terms(widths, self.prices, 0.0, False, clearances)
+            terms = CVaRTerms(row_norms, self.prices, 0.0, False, clearances)
         else:
             # Clearance times norm is linearised around their present values.
-            terms = Terms(widths, self.prices, self.premium, False, self.clearances, credit=True)
+            terms = CVaRTerms(
+                row_norms, self.prices, self.premium, False, self.clearances, credit=True
+            )
         parts: list[Formulation] = []
-        if widths.any():
-            parts.append(tail := SoftTail(lifted, terms, elastic=elastic, looseness=looseness))
+        if row_norms.any():
+            parts.append(
+                tail := PooledCVaR(sample_rows, terms, elastic=elastic, looseness=looseness)
+            )
             tail.seed(self.view.x, self.tail_count)
-        if not widths.all():
-            parts.append(self._fixed(lifted, self.kept, np.flatnonzero(widths == 0)))
+        if not row_norms.all():
+            parts.append(self._fixed(sample_rows, self.kept, np.flatnonzero(row_norms == 0)))
         return parts
 
-    def hard(self, lifted: Lifted, margin: float) -> list[Formulation]:
+    def hard(self, sample_rows: SampleRows, margin: float) -> list[Formulation]:
         """The model with clearances fixed, which always implies the exact constraint."""
-        return [self._fixed(lifted, self.cleared, np.arange(self.chance.size), margin)]
+        return [self._fixed(sample_rows, self.cleared, np.arange(self.chance.size), margin)]
 
-    def _fixed(self, lifted: Lifted, kept: Mask, rows: Ints, margin: float = 0.0) -> Formulation:
-        formulation = FixedClearance(lifted, self.clearances * (1 + margin), kept, rows)
+    def _fixed(
+        self, sample_rows: SampleRows, kept: Mask, rows: Ints, margin: float = 0.0
+    ) -> Formulation:
+        formulation = FixedClearance(sample_rows, self.clearances * (1 + margin), kept, rows)
         formulation.seed(self.view.x)
         return formulation
 
@@ -125,15 +133,15 @@ class Pattern:
     def _linearise(self, tail: Tail, distances: Floats, _: bool) -> tuple[Floats, float]:
         """The tangent to the tail's p-mean, which lies below it by Hölder's inequality."""
         chance = self.chance
-        reach = np.maximum(distances, 0)
-        if reach[-1] <= 0:
-            reach[-1] = math.ulp(1.0)  # The radius is lost in rounding beside the distances.
-        slopes = (reach / reach[-1]) ** (chance.ball.p - 1)
-        slopes[(slopes < _SMALL_PRICE) | (reach <= _TINY * reach[-1])] = 0
+        clear = np.maximum(distances, 0)
+        if clear[-1] <= 0:
+            clear[-1] = math.ulp(1.0)  # The radius is lost in rounding beside the distances.
+        slopes = (clear / clear[-1]) ** (chance.ball.p - 1)
+        slopes[(slopes < _SMALL_PRICE) | (clear <= _TINY * clear[-1])] = 0
         level = float(tail.masses @ slopes)
         prices = chance.samples.masses / level
         prices[tail.samples] *= slopes
-        steepest = (reach[-1] / power_mean(reach, tail.masses, chance.ball.p)) ** (
+        steepest = (clear[-1] / power_mean(clear, tail.masses, chance.ball.p)) ** (
             chance.ball.p - 1
         )
         return prices, chance.ball.size / (steepest * level)

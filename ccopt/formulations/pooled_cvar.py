@@ -1,6 +1,6 @@
 """A priced CVaR of the distances to failure: the convex model behind "cvar" and "refine".
 
-With a level t, a relief r_i >= 0 for each sample, and a width N_k for each row:
+With a level t, a relief r_i >= 0 for each sample, and a norm N_k for each row:
 
     b_k(x) - a_k(x) @ ξ_i  >=  N_k (t - r_i)  +  c_i (‖a_k(x)‖ - credit * N_k)
     t - sum(price_i * r_i)  >=  premium * ν,        ν >= ‖a_k(x)‖ / N_k, or ν = 1
@@ -20,80 +20,92 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
-from ccopt.data.slacks import least_distances, nearest_rows
 from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import row_tails, tail_pairs
-from ccopt.postsolve.tail import Tail
+from ccopt.geometry.slacks import least_distances, nearest_rows
+from ccopt.geometry.tail import Tail
 from ccopt.program.affine import Affine
 from ccopt.program.chance import ChanceRows
-from ccopt.program.draft import Block
-from ccopt.program.lifted import Lifted
+from ccopt.solvers.working_model import RowBlock
 
 _SINGLE_ROWS = 150  # Samples get groups of their own where that adds at most this many rows.
 _GROUPS_PER_ROW = 3
 
-Reach = Callable[[Ints, Floats], Floats]  # From groups and their least distances.
+Depth = Callable[[Ints, Floats], Floats]  # From groups and their least distances.
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
-    """The numbers in the formulation above. Rows of width 0 are left out."""
+class CVaRTerms:
+    """The numbers in the formulation above. Rows of norm 0 are left out."""
 
-    widths: Floats
+    row_norms: Floats
     prices: Floats
     premium: float
-    bound_norms: bool = True  # Whether ν is the largest norm over its width, or 1.
+    bound_norms: bool = True  # Whether ν is the largest norm over its N_k, or 1.
     clearances: Floats | None = None
     credit: bool = False
 
 
-def cvar_terms(chance: ChanceRows, risk: float) -> Terms:
+def cvar_terms(chance: ChanceRows, risk: float) -> CVaRTerms:
     """Constant rows are divided by their norms, which is tighter; others are taken as written."""
-    widths = np.full(chance.size, np.median(chance.magnitudes) / chance.unit)
+    row_norms = np.full(chance.size, np.median(chance.magnitudes) / chance.unit)
     if chance.has_constant_rows:
         norms = chance.norms(chance.fixed)
-        widths = np.where(norms > 0, norms, chance.magnitudes / chance.unit)
-    return Terms(widths, chance.samples.masses / risk, chance.ball.reach(risk))
+        row_norms = np.where(norms > 0, norms, chance.magnitudes / chance.unit)
+    return CVaRTerms(row_norms, chance.samples.masses / risk, chance.ball.tail_shift(risk))
 
 
-def require_quantiles(lifted: Lifted, tails: list[Tail], level: int, widths: Floats) -> None:
+def require_quantiles(
+    sample_rows: SampleRows, tails: list[Tail], level: int, row_norms: Floats
+) -> None:
     """`b_k - q_k >= N_k t`, which stands for all the samples within each row's quantile q_k.
 
     Nothing is lost, as the best level t is itself a quantile of the distances.
     """
-    surplus = lifted.surplus(np.arange(len(tails)), -np.array([tail.beyond for tail in tails]))
-    lifted.draft.require(surplus - Affine.of(np.full(len(tails), level), widths))
+    surplus = sample_rows.surplus(np.arange(len(tails)), -np.array([tail.beyond for tail in tails]))
+    sample_rows.model.require(surplus - Affine.of(np.full(len(tails), level), row_norms))
 
 
-class SoftTail:
+class PooledCVaR:
     def __init__(
-        self, lifted: Lifted, terms: Terms, *, elastic: bool = False, looseness: float = 0.0
+        self,
+        sample_rows: SampleRows,
+        terms: CVaRTerms,
+        *,
+        elastic: bool = False,
+        looseness: float = 0.0,
     ) -> None:
         """If `elastic`, the budget may be overspent, at a cost of 1 per unit of distance.
 
         `looseness` is the share of the level by which `separate` lets it be overspent unseen.
         """
         self._looseness = looseness
-        chance, draft = lifted.chance, lifted.draft
-        self._lifted, self._terms, self._chance, self._draft = lifted, terms, chance, draft
-        self._live = np.flatnonzero(terms.widths > 0)
-        self._widths = lifted.widths(terms.widths)
+        chance, model = sample_rows.chance, sample_rows.model
+        self._sample_rows, self._terms, self._chance, self._model = (
+            sample_rows,
+            terms,
+            chance,
+            model,
+        )
+        self._live = np.flatnonzero(terms.row_norms > 0)
+        self._row_norms = sample_rows.row_norms(terms.row_norms)
         self._values = chance.samples.values
         if terms.clearances is not None:
             self._values = np.column_stack([self._values, terms.clearances])
-        columns = draft.add_columns(4, 0.0, [np.inf, np.inf, np.inf, np.inf if elastic else 0.0])
+        columns = model.add_columns(4, 0.0, [np.inf, np.inf, np.inf, np.inf if elastic else 0.0])
         self._level, root, self._norm, self._overspend = columns
-        draft.cost[self._overspend] = float(elastic)
+        model.cost[self._overspend] = float(elastic)
         self._unbounded_norms = self._prepare_norms()
         # Group 0 holds the dropped samples, and has no relief of its own.
         self._group = (terms.prices > 0).astype(np.intp)
         self._reliefs = np.array([root, root])
         self._masses = np.array([np.inf, terms.prices.sum()])
         self._pairs: set[int] = set()
-        self._blocks: list[tuple[Block, Ints, Ints]] = []
+        self._blocks: list[tuple[RowBlock, Ints, Ints]] = []
         factors = np.array([1.0, -self._masses[1], -terms.premium / chance.unit, 1.0])
         self._budget = Affine.of(columns, factors).summed()
-        self._budget_row = draft.require(self._budget)
+        self._budget_row = model.require(self._budget)
 
     def seed(self, x: Floats, count: int) -> None:
         """Start with the rows of the `count` kept samples that are nearest to failure at x."""
@@ -105,15 +117,15 @@ class SoftTail:
         chosen = kept[np.argpartition(distances[kept], size - 1)[:size]]
         chosen = chosen[np.argsort(distances[chosen], kind="stable")]
 
-        def reach(_: Ints, least: Floats) -> Floats:
+        def depth(_: Ints, least: Floats) -> Floats:
             return least + 0.02 * self._chance.unit
 
-        singles = self._affordable(chosen, A, b, reach)
+        singles = self._affordable(chosen, A, b, depth)
         if singles < size:  # Then those about the level are worth it most.
             chosen = chosen[: count + singles // 2]
         pooled = np.arange(len(chosen)) < len(chosen) - singles
         self._split(chosen, np.where(pooled, nearest[chosen], -1))
-        self._add_rows(chosen, A, b, reach, thin=False)
+        self._add_rows(chosen, A, b, depth, thin=False)
         self._bound_norms(A[:, : self._chance.samples.dimension], 0.0)
 
     def separate(self, x: Floats) -> bool:
@@ -133,43 +145,43 @@ class SoftTail:
         if not len(chosen):
             return added
 
-        def reach(groups: Ints, least: Floats) -> Floats:
+        def depth(groups: Ints, least: Floats) -> Floats:
             # A new group has no relief yet: take the rows at least half as violated as its worst.
             known = level - reliefs[np.minimum(groups, count - 1)]
             return np.where(groups < count, known, (level + least) / 2)
 
         mixed = chosen[self._mixed(chosen, nearest[chosen])]
         if len(mixed):
-            single = self._affordable(mixed, A, b, reach) >= len(mixed)
+            single = self._affordable(mixed, A, b, depth) >= len(mixed)
             self._split(mixed, np.where(single, -1, nearest[mixed]))
-        return self._add_rows(chosen, A, b, reach, thin=True) or added or bool(len(mixed))
+        return self._add_rows(chosen, A, b, depth, thin=True) or added or bool(len(mixed))
 
     def complete(self) -> None:
         chance, kept = self._chance, np.flatnonzero(self._group)
         if chance.has_constant_rows:
             tails = row_tails(chance.samples, chance.fixed, 1 / self._masses[1])
-            require_quantiles(self._lifted, tails, self._level, self._widths)
+            require_quantiles(self._sample_rows, tails, self._level, self._row_norms)
             samples, rows, _ = tail_pairs(tails)
         else:
             samples, rows = np.repeat(kept, len(self._live)), np.tile(self._live, len(kept))
         # With a relief per sample there is no tree. Its root makes interior points stall.
-        draft, (used, groups) = self._draft, np.unique(samples, return_inverse=True)
-        draft.remove([self._budget_row])
-        draft.upper[self._reliefs], draft.lower[self._level] = 0.0, -np.inf
-        self._reliefs = draft.add_columns(len(used))
-        draft.require(self._budget - Affine.of(self._reliefs, self._terms.prices[used]).summed())
+        model, (used, groups) = self._model, np.unique(samples, return_inverse=True)
+        model.remove([self._budget_row])
+        model.upper[self._reliefs], model.lower[self._level] = 0.0, -np.inf
+        self._reliefs = model.add_columns(len(used))
+        model.require(self._budget - Affine.of(self._reliefs, self._terms.prices[used]).summed())
         self._require(groups, rows, self._values[samples])
         self._tie_norms(np.flatnonzero(self._unbounded_norms))
 
     def distances(self, x: Floats) -> Floats:
         """Each sample's distance to failure as this model measures it."""
-        return least_distances(*self._rows_at(x), self._terms.widths[self._live], self._values)
+        return least_distances(*self._rows_at(x), self._terms.row_norms[self._live], self._values)
 
-    def pressures(self, row_duals: dict[Block, Floats]) -> Floats:
+    def pressures(self, row_duals: dict[RowBlock, Floats]) -> Floats:
         """How fast the objective falls as each sample moves away from failure."""
         totals = np.zeros(len(self._reliefs))
         for block, groups, rows in self._blocks:
-            totals += np.bincount(groups, row_duals[block] * self._widths[rows], len(totals))
+            totals += np.bincount(groups, row_duals[block] * self._row_norms[rows], len(totals))
         return (totals / self._masses)[self._group] * self._terms.prices
 
     def _prepare_norms(self) -> Mask:
@@ -177,17 +189,17 @@ class SoftTail:
         chance, terms = self._chance, self._terms
         varying = np.diff(chance.term_starts) > 0
         if not (terms.bound_norms and terms.premium > 0):
-            self._draft.lower[self._norm] = 1.0
+            self._model.lower[self._norm] = 1.0
             return np.zeros(chance.size, dtype=bool)
         constant = self._live[~varying[self._live]]
-        ratios = chance.norms(chance.fixed[constant]) / terms.widths[constant]
-        self._draft.lower[self._norm] = ratios.max(initial=0)
-        return varying & (terms.widths > 0)
+        ratios = chance.norms(chance.fixed[constant]) / terms.row_norms[constant]
+        self._model.lower[self._norm] = ratios.max(initial=0)
+        return varying & (terms.row_norms > 0)
 
     def _bound_norms(self, A: Floats, bound: float) -> bool:
         if not self._unbounded_norms.any():
             return False
-        ratios = self._chance.norms(A) / self._terms.widths[self._live]
+        ratios = self._chance.norms(A) / self._terms.row_norms[self._live]
         ratios[~self._unbounded_norms[self._live]] = 0
         worst = np.argsort(-ratios)[:4]
         return self._tie_norms(self._live[worst[ratios[worst] > bound + VIOLATION_TOL]])
@@ -195,38 +207,38 @@ class SoftTail:
     def _tie_norms(self, rows: Ints) -> bool:
         if len(rows):
             self._unbounded_norms[rows] = False
-            ratios = self._lifted.norms(rows).affine(1 / self._widths[rows])
-            self._draft.require(Affine.of(np.full(len(rows), self._norm)) - ratios)
+            ratios = self._sample_rows.norms(rows).affine(1 / self._row_norms[rows])
+            self._model.require(Affine.of(np.full(len(rows), self._norm)) - ratios)
         return bool(len(rows))
 
     def _rows_at(self, x: Floats) -> tuple[Floats, Floats]:
         """The live rows at x, with the clearance as one more coordinate."""
-        A, b = self._lifted.at(x)
+        A, b = self._sample_rows.at(x)
         if self._terms.clearances is not None:
             A = np.column_stack(
-                [A, self._chance.norms(A) - self._terms.credit * self._terms.widths]
+                [A, self._chance.norms(A) - self._terms.credit * self._terms.row_norms]
             )
         return A[self._live], b[self._live]
 
     def _distances(self, A: Floats, b: Floats, level: float) -> tuple[Floats, Ints]:
         """Distances and nearest live rows, right wherever they are below the level."""
-        widths, values = self._terms.widths[self._live], self._values
-        bounds = self._lifted.least_slacks(A, b, self._terms.clearances)
-        near = np.flatnonzero(bounds < level * widths)
+        row_norms, values = self._terms.row_norms[self._live], self._values
+        bounds = self._sample_rows.least_slacks(A, b, self._terms.clearances)
+        near = np.flatnonzero(bounds < level * row_norms)
         if not len(near):
             return np.full(len(values), np.inf), np.zeros(len(values), dtype=np.intp)
         # Units that share a response tie. Noise must not decide, or their samples would not pool.
         bias = np.linspace(0, VIOLATION_TOL * self._chance.unit / 4, len(near))
         distances, nearest = nearest_rows(
-            A[near], b[near] + bias * widths[near], widths[near], values
+            A[near], b[near] + bias * row_norms[near], row_norms[near], values
         )
         return distances, near[nearest]
 
-    def _affordable(self, samples: Ints, A: Floats, b: Floats, reach: Reach) -> int:
+    def _affordable(self, samples: Ints, A: Floats, b: Floats, depth: Depth) -> int:
         """How many such samples can have groups of their own, judged by the rows of a few."""
         some = samples[:: len(samples) // 8 + 1]
-        distances = (b - self._values[some] @ A.T) / self._terms.widths[self._live]
-        limits = reach(np.full(len(some), len(self._reliefs)), distances.min(axis=1))
+        distances = (b - self._values[some] @ A.T) / self._terms.row_norms[self._live]
+        limits = depth(np.full(len(some), len(self._reliefs)), distances.min(axis=1))
         return int(_SINGLE_ROWS * len(some) / max((distances <= limits[:, None]).sum(), 1))
 
     def _mixed(self, chosen: Ints, nearest: Ints) -> Mask:
@@ -253,23 +265,23 @@ class SoftTail:
         self._group = renamed[group]
         parents = np.concatenate([parents, remaining])
         masses = np.bincount(self._group, self._terms.prices)[count:]
-        reliefs = self._draft.add_columns(len(parents))
+        reliefs = self._model.add_columns(len(parents))
         split, owners = np.unique(parents, return_inverse=True)
         means = Affine.of(reliefs, masses / self._masses[parents]).summed(owners, len(split))
-        self._draft.require(Affine.of(self._reliefs[split]) - means)
+        self._model.require(Affine.of(self._reliefs[split]) - means)
         self._reliefs = np.concatenate([self._reliefs, reliefs])
         self._masses = np.concatenate([self._masses, masses])
 
-    def _add_rows(self, chosen: Ints, A: Floats, b: Floats, reach: Reach, *, thin: bool) -> bool:
-        """For the groups that `chosen` fills, add the rows whose distance is below their reach."""
+    def _add_rows(self, chosen: Ints, A: Floats, b: Floats, depth: Depth, *, thin: bool) -> bool:
+        """For the groups that `chosen` fills, add the rows whose distance is below their depth."""
         chosen = chosen[np.argsort(self._group[chosen], kind="stable")]
         groups, firsts = np.unique(self._group[chosen], return_index=True)
         sums = np.add.reduceat(self._values[chosen] * self._terms.prices[chosen, None], firsts)
         means = sums / self._masses[groups, None]
         found = []
         for part in chunks(len(groups), len(A)):
-            distances = (b - means[part] @ A.T) / self._terms.widths[self._live]
-            depths = reach(groups[part], distances.min(axis=1))[:, None] - distances
+            distances = (b - means[part] @ A.T) / self._terms.row_norms[self._live]
+            depths = depth(groups[part], distances.min(axis=1))[:, None] - distances
             wanted = depths >= 0
             if thin and len(depths) > _GROUPS_PER_ROW:
                 # Each group's worst row, and each row's worst groups: the rest often follow.
@@ -290,12 +302,12 @@ class SoftTail:
         return bool(fresh.any())
 
     def _require(self, groups: Ints, rows: Ints, points: Floats) -> None:
-        chance, widths = self._chance, self._widths[rows]
-        slacks = self._lifted.slacks(rows, points[:, : chance.samples.dimension])
-        slacks += Affine.of(self._reliefs[groups], widths)
-        slacks += Affine.of(np.full(len(rows), self._level), -widths)
+        chance, row_norms = self._chance, self._row_norms[rows]
+        slacks = self._sample_rows.slacks(rows, points[:, : chance.samples.dimension])
+        slacks += Affine.of(self._reliefs[groups], row_norms)
+        slacks += Affine.of(np.full(len(rows), self._level), -row_norms)
         if self._terms.clearances is not None:
             clearances = points[:, -1] / chance.unit
-            slacks += self._lifted.norms(rows).affine(-clearances)
-            slacks += self._terms.credit * clearances * widths
-        self._blocks.append((self._draft.require(slacks), groups, rows))
+            slacks += self._sample_rows.norms(rows).affine(-clearances)
+            slacks += self._terms.credit * clearances * row_norms
+        self._blocks.append((self._model.require(slacks), groups, rows))

@@ -6,8 +6,8 @@ from enum import StrEnum
 from ccopt.data.arrays import as_number
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError
-from ccopt.data.events import LinearEvent
 from ccopt.data.samples import Samples
+from ccopt.geometry.events import LinearEvent
 from ccopt.methods.outcome import APPROXIMATIONS
 
 

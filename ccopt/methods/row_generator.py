@@ -11,16 +11,16 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.errors import SolverError
 from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.sample_rows import SampleRows
 from ccopt.methods.outcome import Settings
-from ccopt.program.draft import Block, Draft
-from ccopt.program.lifted import Lifted
 from ccopt.program.program import Duals, Program
 from ccopt.solvers.clarabel import Clarabel, is_clarabel_option
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.highs import WarmHighs, is_highs_option
-from ccopt.solvers.interface import Ending, HostSolver, Request, Solution
+from ccopt.solvers.interface import Backend, Ending, Request, Solution
 from ccopt.solvers.outer import OuterApproximation
 from ccopt.solvers.rays import has_ray
+from ccopt.solvers.working_model import RowBlock, WorkingModel
 
 # A model that lacks rows may be unbounded where the whole is not. It is then solved in these
 # boxes in turn, to find the rows that matter far out.
@@ -30,7 +30,7 @@ _MOST_ROUNDS = 20_000
 _MOST_VISITS = 2  # To one point. A formulation may need one round to get ready to cut it off.
 
 
-class Master:
+class RowGenerator:
     def __init__(
         self,
         program: Program,
@@ -42,8 +42,8 @@ class Master:
     ) -> None:
         """`integer`: formulations will add integers. `interior`: prefer Clarabel to the simplex."""
         host = program.host
-        self.program, self.clock, self.draft = program, clock, Draft(host)
-        self.lifted = [Lifted(chance, self.draft) for chance in program.chances]
+        self.program, self.clock, self.model = program, clock, WorkingModel(host)
+        self.sample_rows = [SampleRows(chance, self.model) for chance in program.chances]
         integer = integer or bool(host.integer.any())
         options = settings.solver_options
         if unknown := [n for n in options if not (is_highs_option(n) or is_clarabel_option(n))]:
@@ -52,10 +52,10 @@ class Master:
                 "spelling, or name the solver that they are meant for."
             )
         self._options = options
-        self._solver: HostSolver | None = settings.solver
+        self._solver: Backend | None = settings.solver
         self._outer: OuterApproximation | None = None
         if self._solver is not None:
-            self._outer = None if self._solver.is_conic(integer) else OuterApproximation(self.draft)
+            self._outer = None if self._solver.is_conic(integer) else OuterApproximation(self.model)
         elif not integer and (interior or not host.is_linear):
             self._solver = Clarabel(
                 clock, {n: options[n] for n in options if is_clarabel_option(n)}
@@ -73,13 +73,13 @@ class Master:
 
     def clear(self) -> None:
         """Make room for other formulations. The host and the solver's basis stay."""
-        self.draft.clear()
+        self.model.clear()
         if self._outer is not None:
             self._outer.prune()
 
     def unpad(self) -> None:
-        for lifted in self.lifted:
-            lifted.padding = np.zeros(lifted.chance.size)
+        for sample_rows in self.sample_rows:
+            sample_rows.padding = np.zeros(sample_rows.chance.size)
 
     def relax(
         self, formulations: Sequence[Formulation], fixed: Floats | None = None, looseness: float = 0
@@ -103,7 +103,7 @@ class Master:
 
         With a `cutoff`, "infeasible" and any higher bound mean only that nothing is below it.
         """
-        if not self.draft.integer.any():
+        if not self.model.integer.any():
             return self.relax(formulations)
         relaxed = self.relax(formulations, looseness=gap / 10)
         if relaxed.ending is Ending.UNBOUNDED:
@@ -122,20 +122,20 @@ class Master:
         return self._lower_value(x)
 
     def host_duals(self, solution: Solution) -> Duals | None:
-        """The duals of the user's own rows. Call it before the draft changes."""
+        """The duals of the user's own rows. Call it before the working model changes."""
         duals, host = solution.duals, self.program.host
         if duals is None:
             return None
         count = 0 if host.cones is None else len(host.cones.offset)
         cones = duals.cones[:count] if self._outer is None else np.full(count, np.nan)
         rows = self.row_duals(solution)
-        chances = tuple(lifted.duals(rows) for lifted in self.lifted)
+        chances = tuple(sample_rows.duals(rows) for sample_rows in self.sample_rows)
         return Duals(duals.rows[: len(host.row_lower)], duals.bounds[: host.size], cones, chances)
 
-    def row_duals(self, solution: Solution) -> dict[Block, Floats]:
+    def row_duals(self, solution: Solution) -> dict[RowBlock, Floats]:
         """The duals of each block of rows. They are 0 for rows that were added since."""
         assert solution.duals is not None
-        blocks, known = self.draft.blocks, solution.duals.rows
+        blocks, known = self.model.blocks, solution.duals.rows
         ends = np.cumsum([len(block) for block in blocks]).tolist()
         duals = np.concatenate([known, np.zeros(ends[-1] - len(known))])
         return {
@@ -144,13 +144,13 @@ class Master:
 
     def _use_highs(self) -> None:
         own = {name: value for name, value in self._options.items() if is_highs_option(name)}
-        self._solver, self._highs = None, WarmHighs(self.draft, self.clock, own)
-        self._outer = OuterApproximation(self.draft)
+        self._solver, self._highs = None, WarmHighs(self.model, self.clock, own)
+        self._outer = OuterApproximation(self.model)
 
     def _lower_value(self, x: Floats) -> float:
         """The objective as the solver sees it, which tangents may underestimate."""
         host = self.program.host
-        added = float(self.draft.cost[host.size : len(x)] @ x[host.size :])
+        added = float(self.model.cost[host.size : len(x)] @ x[host.size :])
         if self._outer is None:
             return host.objective(x[: host.size]) + added
         return float(host.cost @ x[: host.size]) + host.offset + added
@@ -174,7 +174,7 @@ class Master:
                 bound = max(bound, found.bound)
             if found.x is None:
                 return replace(best, ending=Ending.STOPPED, bound=bound, message=found.message)
-            rows = len(self.draft.blocks)
+            rows = len(self.model.blocks)
             self._separate(formulations, found.x, gap / 10)
             with self.clock.grace():
                 point = self.relax(formulations, found.x)
@@ -183,7 +183,7 @@ class Master:
             closed = least - bound <= gap * abs(least) * (1 + 1e-6) + 1e-9 and best.x is not None
             closed |= request.cutoff is not None and bound >= request.cutoff
             # Another round would bring the same: no row is new, or the solver saw none of them.
-            stuck = rows == len(self.draft.blocks) or np.array_equal(found.x, previous)
+            stuck = rows == len(self.model.blocks) or np.array_equal(found.x, previous)
             previous = found.x
             if closed or found.ending is not Ending.OPTIMAL or (stuck and request.strict):
                 if best.x is None and stuck:
@@ -210,7 +210,7 @@ class Master:
             visits[point := hash(solution.x.tobytes())] += 1
             if visits[point] > _MOST_VISITS:
                 return solution  # What is left is below the solver's tolerance, or its digits.
-            given = len(self.draft.blocks)
+            given = len(self.model.blocks)
             if not self._separate(formulations, solution.x, looseness):
                 return solution
             noisy += self._solver is not None and self._is_noise(solution.x, given)
@@ -220,12 +220,12 @@ class Master:
 
     def _is_noise(self, x: Floats, given: int) -> bool:
         """Whether x fails the new rows by no more than the first `given` blocks, which it had."""
-        model = self.draft.snapshot(conic=False)
+        model = self.model.snapshot(conic=False)
         if model.size > len(x):
             return False
         levels = model.matrix @ x
         excess = np.maximum(model.row_lower - levels, levels - model.row_upper)
-        old, new = np.split(excess, [sum(map(len, self.draft.blocks[:given]))])
+        old, new = np.split(excess, [sum(map(len, self.model.blocks[:given]))])
         return bool(0 < new.max(initial=0) <= 2 * old.max(initial=0))
 
     def _generate_in_boxes(
@@ -239,7 +239,7 @@ class Master:
             solution = self._generate(formulations, looseness)
             if solution.ending is not Ending.UNBOUNDED:
                 return solution
-        if not has_ray(self.draft.snapshot(conic=True), self.clock):
+        if not has_ray(self.model.snapshot(conic=True), self.clock):
             return Solution(Ending.STOPPED, message="the optimum is too far off for the solver")
         if feasible >= 2 or inside.ending is Ending.OPTIMAL:
             return solution
@@ -254,50 +254,50 @@ class Master:
     def _run(self, request: Request) -> Solution:
         if self.clock.expired:
             return Solution(Ending.STOPPED, message="stopped")
-        self.work += _OVERHEAD_ROWS + sum(map(len, self.draft.blocks))
+        self.work += _OVERHEAD_ROWS + sum(map(len, self.model.blocks))
         if self._outer is not None:
             self._outer.update()
         start = request.start
         if start is not None:
-            start = np.pad(start, (0, self.draft.size - len(start)), constant_values=np.nan)
-            start = np.where(self.draft.integer, np.round(start), np.nan)
+            start = np.pad(start, (0, self.model.size - len(start)), constant_values=np.nan)
+            start = np.where(self.model.integer, np.round(start), np.nan)
         request = replace(request, seconds=self.clock.remaining, start=start)
         if self._solver is None:
             solution = self._highs.solve(request)
         else:
-            solution = self._solver.solve(self.draft.snapshot(conic=self._outer is None), request)
+            solution = self._solver.solve(self.model.snapshot(conic=self._outer is None), request)
         if solution.x is not None:
             self.last_point = solution.x[: self.program.host.size]
         if solution.ending is Ending.STOPPED and isinstance(self._solver, Clarabel):
             self._use_highs()  # Slower on cones, but it fails on other models.
             return self._run(request)
-        is_useless = solution.x is None or not self.draft.integer.any()
+        is_useless = solution.x is None or not self.model.integer.any()
         if solution.ending is Ending.STOPPED and is_useless and self._solver is not None:
             self.failure = solution.message
         return solution
 
     @contextmanager
     def _without_integers(self, fixed: Floats | None) -> Iterator[None]:
-        columns = np.flatnonzero(self.draft.integer)
+        columns = np.flatnonzero(self.model.integer)
         held = columns[:0] if fixed is None else columns
         values = np.zeros(0) if fixed is None else np.round(fixed[columns])
-        self.draft.integer[columns] = False
+        self.model.integer[columns] = False
         with self._bounded(held, values, values):
             yield
-        self.draft.integer[columns] = True
+        self.model.integer[columns] = True
 
     @contextmanager
     def _without_cost(self) -> Iterator[None]:
-        columns = np.flatnonzero(self.draft.cost)
-        cost = self.draft.cost[columns]
-        self.draft.cost[columns] = 0
+        columns = np.flatnonzero(self.model.cost)
+        cost = self.model.cost[columns]
+        self.model.cost[columns] = 0
         yield
-        self.draft.cost[columns] = cost
+        self.model.cost[columns] = cost
 
     @contextmanager
     def _boxed(self, size: float) -> Iterator[None]:
         columns = np.arange(self.program.host.size)
-        lower, upper = self.draft.lower[columns], self.draft.upper[columns]
+        lower, upper = self.model.lower[columns], self.model.upper[columns]
         lower = np.where(np.isfinite(lower), lower, np.minimum(upper, 0) - size)
         upper = np.where(np.isfinite(upper), upper, np.maximum(lower, 0) + size)
         with self._bounded(columns, lower, upper):
@@ -305,8 +305,8 @@ class Master:
 
     @contextmanager
     def _bounded(self, columns: Ints, lower: Floats, upper: Floats) -> Iterator[None]:
-        draft = self.draft
-        before = draft.lower[columns], draft.upper[columns]
-        draft.lower[columns], draft.upper[columns] = lower, upper
+        model = self.model
+        before = model.lower[columns], model.upper[columns]
+        model.lower[columns], model.upper[columns] = lower, upper
         yield
-        draft.lower[columns], draft.upper[columns] = before
+        model.lower[columns], model.upper[columns] = before

@@ -1,0 +1,1 @@
+"""Certified local search on the exact constraint."""
