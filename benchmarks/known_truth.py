@@ -12,9 +12,10 @@ from scipy.sparse import csr_array
 
 from ccopt import Wasserstein
 from ccopt.data.samples import as_samples
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.program.host import Host
 from ccopt.program.program import Program
+from ccopt.program.rows import UncertainRows
 
 FREEDOM = 4  # Of the heavy-tailed law, Student's t.
 MEMORY = 0.85  # Lag-1 autocorrelation of the AR(1) law: that of hourly wind errors.
@@ -51,13 +52,13 @@ class Noise:
 @dataclass(frozen=True)
 class Truth:
     host: Host
-    rows: ChanceRows
+    rows: Chance
     draw: Callable[[np.random.Generator, int], np.ndarray]
     true_risk: Callable[[np.ndarray], float]
     optimum: float
 
     def program(self, samples: np.ndarray, ball: Wasserstein) -> Program:
-        return Program(self.host, (replace(self.rows, samples=as_samples(samples), ball=ball),))
+        return Program(self.host, (replace(self.rows, samples=as_samples(samples), asked=ball),))
 
 
 def portfolio(assets: int, noise: Noise, risk: float) -> Truth:
@@ -193,16 +194,11 @@ def _host(cost, lower, upper, matrix, row_lower, row_upper) -> Host:
     )
 
 
-def _rows(risk, fixed, terms, rhs_matrix, rhs_offset) -> ChanceRows:
+def _rows(risk, fixed, terms, rhs_matrix, rhs_offset) -> Chance:
     """`terms` holds (row, direction in the samples, coefficients on the decision)."""
     (count, dimension), size = fixed.shape, rhs_matrix.shape[1]
-    return ChanceRows(
-        name="safe",
-        key="safe",
-        risk=risk,
-        ball=Wasserstein(),
-        samples=as_samples(np.zeros((1, dimension))),
-        row_names=[f"row {k}" for k in range(count)],
+    rows = UncertainRows(
+        names=[f"row {k}" for k in range(count)],
         fixed=fixed,
         directions=csr_array(np.reshape([term[1] for term in terms], (-1, dimension))),
         term_row=np.array([term[0] for term in terms], dtype=np.intp),
@@ -211,3 +207,4 @@ def _rows(risk, fixed, terms, rhs_matrix, rhs_offset) -> ChanceRows:
         rhs_matrix=csr_array(rhs_matrix),
         rhs_offset=np.array(rhs_offset, dtype=float),
     )
+    return Chance("safe", "safe", risk, Wasserstein(), as_samples(np.zeros((1, dimension))), rows)

@@ -11,8 +11,9 @@ from ccopt.calibration.folds import exponent
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath
 from ccopt.calibration.predict import first_radius
-from ccopt.methods.outcome import Settings
+from ccopt.methods.registry import METHODS, REFINE
 from ccopt.methods.run import run
+from ccopt.methods.settings import Settings
 from ccopt.postsolve.intervals import upper_bound
 from ccopt.program.program import Decision, Program
 
@@ -22,7 +23,7 @@ TRAINING_SHARE = 0.7
 
 
 def auto(program: Program) -> Decision | None:
-    return calibrate(program, Settings(), Options())[2].decision
+    return calibrate(program, Settings(REFINE), Options())[2].decision
 
 
 def cvar_at_zero(program: Program) -> Decision | None:
@@ -37,7 +38,7 @@ def root_n(program: Program) -> Decision | None:
 
 def cross_validation(program: Program) -> Decision | None:
     """The least radius whose mean risk over five held-out folds is within the target."""
-    path = RadiusPath(program, Settings(), Options())
+    path = RadiusPath(program, Settings(REFINE), Options())
 
     def large_enough(radius: float) -> bool:
         evidence = path.trial(np.array([radius])).evidence
@@ -56,8 +57,8 @@ def hold_out(program: Program) -> Decision | None:
     def large_enough(radius: float) -> bool:
         if (decision := fit(radius)) is None:
             return True
-        rate = np.mean(chance.event(decision.x).signed_distances(unseen, chance.ball) < 0)
-        return upper_bound(rate, unseen.count, chance.ball.confidence) <= chance.risk
+        rate = np.mean(chance.event(decision.x).signed_distances(unseen, chance.asked) < 0)
+        return upper_bound(rate, unseen.count, chance.asked.confidence) <= chance.risk
 
     return fit(_least(program, large_enough))
 
@@ -65,9 +66,11 @@ def hold_out(program: Program) -> Decision | None:
 def _least(program: Program, large_enough: Callable[[float], bool]) -> float:
     """The least such radius on the grid, by bisection; or else the largest."""
     chance = program.chances[0]
-    grid = first_radius(chance, chance.ball.confidence) * MARGINS ** (2 * exponent(chance))
+    grid = first_radius(chance, chance.asked.confidence) * MARGINS ** (2 * exponent(chance))
     return float(grid[bisect_left(grid, True, hi=len(grid) - 1, key=large_enough)])
 
 
 def _solve(program: Program, radius: float, method: str = "refine") -> Decision | None:
-    return run(program.map_chances(lambda c: c.with_radius(radius)), Settings(method)).decision
+    return run(
+        program.map_chances(lambda c: c.with_radius(radius)), Settings(METHODS[method])
+    ).decision

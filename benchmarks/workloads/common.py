@@ -33,6 +33,10 @@ def bracket(result: Any) -> Bracket:
     return Bracket(objective, -math.inf if result.bound is None else result.bound)
 
 
+def dual_norm(ball: Wasserstein) -> float:
+    return {1.0: math.inf, 2.0: 2.0, math.inf: 1.0}[ball.norm]
+
+
 def premium(ball: Wasserstein, risk: float) -> float:
     """What the ball adds to the CVaR of a row of norm 1."""
     return ball.size * risk ** (-1 / ball.p)

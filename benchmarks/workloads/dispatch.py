@@ -10,7 +10,7 @@ import pyomo.environ as pyo
 import ccopt.cvxpy
 import ccopt.pyomo
 from benchmarks.instances import DispatchArrays, WindInstance
-from benchmarks.workloads.common import premium
+from benchmarks.workloads.common import dual_norm, premium
 from ccopt import Wasserstein
 
 
@@ -51,7 +51,7 @@ class DispatchWorkload:
         flow = host.flow[None, grid.exposed] - cp.outer(total, host.response)
         flow += self.errors @ farm_ptdf.T
         deployed, room = cp.outer(total, host.alpha), level + excess
-        dual = self.ball.dual_norm
+        dual = dual_norm(self.ball)
         rows = [
             -deployed - host.up[None] <= room,
             deployed - host.down[None] <= room,

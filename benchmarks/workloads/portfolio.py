@@ -10,7 +10,7 @@ import pyomo.environ as pyo
 import ccopt.cvxpy
 import ccopt.pyomo
 from benchmarks.problems import portfolio_returns
-from benchmarks.workloads.common import most_failures, optimum, premium
+from benchmarks.workloads.common import dual_norm, most_failures, optimum, premium
 from ccopt import Wasserstein
 
 RADIUS_TIMES_N = 0.1  # About three standard deviations of one asset.
@@ -53,7 +53,7 @@ class PortfolioWorkload:
         level, excess = cp.Variable(), cp.Variable(n, nonneg=True)
         masses = np.full(n, 1 / n) if self.weights is None else self.weights / self.weights.sum()
         cvar = level + masses @ excess / self.risk
-        cvar += premium(self.ball, self.risk) * cp.norm(shares, self.ball.dual_norm)
+        cvar += premium(self.ball, self.risk) * cp.norm(shares, dual_norm(self.ball))
         rows.append(excess >= -self.returns @ shares - level)
         return cp.Problem(cp.Minimize(cvar + penalty), rows)
 
@@ -66,7 +66,7 @@ class PortfolioWorkload:
             price = (self.risk - np.mean(~kept)) * t - cp.sum(shortfall) / n
             rows += [
                 shortfall >= t - loss - self.returns[kept] @ shares,
-                price >= self.ball.size * cp.norm(shares, self.ball.dual_norm),
+                price >= self.ball.size * cp.norm(shares, dual_norm(self.ball)),
             ]
             value = optimum(cp.Problem(cp.Minimize(loss), rows), solver)
             failing = kept & (self.returns @ shares.value + value < -1e-9)
@@ -87,7 +87,7 @@ class PortfolioWorkload:
         largest_t = n * self.ball.size / (self.risk * n - allowed)
         loss, t = cp.Variable(), cp.Variable(bounds=[0, largest_t])
         shortfall, fails = cp.Variable(n, nonneg=True), cp.Variable(n, boolean=True)
-        norm = cp.norm(shares, self.ball.dual_norm)
+        norm = cp.norm(shares, dual_norm(self.ball))
         rows += [
             self.risk * n * t - cp.sum(shortfall) >= n * self.ball.size * norm,
             self.returns @ shares + loss + cp.multiply(big_m, fails) >= t - shortfall,

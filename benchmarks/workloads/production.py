@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from benchmarks.workloads.common import premium
+from benchmarks.workloads.common import dual_norm, premium
 from ccopt import Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain
 
@@ -37,7 +37,7 @@ class ProductionWorkload:
         made, level = cp.Variable(n_products, nonneg=True), cp.Variable(n_resources)
         excess = cp.Variable((n_resources, n), nonneg=True)
         used = cp.reshape(self.usage.reshape(-1, n_products) @ made, excess.shape, order="C")
-        margin = premium(self.ball, self.risk) * cp.norm(made, self.ball.dual_norm)
+        margin = premium(self.ball, self.risk) * cp.norm(made, dual_norm(self.ball))
         rows = [
             excess >= used - level[:, None],
             level + cp.mean(excess, axis=1) / self.risk + margin <= 1,

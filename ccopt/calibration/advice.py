@@ -35,8 +35,8 @@ def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str
         n=evidence.n,
         sample_count=path.counts[c],
         risk=chance.risk,
-        confidence=chance.ball.confidence,
-        boundary_density=boundary_of(curve, evidence.n, chance.ball.confidence).density,
+        confidence=chance.asked.confidence,
+        boundary_density=boundary_of(curve, evidence.n, chance.asked.confidence).density,
         held_out=evidence.overall,
         objective=path.program.reported(final.outcome.decision.objective),
         negligible=negligible,
@@ -68,7 +68,7 @@ def _by_fold(path: RadiusPath, trial: Trial, c: int) -> Iterator[HeldOutRisk]:
 def _by_row(path: RadiusPath, trial: Trial, c: int) -> tuple[HeldOutRisk, ...]:
     chance, evidence = path.chances[c], trial.evidence[c]
     if chance.size == 1:
-        return (replace(evidence.overall, label=chance.row_names[0]),)
+        return (replace(evidence.overall, label=chance.rows.names[0]),)
     position = targets_of(path.program)[c]
     rates = np.zeros(chance.size)
     for fold, fit in zip(path.folds, trial.fits, strict=True):
@@ -80,7 +80,7 @@ def _by_row(path: RadiusPath, trial: Trial, c: int) -> tuple[HeldOutRisk, ...]:
             rates += chance.samples.masses[failed[part]] @ broken
     worst = np.argsort(-rates, kind="stable")[:ROWS_SHOWN]
     return tuple(
-        evidence.bounded(chance.row_names[k], float(rates[k]), evidence.n)
+        evidence.bounded(chance.rows.names[k], float(rates[k]), evidence.n)
         for k in worst
         if rates[k] > 0
     )

@@ -6,7 +6,8 @@ import time
 from tqdm import tqdm
 
 from ccopt.calibration.folds import FOLDS
-from ccopt.methods.outcome import Outcome, Settings
+from ccopt.methods.outcome import Outcome
+from ccopt.methods.settings import Settings
 
 FOLDS_SHARE = 0.8  # Of the time limit. The rest is kept for the solve on all the samples.
 USUAL_ROUNDS = 3

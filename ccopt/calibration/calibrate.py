@@ -20,7 +20,9 @@ from ccopt.calibration.radius_range import printed
 from ccopt.calibration.search import RadiusSearch
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import CcoptError, InputError
-from ccopt.methods.outcome import APPROXIMATIONS, Outcome, Settings, Status
+from ccopt.methods.outcome import Outcome, Status
+from ccopt.methods.registry import method_named
+from ccopt.methods.settings import Settings
 from ccopt.program.program import Program
 from ccopt.reports.records import FrontierPoint, ModelAdvice, caveat
 
@@ -65,7 +67,7 @@ class Calibration:
 
     def __repr__(self) -> str:
         lines = [*map(str, self.advice.values())] or [self.message]
-        if self.method in APPROXIMATIONS:
+        if method_named(self.method).is_approximation:
             lines.append(caveat(self.method, "status, objective and radii"))
         return "\n".join(lines)
 
@@ -168,7 +170,7 @@ def _with_radius(
     how = f"The radius was calibrated on {FOLDS} folds; its confidence is measured, not proved."
     message = " ".join(filter(None, [final.outcome.message, how, *notes]))
     objective = next(iter(advice.values())).objective
-    status, method = final.outcome.status, path.settings.method
+    status, method = final.outcome.status, path.settings.method.name
     calibration = Calibration(
         status, objective, message, False, program, method, advice, path.points(trial)
     )
@@ -178,7 +180,7 @@ def _with_radius(
 def _without_radius(program: Program, search: RadiusSearch, outcome: Outcome) -> Calibrated:
     path = search.path
     centre = path.points(search.usable[-1]) if search.usable else ()
-    status, method = outcome.status, path.settings.method
+    status, method = outcome.status, path.settings.method.name
     calibration = Calibration(
         status, None, outcome.message, outcome.interrupted, program, method, centre=centre
     )

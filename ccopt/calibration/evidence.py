@@ -11,7 +11,7 @@ from ccopt.calibration.folds import FOLDS, weighted_count
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SampleError
 from ccopt.postsolve.intervals import lower_bound, samples_needed, share, upper_bound
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.reports.records import HeldOutRisk
 
 PLAINLY_CORRELATED = 3.0  # Standard errors of the lag-1 rank correlation.
@@ -19,7 +19,7 @@ PLAINLY_CORRELATED = 3.0  # Standard errors of the lag-1 rank correlation.
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    chance: ChanceRows
+    chance: Chance
     confidence: float  # This constraint's share.
     distances: Floats  # Signed, one for each of the constraint's samples.
     n: float  # The effective sample size.
@@ -63,7 +63,7 @@ class Evidence:
         return float(needs[order[too_many]])
 
 
-def weigh(chance: ChanceRows, confidence: float, distances: Floats, n: float) -> Evidence:
+def weigh(chance: Chance, confidence: float, distances: Floats, n: float) -> Evidence:
     """The evidence of distances in time order, whose failures suggest the effective size `n`.
 
     In a short independent series, failures sometimes cluster by chance. So `n` is only taken to be
@@ -78,14 +78,12 @@ def weigh(chance: ChanceRows, confidence: float, distances: Floats, n: float) ->
     return Evidence(chance, confidence, distances, n)
 
 
-def shared_confidence(chance: ChanceRows, constraints: int) -> float:
+def shared_confidence(chance: Chance, constraints: int) -> float:
     """Bonferroni's share, so that the confidence covers all calibrated constraints together."""
-    return 1 - (1 - chance.ball.confidence) / constraints
+    return 1 - (1 - chance.asked.confidence) / constraints
 
 
-def require_samples(
-    chance: ChanceRows, count: int, constraints: int, n: float | None = None
-) -> None:
+def require_samples(chance: Chance, count: int, constraints: int, n: float | None = None) -> None:
     """Raise if not even a decision that never fails could be shown safe by `n` samples.
 
     `count` is how many the user gave, copies included.
@@ -112,6 +110,6 @@ def require_samples(
     together = f" for {constraints} constraints together" if constraints > 1 else ""
     raise SampleError(
         f"{chance.name}: {have} cannot support risk {chance.risk:g} at confidence "
-        f"{chance.ball.confidence:g}{together}. {remedy}, or set the radius yourself with "
+        f"{chance.asked.confidence:g}{together}. {remedy}, or set the radius yourself with "
         "Wasserstein(radius=...)."
     )

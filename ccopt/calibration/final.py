@@ -10,10 +10,9 @@ from ccopt.calibration.folds import effective_count, targets_of, with_radii
 from ccopt.calibration.path import RadiusPath, Trial
 from ccopt.calibration.predict import forcing_radii
 from ccopt.data.arrays import Floats
-from ccopt.geometry.tail import nearest_tail
+from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
-from ccopt.program.chance import ChanceRows
 from ccopt.program.program import Program
 
 OVERSHOOTS = (1e-4, 0.1, 0.3, 0.6, 1.0)  # On the margin, for each solve that follows a failed one.
@@ -46,8 +45,7 @@ def checked(
         return Final(radii, outcome)
     numeric, evidence = with_radii(program, radii), []
     for c, (j, distinct) in enumerate(zip(targets_of(program), path.chances, strict=True)):
-        event = numeric.chances[j].event(outcome.decision.x)
-        distances = event.signed_distances(distinct.samples, distinct.ball)
+        distances = distinct.ball.distances(*numeric.chances[j].safe_set(outcome.decision.x))
         n = trial.evidence[c].n if trial.evidence else effective_count(distinct, distances)
         evidence.append(weigh(distinct, path.confidences[c], distances, n))
     return Final(radii, outcome, tuple(evidence))
@@ -73,15 +71,11 @@ def solve_final(program: Program, path: RadiusPath, trial: Trial, radii: Floats)
     return final
 
 
-def distances_at(chance: ChanceRows, x: Floats) -> Floats:
-    return chance.event(x).signed_distances(chance.samples, chance.ball)
-
-
-def _raised(method: str, own: Evidence, radius: float, floor: float, overshoot: float) -> float:
+def _raised(method: Method, own: Evidence, radius: float, floor: float, overshoot: float) -> float:
     chance = own.chance
     if own.is_safe:
         return radius
-    tail = nearest_tail(own.distances, chance.samples.weights, chance.risk)
+    tail = chance.tail(own.distances)
     shift = np.array([own.least_safe(-own.distances)])
     needed = float(forcing_radii(chance, method, radius, tail, shift)[0])
     # Where exactly the allowed share fails, every positive radius helps and none is least.

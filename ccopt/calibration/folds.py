@@ -9,13 +9,15 @@ import numpy as np
 from ccopt.calibration.radius_range import is_met, largest_radii
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.samples import Samples, as_weights
-from ccopt.geometry.tail import Tail, nearest_tail
-from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.geometry.tail import Tail
+from ccopt.methods.method import Method
+from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
+from ccopt.methods.settings import Settings
 from ccopt.postsolve.boundary import Regime
 from ccopt.postsolve.intervals import effective_sample_size, kish_size
 from ccopt.postsolve.repeats import origins
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.program.program import Program
 
 FOLDS = 5
@@ -24,15 +26,15 @@ RETREAT = 0.25  # Of the margin, for a fold that cannot meet its first radii.
 
 def targets_of(program: Program) -> list[int]:
     """The positions of the constraints whose radius is to be calibrated."""
-    return [j for j, chance in enumerate(program.chances) if chance.ball.is_auto]
+    return [j for j, chance in enumerate(program.chances) if chance.asked.is_auto]
 
 
-def exponent(chance: ChanceRows) -> float:
+def exponent(chance: Chance) -> float:
     """The radius shrinks as n to minus this power (Yang and Gao, with a zero margin)."""
     return Regime.ZERO_MARGIN.exponent(chance.ball.p)
 
 
-def powers_of(chances: Iterable[ChanceRows]) -> Floats:
+def powers_of(chances: Iterable[Chance]) -> Floats:
     """The margin that a radius buys grows as radius ** (1 / power)."""
     return np.array([2 * exponent(chance) for chance in chances])
 
@@ -40,7 +42,7 @@ def powers_of(chances: Iterable[ChanceRows]) -> Floats:
 def with_radii(program: Program, radii: Floats) -> Program:
     """The program with these radii, in order, in place of "auto"."""
     remaining = iter(radii.tolist())
-    return program.map_chances(lambda c: c.with_radius(next(remaining)) if c.ball.is_auto else c)
+    return program.map_chances(lambda c: c.with_radius(next(remaining)) if c.asked.is_auto else c)
 
 
 def without_copies(program: Program) -> Program:
@@ -74,7 +76,7 @@ def weighted_count(samples: Samples) -> float:
     return kish_size(samples.count, samples.weights)
 
 
-def effective_count(chance: ChanceRows, distances: Floats) -> float:
+def effective_count(chance: Chance, distances: Floats) -> float:
     return effective_sample_size(distances, chance.samples.weights, risk=chance.risk)
 
 
@@ -107,7 +109,7 @@ class Fold:
 
     training: Program
     periods: tuple[slice, ...]
-    wholes: tuple[ChanceRows, ...]  # With all the samples.
+    wholes: tuple[Chance, ...]  # With all the samples.
     growth: Floats  # Turns a radius for all the samples into one for the training part.
 
     def fit(
@@ -147,13 +149,13 @@ class Fold:
             targets_of(self.training), self.wholes, self.periods, strict=True
         ):
             chance = program.chances[j]
-            distances = chance.event(x).signed_distances(whole.samples, chance.ball)
+            distances = whole.ball.distances(*chance.safe_set(x))
             seen = (
                 distances
                 if chance.samples.count == len(distances)
                 else np.delete(distances, period)
             )
-            tail = nearest_tail(seen, chance.samples.weights, chance.risk)
+            tail = chance.tail(seen)
             shift = _shortfall(chance, settings.method, tail) if blocked else 0.0
             if not np.isfinite(shift):
                 return Fit(radii, outcome)
@@ -177,14 +179,13 @@ def shifted(tail: Tail, shift: float) -> Tail:
     return replace(tail, distances=tail.distances + shift, beyond=tail.beyond + shift)
 
 
-def _shortfall(chance: ChanceRows, method: str, tail: Tail) -> float:
+def _shortfall(chance: Chance, method: Method, tail: Tail) -> float:
     """How far the boundary must move out for the method to accept it at the constraint's radius."""
-    radius, p = chance.ball.size, chance.ball.p
+    radius, p = chance.ball.radius, chance.ball.p
     if tail.beyond == -np.inf or tail.distances[0] == np.inf:
         return max(-tail.beyond, 0.0)
     shortfall = tail.shortfall(radius, p)
-    closed_form = chance.size > 1 or chance.has_constant_rows
-    if method == "cvar" or (method == "bonferroni" and not closed_form):
+    if method.cvar_risk is not None and method.cvar_risk(chance) == chance.risk:
         mean = float(tail.masses @ tail.distances) / chance.risk
         shortfall = chance.ball.tail_shift(chance.risk) - mean
     # A sample on the boundary is safe, and rounding must not put it outside.
@@ -221,7 +222,7 @@ def _edges(samples: Samples) -> Ints:
 def _fold(program: Program, periods: dict[int, slice]) -> Fold:
     kept: dict[int, Samples] = {}  # By identity, so that constraints go on sharing their samples.
 
-    def without_period(chance: ChanceRows) -> ChanceRows:
+    def without_period(chance: Chance) -> Chance:
         samples = chance.samples
         if samples.count not in periods:
             return chance

@@ -14,7 +14,7 @@ from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath
 from ccopt.data.arrays import Floats, as_floats
 from ccopt.data.errors import CcoptWarning, InputError, SampleError
-from ccopt.methods.outcome import Settings
+from ccopt.methods.settings import Settings
 from ccopt.program.program import Program
 from ccopt.reports.records import FrontierPoint
 

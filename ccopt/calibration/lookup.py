@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ccopt.data.errors import InputError
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 
 NAMES_SHOWN = 8
 
@@ -15,7 +15,7 @@ class UnknownConstraint(InputError, KeyError):
     __str__ = InputError.__str__  # KeyError would put the message in quotes.
 
 
-def look_up(chances: Sequence[ChanceRows], constraint: Any, entry: Callable[[int], Any]) -> Any:
+def look_up(chances: Sequence[Chance], constraint: Any, entry: Callable[[int], Any]) -> Any:
     """The `entry` of a constraint or its name; for an indexed constraint, a dict by index."""
     if isinstance(constraint, str):
         found = [j for j, chance in enumerate(chances) if chance.name == constraint]

@@ -21,7 +21,8 @@ from ccopt.calibration.options import Options
 from ccopt.calibration.predict import first_radius, forcing_radii, predicted_radius
 from ccopt.calibration.workers import results
 from ccopt.data.arrays import Floats, Mask
-from ccopt.methods.outcome import Settings, Status
+from ccopt.methods.outcome import Status
+from ccopt.methods.settings import Settings
 from ccopt.program.program import Program
 from ccopt.reports.records import FrontierPoint
 
@@ -68,7 +69,7 @@ class RadiusPath:
         self.powers = powers_of(self.chances)
         self.first = np.array(list(map(first_radius, self.chances, self.confidences)))
         self.floor = self.first * NEGLIGIBLE**self.powers
-        open_ended = settings.method == "exact" or bool(self.program.host.integer.any())
+        open_ended = settings.method.is_open_ended or bool(self.program.host.integer.any())
         self.budget = Budget(settings, open_ended)
         self._starts: list[Floats | None] = [None] * FOLDS
 
@@ -125,7 +126,7 @@ class RadiusPath:
                 for f in pending
             ]
             # Pyomo's solvers take over the process's output, and deadlock if two do so at once.
-            solved = results(tasks, self.n_jobs, thread_safe=settings.solver is None)
+            solved = results(tasks, self.n_jobs, thread_safe=settings.solvers.named is None)
             for f, fit in zip(pending, solved, strict=True):
                 if fit.outcome.cancelled:
                     raise KeyboardInterrupt

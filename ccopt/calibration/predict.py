@@ -16,12 +16,13 @@ from ccopt.calibration.evidence import Evidence
 from ccopt.calibration.folds import exponent, shifted, weighted_count
 from ccopt.data.arrays import Floats
 from ccopt.geometry.tail import Tail
-from ccopt.program.chance import ChanceRows
+from ccopt.methods.method import Method
+from ccopt.program.chance import Chance
 
 KNOTS = 32  # Shifts at which the radius is computed exactly. Between them it is interpolated.
 
 
-def first_radius(chance: ChanceRows, confidence: float) -> float:
+def first_radius(chance: Chance, confidence: float) -> float:
     """The paper's radius for a fixed event, were the samples normal with their observed spread."""
     normal, risk, p = NormalDist(), chance.risk, chance.ball.p
     deviation = chance.unit * math.sqrt(math.pi / 2)
@@ -32,13 +33,11 @@ def first_radius(chance: ChanceRows, confidence: float) -> float:
 
 
 def forcing_radii(
-    chance: ChanceRows, method: str, radius: float, tail: Tail, shifts: Floats
+    chance: Chance, method: Method, radius: float, tail: Tail, shifts: Floats
 ) -> Floats:
     """The radii that would add these shifts to the distances of a decision made at `radius`."""
     p = chance.ball.p
-    closed_form = chance.size == 1 and chance.has_constant_rows
-    if method == "cvar" or (method == "bonferroni" and not closed_form):
-        risk = chance.risk / (1 if method == "cvar" else chance.size)
+    if method.cvar_risk is not None and (risk := method.cvar_risk(chance)):
         return radius + shifts * risk ** (1 / p)
     if p == math.inf and math.isfinite(tail.beyond):
         return tail.beyond + shifts

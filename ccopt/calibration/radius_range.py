@@ -7,7 +7,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Mask
 from ccopt.methods.outcome import Outcome, Status
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 
 Solve = Callable[[Floats], Outcome]  # At one radius per calibrated constraint.
 
@@ -20,11 +20,9 @@ def is_met(outcome: Outcome) -> bool:
     return outcome.decision is not None or outcome.status is Status.UNBOUNDED
 
 
-def vast_radius(chance: ChanceRows) -> float:
+def vast_radius(chance: Chance) -> float:
     """A radius beyond any that calibration could ask for: it moves every sample past all others."""
-    scales = chance.scales
-    widths = 2 * chance.samples.box[1][scales > 0] / scales[scales > 0]
-    return VAST * max(float(np.linalg.norm(widths, chance.ball.norm)), chance.unit)
+    return VAST * max(chance.ball.diameter, chance.unit)
 
 
 def largest_radii(

@@ -8,7 +8,7 @@ from ccopt.calibration.evidence import Evidence
 from ccopt.calibration.radius_range import DIGITS
 from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Outcome, Status
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 
 NAMES_SHOWN = 3
 
@@ -34,13 +34,13 @@ def fails_at_zero(diagnosed: Outcome) -> Outcome:
 
 
 def not_shown(
-    chances: Sequence[ChanceRows], radii: Floats, evidence: Sequence[Evidence], samples: str
+    chances: Sequence[Chance], radii: Floats, evidence: Sequence[Evidence], samples: str
 ) -> Outcome:
     """No radius passed. These `radii` gave the safest decision, whose `evidence` this is."""
     unsafe = sorted((e for e in evidence if not e.is_safe), key=lambda e: -e.excess)
     parts = [
         f"{e.chance.name} can reach a risk of {_rounded_up(e.overall.upper)} at confidence "
-        f"{e.chance.ball.confidence:g}, not {e.chance.risk:g} (it failed on "
+        f"{e.chance.asked.confidence:g}, not {e.chance.risk:g} (it failed on "
         f"{e.overall.risk:.1%} of {samples} samples)"
         for e in unsafe[:NAMES_SHOWN]
     ]
@@ -55,7 +55,7 @@ def not_shown(
     return Outcome(Status.UNKNOWN, message=message)
 
 
-def unbounded_but_not_shown(chances: Sequence[ChanceRows], radii: Floats) -> Outcome:
+def unbounded_but_not_shown(chances: Sequence[Chance], radii: Floats) -> Outcome:
     message = (
         f"The objective improves without limit at {balls(chances, radii)}, where the risk is not "
         "shown to be within its target, and no other radius passed. Bound the variables."
@@ -63,7 +63,7 @@ def unbounded_but_not_shown(chances: Sequence[ChanceRows], radii: Floats) -> Out
     return Outcome(Status.UNKNOWN, message=message)
 
 
-def balls(chances: Sequence[ChanceRows], radii: Floats) -> str:
+def balls(chances: Sequence[Chance], radii: Floats) -> str:
     """Every radius is named, since a decision is only known at all of them together."""
     texts = [f"radius={radius:.{DIGITS}g}" for radius in radii]
     if len(texts) == 1:

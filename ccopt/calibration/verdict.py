@@ -3,10 +3,8 @@
 from dataclasses import replace
 
 from ccopt.calibration.calibrate import Calibration
-from ccopt.calibration.final import distances_at
-from ccopt.geometry.tail import nearest_tail
-from ccopt.methods.outcome import Settings
-from ccopt.program.chance import ChanceRows
+from ccopt.methods.settings import Settings
+from ccopt.program.chance import Chance
 from ccopt.program.program import Decision, Program
 from ccopt.reports.records import ModelAdvice, Verdict
 
@@ -21,11 +19,11 @@ def judge(
     """The calibration, with each advice saying what it makes of the radius in `solved`."""
     judged = {}
     for j, advice in calibration.advice.items():
-        if not (chance := solved.chances[j]).ball.is_auto:
+        if not (chance := solved.chances[j]).asked.is_auto:
             cost = None
             if decision is not None:
                 cost = solved.reported(advice.objective) - decision.objective
-            advice = replace(advice, used_radius=chance.ball.size, cost=cost)
+            advice = replace(advice, used_radius=chance.ball.radius, cost=cost)
             advice = replace(advice, verdict=_verdict(advice, chance, solved, decision, settings))
         judged[j] = advice
     return replace(calibration, advice=judged)
@@ -33,7 +31,7 @@ def judge(
 
 def _verdict(
     advice: ModelAdvice,
-    chance: ChanceRows,
+    chance: Chance,
     solved: Program,
     decision: Decision | None,
     settings: Settings,
@@ -41,9 +39,8 @@ def _verdict(
     used = advice.used_radius
     least, most = (advice.radius * factor ** (2 * advice.exponent) for factor in ABOUT_RIGHT)
     tolerated = 0.0  # The approximations always leave room, so there it shows nothing.
-    if decision is not None and settings.method in ("refine", "exact"):
-        tail = nearest_tail(distances_at(chance, decision.x), chance.samples.weights, chance.risk)
-        tolerated = tail.tolerated_radius(chance.ball.p)
+    if decision is not None and not settings.method.is_approximation:
+        tolerated = chance.ball.tolerated_radius(chance.distances(decision.x), chance.risk)
     if used < least and tolerated < advice.radius and not advice.negligible:
         return Verdict.TOO_SMALL
     binds = tolerated <= SLACK * used or solved.host.integer.any()

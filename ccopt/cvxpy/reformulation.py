@@ -13,7 +13,7 @@ from ccopt.cvxpy.host import flattened
 from ccopt.cvxpy.lowering import lower, take_apart
 from ccopt.data.errors import ModelError
 from ccopt.frontend.assembly import warn_of_unused_columns
-from ccopt.methods.reformulation import reformulation
+from ccopt.methods.reformulation import reformulation, writable_method
 
 
 def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
@@ -26,14 +26,14 @@ def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
         model: A problem whose chance constraints have numeric radii.
         method: "cvar", "bonferroni" or "exact".
     """
-    parts = take_apart(model)
+    chosen, parts = writable_method(method), take_apart(model)
     # Only the exact reformulation has big-Ms, which the linear constraints help to bound.
-    bounding = [row for row in parts.ordinary if method == "exact" and _is_linear(row)]
+    bounding = [row for row in parts.ordinary if chosen.uses_host and _is_linear(row)]
     variables = parts.reader.variables
     stand_ins = [cp.Variable(v.shape) if _is_semidefinite(v) else v for v in variables]
     program, compiled = lower(cp.Minimize(0), bounding, parts.reader, stand_ins)
     warn_of_unused_columns(program.chances)
-    added = reformulation(program, method)
+    added = reformulation(program, chosen)
     if variables:
         given = _columns_from(compiled.entries), flattened(variables)
     else:

@@ -15,7 +15,7 @@ from ccopt.cvxpy.uncertain import Uncertain
 from ccopt.data.arrays import Ints
 from ccopt.frontend import assembly
 from ccopt.frontend.assembly import Heading
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.program.terms import BilinearTerms, factor
 
 
@@ -51,7 +51,7 @@ class RowReader:
         ordered = sorted(mentioned, key=lambda uncertain: uncertain.serial)
         self._readings.append(_Reading(heading, names, forms.stack(parts), ordered))
 
-    def assemble(self, entries: csr_array | None = None) -> tuple[ChanceRows, ...]:
+    def assemble(self, entries: csr_array | None = None) -> tuple[Chance, ...]:
         """The rows over the variables' entries, or over columns x if those are `entries @ x`."""
         decisions = self._walk.decisions.meanings(entries)
         joint = assembly.JointSamples()
@@ -82,24 +82,24 @@ class RowReader:
         whole = np.array_equal(columns, np.arange(meanings.shape[1]))
         return meanings if whole else meanings[:, columns]
 
-    def _check_epigraphs(self, chances: list[ChanceRows], entries: csr_array | None) -> None:
+    def _check_epigraphs(self, chances: list[Chance], entries: csr_array | None) -> None:
         """A variable can stand in for a term only where moving away from the term never helps."""
         if entries is None:
-            entries = eye_array(chances[0].rhs_matrix.shape[1], format="csr")
+            entries = eye_array(chances[0].rows.rhs_matrix.shape[1], format="csr")
         signs, owners = np.zeros(entries.shape[1]), np.zeros(entries.shape[1], dtype=np.intp)
         for number, (epigraph, columns) in enumerate(self.epigraph_columns(entries)):
             signs[columns], owners[columns] = epigraph.sign, number
         for chance in chances:
-            rhs, terms = chance.rhs_matrix.tocoo(), chance.term_matrix.tocoo()
+            rhs, terms = chance.rows.rhs_matrix.tocoo(), chance.rows.term_matrix.tocoo()
             faults = (
                 (rhs.row, rhs.col, signs[rhs.col] * rhs.data > 0, "is on the wrong side"),
-                (chance.term_row[terms.row], terms.col, signs[terms.col] != 0, "is uncertain"),
+                (chance.rows.term_row[terms.row], terms.col, signs[terms.col] != 0, "is uncertain"),
             )
             for rows, columns, wrong, fault in faults:
                 if wrong.any():
                     term = describe(self.epigraphs[owners[columns[wrong][0]]].term)
                     raise assembly.not_affine_error(
-                        f"{chance.row_names[rows[wrong][0]]} of {chance.name}",
+                        f"{chance.rows.names[rows[wrong][0]]} of {chance.name}",
                         f"the coefficient of {term} {fault}, so the row is not convex",
                     )
 

@@ -13,10 +13,13 @@ from ccopt.cvxpy.lowering import Parts, lower, take_apart
 from ccopt.cvxpy.named import NamedSolver
 from ccopt.data.errors import InputError
 from ccopt.frontend.assembly import warn_of_unused_columns
-from ccopt.methods.outcome import Settings, Status
+from ccopt.methods.outcome import Status
+from ccopt.methods.registry import method_named
+from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision
 from ccopt.results.result import Result
 from ccopt.results.solve import solve_program
+from ccopt.solvers.choice import Solvers
 
 
 def solve(
@@ -47,10 +50,8 @@ def solve(
     if not isinstance(solver_options, Mapping | None):
         raise InputError(f"solver_options is {solver_options!r}, but must be a dict of options.")
     options = dict(solver_options or {})
-    if solver is None:
-        settings = Settings(method, time_limit, gap, None, options, verbose)
-    else:
-        settings = Settings(method, time_limit, gap, NamedSolver(solver, options), {}, verbose)
+    solvers = Solvers(options=options) if solver is None else Solvers(NamedSolver(solver, options))
+    settings = Settings(method_named(method), time_limit, gap, solvers, verbose)
     parts = take_apart(model)
     program, compiled = lower(model.objective, parts.ordinary, parts.reader)
     warn_of_unused_columns(program.chances)

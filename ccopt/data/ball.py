@@ -13,8 +13,6 @@ from ccopt.data.errors import CcoptWarning, InputError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import match
 
-_DUAL_NORM = {1.0: math.inf, 2.0: 2.0, math.inf: 1.0}
-
 
 class _Repeated(tuple[float, ...]):
     """A scale whose labels repeat, so that a dict cannot hold it."""
@@ -53,7 +51,7 @@ class Wasserstein:
             object.__setattr__(self, name, value)
         if self.p < 1:
             raise InputError(f"p is {self.p:g}, but must lie between 1 and inf. Try p=1.")
-        if self.norm not in _DUAL_NORM:
+        if self.norm not in (1, 2, math.inf):
             raise InputError(f"norm is {self.norm:g}, but must be 1, 2 or inf.")
 
     @property
@@ -69,14 +67,6 @@ class Wasserstein:
                 "`solve` calibrates one for a model, and `recommend_radius` for a fixed event."
             )
         return self.radius
-
-    @property
-    def dual_norm(self) -> float:
-        return _DUAL_NORM[self.norm]
-
-    def tail_shift(self, risk: float) -> float:
-        """How far the ball can move a tail of this mass, all of it alike: radius * risk^(-1/p)."""
-        return float(self.size * risk ** (-1 / self.p))
 
     def with_radius(self, radius: float | Literal["auto"]) -> "Wasserstein":
         return replace(self, radius=radius)

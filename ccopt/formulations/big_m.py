@@ -19,9 +19,9 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import MASS_TOL
 from ccopt.formulations.pooled_cvar import require_quantiles
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.thresholds import row_tails, tail_pairs, thresholds
+from ccopt.formulations.thresholds import tail_pairs, thresholds
 from ccopt.program.affine import Affine
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +34,12 @@ class BigMs:
     levels: tuple[float, float]  # The range of t.
 
 
-def level_range(
-    chance: ChanceRows, deepest: float, largest_norm: float = 1.0
-) -> tuple[float, float]:
+def level_range(chance: Chance, deepest: float, largest_norm: float = 1.0) -> tuple[float, float]:
     """Where the ε-quantile of the distances lies, or may be cut off without loss.
 
     `deepest` bounds how far any sample lies beyond that quantile.
     """
-    radius, p, samples = chance.ball.size * largest_norm, chance.ball.p, chance.samples
+    radius, p, samples = chance.ball.radius * largest_norm, chance.ball.p, chance.samples
     least = radius * chance.risk ** (-1 / p)
     most = least + deepest
     if samples.weights is None:
@@ -52,13 +50,16 @@ def level_range(
     return least, max(least, most)
 
 
-def constant_big_ms(chance: ChanceRows) -> BigMs:
+def constant_big_ms(chance: Chance) -> BigMs:
     """For constant rows, big-Ms follow from the data: b_k is at least the row's own threshold."""
-    tails, norms = row_tails(chance.samples, chance.fixed, chance.risk), chance.norms(chance.fixed)
+    tails, norms = (
+        chance.ball.row_tails(chance.rows.fixed, chance.risk),
+        chance.ball.norms(chance.rows.fixed),
+    )
     samples, rows, demands = tail_pairs(tails)
-    if chance.is_counting:
-        demands = demands + chance.ball.size * norms[rows]
-    big_m = np.maximum(demands - thresholds(chance, chance.fixed, tails)[rows], 0)
+    if chance.ball.is_counting:
+        demands = demands + chance.ball.radius * norms[rows]
+    big_m = np.maximum(demands - thresholds(chance, chance.rows.fixed, tails)[rows], 0)
     depths = [(t.beyond - t.distances[0]) / n for t, n in zip(tails, norms, strict=True) if n > 0]
     return BigMs(samples, rows, big_m, level_range(chance, max(depths, default=0.0)))
 
@@ -73,11 +74,11 @@ def require_exact(sample_rows: SampleRows, big_ms: BigMs, radius: float | None =
     slacks = sample_rows.slacks(rows, chance.samples.values[big_ms.samples])
     slacks += Affine.of(switches[big_ms.samples], big_ms.big_m / chance.magnitudes[rows])
     allowed = chance.risk * (1 + MASS_TOL)
-    if radius is None and not chance.is_counting:
+    if radius is None and not chance.ball.is_counting:
         slacks -= _require_budget(sample_rows, big_ms, failing, switches[failing])
-        if chance.scales.all():  # Then some of the tail must be left to pay for the radius.
+        if chance.ball.scales.all():  # Then some of the tail must be left to pay for the radius.
             allowed = chance.risk * (1 - MASS_TOL)
-    elif radius := chance.ball.size if radius is None else radius:
+    elif radius := chance.ball.radius if radius is None else radius:
         slacks -= sample_rows.norms(rows).affine(radius / chance.unit)
     model.require(slacks)
     allowed = np.floor(allowed * count) if chance.samples.weights is None else allowed * count
@@ -98,15 +99,15 @@ def _require_budget(
     used = np.unique(big_ms.samples)
     reliefs = np.zeros(chance.samples.count, dtype=np.intp)
     reliefs[used] = model.add_columns(len(used))
-    premium = chance.ball.size / chance.risk / chance.unit
+    premium = chance.ball.radius / chance.risk / chance.unit
     budget = (
         Affine.of(level)
         - Affine.of(reliefs[used], chance.samples.masses[used] / chance.risk).summed()
     )
-    if chance.has_constant_rows:
+    if chance.rows.are_constant:
         model.require(budget - premium)
         require_quantiles(
-            sample_rows, row_tails(chance.samples, chance.fixed, chance.risk), level[0], row_norms
+            sample_rows, chance.ball.row_tails(chance.rows.fixed, chance.risk), level[0], row_norms
         )
     else:
         model.require(budget - sample_rows.norms(np.arange(1)).affine(premium / row_norms[0]))

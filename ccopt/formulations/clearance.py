@@ -22,7 +22,7 @@ class FixedClearance:
         A, b = self._sample_rows.at(x)
         idle = chance.idle(A)
         if idle.any():
-            A = np.where(idle[:, None], 1e-3 * chance.at(np.ones(chance.width))[0], A)
+            A = np.where(idle[:, None], 1e-3 * chance.rows.at(np.ones(chance.rows.width))[0], A)
         self._add_worst(A, b, -0.01)
 
     def separate(self, x: Floats) -> bool:
@@ -31,10 +31,10 @@ class FixedClearance:
     def _add_worst(self, A: Floats, b: Floats, tolerance: float) -> bool:
         """For each row, add the samples that violate it most: as many as it takes to pin it."""
         chance, rows, count = self._sample_rows.chance, self._rows, len(self._points)
-        A = np.column_stack([A[rows], chance.norms(A[rows])])
+        A = np.column_stack([A[rows], chance.ball.norms(A[rows])])
         limits = b[rows] + tolerance * chance.magnitudes[rows]
         near = np.flatnonzero(self._sample_rows.least_slacks(A, limits, self._points[:, -1]) < 0)
-        most = min(1 + int(np.diff(chance.term_starts).max()), count)
+        most = min(1 + int(chance.rows.term_counts.max()), count)
         keys = []
         for part in chunks(len(near), count):
             slacks = limits[near[part], None] - A[near[part]] @ self._points.T

@@ -22,11 +22,11 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.thresholds import row_tails, tail_pairs
+from ccopt.formulations.thresholds import tail_pairs
 from ccopt.geometry.slacks import least_distances, nearest_rows
 from ccopt.geometry.tail import Tail
 from ccopt.program.affine import Affine
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock
 
 _SINGLE_ROWS = 150  # Samples get groups of their own where that adds at most this many rows.
@@ -47,11 +47,11 @@ class CVaRTerms:
     credit: bool = False
 
 
-def cvar_terms(chance: ChanceRows, risk: float) -> CVaRTerms:
+def cvar_terms(chance: Chance, risk: float) -> CVaRTerms:
     """Constant rows are divided by their norms, which is tighter; others are taken as written."""
     row_norms = np.full(chance.size, np.median(chance.magnitudes) / chance.unit)
-    if chance.has_constant_rows:
-        norms = chance.norms(chance.fixed)
+    if chance.rows.are_constant:
+        norms = chance.ball.norms(chance.rows.fixed)
         row_norms = np.where(norms > 0, norms, chance.magnitudes / chance.unit)
     return CVaRTerms(row_norms, chance.samples.masses / risk, chance.ball.tail_shift(risk))
 
@@ -112,7 +112,7 @@ class PooledCVaR:
         A, b = self._rows_at(x)
         distances, nearest = self._distances(A, b, np.inf)
         kept = np.flatnonzero(self._group)
-        spare = 12 + int(np.diff(self._chance.term_starts).max())
+        spare = 12 + int(self._chance.rows.term_counts.max())
         size = min(count + spare, len(kept))
         chosen = kept[np.argpartition(distances[kept], size - 1)[:size]]
         chosen = chosen[np.argsort(distances[chosen], kind="stable")]
@@ -158,8 +158,8 @@ class PooledCVaR:
 
     def complete(self) -> None:
         chance, kept = self._chance, np.flatnonzero(self._group)
-        if chance.has_constant_rows:
-            tails = row_tails(chance.samples, chance.fixed, 1 / self._masses[1])
+        if chance.rows.are_constant:
+            tails = chance.ball.row_tails(chance.rows.fixed, 1 / self._masses[1])
             require_quantiles(self._sample_rows, tails, self._level, self._row_norms)
             samples, rows, _ = tail_pairs(tails)
         else:
@@ -187,19 +187,19 @@ class PooledCVaR:
     def _prepare_norms(self) -> Mask:
         """Give ν its lower bound, and return the rows whose norms can raise it."""
         chance, terms = self._chance, self._terms
-        varying = np.diff(chance.term_starts) > 0
+        varying = chance.rows.term_counts > 0
         if not (terms.bound_norms and terms.premium > 0):
             self._model.lower[self._norm] = 1.0
             return np.zeros(chance.size, dtype=bool)
         constant = self._live[~varying[self._live]]
-        ratios = chance.norms(chance.fixed[constant]) / terms.row_norms[constant]
+        ratios = chance.ball.norms(chance.rows.fixed[constant]) / terms.row_norms[constant]
         self._model.lower[self._norm] = ratios.max(initial=0)
         return varying & (terms.row_norms > 0)
 
     def _bound_norms(self, A: Floats, bound: float) -> bool:
         if not self._unbounded_norms.any():
             return False
-        ratios = self._chance.norms(A) / self._terms.row_norms[self._live]
+        ratios = self._chance.ball.norms(A) / self._terms.row_norms[self._live]
         ratios[~self._unbounded_norms[self._live]] = 0
         worst = np.argsort(-ratios)[:4]
         return self._tie_norms(self._live[worst[ratios[worst] > bound + VIOLATION_TOL]])
@@ -216,7 +216,7 @@ class PooledCVaR:
         A, b = self._sample_rows.at(x)
         if self._terms.clearances is not None:
             A = np.column_stack(
-                [A, self._chance.norms(A) - self._terms.credit * self._terms.row_norms]
+                [A, self._chance.ball.norms(A) - self._terms.credit * self._terms.row_norms]
             )
         return A[self._live], b[self._live]
 

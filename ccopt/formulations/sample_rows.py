@@ -6,7 +6,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.program.affine import Affine, Slots, spans
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock, WorkingModel
 
 # A norm's column stays this much above the norm, so that it is still an upper bound when the cone
@@ -21,18 +21,19 @@ class SampleRows:
     in units of the row's magnitude, and distances are in units of `chance.unit`.
     """
 
-    def __init__(self, chance: ChanceRows, model: WorkingModel) -> None:
+    def __init__(self, chance: Chance, model: WorkingModel) -> None:
         self.chance = chance
         self.model = model
         self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
+        self._centre = chance.rows.fixed @ chance.samples.typical[0]
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []
-        self._terms = Slots.constant(np.zeros(len(chance.term_row)))
-        self._norms = Slots.constant(self.row_norms(chance.norms(chance.fixed)))
-        self._norm_missing = np.diff(chance.term_starts) > 0
+        self._terms = Slots.constant(np.zeros(len(chance.rows.term_row)))
+        self._norms = Slots.constant(self.row_norms(chance.ball.norms(chance.rows.fixed)))
+        self._norm_missing = chance.rows.term_counts > 0
 
     def at(self, x: Floats) -> tuple[Floats, Floats]:
-        A, b = self.chance.at(x)
+        A, b = self.chance.rows.at(x)
         return A, b - self.padding
 
     def row_norms(self, norms: Floats) -> Floats:
@@ -54,21 +55,23 @@ class SampleRows:
         """`b_k(x) - demand` for each row k."""
         chance = self.chance
         self._activate(rows)
-        demands = demands + self.padding[rows] - chance.fixed_at_centre[rows]
+        demands = demands + self.padding[rows] - self._centre[rows]
         return Affine.of(self._levels[rows]) - demands / chance.magnitudes[rows]
 
     def slacks(self, rows: Ints, points: Floats) -> Affine:
         """`b_k(x) - a_k(x) @ point` for each pair of a row k and a point."""
         chance = self.chance
-        slacks = self.surplus(rows, np.einsum("ij,ij->i", chance.fixed[rows], points))
-        if chance.has_constant_rows:
+        slacks = self.surplus(rows, np.einsum("ij,ij->i", chance.rows.fixed[rows], points))
+        if chance.rows.are_constant:
             return slacks
-        pairs, terms = spans(chance.term_starts, rows)
+        pairs, terms = spans(chance.rows.term_starts, rows)
         features = np.empty(len(terms))
-        for part in chunks(len(rows), chance.directions.shape[0]):
+        for part in chunks(len(rows), chance.rows.directions.shape[0]):
             span = slice(*pairs.searchsorted([part.start, part.stop]))
-            projected = chance.directions @ points[part].T
-            features[span] = projected[chance.term_direction[terms[span]], pairs[span] - part.start]
+            projected = chance.rows.directions @ points[part].T
+            features[span] = projected[
+                chance.rows.term_direction[terms[span]], pairs[span] - part.start
+            ]
         products = self._terms[terms].affine(-features / chance.magnitudes[rows[pairs]])
         return slacks + products.summed(pairs, len(rows))
 
@@ -93,23 +96,27 @@ class SampleRows:
         if not len(rows):
             return
         rows = np.unique(rows)
-        offset = (chance.rhs_offset - chance.fixed_at_centre)[rows]
-        levels = Affine.of_matrix(chance.rhs_matrix, offset, rows) * (1 / chance.magnitudes[rows])
+        offset = (chance.rows.rhs_offset - self._centre)[rows]
+        levels = Affine.of_matrix(chance.rows.rhs_matrix, offset, rows) * (
+            1 / chance.magnitudes[rows]
+        )
         self._levels[rows], block = self.model.define(levels)
         self._definitions.append((block, rows))
-        if not chance.has_constant_rows:
-            _, terms = spans(chance.term_starts, rows)
-            self._terms[terms] = self.model.shorten(Affine.of_matrix(chance.term_matrix, 0, terms))
+        if not chance.rows.are_constant:
+            _, terms = spans(chance.rows.term_starts, rows)
+            self._terms[terms] = self.model.shorten(
+                Affine.of_matrix(chance.rows.term_matrix, 0, terms)
+            )
 
     def _coordinates(self, row: int) -> Affine:
         """Functions whose dual norm is the row's norm."""
         chance = self.chance
-        terms = np.arange(*chance.term_starts[row : row + 2])
-        directions = Affine.of_matrix(chance.directions, 0, chance.term_direction[terms])
+        terms = np.arange(*chance.rows.term_starts[row : row + 2])
+        directions = Affine.of_matrix(chance.rows.directions, 0, chance.rows.term_direction[terms])
         table = np.zeros((chance.samples.dimension, len(terms) + 1))
         table[directions.columns, directions.rows] = directions.values
-        table[:, -1] = chance.fixed[row]
-        table *= chance.scales[:, None] * chance.unit / chance.magnitudes[row]
+        table[:, -1] = chance.rows.fixed[row]
+        table *= chance.ball.scales[:, None] * chance.unit / chance.magnitudes[row]
         table = table[table.any(axis=1)]
         if len(terms) == 1 and not table[:, -1].any():
             table = np.array([[np.linalg.norm(table[:, 0], chance.ball.dual_norm), 0.0]])

@@ -20,19 +20,19 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import MASS_TOL
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.thresholds import row_tails, thresholds
+from ccopt.formulations.thresholds import thresholds
 from ccopt.program.affine import Affine
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 
 
 class Staircase:
     """The samples beyond each row's quantile, from which a relaxation is made for any [t₁, t₂]."""
 
-    def __init__(self, chance: ChanceRows) -> None:
+    def __init__(self, chance: Chance) -> None:
         self.chance = chance
-        self._tails = row_tails(chance.samples, chance.fixed, chance.risk)
-        self._norms = chance.norms(chance.fixed)
-        self._thresholds = thresholds(chance, chance.fixed, self._tails)
+        self._tails = chance.ball.row_tails(chance.rows.fixed, chance.risk)
+        self._norms = chance.ball.norms(chance.rows.fixed)
+        self._thresholds = thresholds(chance, chance.rows.fixed, self._tails)
         self._extra_levels: list[Floats] = []
 
     def add_levels(self, b: Floats) -> None:
@@ -58,7 +58,7 @@ class Staircase:
     ) -> None:
         """Add the relaxation for t in `levels`: the staircases of `rows`, and the budget."""
         chance, model, (near, far) = self.chance, sample_rows.model, levels
-        samples, gated = chance.samples, integer and not chance.is_counting
+        samples, gated = chance.samples, integer and not chance.ball.is_counting
         used = np.unique(np.concatenate([self._tails[k].samples for k in rows]))
         shares = np.zeros(samples.count, dtype=np.intp)
         shares[used] = model.add_columns(len(used), 0, 1, integer=integer and not gated)
@@ -76,8 +76,8 @@ class Staircase:
             descents.append(Affine.of(steps, heights / chance.magnitudes[row]).summed())
         parts.append(sample_rows.surplus(rows, np.array(tops)) + Affine.stack(descents))
         allowed = chance.risk * (1 + MASS_TOL) * samples.count
-        if not chance.is_counting:
-            allowed -= (chance.ball.size / far) ** chance.ball.p * samples.count
+        if not chance.ball.is_counting:
+            allowed -= (chance.ball.radius / far) ** chance.ball.p * samples.count
         elif samples.weights is None:
             allowed = np.floor(allowed)
         parts.append(
@@ -93,7 +93,7 @@ class Staircase:
         entries = -tail.distances + near * norm
         count = int((entries > floor).sum())
         demands, entries = -tail.distances[:count], entries[:count]
-        breaks = [entries] if self.chance.is_counting else [entries, demands]
+        breaks = [entries] if self.chance.ball.is_counting else [entries, demands]
         stairs = np.unique(np.concatenate([*breaks, [floor], [b[row] for b in self._extra_levels]]))
         stairs = stairs[(stairs >= floor) & (stairs <= entries.max(initial=floor))][::-1]
         if len(stairs) > most_steps:
@@ -105,7 +105,7 @@ class Staircase:
         # A sample counts from the step after the one on which it enters.
         entered = entries[:, None] >= np.concatenate([[np.inf], stairs[:-1]])
         losses = entered.astype(float)
-        if norm > 0 and not self.chance.is_counting:
+        if norm > 0 and not self.chance.ball.is_counting:
             share = np.clip((stairs - demands[:, None]) / (far * norm), 0, 1)
             losses *= 1 - share**self.chance.ball.p
         return tail.samples[:count], stairs, losses

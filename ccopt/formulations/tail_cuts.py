@@ -4,16 +4,15 @@ The worst-case CVaR of `a @ ξ` is the largest `a @ z` over a convex set of poin
 tail, moved by the premium. So a cut is the row at one such point, and needs no columns.
 """
 
-import math
+from dataclasses import replace
 
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.data.samples import Samples
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.pooled_cvar import PooledCVaR, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.thresholds import row_tails
+from ccopt.geometry.ambiguity import AmbiguitySet
 
 # Cuts at the solver's own points zigzag. Those at a running mean, which moves this far, do not.
 _STRIDE = 0.12
@@ -30,27 +29,29 @@ class TailCuts:
         self._sample_rows, self._risk, self._rows = sample_rows, risk, rows
         chance = sample_rows.chance
         self._premium = chance.ball.tail_shift(risk)
-        self._dense = np.diff(chance.term_starts).max() >= _DENSE_TERMS
-        self._handover = _HANDOVER * min(len(chance.term_row) / (risk * chance.samples.count), 1)
+        self._dense = chance.rows.term_counts.max() >= _DENSE_TERMS
+        self._handover = _HANDOVER * min(
+            len(chance.rows.term_row) / (risk * chance.samples.count), 1
+        )
         self._centre: Floats | None = None  # The running mean of the decisions.
         self._last: Floats | None = None
-        self._shortlist = chance.samples, risk
+        self._shortlist = chance.ball, risk
         self._rounds = 0
         self._finisher: PooledCVaR | None = None
         if chance.size == 1:
-            A, _ = chance.at(np.ones(chance.width))
-            self._require(rows, self._worst_points(A, chance.samples, risk))
+            A, _ = chance.rows.at(np.ones(chance.rows.width))
+            self._require(rows, self._worst_points(A, chance.ball, risk))
 
     def separate(self, x: Floats) -> bool:
         if self._finisher is not None:
             return self._finisher.separate(x)
         sample_rows, chance = self._sample_rows, self._sample_rows.chance
-        x = x[: chance.width]
+        x = x[: chance.rows.width]
         if self._last is not None and np.array_equal(x, self._last):
             return False  # The solver cannot see what is left.
         self._last = x
         A, b = sample_rows.at(x)
-        margins = self._premium * chance.norms(A)
+        margins = self._premium * chance.ball.norms(A)
         rows = self._rows[(sample_rows.least_slacks(A, b) < margins)[self._rows]]
         if not len(rows):
             return False
@@ -58,11 +59,11 @@ class TailCuts:
             self._centre = (
                 x if self._centre is None else self._centre + _STRIDE * (x - self._centre)
             )
-            steady = chance.at(self._centre)[0][rows]
+            steady = chance.rows.at(self._centre)[0][rows]
             tolerance = self._handover if chance.size == 1 else VIOLATION_TOL
             if self._cut(A, b, rows, self._worst_points(steady, *self._listed(steady)), tolerance):
                 return True
-        points = self._worst_points(A[rows], chance.samples, self._risk)
+        points = self._worst_points(A[rows], chance.ball, self._risk)
         if self._centre is None or chance.size > 1:
             return self._cut(A, b, rows, points, VIOLATION_TOL)
         if self._cut(A, b, rows, points, 4 * self._handover):
@@ -90,31 +91,20 @@ class TailCuts:
     def _require(self, rows: Ints, points: Floats) -> None:
         self._sample_rows.model.require(self._sample_rows.slacks(rows, points))
 
-    def _listed(self, A: Floats) -> tuple[Samples, float]:
+    def _listed(self, A: Floats) -> tuple[AmbiguitySet, float]:
         """The samples lately near the tail, and the risk among them. Any tail gives a valid cut."""
-        samples, mass = self._sample_rows.chance.samples, _SHORTLIST * self._risk
+        ball, mass = self._sample_rows.chance.ball, _SHORTLIST * self._risk
         self._rounds += 1
         if (
             self._sample_rows.chance.size == 1
             and mass < 0.5
             and self._rounds % _SHORTLIST_ROUNDS == 0
         ):
-            listed = row_tails(samples, A, mass)[0].samples
-            self._shortlist = samples.take(listed), self._risk / samples.masses[listed].sum()
+            listed = ball.row_tails(A, mass)[0].samples
+            few = replace(ball, samples=ball.samples.take(listed))
+            self._shortlist = few, self._risk / ball.samples.masses[listed].sum()
         return self._shortlist
 
-    def _worst_points(self, A: Floats, samples: Samples, risk: float) -> Floats:
-        chance, means = self._sample_rows.chance, np.zeros_like(A)
-        for mean, tail in zip(means, row_tails(samples, A, risk), strict=True):
-            mean[:] = tail.masses @ samples.values[tail.samples] / risk
-        moves = chance.scales * _steepest(A * chance.scales, chance.ball.norm)
-        return means + self._premium * moves
-
-
-def _steepest(A: Floats, norm: float) -> Floats:
-    """For each row a, the z of unit norm with the largest `a @ z`."""
-    if norm == math.inf:
-        return np.sign(A)
-    if norm == 2:
-        return A / np.maximum(np.linalg.norm(A, axis=1, keepdims=True), 1e-300)
-    return np.sign(A) * (np.arange(A.shape[1]) == np.abs(A).argmax(axis=1, keepdims=True))
+    def _worst_points(self, A: Floats, ball: AmbiguitySet, risk: float) -> Floats:
+        means = [t.masses @ ball.samples.values[t.samples] / risk for t in ball.row_tails(A, risk)]
+        return ball.worst_points(A, np.array(means), self._premium)

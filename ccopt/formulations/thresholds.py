@@ -5,22 +5,12 @@ Exact for one row, at every p. For a joint constraint, each row's threshold is a
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints, chunks
-from ccopt.data.samples import Samples
+from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.frontier import frontier_cuts
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.geometry.tail import Tail, nearest_tail
-from ccopt.program.chance import ChanceRows
-
-
-def row_tails(samples: Samples, A: Floats, risk: float) -> list[Tail]:
-    """For each row a of A, the `risk` of mass where `a @ ξ` is largest. Distances are `-a @ ξ`."""
-    return [
-        nearest_tail(slacks, samples.weights, risk)
-        for part in chunks(len(A), samples.count)
-        for slacks in -A[part] @ samples.values.T
-    ]
+from ccopt.geometry.tail import Tail
+from ccopt.program.chance import Chance
 
 
 def tail_pairs(tails: list[Tail]) -> tuple[Ints, Ints, Floats]:
@@ -32,10 +22,10 @@ def tail_pairs(tails: list[Tail]) -> tuple[Ints, Ints, Floats]:
     )
 
 
-def thresholds(chance: ChanceRows, A: Floats, tails: list[Tail]) -> Floats:
+def thresholds(chance: Chance, A: Floats, tails: list[Tail]) -> Floats:
     """The least b at which each `a @ ξ <= b` keeps, alone, the risk that its tail was cut at."""
-    radius, p = chance.ball.size, chance.ball.p
-    pairs = zip(tails, chance.norms(A), strict=True)
+    radius, p = chance.ball.radius, chance.ball.p
+    pairs = zip(tails, chance.ball.norms(A), strict=True)
     return np.array([tail.shortfall(radius * norm, p) for tail, norm in pairs])
 
 
@@ -47,26 +37,26 @@ class Thresholds:
     constant rows have cuts that tie their right-hand sides together.
     """
 
-    def __init__(self, chance: ChanceRows, risk: float, *, joint: bool = True) -> None:
-        counts = np.diff(chance.term_starts)
+    def __init__(self, chance: Chance, risk: float, *, joint: bool = True) -> None:
+        counts = chance.rows.term_counts
         self.rows = np.flatnonzero(counts == 0)
-        self.points = _critical_points(chance, chance.fixed[self.rows], risk)
+        self.points = _critical_points(chance, chance.rows.fixed[self.rows], risk)
         self.cuts = np.zeros((0, 3))
         if joint:
-            self._add_rays(chance, np.flatnonzero((counts == 1) & ~chance.fixed.any(axis=1)))
-        pair = joint and chance.size == 2 and chance.has_constant_rows
+            self._add_rays(chance, np.flatnonzero((counts == 1) & ~chance.rows.fixed.any(axis=1)))
+        pair = joint and chance.size == 2 and chance.rows.are_constant
         if pair:
-            self.cuts = frontier_cuts(chance, (chance.fixed * self.points).sum(axis=1))
+            self.cuts = frontier_cuts(chance, (chance.rows.fixed * self.points).sum(axis=1))
         self.is_exact = chance.size == 1 and len(self.rows) > 0
         self.is_tight = self.is_exact or pair
 
-    def _add_rays(self, chance: ChanceRows, rays: Ints) -> None:
+    def _add_rays(self, chance: Chance, rays: Ints) -> None:
         if not len(rays):
             return
         used, which = np.unique(
-            chance.term_direction[chance.term_starts[rays]], return_inverse=True
+            chance.rows.term_direction[chance.rows.term_starts[rays]], return_inverse=True
         )
-        directions = chance.directions[used].toarray()
+        directions = chance.rows.directions[used].toarray()
         up, down = (_critical_points(chance, sign * directions, chance.risk) for sign in (1, -1))
         convex = (np.einsum("ij,ij->i", directions, up - down) >= 0)[which]
         self.rows = np.concatenate([self.rows, rays[convex], rays[convex]])
@@ -83,7 +73,7 @@ class ClosedForm:
             thresholds.points,
         )
         self._missing = np.ones(len(self._rows), dtype=bool)
-        matrix = sample_rows.chance.rhs_matrix
+        matrix = sample_rows.chance.rows.rhs_matrix
         # Short rows cost less to add than to wait for.
         self._add(np.flatnonzero(np.diff(matrix.indptr)[self._rows] <= 8))
         if len(cuts := thresholds.cuts):
@@ -115,9 +105,9 @@ class ClosedForm:
         return bool(len(chosen))
 
 
-def _critical_points(chance: ChanceRows, A: Floats, risk: float) -> Floats:
+def _critical_points(chance: Chance, A: Floats, risk: float) -> Floats:
     """For each row a of A, a point where `a @ ξ` equals its threshold."""
-    levels = thresholds(chance, A, row_tails(chance.samples, A, risk))
+    levels = thresholds(chance, A, chance.ball.row_tails(A, risk))
     points = np.zeros_like(A)
     rows, largest = np.arange(len(A)), np.abs(A).argmax(axis=1)
     points[rows, largest] = levels / A[rows, largest]

@@ -13,7 +13,8 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import CcoptWarning, InputError, ModelError
 from ccopt.data.samples import Samples, Source, as_samples, paired_rows, side_by_side
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
+from ccopt.program.rows import UncertainRows
 from ccopt.program.terms import BilinearTerms
 
 # The way out for a model that `solve` refuses, with what that way needs in its turn.
@@ -177,7 +178,7 @@ def chance_rows(
     terms: BilinearTerms,
     rhs_matrix: csr_array,
     rhs_offset: Floats,
-) -> ChanceRows:
+) -> Chance:
     """The rows `(fixed + terms(x)) @ ξ <= rhs_matrix @ x + rhs_offset`, checked."""
     heading.ball.scales(samples.dimension, samples.labels)  # A bad scale fails here, not mid-solve.
     terms = terms.without_zeros()
@@ -188,31 +189,19 @@ def chance_rows(
             f"The chance constraint {heading.name} has a coefficient or a limit that is NaN or "
             "infinite. Correct the data, and leave out rows that have no limit."
         )
-    return ChanceRows(
-        name=heading.name,
-        key=heading.key,
-        risk=heading.risk,
-        ball=heading.ball,
-        samples=samples,
-        row_names=row_names,
-        fixed=fixed,
-        directions=terms.directions,
-        term_row=terms.row,
-        term_direction=terms.direction,
-        term_matrix=terms.matrix,
-        rhs_matrix=rhs_matrix,
-        rhs_offset=rhs_offset,
-    )
+    bilinear = terms.directions, terms.row, terms.direction, terms.matrix
+    rows = UncertainRows(row_names, fixed, *bilinear, rhs_matrix, rhs_offset)
+    return Chance(heading.name, heading.key, heading.risk, heading.ball, samples, rows)
 
 
-def warn_of_unused_columns(chances: Iterable[ChanceRows]) -> None:
+def warn_of_unused_columns(chances: Iterable[Chance]) -> None:
     """Warn where samples look transposed: wider than long, with columns that no row mentions."""
     used: dict[tuple[Source, int], Any] = {}
     for chance in chances:
         samples, start = chance.samples, 0
         for source in samples.sources:
             if source.size > samples.count:
-                seen = chance.reference[:, start : start + source.size].any(axis=0)
+                seen = chance.rows.reference[:, start : start + source.size].any(axis=0)
                 used[source, samples.count] = seen | used.get((source, samples.count), seen)
             start += source.size
     for (source, count), seen in used.items():

@@ -14,6 +14,7 @@ from ccopt.data.errors import InputError, SampleError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import aligned, index_of, match, only_count
 from ccopt.data.samples import Samples
+from ccopt.geometry.ambiguity import AmbiguitySet
 from ccopt.geometry.event_inputs import (
     PerSample,
     check_coefficients,
@@ -23,24 +24,7 @@ from ccopt.geometry.event_inputs import (
     last_labels,
     positive_class,
 )
-from ccopt.geometry.slacks import (
-    dense,
-    dual_norms,
-    least_distances,
-    nearest_rows,
-    row_slacks,
-    steepest_steps,
-)
-
-__all__ = [
-    "ClassifierEvent",
-    "DistanceEvent",
-    "Event",
-    "LinearEvent",
-    "check_event",
-    "dual_norms",
-    "nearest_rows",
-]
+from ccopt.geometry.slacks import dense, row_slacks
 
 
 class LinearEvent:
@@ -107,31 +91,27 @@ class LinearEvent:
 
     def distances(self, samples: Samples, ball: Wasserstein) -> tuple[Floats, Ints]:
         """Each sample's signed distance to failure, and its nearest row."""
-        A, b = self.aligned(samples), self.limits(samples)
-        return nearest_rows(A, b, dual_norms(A, ball, samples), samples.values)
+        return AmbiguitySet.of(samples, ball).nearest(self.aligned(samples), self.limits(samples))
 
     def signed_distances(self, samples: Samples, ball: Wasserstein) -> Floats:
         """The distances alone, which is quicker."""
-        A, b = self.aligned(samples), self.limits(samples)
-        return least_distances(A, b, dual_norms(A, ball, samples), samples.values)
+        return AmbiguitySet.of(samples, ball).distances(self.aligned(samples), self.limits(samples))
 
     def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
         """Row by row: every sample's slack in the row's own units, and the row's length."""
         A, b = self.aligned(samples), self.limits(samples)
-        lengths = dual_norms(A, Wasserstein(), samples).tolist()
+        lengths = AmbiguitySet.of(samples, Wasserstein()).norms(A).tolist()
         return zip(row_slacks(A, b, samples.values), lengths, strict=True)
 
     def nearest(self, samples: Samples, ball: Wasserstein, which: Ints) -> Ints:
         """The nearest row of each of the samples `which`."""
         A, b = self.aligned(samples), self.limits(samples)
-        b = b if b.ndim == 1 else b[which]
-        return nearest_rows(A, b, dual_norms(A, ball, samples), samples.values[which])[1]
+        return AmbiguitySet.of(samples, ball).nearest(A, b, which)[1]
 
     def project(self, samples: Samples, ball: Wasserstein, which: Ints, lengths: Floats) -> Floats:
         """The boundary points nearest to the safe samples `which`, at distances `lengths`."""
-        rows, places = np.unique(self.nearest(samples, ball, which), return_inverse=True)
-        steps = steepest_steps(dense(self.aligned(samples)[rows]), ball, samples)
-        return samples.values[which] + lengths[:, None] * steps[places]
+        rows = dense(self.aligned(samples)[self.nearest(samples, ball, which)])
+        return AmbiguitySet.of(samples, ball).worst_points(rows, samples.values[which], lengths)
 
     def evaluated(self, samples: Samples) -> "LinearEvent":
         """This event as plain data, for a result to keep."""

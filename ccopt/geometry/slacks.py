@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, chunks
-from ccopt.data.ball import Wasserstein
-from ccopt.data.samples import Samples
 
 FEW_ROWS = 48  # Up to here, NumPy's loops are quicker along the samples than along the rows.
 SPARSE_WORK = 2**22  # Multiplications from which it pays to look for zeros in a dense A.
@@ -16,28 +14,6 @@ ROW_BLOCK_ENTRIES = 2**22
 
 def dense(A: Any) -> Floats:
     return A if isinstance(A, np.ndarray) else A.toarray()
-
-
-def dual_norms(A: Any, ball: Wasserstein, samples: Samples) -> Floats:
-    """How fast each row of `A @ z` can change per unit of distance in the ball."""
-    scales = None if ball.scale is None else ball.scales(samples.dimension, samples.labels)
-    if not isinstance(A, np.ndarray):
-        from scipy.sparse.linalg import norm
-
-        return norm(A if scales is None else A.multiply(scales), ball.dual_norm, axis=1)
-    return np.linalg.norm(A if scales is None else A * scales, ball.dual_norm, axis=1)
-
-
-def steepest_steps(A: Floats, ball: Wasserstein, samples: Samples) -> Floats:
-    """For each nonzero row, a step of length 1 in the ball's metric that raises it most."""
-    scales = ball.scales(samples.dimension, samples.labels)
-    scaled = A * scales
-    if ball.norm == 2:
-        return scales * scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
-    steps = scales * np.sign(scaled)
-    if ball.norm == 1:
-        steps *= np.arange(A.shape[1]) == np.abs(scaled).argmax(axis=1)[:, None]
-    return steps
 
 
 def nearest_rows(A: Any, b: Floats, norms: Floats, values: Floats) -> tuple[Floats, Ints]:

@@ -1,38 +1,12 @@
-"""The check that every returned decision passes, in NumPy, whatever a solver said of it."""
-
-import math
+"""The host's part of the check that every decision passes, whatever a solver said of it."""
 
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.data.tolerances import HOST_TOL, RADIUS_TOL
-from ccopt.geometry.tail import nearest_tail
-from ccopt.program.chance import ChanceRows
+from ccopt.data.tolerances import HOST_TOL
 from ccopt.program.host import Host
 
 _FLOOR = 0.01  # The size of a row's terms, in a rescaled program, below which all count alike.
-
-
-def tolerated_radius(chance: ChanceRows, x: Floats) -> float:
-    """The largest radius at which x keeps the constraint's risk; -inf if there is none."""
-    return _tolerated(chance, chance.event(x).signed_distances(chance.samples, chance.ball))
-
-
-def keeps_risk(chance: ChanceRows, x: Floats) -> bool:
-    return distances_keep_risk(
-        chance, chance.event(x).signed_distances(chance.samples, chance.ball)
-    )
-
-
-def distances_keep_risk(chance: ChanceRows, distances: Floats) -> bool:
-    # At p = inf the risk jumps at the tolerated radius, so nothing may be forgiven there.
-    forgiven = 0.0 if chance.ball.p == math.inf else RADIUS_TOL
-    return _tolerated(chance, distances) >= chance.ball.size * (1 - forgiven)
-
-
-def _tolerated(chance: ChanceRows, distances: Floats) -> float:
-    tail = nearest_tail(distances, chance.samples.weights, chance.risk)
-    return tail.tolerated_radius(chance.ball.p)
 
 
 def satisfies_host(host: Host, x: Floats) -> bool:

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.methods.certificate import tolerated_radius
-from ccopt.methods.outcome import APPROXIMATIONS, Outcome, Settings, Status
-from ccopt.program.chance import ChanceRows
+from ccopt.methods.outcome import Outcome, Status
+from ccopt.methods.registry import REFINE
+from ccopt.methods.settings import Settings
+from ccopt.program.chance import Chance
 from ccopt.program.program import Program
 
-Solve = Callable[..., Outcome]
+Solve = Callable[[Program, Settings], Outcome]
 
 _BISECTIONS = 14
 _FEW_BISECTIONS = 6  # For large models, where each is a long solve.
@@ -33,7 +34,7 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
             return Outcome(Status.INFEASIBLE, message=message)
         if outcome.status is Status.UNKNOWN and doctor.attempt(program.chances).decision:
             return outcome  # The constraints can be met, so none is to blame.
-        if settings.method in APPROXIMATIONS and doctor.refine_succeeds():
+        if settings.method.is_approximation and doctor.refine_succeeds():
             parts.append('That approximation is cautious: method="refine" finds a decision.')
         culprits = doctor.culprits()
         names = " and ".join(repr(chance.name) for chance in culprits)
@@ -56,26 +57,26 @@ class _OutOfTime(Exception):
 class _Doctor:
     def __init__(self, program: Program, settings: Settings, solve: Solve) -> None:
         self._program = replace(program, host=program.host.without_cost())
-        method = "refine" if settings.method == "exact" else settings.method
+        method = settings.method if settings.method.is_approximation else REFINE
         self._settings, self._solve = replace(settings, method=method, verbose=False), solve
         pairs = sum(chance.size * chance.samples.count for chance in program.chances)
         large = pairs > (_LARGE_INTEGER_PAIRS if program.host.integer.any() else _LARGE_PAIRS)
         self._steps = _FEW_BISECTIONS if large else _BISECTIONS
 
-    def attempt(self, chances: tuple[ChanceRows, ...], *, thorough: bool = True) -> Outcome:
+    def attempt(self, chances: tuple[Chance, ...], *, thorough: bool = True) -> Outcome:
         program = replace(self._program, chances=chances)
-        outcome = self._solve(program, self._settings, thorough=thorough)
+        outcome = self._solve(program, replace(self._settings, thorough=thorough))
         if outcome.interrupted:
             raise _OutOfTime
         return outcome
 
     def refine_succeeds(self) -> bool:
-        settings = replace(self._settings, method="refine")
-        return self._solve(self._program, settings, thorough=False).decision is not None
+        settings = replace(self._settings, method=REFINE, thorough=False)
+        return self._solve(self._program, settings).decision is not None
 
-    def culprits(self) -> tuple[ChanceRows, ...]:
+    def culprits(self) -> tuple[Chance, ...]:
         """Constraints that fail together, none of which can be left out."""
-        needed: tuple[ChanceRows, ...] = ()
+        needed: tuple[Chance, ...] = ()
         rest = self._program.chances
         while rest and not (needed and self._fails(needed)):
             low, high = 0, len(rest)  # The shortest prefix of `rest` that fails with `needed`.
@@ -85,15 +86,15 @@ class _Doctor:
             needed, rest = (rest[high - 1], *needed), rest[: high - 1]
         return needed
 
-    def remedies(self, chance: ChanceRows, culprits: tuple[ChanceRows, ...]) -> str:
+    def remedies(self, chance: Chance, culprits: tuple[Chance, ...]) -> str:
         others = tuple(other for other in culprits if other is not chance)
 
-        def decision(changed: ChanceRows) -> Floats | None:
+        def decision(changed: Chance) -> Floats | None:
             found = self.attempt((*others, changed), thorough=False).decision
             return None if found is None else found.x
 
         radius, risk = self._largest_radius(chance, decision), self._smallest_risk(chance, decision)
-        at_risk, at_radius = f"at risk {chance.risk:g}", f"at radius {chance.ball.size:g}"
+        at_risk, at_radius = f"at risk {chance.risk:g}", f"at radius {chance.ball.radius:g}"
         first = (
             f"no radius gave a decision {at_risk}"
             if radius is None
@@ -106,23 +107,29 @@ class _Doctor:
         )
         return f"For {chance.name!r}, {first}; {second}."
 
-    def _fails(self, chances: tuple[ChanceRows, ...]) -> bool:
+    def _fails(self, chances: tuple[Chance, ...]) -> bool:
         return self.attempt(chances).decision is None
 
     def _largest_radius(
-        self, chance: ChanceRows, decision: Callable[[ChanceRows], Floats | None]
+        self, chance: Chance, decision: Callable[[Chance], Floats | None]
     ) -> float | None:
         def reached(radius: float) -> float | None:
             x = decision(chance.with_radius(radius))
-            if x is None or self._settings.method != "refine":
+            if x is None or self._settings.method.is_approximation:
                 return None if x is None else radius
-            return max(radius, min(tolerated_radius(chance, x), chance.ball.size))
+            return max(
+                radius,
+                min(
+                    chance.ball.tolerated_radius(chance.distances(x), chance.risk),
+                    chance.ball.radius,
+                ),
+            )
 
-        least = reached(0.0) if chance.ball.size else None
-        return None if least is None else self._bisect(least, chance.ball.size, reached)
+        least = reached(0.0) if chance.ball.radius else None
+        return None if least is None else self._bisect(least, chance.ball.radius, reached)
 
     def _smallest_risk(
-        self, chance: ChanceRows, decision: Callable[[ChanceRows], Floats | None]
+        self, chance: Chance, decision: Callable[[Chance], Floats | None]
     ) -> float | None:
         def reached(risk: float) -> float | None:
             return None if decision(replace(chance, risk=risk)) is None else risk

@@ -9,9 +9,10 @@ import numpy as np
 from ccopt.data.arrays import Floats
 from ccopt.data.tolerances import ABSOLUTE_GAP
 from ccopt.formulations.formulation import Formulation
-from ccopt.methods.certificate import keeps_risk, satisfies_host, tidied
-from ccopt.methods.outcome import APPROXIMATIONS, Outcome, Settings, Status
+from ccopt.methods.certificate import satisfies_host, tidied
+from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.row_generator import RowGenerator
+from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision, Duals, Program
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Solution
@@ -21,21 +22,24 @@ _PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row
 
 
 class Incumbent:
+    """The best decision and bound of one solve. Methods read its fields, and never write them."""
+
     def __init__(
         self,
         program: Program,
         settings: Settings,
         clock: Clock,
+        start: Floats | None = None,
         accepts: Callable[[Floats], bool] | None = None,
     ) -> None:
         """`accepts` is a further test for decisions that pass the certificate."""
         self.program, self.settings, self.clock = program, settings, clock
-        self._accepts = accepts
+        self.start, self._accepts = start, accepts
         self.best: Decision | None = None
         self.bound = -math.inf  # inf once the model is proved infeasible.
         self.unbounded = False
-        self.stage = ""
-        self.remark = ""  # Why it stopped short, if it did.
+        self.stage = settings.method.name
+        self._remark = ""  # Why it stopped short, if it did.
         self._generators: list[RowGenerator] = []
         self._rejected: Floats | None = None  # The last point that no repair could certify.
 
@@ -80,7 +84,7 @@ class Incumbent:
 
     def generator(self, *, integer: bool = False, interior: bool = False) -> RowGenerator:
         generator = RowGenerator(
-            self.program, self.settings, self.clock, integer=integer, interior=interior
+            self.program, self.settings.solvers, self.clock, integer=integer, interior=interior
         )
         self._generators.append(generator)
         return generator
@@ -97,7 +101,7 @@ class Incumbent:
             tried = candidate
             if (
                 satisfies_host(host, candidate)
-                and all(keeps_risk(chance, candidate) for chance in self.program.chances)
+                and all(chance.holds(candidate) for chance in self.program.chances)
                 and (self._accepts is None or self._accepts(candidate))
             ):
                 return candidate
@@ -122,7 +126,7 @@ class Incumbent:
     ) -> Solution:
         """Solve a model that implies the exact constraints, and offer its decision."""
         solution = generator.solve(formulate(), 0.99 * self.settings.gap, cutoff=cutoff)
-        self.unbounded |= solution.ending is Ending.UNBOUNDED
+        self.learn_ray(solution)
 
         def solve_again(x: Floats) -> Solution:
             held = generator.relax(formulate(), x)
@@ -147,13 +151,25 @@ class Incumbent:
                 break
             for sample_rows in generator.sample_rows:
                 chance = sample_rows.chance
-                sample_rows.padding = padding * chance.magnitudes * ~chance.idle(chance.at(x)[0])
+                sample_rows.padding = (
+                    padding * chance.magnitudes * ~chance.idle(chance.rows.at(x)[0])
+                )
             with self.clock.grace():
                 solution = solve_again(x)
         generator.unpad()
         if x is not None and not certified:
             self._rejected = x[: self.program.host.size]
         return certified
+
+    def enter(self, stage: str) -> None:
+        self.stage = stage
+
+    def note(self, remark: str) -> None:
+        self._remark = remark
+
+    def learn_ray(self, restriction: Solution) -> None:
+        """Take in how a model that implies the whole problem ended."""
+        self.unbounded |= restriction.ending is Ending.UNBOUNDED
 
     def learn_bound(self, relaxation: Solution) -> None:
         """Take in how a relaxation of the whole problem ended."""
@@ -176,8 +192,8 @@ class Incumbent:
             self.bound = -math.inf
         bound = min(self.bound, self.objective)
         method, scope = self.settings.method, ""
-        if method in APPROXIMATIONS and self.program.chances:
-            scope = f' for the "{method}" approximation'
+        if method.is_approximation and self.program.chances:
+            scope = f' for the "{method.name}" approximation'
         if self.unbounded:
             return Outcome(Status.UNBOUNDED, message="The objective improves without limit.")
         if best is None and self.is_settled:
@@ -186,7 +202,7 @@ class Incumbent:
             return Outcome(
                 Status.OPTIMAL, best, bound, f"Certified, and proved within the gap{scope}."
             )
-        reason = self.remark
+        reason = self._remark
         if failure := next(
             (generator.failure for generator in self._generators if generator.failure), ""
         ):

@@ -50,15 +50,21 @@ def presolve(program: Program, like: Floats | None = None) -> Presolved:
     """`like` is a decision to take the sizes from, in place of the model's numbers."""
     host, chances, certain, moved = program.host, [], [], []
     for chance in program.chances:
-        uncertain = chance.fixed.any(axis=1) | (np.diff(chance.term_starts) > 0)
+        uncertain = chance.rows.fixed.any(axis=1) | (chance.rows.term_counts > 0)
         certain.append(np.flatnonzero(~uncertain))
         if not uncertain.all():
-            moved.append((chance.rhs_matrix[certain[-1]], -chance.rhs_offset[certain[-1]]))
+            moved.append(
+                (chance.rows.rhs_matrix[certain[-1]], -chance.rows.rhs_offset[certain[-1]])
+            )
             chance = chance.take_rows(np.flatnonzero(uncertain))
         weights = chance.samples.weights
         if weights is not None and not weights.all():
             chance = chance.with_samples(chance.samples.take(weights > 0))
-        if chance.size and not chance.scales.all() and not chance.norms(chance.reference).any():
+        if (
+            chance.size
+            and not chance.ball.scales.all()
+            and not chance.ball.norms(chance.rows.reference).any()
+        ):
             chance = chance.with_radius(0.0)  # Nothing that the rows depend on can move.
         if chance.size:
             chances.append(chance.centred())

@@ -9,15 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.data.errors import SolverError
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.methods.outcome import Settings
 from ccopt.program.program import Duals, Program
-from ccopt.solvers.clarabel import Clarabel, is_clarabel_option
+from ccopt.solvers.choice import Solvers
 from ccopt.solvers.clock import Clock
-from ccopt.solvers.highs import WarmHighs, is_highs_option
-from ccopt.solvers.interface import Backend, Ending, Request, Solution
+from ccopt.solvers.interface import Ending, Request, Solution
 from ccopt.solvers.outer import OuterApproximation
 from ccopt.solvers.rays import has_ray
 from ccopt.solvers.working_model import RowBlock, WorkingModel
@@ -31,10 +28,12 @@ _MOST_VISITS = 2  # To one point. A formulation may need one round to get ready 
 
 
 class RowGenerator:
+    """Solves a relaxation and adds the rows that its answer violates, until there are none."""
+
     def __init__(
         self,
         program: Program,
-        settings: Settings,
+        solvers: Solvers,
         clock: Clock,
         *,
         integer: bool = False,
@@ -45,23 +44,8 @@ class RowGenerator:
         self.program, self.clock, self.model = program, clock, WorkingModel(host)
         self.sample_rows = [SampleRows(chance, self.model) for chance in program.chances]
         integer = integer or bool(host.integer.any())
-        options = settings.solver_options
-        if unknown := [n for n in options if not (is_highs_option(n) or is_clarabel_option(n))]:
-            raise SolverError(
-                f"Neither HiGHS nor Clarabel has the solver_options {unknown}. Check the "
-                "spelling, or name the solver that they are meant for."
-            )
-        self._options = options
-        self._solver: Backend | None = settings.solver
-        self._outer: OuterApproximation | None = None
-        if self._solver is not None:
-            self._outer = None if self._solver.is_conic(integer) else OuterApproximation(self.model)
-        elif not integer and (interior or not host.is_linear):
-            self._solver = Clarabel(
-                clock, {n: options[n] for n in options if is_clarabel_option(n)}
-            )
-        else:
-            self._use_highs()
+        self._backends = solvers.backends(integer=integer, curved=interior or not host.is_linear)
+        self._outer = None if self._backends[0].is_conic else OuterApproximation(self.model)
         self.failure = ""  # How a named solver last ended without an answer.
         self.work = 0  # Rows solved over so far: a measure of effort that, unlike time, repeats.
         self.last_point: Floats | None = None  # The host's columns in the last solve that had any.
@@ -69,7 +53,7 @@ class RowGenerator:
     @property
     def is_warm(self) -> bool:
         """Whether another round costs much less than the first."""
-        return self._solver is None
+        return self._backends[0].is_warm
 
     def clear(self) -> None:
         """Make room for other formulations. The host and the solver's basis stay."""
@@ -142,11 +126,6 @@ class RowGenerator:
             block: duals[end - len(block) : end] for block, end in zip(blocks, ends, strict=True)
         }
 
-    def _use_highs(self) -> None:
-        own = {name: value for name, value in self._options.items() if is_highs_option(name)}
-        self._solver, self._highs = None, WarmHighs(self.model, self.clock, own)
-        self._outer = OuterApproximation(self.model)
-
     def _lower_value(self, x: Floats) -> float:
         """The objective as the solver sees it, which tangents may underestimate."""
         host = self.program.host
@@ -213,7 +192,7 @@ class RowGenerator:
             given = len(self.model.blocks)
             if not self._separate(formulations, solution.x, looseness):
                 return solution
-            noisy += self._solver is not None and self._is_noise(solution.x, given)
+            noisy += not self.is_warm and self._is_noise(solution.x, given)
             if noisy > _MOST_VISITS:
                 return solution
         return Solution(Ending.STOPPED, message="row generation did not settle")
@@ -261,18 +240,16 @@ class RowGenerator:
         if start is not None:
             start = np.pad(start, (0, self.model.size - len(start)), constant_values=np.nan)
             start = np.where(self.model.integer, np.round(start), np.nan)
-        request = replace(request, seconds=self.clock.remaining, start=start)
-        if self._solver is None:
-            solution = self._highs.solve(request)
-        else:
-            solution = self._solver.solve(self.model.snapshot(conic=self._outer is None), request)
+        clock = self.clock
+        request = replace(request, seconds=clock.remaining, start=start, stop=lambda: clock.expired)
+        solution = self._backends[0].solve(self.model, request)
         if solution.x is not None:
             self.last_point = solution.x[: self.program.host.size]
-        if solution.ending is Ending.STOPPED and isinstance(self._solver, Clarabel):
-            self._use_highs()  # Slower on cones, but it fails on other models.
+        if solution.ending is Ending.STOPPED and len(self._backends) > 1:
+            self._backends, self._outer = self._backends[1:], OuterApproximation(self.model)
             return self._run(request)
         is_useless = solution.x is None or not self.model.integer.any()
-        if solution.ending is Ending.STOPPED and is_useless and self._solver is not None:
+        if solution.ending is Ending.STOPPED and is_useless and not self.is_warm:
             self.failure = solution.message
         return solution
 

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from ccopt.data.arrays import Floats
-from ccopt.methods.convex import solve_convex
 from ccopt.methods.diagnosis import explain
-from ccopt.methods.exact.search import solve_exact, solve_refine
 from ccopt.methods.incumbent import Incumbent
-from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.presolve import Presolved
 from ccopt.methods.progress import Progress
+from ccopt.methods.settings import Settings
 from ccopt.methods.switches import solve_with_switches
 from ccopt.methods.units import solve_in_units
 from ccopt.program.program import Program
@@ -54,28 +53,20 @@ def _solve(
     start: Floats | None = None,
     like: Floats | None = None,
     accepts: Accepts | None = None,
-    thorough: bool = True,
 ) -> Outcome:
     def solve(presolved: Presolved) -> Incumbent:
         sizes = presolved.scaling.columns
         test = None if accepts is None else lambda x: accepts(x * sizes, sizes)
-        incumbent = Incumbent(presolved.program, settings, clock, test)
+        incumbent = Incumbent(
+            presolved.program, settings, clock, None if start is None else start / sizes, test
+        )
         progress = Progress(incumbent, presolved.scaling.objective)
         clock.on_poll = progress.tick
         try:
-            _run_method(incumbent, None if start is None else start / sizes, thorough)
+            settings.method.search(incumbent)
         except KeyboardInterrupt:  # A second Ctrl-C, or one that a named solver raised itself.
             clock.cancel()
         progress.close()
         return incumbent
 
     return solve_with_switches(program, partial(solve_in_units, solve=solve, like=like))
-
-
-def _run_method(incumbent: Incumbent, start: Floats | None, thorough: bool) -> None:
-    if incumbent.settings.method == "exact":
-        solve_exact(incumbent, start)
-    elif incumbent.settings.method == "refine":
-        solve_refine(incumbent, start, thorough=thorough)
-    else:
-        solve_convex(incumbent)

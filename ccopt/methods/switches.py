@@ -16,7 +16,7 @@ from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.program.affine import Affine, totals
 from ccopt.program.bounds import implied_bounds, least_terms
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.program.program import Program
 from ccopt.program.sizes import column_sizes
 
@@ -84,7 +84,9 @@ class _Switches:
         limits = np.where(sides > 0, host.row_upper, host.row_lower)
         limits[np.isfinite(host.row_upper - host.row_lower)] = np.inf  # Neither side may move.
         parts = [Affine.of_matrix(host.matrix, -limits) * sides]
-        parts += [Affine.of_matrix(c.rhs_matrix, c.rhs_offset) * -1.0 for c in program.chances]
+        parts += [
+            Affine.of_matrix(c.rows.rhs_matrix, c.rows.rhs_offset) * -1.0 for c in program.chances
+        ]
         rows = Affine.stack(parts)
         values, least = np.abs(rows.values), np.full(len(rows), np.inf)
         np.minimum.at(least, rows.rows, values)
@@ -128,30 +130,34 @@ class _Switches:
         chances = []
         for chance in program.chances:
             part, start = slice(start, start + chance.size), start + chance.size
-            chances.append(replace(chance, rhs_matrix=-matrix[part], rhs_offset=-offsets[part]))
+            chances.append(
+                replace(
+                    chance,
+                    rows=replace(chance.rows, rhs_matrix=-matrix[part], rhs_offset=-offsets[part]),
+                )
+            )
         return replace(program, host=host, chances=tuple(chances))
 
 
-def _idle_limits(chance: ChanceRows, extent: Floats) -> Floats | float:
+def _idle_limits(chance: Chance, extent: Floats) -> Floats | float:
     """Limits from which up a row is too far from the samples to matter, if `abs(x) <= extent`.
 
     If one sample is nearer to another row than the ball can move the tail, then all the samples are
     within that plus their diameter. If none is, the constraint holds.
     """
-    factors = abs(chance.term_matrix) @ extent
+    factors = abs(chance.rows.term_matrix) @ extent
     centre, half_width = chance.samples.box
-    if not np.isfinite(factors).all() or not chance.scales.all():
+    if not np.isfinite(factors).all() or not chance.ball.scales.all():
         return math.inf
-    largest = replace(chance, term_matrix=sparse.csr_array(factors[:, None] + 1e-300)).reference
-    diameter = 2 * np.linalg.norm(half_width / chance.scales, chance.ball.norm)
-    distance = chance.ball.tail_shift(chance.risk / chance.size) + diameter
-    return largest @ (np.abs(centre) + half_width) + chance.norms(largest).max() * distance
+    largest = chance.rows.largest(factors)
+    distance = chance.ball.tail_shift(chance.risk / chance.size) + chance.ball.diameter
+    return largest @ (np.abs(centre) + half_width) + chance.ball.norms(largest).max() * distance
 
 
 def _demands(program: Program) -> Floats:
     """The size of each row's uncertain side."""
     sides = [
-        chance.reference @ (np.abs(chance.samples.typical[0]) + chance.spread)
+        chance.rows.reference @ (np.abs(chance.samples.typical[0]) + chance.ball.spread)
         for chance in program.chances
     ]
     return np.concatenate([np.zeros(len(program.host.row_lower)), *sides])

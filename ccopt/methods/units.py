@@ -14,12 +14,13 @@ import numpy as np
 from ccopt.data.arrays import Floats
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.incumbent import Incumbent
-from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.presolve import Presolved, presolve
 from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.affine import Affine, totals
 from ccopt.program.bounds import implied_bounds
 from ccopt.program.program import Program
+from ccopt.solvers.choice import Solvers
 
 Solve = Callable[[Presolved], Incumbent]
 
@@ -89,7 +90,7 @@ def _is_doubtful(attempt: _Attempt, x: Floats) -> bool:
     if scaled.host.cones is not None and (best is None or x is not best.x):
         return bool((np.abs(np.log2(np.abs(x[x != 0]))) > 2).any())
     for chance in scaled.chances:
-        used = np.concatenate([chance.term_matrix.indices, chance.rhs_matrix.indices])
+        used = chance.rows.columns
         used = used[~scaled.host.integer[used]]
         largest = np.abs(x[used]).max(initial=0)
         if largest < _TINY and (largest > 0 or sizes[used].max(initial=0) > 1 / _TINY):
@@ -136,7 +137,7 @@ def _magnified(attempt: _Attempt) -> Floats | None:
 def _far_point(incumbent: Incumbent) -> Floats | None:
     """Where tangents to the cones lead, if that is far. An interior point gives up much sooner."""
     program = replace(incumbent.program, host=incumbent.program.host.without_cost())
-    generator = RowGenerator(program, Settings(), incumbent.clock, integer=True)
+    generator = RowGenerator(program, Solvers(), incumbent.clock, integer=True)
     closed = (Thresholds(chance, chance.risk) for chance in program.chances)
     x = generator.relax(list(map(ClosedForm, generator.sample_rows, closed)), None, 1e-3).x
     return (
@@ -150,7 +151,7 @@ def _visible_sizes(incumbent: Incumbent) -> Floats:
     """For each column that only faint numbers act on, the size at which they matter; else 0."""
     program, best = incumbent.program, None if incumbent.unbounded else incumbent.best
     host, chances = program.host, program.chances
-    matrices = [host.matrix, *(chance.rhs_matrix for chance in chances)]
+    matrices = [host.matrix, *(chance.rows.rhs_matrix for chance in chances)]
     units = [np.ones(len(host.row_lower)), *(chance.magnitudes for chance in chances)]
     costs = np.abs(host.cost)
     if (

@@ -17,9 +17,10 @@ from ccopt.data.errors import InputError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import aligned, match, only_count
 from ccopt.data.samples import as_samples
+from ccopt.geometry.ambiguity import AmbiguitySet
 from ccopt.geometry.event_inputs import last_labels
 from ccopt.geometry.events import LinearEvent
-from ccopt.geometry.slacks import dense, dual_norms
+from ccopt.geometry.slacks import dense
 from ccopt.postsolve.curve import build_curve
 from ccopt.postsolve.expansion import Expansion, LeadingTerm
 from ccopt.postsolve.inputs import check_ball
@@ -93,7 +94,7 @@ def gaussian_worst_case(
             "The row is constant under this Gaussian, or the ball cannot move it. Give a finite "
             "limit on coordinates whose variance and scale are not 0."
         )
-    deviation = math.sqrt(variance) / dual_norms(a, ball, centre).item()
+    deviation = math.sqrt(variance) / AmbiguitySet.of(centre, ball).norms(a).item()
     return nominal_worst_case(norm(location, deviation), ball)
 
 

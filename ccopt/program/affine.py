@@ -141,6 +141,15 @@ class Slots:
         return self.factor * x[self.column] + self.offset
 
 
+def scaled(matrix: csr_array, columns: Floats | None, rows: Floats | None = None) -> csr_array:
+    """The matrix with its columns multiplied, and its rows divided, by these."""
+    matrix.sort_indices()  # The two share their indices, which SciPy may sort in place later.
+    values = matrix.data * (1.0 if columns is None else columns[matrix.indices])
+    if rows is not None:
+        values /= np.repeat(rows, np.diff(matrix.indptr))
+    return csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
 def totals(places: Ints, values: Floats, count: int) -> Floats:
     """The sum of the values at each of `count` places."""
     return np.asarray(np.bincount(places, values, count), dtype=float)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ccopt.data.arrays import Floats
 from ccopt.data.tolerances import BOUND_TOL
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.program.host import Host
 
 
@@ -14,11 +14,11 @@ class Program:
     """An immutable, picklable model. Copies with other samples or radii share their arrays."""
 
     host: Host
-    chances: tuple[ChanceRows, ...]
+    chances: tuple[Chance, ...]
     maximize: bool = False  # The host always minimises: this is the sense to report in.
     column_names: Sequence[str] | None = None  # For messages.
 
-    def map_chances(self, change: Callable[[ChanceRows], ChanceRows]) -> "Program":
+    def map_chances(self, change: Callable[[Chance], Chance]) -> "Program":
         return replace(self, chances=tuple(change(chance) for chance in self.chances))
 
     def reported(self, objective: float) -> float:

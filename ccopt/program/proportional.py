@@ -4,44 +4,41 @@ Row k's coefficients are `a_k(x) = M_k @ (x, 1)`. Its 2-norm is fixed by `M_kᵀ
 is fixed by the rows of M_k, up to their order and signs, with proportional ones merged.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import sparse
 
 from ccopt.data.arrays import Floats
-from ccopt.program.affine import Affine, totals
+from ccopt.geometry.ambiguity import AmbiguitySet
+from ccopt.program.affine import totals
+from ccopt.program.rows import UncertainRows
 from ccopt.program.terms import distinct_rows
-
-if TYPE_CHECKING:
-    from ccopt.program.chance import ChanceRows
 
 _TOL = 1e-11  # Relative.
 
 
-def norm_ratios(chance: "ChanceRows") -> Floats | None:
+def norm_ratios(rows: UncertainRows, ball: AmbiguitySet) -> Floats | None:
     """Each row's norm over the first row's, if that is positive and the same at every decision."""
     # Two decisions that disagree prove that there is none. Two that agree prove nothing.
-    points = np.sin(np.outer([1.0, 2.0], np.arange(1, chance.width + 1)))
-    norms = np.array([chance.norms(chance.at(x)[0]) for x in points])
+    points = np.sin(np.outer([1.0, 2.0], np.arange(1, rows.width + 1)))
+    norms = np.array([ball.norms(rows.at(x)[0]) for x in points])
     if not norms.all():
         return None
     ratios = norms / norms[:, :1]
     if not np.allclose(ratios[0], ratios[1], rtol=1e-6, atol=0):
         return None
-    compare = _gram_ratios if chance.ball.dual_norm == 2 else _form_ratios
-    return compare(_stacked(chance), chance.size, chance.ball.dual_norm)
+    compare = _gram_ratios if ball.dual_norm == 2 else _form_ratios
+    return compare(_stacked(rows, ball), len(rows.fixed), ball.dual_norm)
 
 
-def _stacked(chance: "ChanceRows") -> sparse.csr_array:
+def _stacked(rows: UncertainRows, ball: AmbiguitySet) -> sparse.csr_array:
     """Every M_k, one below the other, on the coordinates as the ball scales them."""
-    dimension = chance.samples.dimension
-    entries = Affine.of_matrix(chance.directions, 0.0, chance.term_direction)
-    places = chance.term_row[entries.rows] * dimension + entries.columns, entries.rows
-    weights = entries.values * chance.scales[entries.columns]
-    by_term = sparse.csr_array((weights, places), (chance.fixed.size, len(chance.term_row)))
-    fixed = sparse.csr_array((chance.fixed * chance.scales).reshape(-1, 1))
-    stacked = sparse.hstack([by_term @ chance.term_matrix, fixed], format="csr")
+    dimension = ball.samples.dimension
+    entries = rows.entries
+    places = rows.term_row[entries.rows] * dimension + entries.columns, entries.rows
+    weights = entries.values * ball.scales[entries.columns]
+    by_term = sparse.csr_array((weights, places), (rows.fixed.size, len(rows.term_row)))
+    fixed = sparse.csr_array((rows.fixed * ball.scales).reshape(-1, 1))
+    stacked = sparse.hstack([by_term @ rows.term_matrix, fixed], format="csr")
     stacked.eliminate_zeros()
     return stacked
 

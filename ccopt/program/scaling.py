@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Mask
-from ccopt.program.affine import Affine
+from ccopt.program.affine import Affine, scaled
 from ccopt.program.host import Cones, Host
 from ccopt.program.program import Decision, Duals, Program
 from ccopt.program.sizes import column_sizes, power_of_two
@@ -63,14 +63,7 @@ def rescale(program: Program, like: Floats | None = None) -> tuple[Program, Scal
         None if quadratic is None else quadratic / objective,
         cones,
     )
-    chances = tuple(
-        replace(
-            chance,
-            term_matrix=scaled(chance.term_matrix, columns),
-            rhs_matrix=scaled(chance.rhs_matrix, columns),
-        )
-        for chance in program.chances
-    )
+    chances = tuple(replace(c, rows=c.rows.in_units(columns)) for c in program.chances)
     scaling = Scaling(columns, rows, cone_rows, objective)
     return replace(program, host=new, chances=chances), scaling
 
@@ -139,12 +132,3 @@ def _cones(cones: Cones, columns: Floats) -> tuple[Cones, csr_array]:
     merge = mixing(1 / sizes[cones.owners[plain]], 0.5 / u, 0.5 / w, 0.5 / u, -0.5 / w)
     matrix = scaled(merge @ (split @ cones.matrix), columns)
     return Cones(matrix, merge @ (split @ cones.offset), cones.sizes), merge @ split
-
-
-def scaled(matrix: csr_array, columns: Floats, rows: Floats | None = None) -> csr_array:
-    """The matrix with its columns multiplied, and its rows divided, by these."""
-    matrix.sort_indices()  # The two share their indices, which SciPy may sort in place later.
-    values = matrix.data * columns[matrix.indices]
-    if rows is not None:
-        values /= np.repeat(rows, np.diff(matrix.indptr))
-    return csr_array((values, matrix.indices, matrix.indptr), matrix.shape)

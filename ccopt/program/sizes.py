@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.program.affine import Affine, totals
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.program.host import Cones, Host
 from ccopt.program.program import Program
 
@@ -113,18 +113,22 @@ def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
     return _Terms.join([*parts, *_cost_terms(host, height)]), width + 1
 
 
-def _typical_rows(chance: ChanceRows) -> tuple[Affine, Floats]:
+def _typical_rows(chance: Chance) -> tuple[Affine, Floats]:
     """The chance rows at a sample of typical size, with their demands; and their limits."""
-    typical = np.abs(chance.samples.typical[0]) + chance.spread
-    step = 1 + (chance.rhs_matrix.nnz + chance.term_matrix.nnz) // _MOST_CHANCE_ENTRIES
+    typical = np.abs(chance.samples.typical[0]) + chance.ball.spread
+    step = 1 + (chance.rows.rhs_matrix.nnz + chance.rows.term_matrix.nnz) // _MOST_CHANCE_ENTRIES
     if step > 1:
         chance = chance.take_rows(np.arange(0, chance.size, step))
-    demands = np.maximum(-chance.rhs_offset, 0) + np.abs(chance.fixed) @ typical
-    directions = Affine.of_matrix(chance.directions, 0.0, chance.term_direction)
+    demands = np.maximum(-chance.rows.rhs_offset, 0) + np.abs(chance.rows.fixed) @ typical
+    directions = chance.rows.entries
     sizes = np.abs(directions.values) * typical[directions.columns]
-    terms = Affine.of_matrix(chance.term_matrix) * totals(directions.rows, sizes, len(directions))
-    rows = Affine.of_matrix(chance.rhs_matrix, demands) + terms.summed(chance.term_row, chance.size)
-    return rows, chance.rhs_offset
+    terms = Affine.of_matrix(chance.rows.term_matrix) * totals(
+        directions.rows, sizes, len(directions)
+    )
+    rows = Affine.of_matrix(chance.rows.rhs_matrix, demands) + terms.summed(
+        chance.rows.term_row, chance.size
+    )
+    return rows, chance.rows.rhs_offset
 
 
 def _cone_rows(cones: Cones) -> Iterator[tuple[Affine, Floats]]:

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import ROUNDING_TOL
+from ccopt.program.affine import scaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ def _merge_directions(terms: BilinearTerms) -> BilinearTerms:
     shape = (len(leaders), terms.directions.shape[0])
     sums = csr_array((sizes, (classes, terms.direction)), shape=shape) @ terms.directions
     directions, direction, lengths = distinct_rows(sums)
-    matrix = _scaled(terms.matrix[leaders], lengths / sizes[leaders])
+    matrix = scaled(terms.matrix[leaders], None, sizes[leaders] / lengths)
     return BilinearTerms(terms.row[leaders], direction, matrix, directions).without_zeros()
 
 
@@ -65,7 +66,7 @@ def distinct_rows(matrix: csr_array) -> tuple[csr_array, Ints, Floats]:
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     leaders, classes, sizes = _proportional(matrix, np.zeros(matrix.shape[0], dtype=np.intp))
-    return _scaled(matrix[leaders], 1 / sizes[leaders]), classes, sizes
+    return scaled(matrix[leaders], None, sizes[leaders]), classes, sizes
 
 
 def _proportional(matrix: csr_array, group: Ints) -> tuple[Ints, Ints, Floats]:
@@ -97,8 +98,3 @@ def _proportional(matrix: csr_array, group: Ints) -> tuple[Ints, Ints, Floats]:
 
 def _lengths(matrix: csr_array) -> Ints:
     return np.diff(matrix.indptr)
-
-
-def _scaled(matrix: csr_array, factors: Floats) -> csr_array:
-    data = matrix.data * np.repeat(factors, _lengths(matrix))
-    return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -18,7 +18,7 @@ from pyomo.core.base.block import BlockData, SubclassOf
 
 from ccopt.data.errors import InputError, ModelError
 from ccopt.frontend.assembly import warn_of_unused_columns
-from ccopt.methods.reformulation import reformulation
+from ccopt.methods.reformulation import reformulation, writable_method
 from ccopt.pyomo.constraint import ChanceConstraint, ChanceConstraintData
 from ccopt.pyomo.emit import emit
 from ccopt.pyomo.lowering import lower_chances
@@ -82,7 +82,7 @@ def _replacement(model: Any, method: str) -> tuple[Any, list[ChanceConstraintDat
     chances = [chance for chance, _ in lowered.chances]
     _check_all_found(model, chances)
     warn_of_unused_columns(lowered.program.chances)
-    host = reformulation(lowered.program, method)
+    host = reformulation(lowered.program, writable_method(method))
     block = Block(concrete=True)
     variables = list(lowered.variables)
     if len(convex_terms.row_lower) or convex_terms.cones is not None:

@@ -1,4 +1,4 @@
-"""Lowers the rows of chance constraints to `ChanceRows`."""
+"""Lowers the rows of chance constraints to `Chance`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from ccopt.frontend.assembly import (
     not_affine_error,
 )
 from ccopt.geometry.events import LinearEvent
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.program.terms import factor
 from ccopt.pyomo.forms import MASK, SHIFT, BadNumber, Form, Unsupported, combine, merge, triplets
 from ccopt.pyomo.reader import Reader
@@ -69,7 +69,7 @@ def read_rows(
     return read
 
 
-def assemble(read: ReadRows, reader: Reader, width: int, joint: JointSamples) -> ChanceRows:
+def assemble(read: ReadRows, reader: Reader, width: int, joint: JointSamples) -> Chance:
     """The rows in factored form over `width` columns."""
     count = len(read.forms)
     row, keys, values = triplets(read.forms)

@@ -7,13 +7,16 @@ from pyomo.core.staleflag import StaleFlagManager
 
 from ccopt.data.arrays import Floats
 from ccopt.frontend.assembly import warn_of_unused_columns
-from ccopt.methods.outcome import Settings, Status
+from ccopt.methods.outcome import Status
+from ccopt.methods.registry import method_named
+from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision, Duals
 from ccopt.pyomo.evaluation import PyomoModel
 from ccopt.pyomo.lowering import Link, Lowered, lower
 from ccopt.pyomo.named import NamedSolver
 from ccopt.results.result import Result
 from ccopt.results.solve import solve_program
+from ccopt.solvers.choice import Solvers
 
 
 def solve(
@@ -45,7 +48,7 @@ def solve(
     """
     named = None if solver is None else NamedSolver(solver, solver_options or {})
     own_options = {} if named else solver_options or {}
-    settings = Settings(method, time_limit, gap, named, own_options, verbose)
+    settings = Settings(method_named(method), time_limit, gap, Solvers(named, own_options), verbose)
     lowered = lower(model)
     warn_of_unused_columns(lowered.program.chances)
     written = PyomoModel(model, lowered.variables, [c.samples for c in lowered.program.chances])

@@ -8,11 +8,10 @@ from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError
 from ccopt.data.samples import Samples
 from ccopt.geometry.events import LinearEvent
-from ccopt.methods.outcome import APPROXIMATIONS
 
 
 def caveat(method: str, figures: str = "status, bound and gap") -> str:
-    """What has to be said of a solve by one of the `APPROXIMATIONS`."""
+    """What has to be said of a solve by a convex approximation."""
     return (
         f'The {figures} concern the "{method}" approximation. The chance constraints themselves '
         "may allow a better decision."
@@ -143,8 +142,4 @@ class Study:
     gap: float | None
     constraints: tuple[ConstraintStudy, ...]
     notes: tuple[str, ...] = ()
-
-    @property
-    def approximation(self) -> bool:
-        """Whether the status, bound and gap concern an approximation of the chance constraints."""
-        return self.method in APPROXIMATIONS and bool(self.constraints)
+    approximation: bool = False  # Whether the status, bound and gap concern one.

@@ -8,7 +8,7 @@ from ccopt.calibration.frontier import Frontier, frontier_around, frontier_at
 from ccopt.calibration.options import Options
 from ccopt.calibration.verdict import judge
 from ccopt.data.errors import InputError
-from ccopt.methods.outcome import Settings
+from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision, Program
 from ccopt.reports.records import ModelAdvice
 
@@ -27,7 +27,7 @@ class Adviser:
     _frontier: Frontier | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        if all(chance.ball.is_auto for chance in self.program.chances):
+        if all(chance.asked.is_auto for chance in self.program.chances):
             self._complete = self.own
 
     def calibrate(
@@ -54,7 +54,11 @@ class Adviser:
         return known
 
     def advice(self, position: int) -> ModelAdvice:
-        if self.own is not None and self.program.chances[position].ball.is_auto and self.own.advice:
+        if (
+            self.own is not None
+            and self.program.chances[position].asked.is_auto
+            and self.own.advice
+        ):
             return self.own.at(position)
         return self.calibrate().at(position)
 
@@ -78,4 +82,4 @@ class Adviser:
         return self._frontier
 
     def _all_auto(self) -> Program:
-        return self.program.map_chances(lambda c: replace(c, ball=c.ball.with_radius("auto")))
+        return self.program.map_chances(lambda c: c.with_radius("auto"))

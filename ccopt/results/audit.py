@@ -14,11 +14,10 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.tolerances import HOST_TOL, ROUNDING_TOL
 from ccopt.geometry.events import LinearEvent
-from ccopt.methods.certificate import distances_keep_risk
 from ccopt.postsolve.worst_case import WorstCase, worst_case
-from ccopt.program.chance import ChanceRows
+from ccopt.program.affine import scaled
+from ccopt.program.chance import Chance
 from ccopt.program.program import Program
-from ccopt.program.scaling import scaled
 
 _STEP = 1e-4  # Decisions move by this share of themselves, to show the size of a row's terms.
 _FLOOR = 1e-3  # The least size of a decision, over the size that it was expected to have.
@@ -59,7 +58,8 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
     """`sizes` are those that the decisions were expected to have."""
     random = np.random.default_rng(0)
     points = [
-        chance.samples.typical[0] + chance.spread * random.standard_normal((2, len(chance.spread)))
+        chance.samples.typical[0]
+        + chance.ball.spread * random.standard_normal((2, len(chance.ball.spread)))
         for chance in program.chances
     ]
     with np.errstate(all="ignore"):
@@ -74,11 +74,11 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
     for chance, where, excesses in zip(program.chances, points, found.chances, strict=True):
         limits = _limits(chance, x, where, excesses)
         if np.isnan(limits).any():
-            row = chance.row_names[int(np.isnan(limits).argmax())]
+            row = chance.rows.names[int(np.isnan(limits).argmax())]
             return Audit(f"gives {row} of {chance.name} another value than ccopt computed for it")
         event = _event(chance, x, sizes, program.host.integer, limits)
-        worst_cases.append(worst_case(event, chance.samples, chance.ball))
-        if not distances_keep_risk(chance, worst_cases[-1].distances):
+        worst_cases.append(worst_case(event, chance.samples, chance.asked))
+        if not chance.ball.keeps(worst_cases[-1].distances, chance.risk):
             return Audit(f"breaks the chance constraint {chance.name}")
     return Audit(None, program.reported(found.objective), tuple(worst_cases))
 
@@ -98,31 +98,33 @@ def _unexplained(
     return open_rows
 
 
-def _event(
-    chance: ChanceRows, x: Floats, sizes: Floats, integer: Mask, limits: Floats
-) -> LinearEvent:
+def _event(chance: Chance, x: Floats, sizes: Floats, integer: Mask, limits: Floats) -> LinearEvent:
     """The safe set with these limits. Whole numbers carry no rounding, however large a big-M."""
-    rhs_matrix = scaled(chance.rhs_matrix, sizes * ~integer)
-    return replace(
-        chance,
-        term_matrix=scaled(chance.term_matrix, sizes),
-        rhs_matrix=rhs_matrix,
-        rhs_offset=limits - rhs_matrix @ (x / sizes),
-    ).event(x / sizes)
+    rows = chance.rows.in_units(sizes)
+    matrix = (
+        scaled(rows.rhs_matrix, np.where(integer, 0.0, 1.0)) if integer.any() else rows.rhs_matrix
+    )
+    rows = replace(rows, rhs_matrix=matrix, rhs_offset=limits - matrix @ (x / sizes))
+    return replace(chance, rows=rows).event(x / sizes)
 
 
-def _limits(chance: ChanceRows, x: Floats, points: Floats, excesses: Floats) -> Floats:
+def _limits(chance: Chance, x: Floats, points: Floats, excesses: Floats) -> Floats:
     """The right-hand sides that the user's rows have at x, or NaN where a(x) is not theirs.
 
     The two points are drawn at random, so rows that agree at both agree everywhere. A limit may
     differ from ours, where a column of the solver's stood in for a convex term.
     """
-    A, ours = chance.at(x)
+    A, ours = chance.rows.at(x)
     theirs = points @ A.T - excesses
     theirs = np.where(np.isposinf(theirs), ours, theirs)  # A row without a limit.
-    sizes = np.abs(A) @ np.abs(points).max(axis=0) + chance.rhs_sizes(x) + np.abs(chance.rhs_offset)
+    sizes = (
+        np.abs(A) @ np.abs(points).max(axis=0)
+        + chance.rows.rhs_sizes(x)
+        + np.abs(chance.rows.rhs_offset)
+    )
     allowed = (
-        HOST_TOL * (np.abs(A) @ chance.spread + 1e-3 * np.abs(ours)) + 100 * ROUNDING_TOL * sizes
+        HOST_TOL * (np.abs(A) @ chance.ball.spread + 1e-3 * np.abs(ours))
+        + 100 * ROUNDING_TOL * sizes
     )
     with np.errstate(invalid="ignore"):
         return np.where(np.abs(theirs[0] - theirs[1]) <= allowed, theirs.min(axis=0), np.nan)

@@ -8,8 +8,9 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.data.tolerances import ABSOLUTE_GAP
-from ccopt.methods.outcome import Outcome, Settings, Status
+from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
+from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision, Program
 from ccopt.results.audit import Audit, UserModel, audit
 

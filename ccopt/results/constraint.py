@@ -13,7 +13,7 @@ from ccopt.postsolve.validation import Validation, validate
 if TYPE_CHECKING:
     from ccopt.data.arrays import Floats
     from ccopt.geometry.events import LinearEvent
-    from ccopt.program.chance import ChanceRows
+    from ccopt.program.chance import Chance
     from ccopt.reports.records import ModelAdvice
     from ccopt.results.adviser import Adviser
 
@@ -37,7 +37,7 @@ class ConstraintResult:
     worst_case_risk: float | None
     empirical_risk: float | None
     event: LinearEvent | None = field(repr=False)
-    _rows: ChanceRows = field(repr=False)
+    _rows: Chance = field(repr=False)
     _duals: Floats | None = field(repr=False)
     _adviser: Adviser = field(repr=False)
     _position: int = field(repr=False)
@@ -58,14 +58,14 @@ class ConstraintResult:
         """
         if self._duals is None:
             return None
-        return dict(zip(self._rows.row_names, self._duals.tolist(), strict=True))
+        return dict(zip(self._rows.rows.names, self._duals.tolist(), strict=True))
 
     @property
     def duals_of(self) -> str:
         """The model whose sensitivities the duals are."""
         method = self._adviser.settings.method
-        if method in ("cvar", "bonferroni") and not self._adviser.program.host.integer.any():
-            return f"the {method} approximation"
+        if method.is_approximation and not self._adviser.program.host.integer.any():
+            return f"the {method.name} approximation"
         return "the final convex model, with integers and the choice of failing samples fixed"
 
     @property
@@ -96,7 +96,7 @@ class ConstraintResult:
         if self.radius is None:
             return f"{self.name}: risk {self.risk:.4g} allowed, no radius was calibrated"
         calibrated = (
-            " (calibrated)" if self._adviser.program.chances[self._position].ball.is_auto else ""
+            " (calibrated)" if self._adviser.program.chances[self._position].asked.is_auto else ""
         )
         text = f"{self.name}: risk {self.risk:.4g} allowed, radius {self.radius:.4g}{calibrated}"
         if self.event is None:

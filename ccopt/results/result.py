@@ -9,7 +9,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from ccopt.calibration.lookup import look_up
-from ccopt.methods.outcome import APPROXIMATIONS, Status
+from ccopt.methods.outcome import Status
 from ccopt.reports.records import Study, caveat
 from ccopt.results.constraint import ConstraintResult
 
@@ -110,7 +110,7 @@ class Result:
         if self.gap is not None:
             figures.append(f"gap {self.gap:.2%}")
         text = self.message
-        if self.method in APPROXIMATIONS and self.constraints:
+        if self._adviser.settings.method.is_approximation and self.constraints:
             text += f" {caveat(self.method)}"
         lines = textwrap.wrap(text, 98, break_long_words=False, break_on_hyphens=False)
         lines += [str(constraint) for constraint in self.constraints[:CONSTRAINTS_SHOWN]]

@@ -7,10 +7,10 @@ from typing import Any
 
 from ccopt.calibration.calibrate import calibrate
 from ccopt.calibration.options import Options
-from ccopt.methods.outcome import Settings
 from ccopt.methods.run import run
+from ccopt.methods.settings import Settings
 from ccopt.postsolve.worst_case import WorstCase
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.program.program import Decision, Program
 from ccopt.results.adviser import Adviser
 from ccopt.results.audit import UserModel
@@ -37,7 +37,7 @@ def solve_program(
     """
     began = time.perf_counter()
     options = Options(n_jobs, calibrate_on)
-    if any(chance.ball.is_auto for chance in program.chances):
+    if any(chance.asked.is_auto for chance in program.chances):
         calibration, solved, outcome = calibrate(program, settings, options)
     else:
         calibration, solved, outcome = None, program, run(program, settings, diagnose=True)
@@ -58,7 +58,7 @@ def solve_program(
         objective,
         bound,
         outcome.message,
-        settings.method,
+        settings.method.name,
         seconds,
         constraints,
         adviser,
@@ -74,7 +74,7 @@ def _with_time_left(settings: Settings, began: float) -> Settings:
 
 
 def _constraint_result(
-    chance: ChanceRows, position: int, worst: WorstCase | None, adviser: Adviser
+    chance: Chance, position: int, worst: WorstCase | None, adviser: Adviser
 ) -> ConstraintResult:
     event: Any = None
     worst_case_risk = empirical_risk = duals = None
@@ -86,7 +86,7 @@ def _constraint_result(
     return ConstraintResult(
         name=chance.name,
         risk=chance.risk,
-        radius=None if chance.ball.is_auto else chance.ball.size,
+        radius=None if chance.asked.is_auto else chance.ball.radius,
         worst_case_risk=worst_case_risk,
         empirical_risk=empirical_risk,
         event=event,

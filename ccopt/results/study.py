@@ -32,7 +32,7 @@ def study_of(result: Result, adviser: Adviser, solve: bool) -> Study:
         ConstraintStudy(
             name=own.name,
             risk=own.risk,
-            ball=chance.ball,
+            ball=chance.asked,
             samples=chance.samples,
             event=own.event,
             worst_case_risk=own.worst_case_risk,
@@ -52,4 +52,5 @@ def study_of(result: Result, adviser: Adviser, solve: bool) -> Study:
         gap=result.gap,
         constraints=constraints,
         notes=tuple(notes),
+        approximation=adviser.settings.method.is_approximation and bool(constraints),
     )

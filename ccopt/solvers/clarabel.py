@@ -1,6 +1,6 @@
 """Clarabel, for continuous models with cones or quadratic costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import clarabel
@@ -12,7 +12,6 @@ from ccopt.data.errors import SolverError
 from ccopt.program.affine import Affine
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
-from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Request, Solution
 
 _ENDINGS = {
@@ -42,8 +41,7 @@ def is_clarabel_option(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Clarabel:
-    clock: Clock
-    options: dict[str, Any]
+    options: dict[str, Any] = field(default_factory=dict)
 
     def is_conic(self, integer: bool) -> bool:
         return not integer
@@ -53,15 +51,15 @@ class Clarabel:
         upper = np.concatenate([host.row_upper, host.upper])
         # Huge limits wreck an interior point's accuracy, so they are left out unless they bind.
         near = np.where(lower < -_HUGE, -np.inf, lower), np.where(upper > _HUGE, np.inf, upper)
-        solution = self._solve_within(host, *near)
+        solution = self._solve_within(host, request, *near)
         if solution.x is not None:
             levels = np.concatenate([host.matrix @ solution.x, solution.x])
             if np.abs(levels).max() <= _HUGE:
                 return solution
         whole = np.array_equal(near, (lower, upper)) or solution.ending is Ending.INFEASIBLE
-        return solution if whole else self._solve_within(host, lower, upper)
+        return solution if whole else self._solve_within(host, request, lower, upper)
 
-    def _solve_within(self, host: Host, lower: Floats, upper: Floats) -> Solution:
+    def _solve_within(self, host: Host, request: Request, lower: Floats, upper: Floats) -> Solution:
         sides = [
             (np.flatnonzero(lower == upper), 1.0, lower),
             (np.flatnonzero((lower != upper) & (lower > -np.inf)), 1.0, lower),
@@ -77,7 +75,7 @@ class Clarabel:
         if host.cones is not None:
             parts.append(Affine.of_matrix(host.cones.matrix, host.cones.offset))
             cones += [clarabel.SecondOrderConeT(int(size)) for size in host.cones.sizes]
-        found = self._run(host, Affine.stack(parts), cones)
+        found = self._run(host, request, Affine.stack(parts), cones)
         ending, message = (
             _ENDINGS.get(str(found.status), Ending.STOPPED),
             f"Clarabel: {found.status}",
@@ -93,7 +91,7 @@ class Clarabel:
         bound = min(found.obj_val, found.obj_val_dual) + host.offset
         return Solution(ending, np.array(found.x), bound, duals, message)
 
-    def _run(self, host: Host, slacks: Affine, cones: list[Any]) -> Any:
+    def _run(self, host: Host, request: Request, slacks: Affine, cones: list[Any]) -> Any:
         settings = clarabel.DefaultSettings()
         for name, value in (_OPTIONS | self.options).items():
             try:
@@ -111,5 +109,5 @@ class Clarabel:
         solver = clarabel.DefaultSolver(
             quadratic, host.cost, matrix, slacks.offset, cones, settings
         )
-        solver.set_termination_callback(lambda _: self.clock.expired)
+        solver.set_termination_callback(lambda _: request.stop())
         return solver.solve()

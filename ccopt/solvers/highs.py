@@ -10,7 +10,6 @@ import numpy as np
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
 from ccopt.program.program import Duals
-from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Request, Solution
 from ccopt.solvers.working_model import RowBlock, WorkingModel, stack
 
@@ -67,20 +66,23 @@ def _quiet() -> Any:
 
 
 class WarmHighs:
-    """Solves the linear part of a working model."""
+    """A `Backend`."""
 
-    def __init__(self, model: WorkingModel, clock: Clock, options: dict[str, Any]) -> None:
-        self._model, self._clock = model, clock
-        self._highs = _quiet()
-        self._set(_OPTIONS | options)
+    is_warm, is_conic = True, False
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._highs: Any = None  # Made on first use, since a fall-back is seldom needed.
         self._options = options
         self._warm_options = {name: options.get(name, value) for name, value in _WARM.items()}
         self._blocks: list[RowBlock] = []
         self._cost = self._lower = self._upper = np.zeros(0)
         self._integer = np.zeros(0, dtype=bool)
 
-    def solve(self, request: Request) -> Solution:
-        if not (self._send_columns() and self._send_rows()):
+    def solve(self, model: WorkingModel, request: Request) -> Solution:
+        if self._highs is None:
+            self._highs = _quiet()
+            self._set(_OPTIONS | self._options)
+        if not (self._send_columns(model) and self._send_rows(model.blocks)):
             return Solution(Ending.STOPPED, message="HiGHS refused a coefficient as too large")
         highs, integer = self._highs, bool(self._integer.any())
         # The limit counts from the first run for a linear model, and from this one otherwise.
@@ -94,14 +96,14 @@ class WarmHighs:
         )
         if integer:
             self._prepare_search(request)
-        status = self._run(integer)
+        status = self._run(request, integer)
         for fallback in _FALLBACKS:
             if status in _ENDINGS or status in _LIMITS:
                 break
             usual = {name: highs.getOptionValue(name)[1] for name in fallback}
             highs.clearSolver()
             self._set(fallback)
-            status = self._run(integer)
+            status = self._run(request, integer)
             self._set(usual)
         self._set(self._warm_options)
         self._warm_options = {}
@@ -124,11 +126,11 @@ class WarmHighs:
             known = np.flatnonzero(~np.isnan(request.start))
             highs.setSolution(len(known), known.astype(np.int32), request.start[known])
 
-    def _run(self, integer: bool) -> Any:
-        highs, clock = self._highs, self._clock
+    def _run(self, request: Request, integer: bool) -> Any:
+        highs = self._highs
 
         def poll(event: Any) -> None:
-            event.interrupt(clock.expired)
+            event.interrupt(request.stop())
 
         hook = highs.cbMipInterrupt if integer else highs.cbSimplexInterrupt
         polled = integer or highs.getNumRow() > _LARGE_ROWS
@@ -157,8 +159,8 @@ class WarmHighs:
         bound = info.mip_dual_bound if trusted else None
         return Solution(ending, x if feasible else None, bound, message=message)
 
-    def _send_columns(self) -> bool:
-        highs, model, known = self._highs, self._model, len(self._cost)
+    def _send_columns(self, model: WorkingModel) -> bool:
+        highs, known = self._highs, len(self._cost)
         answers = []
         if known < model.size:
             answers.append(
@@ -178,9 +180,8 @@ class WarmHighs:
         self._lower, self._upper = model.lower.copy(), model.upper.copy()
         return highspy.HighsStatus.kError not in answers
 
-    def _send_rows(self) -> bool:
-        highs, blocks = self._highs, self._model.blocks
-        current = set(blocks)
+    def _send_rows(self, blocks: list[RowBlock]) -> bool:
+        highs, current = self._highs, set(blocks)
         gone = [block not in current for block in self._blocks]
         if any(gone):
             rows = np.flatnonzero(np.repeat(gone, [len(block) for block in self._blocks]))

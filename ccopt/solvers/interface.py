@@ -1,5 +1,6 @@
 """What the methods ask of a solver, and what it answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
@@ -7,6 +8,7 @@ from typing import Protocol
 from ccopt.data.arrays import Floats
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
+from ccopt.solvers.working_model import WorkingModel
 
 
 class Ending(Enum):
@@ -35,9 +37,10 @@ class Request:
     cutoff: float | None = None  # A hint: integer solutions above this are of no interest.
     nodes: int | None = None  # A hint: the most branch-and-bound nodes worth exploring.
     strict: bool = False  # A hint: the usual tolerance on integers let a big-M leak.
+    stop: Callable[[], bool] = bool  # Polled during a long solve.
 
 
-class Backend(Protocol):
+class ColdSolver(Protocol):
     """A solver that takes each model whole. It is picklable, and keeps nothing between solves."""
 
     def is_conic(self, integer: bool) -> bool:
@@ -48,3 +51,17 @@ class Backend(Protocol):
 
     def solve(self, host: Host, request: Request) -> Solution:
         """Solve. Raises `SolverError` only for a missing solver, bad options or a refused model."""
+
+
+class Backend(Protocol):
+    """Solves one working model again and again, as it grows."""
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether another solve costs much less than the first."""
+
+    @property
+    def is_conic(self) -> bool:
+        """If not, it solves only the model's linear part."""
+
+    def solve(self, model: WorkingModel, request: Request) -> Solution: ...

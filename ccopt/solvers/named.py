@@ -23,7 +23,7 @@ _INFINITE = 1e20  # Solvers' stand-in for no bound.
 
 @dataclass(frozen=True)
 class Named(ABC):
-    """A `Backend`. A front end asks the solver, and this class judges the answer."""
+    """A `ColdSolver`. A front end asks the solver, and this class judges the answer."""
 
     solver: Any
     options: Options = field(default_factory=dict)

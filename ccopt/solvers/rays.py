@@ -40,7 +40,7 @@ def has_ray(host: Host, clock: Clock) -> bool:
         np.concatenate([np.where(np.isfinite(host.row_upper), 0.0, np.inf), zeros]),
         cones=cones,
     )
-    step = Clarabel(clock, {}).solve(steps, Request(clock.remaining, 0.0)).x
+    step = Clarabel().solve(steps, Request(clock.remaining, 0.0, stop=lambda: clock.expired)).x
     if step is None:
         return False
     step = np.where(np.abs(step) > _NOISE, step, 0.0)

@@ -130,7 +130,7 @@ def test_an_infeasible_final_solve_sends_the_search_lower(monkeypatch):
     radii = []
 
     def first_fails(program, settings):
-        radii.append(program.chances[0].ball.size)
+        radii.append(program.chances[0].ball.radius)
         return Outcome(Status.INFEASIBLE) if len(radii) == 1 else run(program, settings)
 
     monkeypatch.setattr(final, "run", first_fails)

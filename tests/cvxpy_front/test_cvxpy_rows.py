@@ -78,7 +78,7 @@ def lowered(*rows):
 def assert_matches(expression):
     program, compiled = lowered(expression <= 0)
     columns = np.random.default_rng(1).uniform(0.1, 1, program.host.size)
-    A, b = program.chances[0].at(columns)
+    A, b = program.chances[0].rows.at(columns)
     values = compiled.solution(columns).primal_vars
     swap = {id(v): cp.Constant(values[v.id]) for v in expression.variables()}
     for i in range(3):
@@ -138,8 +138,8 @@ def test_participation_is_one_term_per_row(lines, units, farms, style):
         "loop": lambda: sum(F @ alpha * xi[j] for j in range(farms)) + G @ xi,
     }
     chance = assert_matches(flows[style]())
-    assert chance.term_row.tolist() == list(range(lines))
-    np.testing.assert_allclose(chance.fixed, G)
+    assert chance.rows.term_row.tolist() == list(range(lines))
+    np.testing.assert_allclose(chance.rows.fixed, G)
 
 
 def test_long_recursions_nest_abbreviations():
@@ -158,12 +158,12 @@ def test_coordinates_follow_creation_and_samples_are_shared():
     rows = [second + 2 * first[1] <= y, first[0] + second <= y, first <= y, second <= y]
     parts = take_apart(cp.Problem(cp.Minimize(y), [ChanceConstraint(r, risk=0.1) for r in rows]))
     both, again, alone, last = parts.reader.assemble()
-    assert both.fixed.tolist() == [[0, 2, 1]]
+    assert both.rows.fixed.tolist() == [[0, 2, 1]]
     assert both.samples.values[1].tolist() == [2, 3, -2]
     assert both.samples.labels == ("xi1[0]", "xi1[1]", "xi2")
     assert both.samples is again.samples
     assert alone.samples is first.samples
-    assert last.fixed.tolist() == [[1]]
+    assert last.rows.fixed.tolist() == [[1]]
 
 
 def test_columns_and_rows_by_name():
@@ -171,8 +171,8 @@ def test_columns_and_rows_by_name():
     rows = {"one": wind["south"] <= y, "two": wind[["east", "north"]] <= y, "all": [wind[:2] <= 1]}
     chance = ChanceConstraint(rows, risk=0.1, labels={"two": ["E", "N"]})
     (lowered,) = take_apart(cp.Problem(cp.Minimize(y), [chance])).reader.assemble()
-    assert lowered.fixed.argmax(axis=1).tolist() == [1, 2, 0, 0, 1]
-    assert lowered.row_names == ["one", "two[E]", "two[N]", "all[0][0]", "all[0][1]"]
+    assert lowered.rows.fixed.argmax(axis=1).tolist() == [1, 2, 0, 0, 1]
+    assert lowered.rows.names == ["one", "two[E]", "two[N]", "all[0][0]", "all[0][1]"]
 
 
 def test_event_evaluates_convex_terms():

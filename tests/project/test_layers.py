@@ -11,18 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
-    *("data", "tables", "geometry", "postsolve", "program", "solvers", "formulations"),
-    *(
-        "methods",
-        "reports",
-        "calibration",
-        "results",
-        "frontend",
-        "cvxpy",
-        "pyomo",
-        "models",
-        "cli",
-    ),
+    *("data", "tables", "geometry", "postsolve", "reports", "program", "solvers", "formulations"),
+    *("methods", "calibration", "results", "frontend", "cvxpy", "pyomo", "models", "cli"),
 ]
 HEAVY = {"cvxpy", "pyomo", "pandas", "matplotlib", "scipy.stats"}
 

@@ -21,7 +21,7 @@ def observed(m, coordinate):
     m.probe = ChanceConstraint(coordinate <= 0, risk=0.1)
     (chance,) = lower(m).program.chances
     m.del_component(m.probe)
-    return (chance.samples.values @ chance.fixed[0]).tolist()
+    return (chance.samples.values @ chance.rows.fixed[0]).tolist()
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ def test_abstract_model():
         chances = lower(instance).program.chances
         assert [chance.risk for chance in chances] == [0.2] * len(members)
         for chance, member in zip(chances, members, strict=True):
-            assert (chance.samples.values @ chance.fixed[0]).tolist() == FRAME[member].tolist()
+            assert (chance.samples.values @ chance.rows.fixed[0]).tolist() == FRAME[member].tolist()
 
 
 def test_printing():

@@ -12,7 +12,6 @@ from ccopt import ModelError
 from ccopt.pyomo import ChanceConstraint, Uncertain
 from ccopt.pyomo.lowering import lower
 from ccopt.solvers.clarabel import Clarabel
-from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Request
 
 
@@ -41,7 +40,7 @@ def completed(lowered, x, host):
     """x with the added columns where they cost least."""
     own = np.array([variable is not None for variable in lowered.variables])
     held = replace(host, lower=np.where(own, x, host.lower), upper=np.where(own, x, host.upper))
-    return Clarabel(Clock(None), {}).solve(held, Request(math.inf, 0.0)).x
+    return Clarabel().solve(held, Request(math.inf, 0.0)).x
 
 
 def value_at(expression, m, z):
@@ -85,7 +84,7 @@ def test_random_rows_keep_their_value(seed):
     sides = [(left + m.xi[0] + m.eta, right) for left, right in sides]
     m.cc = ChanceConstraint([left <= right for left, right in sides], risk=0.1)
     lowered = lower(m)
-    A, b = lowered.program.chances[0].at(random_point(lowered, rng))
+    A, b = lowered.program.chances[0].rows.at(random_point(lowered, rng))
     z = rng.normal(size=4)
     expected = [value_at(left, m, z) - value_at(right, m, z) for left, right in sides]
     assert A @ z - b == pytest.approx(expected, rel=1e-10, abs=1e-10)
@@ -109,8 +108,10 @@ def test_convex_terms_keep_their_value(term):
     lowered = lower(m)
     x, z = random_point(lowered, rng), rng.normal(size=4)
     (chance,) = lowered.program.chances
-    x = completed(lowered, x, replace(lowered.program.host, cost=-chance.rhs_matrix.toarray()[0]))
-    A, b = chance.at(x)
+    x = completed(
+        lowered, x, replace(lowered.program.host, cost=-chance.rows.rhs_matrix.toarray()[0])
+    )
+    A, b = chance.rows.at(x)
     event = m.cc.event()
     assert A @ z - b == pytest.approx([value_at(left, m, z) - 5])
     assert event.A @ z - event.b == pytest.approx([value_at(left, m, z) - 5])
@@ -138,8 +139,8 @@ def test_a_response_to_the_total_is_one_term_per_row(flow):
     rows = [pyo.inequality(-1, flow(m, F), 1) for F in rng.normal(size=(4, 5)).tolist()]
     m.cc = ChanceConstraint(rows, risk=0.1)
     (chance,) = lower(m).program.chances
-    assert chance.term_row.tolist() == list(range(8))
-    assert len(set(chance.term_direction)) == 1
+    assert chance.rows.term_row.tolist() == list(range(8))
+    assert len(set(chance.rows.term_direction)) == 1
 
 
 @pytest.mark.parametrize("sense", [pyo.minimize, pyo.maximize])
@@ -179,7 +180,7 @@ def test_deep_and_shared_expressions():
         u, v = 0.5 * u + 0.5 * v, 0.5 * v + 0.5 * u
     m.cc = ChanceConstraint([level <= 1, u <= 1], risk=0.1)
     (chance,) = lower(m).program.chances
-    assert chance.fixed.ravel() == pytest.approx([(1 - 0.999**3000) / 0.001, 0.5])
+    assert chance.rows.fixed.ravel() == pytest.approx([(1 - 0.999**3000) / 0.001, 0.5])
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,11 @@ import ccopt
 import ccopt.pyomo
 from ccopt.cvxpy import ChanceConstraint, Uncertain, reformulate, solve
 from ccopt.cvxpy.lowering import lower, take_apart
-from ccopt.methods.outcome import Settings
+from ccopt.methods.registry import METHODS
 from ccopt.methods.run import run
+from ccopt.methods.settings import Settings
+from ccopt.solvers.choice import Solvers
 from ccopt.solvers.clarabel import Clarabel
-from ccopt.solvers.clock import Clock
 
 ONE_TO_TEN = np.arange(1.0, 11)
 
@@ -37,7 +38,11 @@ class Careless:
         return True
 
     def solve(self, host, request):
-        return Clarabel(Clock(None), {}).solve(self._spoil(host), request)
+        return Clarabel().solve(self._spoil(host), request)
+
+
+def careless(solver, method="refine"):
+    return Settings(METHODS[method], solvers=Solvers(solver))
 
 
 def covering(x):
@@ -52,8 +57,8 @@ def test_a_point_outside_the_host_is_no_decision(limit):
 
     x, y = cp.Variable(), cp.Variable()
     program = program_of(cp.Problem(cp.Minimize(x - y), [limit(y), covering(x)]))
-    assert run(program, Settings(solver=Careless(lambda host: host))).status == "optimal"
-    assert run(program, Settings(solver=Careless(loosened))).decision is None
+    assert run(program, careless(Careless(lambda host: host))).status == "optimal"
+    assert run(program, careless(Careless(loosened))).decision is None
 
 
 @pytest.mark.parametrize(("method", "optimum"), [("refine", 9.5), ("bonferroni", 9.5)])
@@ -63,7 +68,7 @@ def test_a_near_miss_is_repaired(method, optimum):
 
     x = cp.Variable()
     program = program_of(cp.Problem(cp.Minimize(x), [covering(x)]))
-    decision = run(program, Settings(method, solver=Careless(loosened))).decision
+    decision = run(program, careless(Careless(loosened), method)).decision
     assert optimum <= decision.objective < optimum + 1e-4
 
 
@@ -86,7 +91,9 @@ def with_host(**changes):
 
 def with_rows(**changes):
     return lambda program: program.map_chances(
-        lambda rows: replace(rows, **{k: how(getattr(rows, k)) for k, how in changes.items()})
+        lambda c: replace(
+            c, rows=replace(c.rows, **{k: f(getattr(c.rows, k)) for k, f in changes.items()})
+        )
     )
 
 

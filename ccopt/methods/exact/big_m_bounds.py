@@ -10,11 +10,11 @@ from ccopt.data.errors import ModelError
 from ccopt.formulations.big_m import BigMs, level_range
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.geometry.tail import nearest_tail
-from ccopt.methods.outcome import Settings
 from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.affine import Affine, Slots
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 from ccopt.program.program import Program
+from ccopt.solvers.choice import Solvers
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending
 from ccopt.solvers.outer import square_roots
@@ -31,11 +31,11 @@ class NoBigM(ModelError):
 class BigMBounds:
     """The ranges of linear functions over the decisions that cost at most `cutoff`."""
 
-    def __init__(self, program: Program, settings: Settings, clock: Clock, cutoff: float) -> None:
+    def __init__(self, program: Program, solvers: Solvers, clock: Clock, cutoff: float) -> None:
         host = program.host
         self._program = program
         self._generator = RowGenerator(
-            replace(program, host=host.without_cost()), settings, clock, integer=True
+            replace(program, host=host.without_cost()), solvers, clock, integer=True
         )
         self._thresholds = [Thresholds(chance, chance.risk) for chance in program.chances]
         if math.isfinite(cutoff):
@@ -51,25 +51,25 @@ class BigMBounds:
             for row in range(part.size)
         ])  # fmt: skip
         levels = (0.0, math.inf)
-        if chance.shared_norms is not None and not chance.is_counting:
+        if chance.shared_norms is not None and not chance.ball.is_counting:
             row_norms = chance.shared_norms[rows]
-            terms = slice(0, part.term_starts[1])
+            terms = slice(0, part.rows.term_starts[1])
             sizes = np.maximum(-lower, upper)[terms] @ abs(
-                part.directions[part.term_direction[terms]]
+                part.rows.directions[part.rows.term_direction[terms]]
             )
-            norm = part.norms(np.abs(part.fixed[:1]) + sizes)[0] / row_norms[0]
+            norm = part.ball.norms(np.abs(part.rows.fixed[:1]) + sizes)[0] / row_norms[0]
             deepest = (_deepest(part, lower, upper, totals) / row_norms).max()
             levels = (0.0, level_range(chance, deepest, norm)[1])
         count = chance.samples.count
         samples = np.tile(np.arange(count), len(rows))
         return BigMs(samples, np.repeat(rows, count), np.maximum(big_m, 0).ravel(), levels)
 
-    def _ranges(self, place: int, part: ChanceRows) -> tuple[Floats, Floats, Floats, Floats]:
+    def _ranges(self, place: int, part: Chance) -> tuple[Floats, Floats, Floats, Floats]:
         """Each term's least and largest value; and by row, their largest sum and the least b."""
-        terms = Affine.of_matrix(part.term_matrix)
-        rhs = Affine.of_matrix(part.rhs_matrix, part.rhs_offset)
+        terms = Affine.of_matrix(part.rows.term_matrix)
+        rhs = Affine.of_matrix(part.rows.rhs_matrix, part.rows.rhs_offset)
         wanted = Affine.stack(
-            [terms * -1.0, terms, terms.summed(part.term_row, part.size), rhs * -1.0]
+            [terms * -1.0, terms, terms.summed(part.rows.term_row, part.size), rhs * -1.0]
         )
         largest = self._largest(wanted, np.arange(len(wanted)))
         missing = np.flatnonzero(np.isinf(largest[: 2 * len(terms)]))
@@ -123,7 +123,7 @@ class BigMBounds:
         """With more groups of samples than may fail, all the samples of some group are safe."""
         chance = self._program.chances[place]
         masses = chance.samples.masses
-        groups = nearest_tail(masses, chance.samples.weights, chance.risk).whole + 1
+        groups = chance.tail(masses).whole + 1
         if groups * len(chosen) > _MOST_GROUP_SOLVES:
             return np.full(len(chosen), np.inf)
         largest = np.full(len(chosen), -np.inf)
@@ -147,7 +147,7 @@ class BigMBounds:
             Slots.stack([model.shorten(part) for part in (slot + 1.0, slot - 1.0, roots)])
         )
 
-    def _no_big_m(self, chance: ChanceRows, columns: Ints) -> NoBigM:
+    def _no_big_m(self, chance: Chance, columns: Ints) -> NoBigM:
         host, names = self._program.host, self._program.column_names
         free = columns[np.isinf(host.upper[columns] - host.lower[columns])]
         column = int((free if len(free) else columns)[0])
@@ -162,14 +162,17 @@ class _Support:
     """An upper bound on `a_k(x) @ z` over the decisions, for any z."""
 
     def __init__(
-        self, chance: ChanceRows, row: int, lower: Floats, upper: Floats, total: float
+        self, chance: Chance, row: int, lower: Floats, upper: Floats, total: float
     ) -> None:
-        terms = slice(*chance.term_starts[row : row + 2])
-        directions, values = chance.directions[chance.term_direction[terms]], chance.samples.values
+        terms = slice(*chance.rows.term_starts[row : row + 2])
+        directions, values = (
+            chance.rows.directions[chance.rows.term_direction[terms]],
+            chance.samples.values,
+        )
         features = (directions @ values.T).T
         # Each sample as its value at the terms' lower bounds, followed by its features.
         self.points = np.column_stack(
-            [values @ chance.fixed[row] + features @ lower[terms], features]
+            [values @ chance.rows.fixed[row] + features @ lower[terms], features]
         )
         self._row_norms = np.maximum(upper[terms] - lower[terms], 0)
         self._room = min(max(total - lower[terms].sum(), 0), self._row_norms.sum())
@@ -181,12 +184,12 @@ class _Support:
 
 
 def _row_big_ms(
-    chance: ChanceRows, row: int, lower: Floats, upper: Floats, total: float, least_rhs: float
+    chance: Chance, row: int, lower: Floats, upper: Floats, total: float, least_rhs: float
 ) -> Floats:
     support = _Support(chance, row, lower, upper, total)
     behind = _behind_quantile(chance, support)
     if (
-        (chance.is_counting and chance.ball.size)
+        (chance.ball.is_counting and chance.ball.radius)
         or chance.shared_norms is None
         or chance.ball.p > 1
     ):
@@ -194,12 +197,12 @@ def _row_big_ms(
     return np.minimum(behind, support(support.points) - least_rhs)
 
 
-def _deepest(chance: ChanceRows, lower: Floats, upper: Floats, totals: Floats) -> Floats:
+def _deepest(chance: Chance, lower: Floats, upper: Floats, totals: Floats) -> Floats:
     supports = (_Support(chance, row, lower, upper, totals[row]) for row in range(chance.size))
     return np.array([max(_behind_quantile(chance, one, exact=False).max(), 0) for one in supports])
 
 
-def _behind_quantile(chance: ChanceRows, support: _Support, *, exact: bool = True) -> Floats:
+def _behind_quantile(chance: Chance, support: _Support, *, exact: bool = True) -> Floats:
     """How much less slack each sample can have than some sample outside the tail.
 
     Among the samples j that minimise the bound on `a @ (ξ_i - ξ_j)`, just over ε of mass cannot

@@ -9,11 +9,10 @@ from ccopt.formulations.big_m import BigMs, constant_big_ms, require_exact
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.staircase import Staircase
-from ccopt.geometry.tail import nearest_tail
 from ccopt.methods.exact.big_m_bounds import BigMBounds, NoBigM
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.pattern import View
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 
 Levels = tuple[float, float]
 
@@ -26,14 +25,16 @@ _MOST_STEP_ENTRIES = 2e6
 class ConstantRows:
     """The staircase, over a range of levels that the search branches on."""
 
-    def __init__(self, chance: ChanceRows) -> None:
+    def __init__(self, chance: Chance) -> None:
         self.chance = chance
         self._staircase = Staircase(chance)
         self._big_ms = constant_big_ms(chance)
         self._active: Mask = np.full(chance.size, chance.size <= _FEW_ROWS)
-        self.levels: Levels = (chance.ball.size,) * 2 if chance.is_counting else self._big_ms.levels
+        self.levels: Levels = (
+            (chance.ball.radius,) * 2 if chance.ball.is_counting else self._big_ms.levels
+        )
         self.is_exact = chance.has_exact_form
-        self.uses_big_m = self.is_exact and not chance.is_counting
+        self.uses_big_m = self.is_exact and not chance.ball.is_counting
 
     def activate_all(self) -> bool:
         missing, self._active = not self._active.all(), np.ones_like(self._active)
@@ -54,15 +55,15 @@ class ConstantRows:
 
     def notice(self, x: Floats, levels: Levels) -> bool:
         """Take in the rows that matter at x, and say whether any was missing."""
-        missing = (self.chance.at(x)[1] < self._staircase.tops(levels[0])) & ~self._active
+        missing = (self.chance.rows.at(x)[1] < self._staircase.tops(levels[0])) & ~self._active
         self._active |= missing
         return bool(missing.any())
 
     def sharpen(self, x: Floats) -> float:
         """Make the staircase exact at x, and return the level that x has."""
         chance = self.chance
-        self._staircase.add_levels(chance.at(x)[1])
-        tail = nearest_tail(View.at(chance, x).distances, chance.samples.weights, chance.risk)
+        self._staircase.add_levels(chance.rows.at(x)[1])
+        tail = chance.tail(View.at(chance, x).distances)
         return float(tail.distances[-1])
 
 
@@ -82,7 +83,7 @@ class VaryingRows:
         self._shift = chance.ball.tail_shift(chance.risk)
         self._usable = True
         if not self.is_exact:
-            incumbent.remark = f"No exact form is known for {chance.name!r}, so a gap can remain."
+            incumbent.note(f"No exact form is known for {chance.name!r}, so a gap can remain.")
 
     def activate_all(self) -> bool:
         return self._activate(~self._active)
@@ -97,12 +98,15 @@ class VaryingRows:
         try:
             if self._big_ms is None:
                 bounds = BigMBounds(
-                    incumbent.program, incumbent.settings, incumbent.clock, incumbent.objective
+                    incumbent.program,
+                    incumbent.settings.solvers,
+                    incumbent.clock,
+                    incumbent.objective,
                 )
                 self._big_ms = bounds.big_ms(self._place, np.flatnonzero(self._active))
         except NoBigM as error:
             self._usable = self.is_exact = False
-            incumbent.remark = str(error)
+            incumbent.note(str(error))
             return
         require_exact(
             sample_rows, self._big_ms, None if self.chance.has_exact_form else self._shift
@@ -112,8 +116,8 @@ class VaryingRows:
         chance = self.chance
         if self._active.all() or not self._usable:
             return False
-        A, b = chance.at(x)
-        least = b - (chance.samples.values @ A.T).max(axis=0) - self._shift * chance.norms(A)
+        A, b = chance.rows.at(x)
+        least = b - (chance.samples.values @ A.T).max(axis=0) - self._shift * chance.ball.norms(A)
         return self._activate((least < -VIOLATION_TOL * chance.magnitudes) & ~self._active)
 
     def _activate(self, missing: Mask) -> bool:

@@ -4,7 +4,6 @@ import heapq
 import math
 from dataclasses import dataclass, field
 
-from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.thresholds import ClosedForm
 from ccopt.methods.exact.relaxations import ConstantRows, Levels, VaryingRows
@@ -26,18 +25,18 @@ _FEW_SAMPLES = 100
 _MOST_SHARPENINGS = 40
 
 
-def solve_refine(incumbent: Incumbent, start: Floats | None, *, thorough: bool) -> None:
-    """Local search. If `thorough`, the exact search takes over a small model that defeats it."""
+def solve_refine(incumbent: Incumbent) -> None:
+    """Local search. If thorough, the exact search takes over a small model that defeats it."""
     refinement = Refinement(incumbent)
-    refinement.run(start)
+    refinement.run()
     small = sum(chance.samples.count for chance in incumbent.program.chances) <= _FEW_SAMPLES
-    if incumbent.best is None and not incumbent.is_over and thorough and small:
+    if incumbent.best is None and not incumbent.is_over and incumbent.settings.thorough and small:
         ExactSearch(refinement, nodes=_BOUNDING_NODES).run(explored=True)
 
 
-def solve_exact(incumbent: Incumbent, start: Floats | None) -> None:
+def solve_exact(incumbent: Incumbent) -> None:
     refinement = Refinement(incumbent)
-    refinement.run(start, explore=False)
+    refinement.run(explore=False)
     if not incumbent.is_over and not refinement.is_closed_form:
         ExactSearch(refinement).run(explored=False)
 
@@ -60,7 +59,7 @@ class ExactSearch:
         self._places = [k for k, closed in enumerate(refinement.thresholds) if not closed.is_exact]
         chances = incumbent.program.chances
         self._parts = [
-            ConstantRows(chances[k]) if chances[k].has_constant_rows else VaryingRows(incumbent, k)
+            ConstantRows(chances[k]) if chances[k].rows.are_constant else VaryingRows(incumbent, k)
             for k in self._places
         ]
         self._open = [_Node(incumbent.bound, tuple(part.levels for part in self._parts))]
@@ -101,7 +100,7 @@ class ExactSearch:
         for _ in range(_MOST_LINEAR_NODES):
             if (node := self._next()) is None:
                 return
-            incumbent.stage = "exact: staircase bound"
+            incumbent.enter("exact: staircase bound")
             inherited, solution = node.bound, self._bound(node, integer=False)
             ratios = [self._ratio(place, node) for place in range(len(self._parts))]
             if (
@@ -125,7 +124,7 @@ class ExactSearch:
         incumbent = self._incumbent
         self._merge()
         while (node := self._next()) is not None:
-            incumbent.stage = "exact: branch and bound"
+            incumbent.enter("exact: branch and bound")
             loose = {
                 k: part
                 for k, part in enumerate(self._parts)
@@ -171,7 +170,8 @@ class ExactSearch:
             if solution.ending is Ending.UNBOUNDED and integer:
                 if sum(part.activate_all() for part in self._parts):
                     continue
-                incumbent.unbounded = all(part.is_exact for part in self._parts)
+                if all(part.is_exact for part in self._parts):
+                    incumbent.learn_ray(solution)
             if solution.x is None or node.bound >= incumbent.cutoff:
                 return solution
             pairs = zip(self._parts, node.levels, strict=True)

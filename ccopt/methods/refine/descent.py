@@ -130,8 +130,8 @@ class Descent:
         generator.unpad()
         if daring:
             return None if solution.x is None else self.point(solution.x)
-        if solution.ending is Ending.UNBOUNDED and not self.is_linearised:
-            self.incumbent.unbounded = True
+        if not self.is_linearised:
+            self.incumbent.learn_ray(solution)
         return self._reached(solution, tails)
 
     def finish(self, point: Point) -> bool:
@@ -145,7 +145,7 @@ class Descent:
             return self.generator.relax(parts, fixed, self._margin)
 
         solution = solve(fixed)
-        self.incumbent.unbounded |= solution.ending is Ending.UNBOUNDED
+        self.incumbent.learn_ray(solution)
         return self.incumbent.offer_or_repair(self.generator, solution, solve)
 
     def rescue(self, start: Point | None, *, integers: bool = False) -> Point | None:
@@ -189,7 +189,7 @@ class Descent:
     def _rescuer(self) -> RowGenerator:
         incumbent = self.incumbent
         costless = replace(incumbent.program, host=incumbent.program.host.without_cost())
-        return RowGenerator(costless, incumbent.settings, incumbent.clock)
+        return RowGenerator(costless, incumbent.settings.solvers, incumbent.clock)
 
     def _hinges(self, generator: RowGenerator) -> list[Formulation]:
         """The least mean violation, which tends to fall on few samples."""
@@ -244,7 +244,7 @@ class Descent:
                 tail if isinstance(tail, PooledCVaR) else None,
             )
             aimed = soft.distances(x) if soft and is_linearised(chance) else None
-            views.append(View.at(chance, x[: chance.width], aimed))
+            views.append(View.at(chance, x[: chance.rows.width], aimed))
             pressures.append(soft.pressures(duals) if soft and duals else None)
         return Point(x[: generator.program.host.size], generator.objective(x), views, pressures)
 

@@ -7,7 +7,7 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints
 from ccopt.methods.refine.descent import Point
 from ccopt.methods.refine.pattern import Pattern, View
-from ccopt.program.chance import ChanceRows
+from ccopt.program.chance import Chance
 
 _FEW_ROWS = 16
 _TURNING_SHARE = 0.85
@@ -37,9 +37,9 @@ def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
         yield [*own[:place], moved, *own[place + 1 :]]
 
 
-def freedom(chance: ChanceRows) -> int:
+def freedom(chance: Chance) -> int:
     """In how many directions a constraint of few rows can turn. Each brings more local optima."""
-    return max(len(chance.term_row) - chance.size, 0) if chance.size <= _FEW_ROWS else 0
+    return max(len(chance.rows.term_row) - chance.size, 0) if chance.size <= _FEW_ROWS else 0
 
 
 def _costliest(pattern: Pattern, pressures: Floats | None) -> Ints:
@@ -55,8 +55,8 @@ def _costliest(pattern: Pattern, pressures: Floats | None) -> Ints:
 def _turned(view: View, random: np.random.Generator) -> Pattern:
     """The pattern of rows turned a little, which drops another set of similar samples."""
     chance = view.chance
-    seen = chance.reference.any(axis=0) & (chance.spread > 0)
-    direction = random.standard_normal(len(seen)) * seen / np.where(seen, chance.spread, 1.0)
+    seen = chance.rows.reference.any(axis=0) & (chance.ball.spread > 0)
+    direction = random.standard_normal(len(seen)) * seen / np.where(seen, chance.ball.spread, 1.0)
     tilt = chance.samples.values @ direction
     size = random.uniform(*_TURNS) * view.distances.std() / (tilt.std() or 1.0)
     return Pattern(view, view.distances + size * (tilt - tilt.mean()))
@@ -82,7 +82,7 @@ def _early(ranked: Ints, count: int, random: np.random.Generator) -> Ints:
 def _moved(view: View, drop: Ints, keep: Ints | None = None) -> Pattern:
     chance, distances = view.chance, view.distances.copy()
     if keep is not None:
-        safe = distances[distances > (chance.ball.size if chance.is_counting else 0)]
+        safe = distances[distances > (chance.ball.radius if chance.ball.is_counting else 0)]
         distances[keep] = safe.min() if len(safe) else distances.max()
     distances[drop] = distances.min() - chance.unit
     return Pattern(view, distances)

@@ -11,8 +11,8 @@ from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.slacks import least_distances
-from ccopt.geometry.tail import Tail, nearest_tail, power_mean
-from ccopt.program.chance import ChanceRows
+from ccopt.geometry.tail import Tail, power_mean
+from ccopt.program.chance import Chance
 
 _TINY = 1e-7  # A distance, in units of the samples' spread, that is taken for 0.
 _SMALL_NORM = 1e-6  # A row narrower than this is held as if it were idle.
@@ -24,21 +24,21 @@ _SLACK = 0.05  # A constraint with this much distance to spare does not bind.
 class View:
     """A constraint at a decision: each row's norm, and each sample's signed distance."""
 
-    chance: ChanceRows
+    chance: Chance
     x: Floats
     row_norms: Floats
     distances: Floats
 
     @staticmethod
-    def at(chance: ChanceRows, x: Floats, distances: Floats | None = None) -> "View":
+    def at(chance: Chance, x: Floats, distances: Floats | None = None) -> "View":
         """`distances` are those that a linearised model aimed for, which x may miss."""
-        A, b = chance.at(x)
-        usual, row_norms = chance.magnitudes / chance.unit, chance.norms(A)
+        A, b = chance.rows.at(x)
+        usual, row_norms = chance.magnitudes / chance.unit, chance.ball.norms(A)
         flat = row_norms <= _SMALL_NORM * usual
         if distances is not None:
             return View(chance, x, np.where(flat, 0.0, row_norms), distances)
         values = chance.samples.values
-        if chance.shared_norms is not None and not chance.has_constant_rows:
+        if chance.shared_norms is not None and not chance.rows.are_constant:
             row_norms = chance.shared_norms if flat.all() else row_norms
         elif flat.any():
             # A row of norm 0 has no distance. It is left out where it holds, and otherwise
@@ -53,9 +53,9 @@ class View:
         )
 
 
-def is_linearised(chance: ChanceRows) -> bool:
+def is_linearised(chance: Chance) -> bool:
     """Whether the soft model only approximates the exact constraint, rather than implies it."""
-    return not chance.is_counting and chance.shared_norms is None
+    return not chance.ball.is_counting and chance.shared_norms is None
 
 
 class Pattern:
@@ -69,16 +69,16 @@ class Pattern:
         chance = self.chance = view.chance
         self.view = view
         distances = view.distances if distances is None else distances
-        tail = nearest_tail(distances, chance.samples.weights, chance.risk)
-        shortfall = tail.shortfall(chance.ball.size, chance.ball.p)
+        tail = chance.tail(distances)
+        shortfall = tail.shortfall(chance.ball.radius, chance.ball.p)
         self.is_slack = shortfall < -_SLACK * chance.unit and distances is view.distances
         shift = shortfall if tight else max(shortfall, 0.0)
-        price = self._count if chance.is_counting else self._linearise
+        price = self._count if chance.ball.is_counting else self._linearise
         self.prices, self.premium = price(tail, tail.distances + shift, tight)
         self.kept: Mask = self.prices > 0
         self.tail_count = int(self.kept[tail.samples].sum())
-        if chance.is_counting:
-            self.clearances = np.full(len(distances), chance.ball.size)
+        if chance.ball.is_counting:
+            self.clearances = np.full(len(distances), chance.ball.radius)
             self.cleared = self.kept
         else:
             self.clearances = np.clip(distances + shortfall, 0, tail.distances[-1] + shortfall)
@@ -90,9 +90,9 @@ class Pattern:
         """The model in which samples may trade clearances. Any `PooledCVaR` is first."""
         chance, row_norms = self.chance, self.view.row_norms
         if chance.shared_norms is not None:
-            terms = CVaRTerms(row_norms, self.prices, self.premium, not chance.has_constant_rows)
-        elif chance.is_counting:
-            clearances = self.clearances if chance.ball.size else None
+            terms = CVaRTerms(row_norms, self.prices, self.premium, not chance.rows.are_constant)
+        elif chance.ball.is_counting:
+            clearances = self.clearances if chance.ball.radius else None
             terms = CVaRTerms(row_norms, self.prices, 0.0, False, clearances)
         else:
             # Clearance times norm is linearised around their present values.
@@ -123,12 +123,12 @@ class Pattern:
     def _count(self, tail: Tail, distances: Floats, tight: bool) -> tuple[Floats, float]:
         """CVaR of the kept samples, at the risk that the dropped ones leave."""
         chance, masses = self.chance, self.chance.samples.masses
-        failing = distances[: tail.whole] < chance.ball.size - _TINY * chance.unit
+        failing = distances[: tail.whole] < chance.ball.radius - _TINY * chance.unit
         dropped = tail.samples[: tail.whole][failing | tight]
         left = max(chance.risk - masses[dropped].sum(), masses.min() / 2)
         prices = masses / left
         prices[dropped] = 0
-        return prices, chance.ball.size
+        return prices, chance.ball.radius
 
     def _linearise(self, tail: Tail, distances: Floats, _: bool) -> tuple[Floats, float]:
         """The tangent to the tail's p-mean, which lies below it by Hölder's inequality."""
@@ -144,4 +144,4 @@ class Pattern:
         steepest = (clear[-1] / power_mean(clear, tail.masses, chance.ball.p)) ** (
             chance.ball.p - 1
         )
-        return prices, chance.ball.size / (steepest * level)
+        return prices, chance.ball.radius / (steepest * level)

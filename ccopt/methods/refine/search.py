@@ -9,7 +9,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.methods.convex import approximate, convex_generator
+from ccopt.methods.convex import CVAR, approximate
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.descent import Descent, Point
 from ccopt.methods.refine.kicks import freedom, kicks
@@ -33,9 +33,10 @@ class Refinement:
         self.is_closed_form = all(closed.is_exact for closed in self.thresholds)
         self.descent = Descent(incumbent, self.thresholds)
 
-    def run(self, start: Floats | None, *, explore: bool = True) -> None:
-        incumbent = self.incumbent
-        generator, incumbent.stage = self.descent.generator, "refine"
+    def run(self, *, explore: bool = True) -> None:
+        incumbent, start = self.incumbent, self.incumbent.start
+        generator = self.descent.generator
+        incumbent.enter("refine")
         if self.is_closed_form:
             incumbent.learn_bound(incumbent.solve_safe_model(generator, self._closed_forms))
             return
@@ -53,7 +54,7 @@ class Refinement:
         if start is not None:
             self.improve(start, explore=explore)
         if not incumbent.is_over and (start is None or incumbent.best is None):
-            approximate(incumbent, convex_generator(incumbent), "cvar")
+            approximate(incumbent, CVAR)
             if incumbent.best is not None:
                 cutoff = incumbent.cutoff
                 self.improve(incumbent.best.x, explore=explore)
@@ -101,7 +102,7 @@ class Refinement:
 
     def _find_feasible(self, relaxed: Floats | None, explore: bool) -> None:
         incumbent, descent = self.incumbent, self.descent
-        incumbent.stage = "refine: looking for a feasible decision"
+        incumbent.enter("refine: looking for a feasible decision")
         starts: list[Callable[[], Point | None]] = [lambda: None]
         if relaxed is not None:
             starts += [partial(descent.point, relaxed), descent.dearest]
@@ -121,7 +122,7 @@ class Refinement:
     def _settle(self, point: Point, explore: bool, *, whole: bool) -> None:
         """Take a descended point, whose integers may not be `whole`, to a certified decision."""
         incumbent, descent = self.incumbent, self.descent
-        incumbent.stage = "refine"
+        incumbent.enter("refine")
         if whole or not descent.has_integers:
             descent.finish(point)
         if descent.has_integers:
@@ -173,11 +174,7 @@ class Refinement:
 
     def _has_integers_in_rows(self) -> bool:
         program = self.incumbent.program
-        return any(
-            program.host.integer[matrix.indices].any()
-            for chance in program.chances
-            for matrix in (chance.term_matrix, chance.rhs_matrix)
-        )
+        return any(program.host.integer[chance.rows.columns].any() for chance in program.chances)
 
     def _explore(self, point: Point, *, hold: bool) -> Point:
         """Kick and descend, until a run of kicks brings nothing or the effort is spent."""

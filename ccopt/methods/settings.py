@@ -1,0 +1,25 @@
+"""What a solve is asked."""
+
+import math
+from dataclasses import dataclass, field
+
+from ccopt.data.arrays import as_number
+from ccopt.data.errors import InputError
+from ccopt.methods.method import Method
+from ccopt.solvers.choice import Solvers
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: Method
+    time_limit: float | None = None
+    gap: float = 1e-4
+    solvers: Solvers = field(default_factory=Solvers)
+    verbose: bool = False
+    thorough: bool = True  # Whether to go to any length for a first decision.
+
+    def __post_init__(self) -> None:
+        if self.time_limit is not None and as_number(self.time_limit, "time_limit") < 0:
+            raise InputError("time_limit is negative. Give seconds, or None for no limit.")
+        if not 0 <= as_number(self.gap, "gap") < math.inf:
+            raise InputError(f"gap is {self.gap}, but must be at least 0. Write 0.1% as 0.001.")

@@ -1,0 +1,124 @@
+"""Rows that are affine in the decisions and in the uncertainty, kept in factored form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.program.affine import Affine, scaled, totals
+
+
+@dataclass(frozen=True, eq=False)
+class UncertainRows:
+    """K rows `a_k(x) @ ξ <= b_k(x)` over N decisions and d coordinates.
+
+        a_k(x) = fixed[k] + sum of (term_matrix[τ] @ x) * directions[term_direction[τ]]
+                            over the terms τ with term_row[τ] == k
+        b_k(x) = rhs_matrix[k] @ x + rhs_offset[k]
+
+    So `(F @ alpha)[k] * sum(ξ)` is one term, however many coordinates ξ has. Terms are sorted by
+    row, and each has a nonzero coefficient and a nonzero direction.
+    """
+
+    names: Sequence[str]
+    fixed: Floats  # K × d
+    directions: csr_array  # m × d
+    term_row: Ints
+    term_direction: Ints
+    term_matrix: csr_array  # terms × N
+    rhs_matrix: csr_array  # K × N
+    rhs_offset: Floats
+
+    @property
+    def width(self) -> int:
+        return int(self.rhs_matrix.shape[1])
+
+    @property
+    def are_constant(self) -> bool:
+        """Whether no a_k depends on the decision."""
+        return len(self.term_row) == 0
+
+    @cached_property
+    def term_starts(self) -> Ints:
+        """Row k owns the terms from `term_starts[k]` up to `term_starts[k + 1]`."""
+        return np.searchsorted(self.term_row, np.arange(len(self.fixed) + 1))
+
+    @cached_property
+    def term_counts(self) -> Ints:
+        return np.diff(self.term_starts)
+
+    @cached_property
+    def columns(self) -> Ints:
+        """The decisions that the rows mention, some of them more than once."""
+        return np.concatenate([self.term_matrix.indices, self.rhs_matrix.indices])
+
+    @cached_property
+    def entries(self) -> Affine:
+        """Each term's direction."""
+        return Affine.of_matrix(self.directions, 0.0, self.term_direction)
+
+    @cached_property
+    def reference(self) -> Floats:
+        """The size of each entry of a(x) where every decision is of size 1."""
+        if self.are_constant:
+            return np.abs(self.fixed)
+        matrix = self.term_matrix
+        return self.largest(np.maximum.reduceat(np.abs(matrix.data), matrix.indptr[:-1]))
+
+    def largest(self, factors: Floats) -> Floats:
+        """A bound on each entry of a(x), given one on each term's coefficient."""
+        sizes = np.abs(self.entries.values) * factors[self.entries.rows]
+        return np.abs(self.fixed) + self._summed(sizes)
+
+    def at(self, x: Floats) -> tuple[Floats, Floats]:
+        """a(x) and b(x). Entries of x beyond the program's own decisions are ignored."""
+        x, A = x[: self.width], self.fixed
+        if not self.are_constant:
+            A = A + self._summed(self.entries.values * (self.term_matrix @ x)[self.entries.rows])
+        return A, self.rhs_matrix @ x + self.rhs_offset
+
+    def rhs_sizes(self, x: Floats) -> Floats:
+        rhs = self._rhs
+        return totals(rhs.rows, np.abs(rhs.values * x[rhs.columns]), len(rhs))
+
+    def take(self, rows: Ints) -> "UncertainRows":
+        """The given rows alone, which must be in increasing order."""
+        terms = np.flatnonzero(np.isin(self.term_row, rows))
+        return UncertainRows(
+            [self.names[k] for k in rows],
+            self.fixed[rows],
+            self.directions,
+            np.searchsorted(rows, self.term_row[terms]),
+            self.term_direction[terms],
+            self.term_matrix[terms],
+            self.rhs_matrix[rows],
+            self.rhs_offset[rows],
+        )
+
+    def in_units(self, sizes: Floats) -> "UncertainRows":
+        """The rows over x / sizes."""
+        terms, rhs = scaled(self.term_matrix, sizes), scaled(self.rhs_matrix, sizes)
+        return replace(self, term_matrix=terms, rhs_matrix=rhs)
+
+    def about(self, origin: Floats) -> "UncertainRows":
+        """The rows over ξ - origin."""
+        features = (self.directions @ origin)[self.term_direction]
+        shape = len(self.fixed), len(features)
+        by_row = csr_array((features, np.arange(len(features)), self.term_starts), shape)
+        matrix = self.rhs_matrix - by_row @ self.term_matrix
+        return replace(self, rhs_matrix=matrix, rhs_offset=self.rhs_offset - self.fixed @ origin)
+
+    @cached_property
+    def _rhs(self) -> Affine:
+        return Affine.of_matrix(self.rhs_matrix)
+
+    @cached_property
+    def _places(self) -> Ints:
+        return self.term_row[self.entries.rows] * self.fixed.shape[1] + self.entries.columns
+
+    def _summed(self, entries: Floats) -> Floats:
+        """One number per entry of the terms' directions, added up in the shape of a(x)."""
+        return totals(self._places, entries, self.fixed.size).reshape(self.fixed.shape)
