@@ -17,8 +17,9 @@ from .wind import METER_TOLERANCE, WindHistory, align_wind
 
 NAME_HEADINGS = ("farm", "name", "farm name", "wind farm", "farm id", "id", "column", "GEN UID")
 BUS_HEADINGS = ("bus", "bus id", "bus number", "bus_i", "node")
-CAPACITY_HEADINGS = ("capacity", "capacity MW", "capacity (MW)", "capacity [MW]", "pmax", "PMax MW")
-MW_PER_UNIT = {"k": 1e-3, "M": 1.0, "G": 1e3}
+CAPACITY_HEADINGS = ("capacity", "pmax")
+MW_PER_UNIT = {"K": 1e-3, "M": 1.0, "G": 1e3}
+UNIT = re.compile(r"(?:[\[(]|\S[ _])([kMG])W(h?)(?:[\])]|$)", re.IGNORECASE)
 
 
 def read_wind(
@@ -43,26 +44,26 @@ def read_wind(
     tables = {path: read_table(path, options) for path in dict.fromkeys((forecast, actual))}
     _drop_total(sites, tables[forecast])
     buses, capacity = _farms(sites)
-    series, used = [], set()
+    series, used = [], {*tables[forecast].time_columns()}
     for kind, path in (("forecast", forecast), ("actual", actual)):
         columns = _columns(sites, buses.index, tables[path], f"{kind}_column")
         series.append(_series(tables[path], columns, capacity))
         used |= set(columns) if path == forecast else set()
     history = align_wind(series[0], series[1], capacity)
     notes = list(dict.fromkeys(n for table in (sites, *tables.values()) for n in table.notes))
-    if unused := [column for column in tables[forecast].numeric_columns() if column not in used]:
+    if unused := [column for column in tables[forecast].columns if column not in used]:
         notes.append(f"Left out the columns that {sites.name} does not list: {abridge(unused)}.")
     return buses, replace(history, notes=(*notes, *history.notes))
 
 
 def _drop_total(sites: Table, forecast: Table) -> None:
     """Leave out a row that has the sum of the capacities, and no bus or the sum of the buses."""
-    if len(sites) < 3 or not (column := sites.find(*CAPACITY_HEADINGS)):
+    if len(sites) < 3 or not (column := _find(sites, *CAPACITY_HEADINGS)):
         return
     columns = [column, sites.column(*BUS_HEADINGS)]
     capacity, buses = sites.numbers(columns, gaps=True, screen=False).to_numpy().T
     names = _column_names(sites, "forecast_column")
-    has_forecast = np.array([forecast.find(name) is not None for name in names])
+    has_forecast = np.array([_find(forecast, name) is not None for name in names])
     is_sum = np.isclose(2 * capacity, capacity.sum())
     is_total = is_sum & (np.isnan(buses) | (np.isclose(2 * buses, buses.sum()) & ~has_forecast))
     sites.grid.note_skipped(is_total, "the total")
@@ -73,15 +74,25 @@ def _farms(table: Table) -> tuple[pd.Series, pd.Series | None]:
     name_column, bus_column = table.column(*NAME_HEADINGS), table.column(*BUS_HEADINGS)
     names = pd.Index(table.text(name_column), name="farm")
     buses = table.numbers([bus_column], screen=False)[bus_column].set_axis(names).rename("bus")
-    column = table.find(*CAPACITY_HEADINGS)
-    capacity = None if column is None else table.numbers([column], screen=False)[column]
+    capacity = None
+    if column := _find(table, *CAPACITY_HEADINGS):
+        unit = UNIT.search(table.headings[column])
+        capacity = table.numbers([column], screen=False)[column].set_axis(names)
+        capacity *= MW_PER_UNIT[unit[1].upper() if unit else "M"]
     table.refuse(
         name_column, names.duplicated() | (names == ""), "give each farm a name of its own."
     )
     table.refuse(
         bus_column, buses.to_numpy() % 1 != 0, "a bus is a whole number, as in the case file."
     )
-    return buses.astype(int), None if capacity is None else capacity.set_axis(names)
+    return buses.astype(int), capacity
+
+
+def _find(table: Table, *names: str) -> str | None:
+    """The column of that name, or of that name and a unit, as in `north [MW]`."""
+    units = [prefix + energy for energy in ("W", "Wh") for prefix in MW_PER_UNIT]
+    spelled = [form.format(unit) for unit in units for form in (" [{}]", " ({})", " {}")]
+    return table.find(*(name + unit for unit in ("", *spelled) for name in names))
 
 
 def _column_names(sites: Table, heading: str) -> list[str]:
@@ -94,7 +105,8 @@ def _column_names(sites: Table, heading: str) -> list[str]:
 def _columns(sites: Table, farms: pd.Index, table: Table, heading: str) -> pd.Series:
     """By farm, its column of `table`."""
     try:
-        columns = [table.column(name) for name in _column_names(sites, heading)]
+        names = _column_names(sites, heading)
+        columns = [table.column(_find(table, name) or name) for name in names]
     except InputError as error:
         raise InputError(f"{error} {sites.name} can name each farm's under {heading}.") from None
     if len(set(columns)) < len(columns):
@@ -120,10 +132,10 @@ def _series(table: Table, columns: pd.Series, capacity: pd.Series | None) -> pd.
 
 def _to_mw(table: Table, column: str, times: pd.DatetimeIndex) -> float:
     """The factor for a unit that the heading states, such as [kW], or [MWh] in a quarter-hour."""
-    unit = re.search(r"(?:[\[(]|\S[ _])([kMG])W(h?)(?:[\])]|$)", table.headings[column])
+    unit = UNIT.search(table.headings[column])
     if unit is None or len(times) < 2:
         return 1.0
     hours = usual_step(times) / pd.Timedelta(hours=1) if unit[2] else 1.0
-    if (factor := MW_PER_UNIT[unit[1]] / hours) != 1:
+    if (factor := MW_PER_UNIT[unit[1].upper()] / hours) != 1:
         table.notes.append(f"Converted {column!r} from {unit[1]}W{unit[2]} to MW (× {factor:g}).")
     return float(factor)

@@ -20,7 +20,7 @@ def add_reader_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading tables", "Needed only where a file is ambiguous.")
     add = group.add_argument
     add("--sep", type=_mark, metavar="CHAR", help="between cells: a character, 'tab' or 'space'")
-    add("--decimal", type=_mark, metavar="{point,comma}", help="the decimal mark")
+    add("--decimal", type=_mark, choices=[*".,"], metavar="{point,comma}", help="the decimal mark")
     add("--header-line", type=int, metavar="N", help="line of the column names; 0 if there is none")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--encoding", metavar="NAME", help="unless it is UTF-8, UTF-16 or Windows-1252")

@@ -10,16 +10,17 @@ import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from ccopt.data.errors import InputError
-from ccopt.tables.grid import HEAD_ROWS, ROWS, Grid, grid_of, quote
-from ccopt.tables.options import check_size
+
+from .grid import HEAD_ROWS, ROWS, Grid, grid_of, quote
+from .options import ReadOptions, check_size
 
 
-def read_workbook(data: bytes, name: str, wanted: str | None) -> Grid:
+def read_workbook(data: bytes, name: str, options: ReadOptions) -> Grid:
     try:
         parts = zipfile.ZipFile(io.BytesIO(data)).infolist() if data.startswith(b"PK") else []
         check_size(name, size=sum(part.file_size for part in parts))
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheet = _choose_sheet(book, name, wanted)
+        sheet = _choose_sheet(book, name, options.sheet)
         check_size(name, *(last + 1 for last in sheet.end or ()))
         rows = sheet.to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile) as error:
@@ -43,11 +44,8 @@ def read_parquet(data: bytes, name: str) -> Grid:
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{name} is a damaged Parquet file ({error}). Save it again.") from None
     columns = [cells.combine_chunks() for cells in table.columns]
-    stored = {
-        k: np.asarray(cells.cast(pa.float64(), safe=False))
-        for k, cells in enumerate(columns)
-        if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type)
-    }
+    floats = [k for k, cells in enumerate(columns) if pa.types.is_floating(cells.type)]
+    stored = {k: np.asarray(columns[k], float) for k in floats}
     lines = np.arange(1, len(table) + 1)
     return Grid(name, columns, lines, [table.column_names], stored, ",", "row")
 

@@ -1,7 +1,6 @@
 """CSV and TSV files."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from itertools import compress, islice
@@ -12,9 +11,10 @@ import pyarrow.compute as pc
 from bs4.dammit import UnicodeDammit
 
 from ccopt.data.errors import InputError
-from ccopt.tables.grid import HEAD_ROWS, ROWS, Grid, grid_of, matches, mostly, quote
-from ccopt.tables.numbers import WrittenNumbers
-from ccopt.tables.options import ReadOptions
+
+from .grid import HEAD_ROWS, ROWS, Grid, grid_of, matches, mostly, quote
+from .numbers import WrittenNumbers
+from .options import ReadOptions
 
 _SPACED = r".*[^\s,] +[-+]?\d[\d.,]*(e[-+]?\d+)?( .*)?"
 _DATA = rf'(.*[;\t|,])?[ "]*[-+−]?\d[\d.]*(e[-+]?\d+)?[ "]*([;\t|,].*)?|{_SPACED}'
@@ -35,15 +35,19 @@ def read_delimited(data: bytes, name: str, options: ReadOptions) -> Grid:
     sep = sep or _sniff(text, name, options)
     if sep == " ":  # A comment stays one cell.
         text = re.sub(r"(?m)^ +| +$|^[#%].*", lambda s: s[0].strip().replace(" ", "\xa0"), text)
+        names, *top = map(str.split, text.split("\n", 3)[:3])
+        if re.match(r"[^#].*\n.*\d-\d\d-", text) and len(names) < max(map(len, top)):
+            text = re.sub(r"(-\d\d) (\d\d:)", r"\1T\2", text)  # R does not quote its times.
     elif sep == _NO_SEP:  # In one column, "" is a missing value and not a blank row.
         text = re.sub('\n""(?=\n)', "\nNA", text)
     if _has_row_names(text, name, sep):
         text = f'""{sep}{text}'
-    parts = text.split('"')  # Where quotes guard nothing, Arrow splits the rows much faster.
-    if sep == " " or {sep, "\n"} & set("".join(parts[1::2])) or "" in parts[2::2]:
+    plain = pc.split_pattern([text], "\n").flatten()
+    if sep == " " or not matches(plain, rf'(("[^"{re.escape(sep)}]*")?([^"]|$))*').all():
         lines, rows = zip(*_records(text, name, sep), strict=True)
         return grid_of(name, pa.array(rows, ROWS), lines, sep=sep)
-    plain = pc.split_pattern(pc.split_pattern(["".join(parts)], "\n").flatten(), sep)
+    # Where quotes guard nothing, Arrow splits much faster.
+    plain = pc.split_pattern(pc.replace_substring(plain, '"', ""), sep)
     return grid_of(name, plain, np.arange(len(plain)) + 1, sep=sep)
 
 
@@ -85,7 +89,8 @@ def _has_row_names(text: str, name: str, sep: str) -> bool:
 
 def _records(text: str, name: str, sep: str) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the line on which it starts."""
-    reader, line = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True), 1
+    lines = (found[0] for found in re.finditer(".*\n", text))
+    reader, line = csv.reader(lines, delimiter=sep, skipinitialspace=True), 1
     try:
         for row in reader:
             if reader.line_num > line:  # A stray quote swallows whole rows of numbers.

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.tables.options import check_size
+
+from .options import check_size
 
 ROWS = pa.list_(pa.string())
 HEAD_ROWS = 500  # The layout is judged on this many rows, or on fewer wide ones.
@@ -52,7 +53,7 @@ class Grid:
 
     def note_skipped(self, rows: np.ndarray, kind: str) -> None:
         if rows.any():
-            shown = [f" ({quote(cell, 40)})" for cell in self.row(int(rows.argmax())) if cell]
+            shown = [f" ({quote(cell)})" for cell in self.row(rows.argmax()) if cell]
             self.notes.append(f"Skipped {kind}: {self.place(rows)}{''.join(shown[:1])}.")
 
 
@@ -76,6 +77,6 @@ def mostly(votes: Any) -> bool:
     return bool(2 * np.count_nonzero(votes) > len(votes))
 
 
-def quote(text: str, limit: int = 120) -> str:
+def quote(text: str) -> str:
     """A user's text for a message: short, and with control characters spelled out."""
-    return repr(text if len(text) <= limit else text[: limit - 1] + "…")
+    return repr(text if len(text) <= 120 else text[:119] + "…")

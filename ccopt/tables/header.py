@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from ccopt.tables.grid import matches
-from ccopt.tables.numbers import FAILED, GAP
-from ccopt.tables.times import CLOCK, MOMENT
+from .grid import matches
+from .numbers import FAILED, GAP
+from .times import CLOCK, MOMENT
 
 VALUE = rf"\PL*\d\PL*(e[-+−]?\d+)?|{MOMENT}|{CLOCK}"
 NO_NAME = rf"{VALUE}|{FAILED}|([a-z.]+ |[~<>] ?)?[-+]?\d+[.,]\d+ ?\w*"

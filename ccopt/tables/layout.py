@@ -7,15 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccopt.data.errors import InputError
-from ccopt.tables.grid import HEAD_ROWS, Grid, matches, mostly
-from ccopt.tables.header import NO_NAME, VALUE, find_header, is_units, name_columns
-from ccopt.tables.numbers import FAILED, likely_floats
-from ccopt.tables.summaries import PERIODS
+
+from .grid import HEAD_ROWS, Grid, matches, mostly
+from .header import NO_NAME, VALUE, find_header, is_units, name_columns
+from .numbers import FAILED, likely_floats
+from .summaries import PERIODS
 
 
 def find_table(grid: Grid, line: int | None) -> tuple[Grid, list[list[str]]]:
     """The rows of data and the headings, with a note on every line that is neither."""
-    texts = [grid.text(column) for column in range(len(grid.columns))]
+    texts = [*map(grid.text, range(len(grid.columns)))]
     filled = np.array([np.asarray(pc.not_equal(cells, "")) for cells in texts])
     if not filled.any():
         raise InputError(f"{grid.name} is empty. Export it again.")
@@ -36,33 +37,37 @@ def find_table(grid: Grid, line: int | None) -> tuple[Grid, list[list[str]]]:
         under = [k for k in _subheadings(grid, header, data) if is_named and not is_comment[k]]
         skip(np.isin(rows, under), "rows of units or further names")
         below, data = [*map(grid.row, under)], data[kept[data]]
-        end = _next_table(grid, data, is_text, sizes == 0, line)
+        end = _next_table(grid, data, is_text, is_comment & (not is_named), line)
         skip(rows >= end, "a second table, which --header-line can choose")
         is_prose = matches(lead[data[-1] :], "|.*[ :].*|[*©].*") | (grid.sep == " ")
         skip(is_text & (rows > data[-1] + np.r_[is_prose[1:], True].argmax()), "footnotes")
     skip(sizes == 0, "blank rows")
     skip(is_comment, "comments")
-    top = [grid.row(k) for k in range(header + 1 + len(below))]
+    top = [*map(grid.row, range(header + 1 + len(below)))]
     repeats = [k for k in rows[is_text & kept] if grid.row(k) in top]
     skip(np.isin(rows, repeats), "repeated column names")
     has_data = (filled & kept).any(axis=1)
     is_heading = (sizes >= min(2, has_data.sum())) & is_text
     above = [top[k] for k in range(header) if is_heading[k:header].all()]
-    names = [""] * len(texts)
     if is_named:
         width = len(grid.head[header]) if header < len(grid.head) else len(texts)
-        if (long := filled[width:].any(axis=0) & kept).any():
+        is_short = grid.sep == " " and not has_data[width - 1]
+        if (bad := (filled[width:].any(axis=0) | is_short) & kept).any():
             raise InputError(
-                f"{grid.name}, {grid.place(long)}, column {width + 1}: the row has more cells than "
-                "names. Quote cells that hold the separator, or set --sep or --header-line."
+                f"{grid.name}, {grid.place(bad)}: the cells do not fit the {width} names. Quote "
+                "any that hold the separator, or set --sep or --header-line."
             )
         return grid.take(kept), name_columns(above, top[header], below, has_data)[:-1]
-    last = kept.argmax() - 1  # NumPy writes the names as a comment.
-    for marks in (r"\s+", r"\s*[\t,;]\s*") if last >= 0 and is_comment[last] else ():
-        found = re.split(marks, "\t".join(grid.row(last)).strip("#%\t \xa0"))
-        names[: len(found)] = found if len(found) == has_data.sum() else names[: len(found)]
+    *above, names = _commented(grid, rows[: kept.argmax()][-3:], has_data) or [[""] * len(texts)]
     grid.notes.append("Found no row of names: x1, x2, … name the columns. See --header-line.")
-    return grid.take(kept), name_columns([], names, [], has_data)
+    return grid.take(kept), name_columns(above, names, [], has_data)
+
+
+def _commented(grid: Grid, rows: np.ndarray, has_data: np.ndarray) -> list[list[str]]:
+    """The comments that have a word for each column, as NumPy writes names."""
+    titles = ["\t".join(grid.row(k)).strip("#%\t \xa0") for k in rows]
+    split = [re.split(marks, title) for title in titles for marks in (r"\s+", r"\s*[\t,;]\s*")]
+    return [words + [""] * sum(~has_data) for words in split if len(words) == sum(has_data)]
 
 
 def _kinds(texts: list[pa.Array], lead: pa.Array, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -93,7 +98,7 @@ def _header(grid: Grid, line: int | None, is_comment: np.ndarray) -> int:
 
 
 def _subheadings(grid: Grid, header: int, data: np.ndarray) -> list[int]:
-    """The rows of words under the names; and beside units, one of heights."""
+    """The rows of words under the names; and one of heights."""
     first = data[0]
     is_value = matches(grid.row(data[len(data) // 2]), VALUE)
     rows = [k for k in range(header + 1, first) if (is_value > matches(grid.row(k), NO_NAME)).any()]
@@ -101,39 +106,40 @@ def _subheadings(grid: Grid, header: int, data: np.ndarray) -> list[int]:
         return rows
     if data[1] > first + 1 and is_units(grid.row(first + 1)):
         return [*rows, first, first + 1]
-    for column in np.flatnonzero(is_value & bool(rows)):
+    for column in np.flatnonzero(is_value & bool(rows or is_value.sum() > 1)):
         values = likely_floats(grid, column, first + HEAD_ROWS)[first:]
         height, rest = values[0], values[1:][np.isfinite(values[1:])]
-        if height > 0 and mostly(rest % 1):
-            is_level = len({*grid.row(first)} - {""}) == 1 < is_value.sum()
-            if is_level or abs(height - rest.mean()) > np.ptp(rest):
-                return [*rows, first]
+        if height > 0 and mostly(rest % 1) and abs(height - rest.mean()) > np.ptp(rest):
+            return [*rows, first]
     return rows
 
 
 def _next_table(
-    grid: Grid, data: np.ndarray, is_text: np.ndarray, is_blank: np.ndarray, line: int | None
+    grid: Grid, data: np.ndarray, is_text: np.ndarray, is_title: np.ndarray, line: int | None
 ) -> int:
     """The row after the first table, if a title or names set other rows of values apart."""
-    top = [grid.row(row) for row in range(data[0])]
-    is_value = matches(grid.row(data[0]), VALUE)
+    top, first = [*map(grid.row, range(data[0]))], np.array(grid.row(data[0]))
+    is_value, is_text = matches([*first], VALUE), is_text | is_title
     labels = grid.text(int(is_value.argmax()))
     is_single = (np.diff(data) == 1).any()  # Or else the file is double-spaced.
     for gap in np.flatnonzero(np.diff(data if is_single else np.cumsum(is_text)[data]) > is_single):
         start, end = data[gap] + 1, data[gap + 1]
         rows = [grid.row(row) for row in range(start, end) if is_text[row]]
         new = [np.array(row) for row in rows if row not in top]
-        is_apart = is_blank[start:end].any() and is_single and bool(rows)
-        is_apart |= 0 < len(new) < len(rows)  # A title over the same names.
+        is_same = first == grid.row(end)  # Labels that start again.
+        is_apart = is_single and 0 < len(rows) < end - start  # Text beside a blank row.
+        is_apart |= bool(new) and (len(new) < len(rows) or is_same[first != ""][0])
         is_apart |= any(len(set(row[is_value > matches([*row], NO_NAME)])) > 1 for row in new)
         before, after = labels[:start], labels[end]
-        is_dated = matches([str(before[-1]), str(after)], "|".join(PERIODS)).all()
-        if is_apart or (is_dated and after == before[data[0]]):
-            if not is_dated or before.index(after).as_py() >= 0 or (new and line):
-                return start
-            if new:
+        is_dated = matches(labels.take([start - 1, end]), "|".join(PERIODS)).all()
+        is_apart |= is_dated and after == before[data[0]] and bool(rows or is_same[~is_value].all())
+        if is_title[start:end].any() or (is_apart and is_dated and before.index(after).as_py() < 0):
+            if new and line is None:
                 raise InputError(
                     f"{grid.name}, {grid.place(np.arange(start, end))}: a second table may start "
                     "here. Choose one with --header-line, or remove these lines to join them."
                 )
+            is_apart = bool(new)
+        if is_apart:
+            return start
     return len(is_text)

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccopt.data.arrays import Floats
-from ccopt.tables.grid import Grid, matches
+
+from .grid import Grid, matches
 
 GAP = r"|n[./]?[ae]\.?|nan|nat|null|none|nil|missing|#n/a|#nv|<na>|k\.a\.|[-–—?.]+"
 FAILED = rf"{GAP}|##+|#[\pL/0]{{2,8}}[!?]|[-+]?inf(inity)?"
@@ -15,8 +16,7 @@ FAILED = rf"{GAP}|##+|#[\pL/0]{{2,8}}[!?]|[-+]?inf(inity)?"
 _SPACES = " \u00a0\u202f\u2009'’"
 _TIDYING = (
     (r"^'|^=\"|\"$|[$€£¥]\s?|[\s\x{a0}\x{202f}]*[$€£¥%]$", ""),
-    (r"^[−–][\s\x{a0}]*", "-"),
-    (r"([eE])−", r"\1-"),
+    (r"[−–][\s\x{a0}]*", "-"),
     (r"^\((.*)\)$", r"-\1"),  # The negatives of accountants,
     (r"^([\d.,]+)-$", r"-\1"),  # and of their software.
 )
@@ -86,14 +86,13 @@ def suspected_codes(values: Floats) -> list[float]:
     if len(distinct) < 5:
         return []
     spread = np.ptp(np.quantile(distinct, [0.25, 0.75], method="nearest"))
-    ends, codes = min(len(distinct) // 4, 3), []
-    for order in (slice(None), slice(None, None, -1)):
-        gaps = np.abs(np.diff(distinct[order][: ends + 1]))
-        for k, value in enumerate(distinct[order][:ends]):
-            count, gap = counts[order][k], gaps[k:].max()
-            digits = f"{abs(value):g}".replace(".", "").rstrip("0")
-            nines = len(digits) * (set(digits) == {"9"})
-            is_far = gap > 10 * spread and (count > 2 or nines > 2)
-            if value and (is_far or (count > 1 < nines and 2 * gap > min(spread, abs(value)))):
-                codes.append(float(value))
+    ends, gaps, codes = min(len(distinct) // 4, 3), np.diff(distinct), []
+    for k in range(-ends, ends):
+        value, count = float(distinct[k]), counts[k]
+        gap = max(gaps[k:ends] if k >= 0 else gaps[-ends : k + 1 or None])
+        digits = f"{abs(value):g}".replace(".", "").rstrip("0")
+        nines = len(digits) * (set(digits) == {"9"})
+        is_far = gap > 10 * spread and (count > 1 or nines > 2 or gap > 1e6 * spread)
+        if value and (is_far or (count > 1 < nines and 2 * gap > min(spread, abs(value)))):
+            codes.append(value)
     return codes

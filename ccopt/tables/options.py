@@ -29,10 +29,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
             raise InputError(f"--sep is {self.sep!r}. Give one character, or 'tab' or 'space'.")
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal is {self.decimal!r}. Give 'point' or 'comma'.")
-        if self.date_order not in (None, *DATE_ORDERS):
-            raise InputError(f"--date-order is {self.date_order!r}. Give one of {DATE_ORDERS}.")
+        if self.decimal not in (None, ".", ",") or self.date_order not in (None, *DATE_ORDERS):
+            raise InputError(f"Give '.' or ',' as decimal, and one of {DATE_ORDERS} as date_order.")
         try:
             codecs.lookup(self.encoding or "utf-8")
             zoneinfo.ZoneInfo(self.timezone or "UTC")

@@ -4,12 +4,13 @@ from os import PathLike
 from pathlib import Path
 
 from ccopt.data.errors import InputError
-from ccopt.tables.binary import read_parquet, read_workbook
-from ccopt.tables.delimited import read_delimited
-from ccopt.tables.layout import find_table
-from ccopt.tables.options import MAX_FILE_BYTES, ReadOptions, check_size
-from ccopt.tables.summaries import drop_summaries
-from ccopt.tables.table import Table
+
+from .binary import read_parquet, read_workbook
+from .delimited import read_delimited
+from .layout import find_table
+from .options import MAX_FILE_BYTES, ReadOptions, check_size
+from .summaries import drop_summaries
+from .table import Table
 
 
 def read_table(
@@ -26,10 +27,9 @@ def read_table(
     if data.startswith(b"PAR1\x15"):
         grid = read_parquet(data, name)
         headings = grid.head
-    elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        grid, headings = find_table(read_workbook(data, name, options.sheet), options.header_line)
     else:
-        grid, headings = find_table(read_delimited(data, name, options), options.header_line)
+        read = read_workbook if data.startswith((b"PK\x03", b"\xd0\xcf\x11")) else read_delimited
+        grid, headings = find_table(read(data, name, options), options.header_line)
     if not len(grid.lines):
         raise InputError(f"{name} has column names but no rows of data.")
     return Table(drop_summaries(grid) if samples else grid, headings, options)

@@ -4,10 +4,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ccopt.data.errors import InputError
-from ccopt.tables.grid import Grid, matches, mostly
-from ccopt.tables.header import NO_NAME
-from ccopt.tables.numbers import FAILED, GAP, counts_up, likely_floats
-from ccopt.tables.times import CLOCK, MOMENT
+
+from .grid import Grid, matches, mostly
+from .header import NO_NAME
+from .numbers import FAILED, GAP, counts_up, likely_floats
+from .times import CLOCK, MOMENT
 
 PERIODS = (MOMENT, CLOCK, r"(19|20)\d\d[-/]?(0\d|1[0-2])")
 
@@ -16,7 +17,7 @@ def drop_summaries(grid: Grid) -> Grid:
     places = [*range(len(grid.columns))]  # Labels stand first, or in Parquet last.
     used = [k for k in places[:8] + places[8:][-1:] if any(grid.text(k, 50).to_pylist())] or [0]
     dated = [(k, form) for k in used for form in PERIODS if mostly(matches(grid.text(k, 50), form))]
-    tops = {k: likely_floats(grid, k, 50) for k in used[:4]}
+    tops = {k: likely_floats(grid, k, 25) for k in used[:4]}
     counters = [k for k in tops if counts_up(tops[k]) and k != used[-1]]
     numeric = [k for k in tops if k not in counters and mostly(np.isfinite(tops[k]))]
     odd = _undated(grid, *dated[0], used[0]) if dated else _unlike(grid, used, numeric)
@@ -52,28 +53,32 @@ def _unlike(grid: Grid, used: list[int], numeric: list[int]) -> np.ndarray:
         odd = np.logical_and.accumulate((is_word > has_digit)[::-1])[::-1] & (len(used) > 1)
     else:
         odd = (is_word > (has_digit & mostly(is_word))) | _at_ends(matches(labels, ""))
-        odd &= mostly(has_digit)
+        odd = (odd | matches(labels, r"\d+%")) & mostly(has_digit)
     if odd.any() or not numeric:
         return odd
     values = np.array([likely_floats(grid, k) for k in numeric]).T
-    is_named = mostly(is_word) and len(odd) < 10_000
-    for size in range(1, 7 if is_named else 2):
+    for size in range(1, 10 if len(odd) < 10_000 else 2):
         for block, rest in ((np.s_[-size:], np.s_[:-size]), (np.s_[:size], np.s_[size:])):
-            odd[block] = _sums_up(values[block], values[rest], is_named)
+            odd[block] = _sums_up(values[block], values[rest], mostly(is_word))
             if odd.any():
                 return odd
     return odd
 
 
 def _sums_up(block: np.ndarray, rest: np.ndarray, is_named: bool) -> bool:
-    """Whether all cells are statistics of the rest, with a sum or mean unlike any sample."""
-    if np.isfinite(rest).sum(axis=0).min() < (3 if is_named else 10) or np.isinf(rest).any():
+    """Whether all cells are statistics of the rest, hardly by chance."""
+    count = np.isfinite(rest).sum(axis=0)
+    if count.min() < (3 if is_named else 10) or np.isinf(rest).any():
         return False
-    order = np.nanquantile(rest, [0, 0.5, 1], 0) if is_named else rest[:0]
-    found = np.array([np.nansum(rest, 0), np.nanmean(rest, 0), np.nanstd(rest, 0, ddof=1), *order])
-    fits = np.abs(block[:, None] - found) <= 1e-3 * np.maximum(found[2], np.abs(found - found[1]))
-    is_key = fits[:, : 1 + is_named].any(axis=1) & (block[:, None] != rest).all(axis=1)
-    return bool(is_key.any() and (fits.any(axis=1) | np.isnan(block)).all())
+    mean, spread = np.nanmean(rest, 0), np.nanstd(rest, 0, ddof=1)
+    order = np.nanquantile(rest, np.arange(5) / 4, 0) if len(block) > 1 else rest[:0]
+    found = np.array([mean * count, mean, spread, count, *order])
+    fits = np.abs(block[:, None] - found) <= 1e-3 * np.maximum(spread, np.abs(found - mean))
+    copies = (block[:, None] == rest).sum(axis=1)
+    sums, means = (fits[:, :2] & (copies == 0)[:, None]).sum(axis=(0, 2))
+    is_range = len(order) and fits[:, [4, -1]].any(axis=0).all() and (copies == 1).all()
+    all_fit = (fits.any(axis=1) | np.isnan(block)).all()
+    return bool(all_fit and (sums or means + is_named > 1 or is_range))
 
 
 def _at_ends(rows: np.ndarray) -> np.ndarray:

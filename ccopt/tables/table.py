@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import InputError
-from ccopt.tables import timeline
-from ccopt.tables.grid import Grid, matches, quote
-from ccopt.tables.numbers import GAP, WrittenNumbers, likely_floats, plain_floats, suspected_codes
-from ccopt.tables.options import ReadOptions
+
+from . import timeline
+from .grid import Grid, matches, quote
+from .numbers import GAP, WrittenNumbers, plain_floats, suspected_codes
+from .options import ReadOptions
 
 
 class Table:
@@ -54,6 +55,8 @@ class Table:
     def column(self, *aliases: str) -> str:
         """As `find`, for a column that must exist."""
         if (found := self.find(*aliases)) is not None:
+            if self._names.count(found) > 1:
+                raise InputError(f"{self.name}: two columns are both named {found!r}. Rename one.")
             return found
         close = difflib.get_close_matches(_fold(aliases[0][:200]), self._spellings, 1, 0.5)
         guess = f" Did you mean {quote(self._spellings[close[0]][0])}?" if close else ""
@@ -73,9 +76,7 @@ class Table:
             )
 
     def cells(self, column: str) -> Any:
-        if self._names.count(column := self.column(column)) > 1:
-            raise InputError(f"{self.name}: two columns are both named {column!r}. Rename one.")
-        return self.grid.text(self._positions[column])
+        return self.grid.text(self._positions[self.column(column)])
 
     def first_cells(self, column: str) -> Any:
         return self.grid.text(self._positions[column], 50).to_pylist()
@@ -99,59 +100,46 @@ class Table:
             fault = f"{{}} lies far out, like a code for a missing value. Give {flags}, "
             self.refuse(column, np.isin(values, codes), fault + "or --missing none if it is real.")
 
-    def numeric_columns(self) -> list[str]:
-        """The columns that hold numbers, apart from those that tell time."""
-        times, grid = self.time_columns(), self.grid
-        found = [n for n, k in self._positions.items() if np.isfinite(likely_floats(grid, k)).any()]
-        return [name for name in found if name and name not in times]
-
     time_columns = timeline.find_time_columns
 
     def times(self) -> pd.DatetimeIndex:
         """The time of each row, in UTC if its zone is known."""
         return timeline.read_times(self).as_unit("us").rename("time")
 
-    def series(self, columns: Sequence[str] | None = None, **how: bool) -> pd.DataFrame:
+    def series(self, columns: Sequence[str], *, screen: bool = True) -> pd.DataFrame:
         """`numbers` by time, in order of time, with gaps. No time may occur twice."""
         times = self.times()
-        self.refuse(
-            self.time_columns()[0],
-            times.duplicated(False),
-            "{} has several rows. Keep one per time, name the date and the time of day with "
-            "--time-column or, if the clocks went back, the zone with --timezone.",
-        )
-        values = self.numbers(columns or self.numeric_columns(), **{"gaps": True} | how)
-        return values.set_axis(times).sort_index()
+        fault = "{} has several rows. Keep one per time, name the date and the time of day with "
+        fault += "--time-column or, if the clocks went back, the zone with --timezone."
+        self.refuse(self.time_columns()[0], times.duplicated(False), fault)
+        return self.numbers(columns, gaps=True, screen=screen).set_axis(times).sort_index()
 
     def _numbers(self, column: str, gaps: bool) -> Floats:
         values = self.grid.stored.get(self._positions[column], np.full(len(self), np.nan))
-        cells, is_text = self.cells(column), np.isnan(values)
-        if is_text.any():
-            values = np.where(is_text, self._parse(pc.if_else(is_text, cells, ""), column), values)
-        is_gap = matches(cells, GAP) if (bad := ~np.isfinite(values)).any() else bad.copy()
+        if (is_text := np.isnan(values)).any():
+            cells = pc.if_else(is_text, self.cells(column), "")
+            values = np.where(is_text, self._parse(cells, column), values)
+        if np.isfinite(values).all() and not self.options.missing:
+            return values
+        is_gap = matches(cells := self.cells(column), GAP)
         for code in map(str, self.options.missing):
             number = pd.to_numeric(code.replace(",", "."), errors="coerce")
             is_gap |= np.isclose(values, number, 1e-6, 0) | np.asarray(pc.equal(cells, code))
-        self.refuse(
-            column,
-            bad & ~is_gap,
-            "{} is not a finite number under the column's decimal mark. Correct it, set --decimal, "
-            "or name it with --missing.",
-        )
+        fault = "{} is not a finite number under the column's decimal mark. Correct it, set "
+        self.refuse(column, ~np.isfinite(values) & ~is_gap, fault + "--decimal, or give --missing.")
         self.refuse(column, is_gap & (not gaps), "the value is missing. Fill it in or remove it.")
         return np.where(is_gap, np.nan, values)
 
     def _parse(self, cells: Any, column: str) -> Floats:
         mark = self.options.decimal
-        likely = mark or self._file_mark or ("." if self.grid.sep == "," else None)
+        likely = mark or self._file_mark or "." * (self.grid.sep in (",", " "))
         if likely and (values := plain_floats(cells, likely)) is not None:
             return values
         written = WrittenNumbers(cells)
         if written.is_percent.any():
             bare = written.is_number & ~written.is_percent
             self.refuse(column, bare, "{} has no % sign, as others do. Write them all in one way.")
-            note = f"Read the percentages in {quote(column)} as fractions: 5% is 0.05."
-            self.notes += [note] * (note not in self.notes)
+            self.notes.append(f"Read the percentages in {quote(column)} as fractions: 5% is 0.05.")
         if mark := mark or "".join(written.marks[:1]) or self._file_mark:
             return written.values(mark)
         point, comma = written.values("."), written.values(",")
@@ -177,4 +165,4 @@ class Table:
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"^#\b|[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"^#\b|[\s_]+|^\('|', '|'\)$", "", unicodedata.normalize("NFKC", name).casefold())

@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from ccopt.data.errors import InputError
-from ccopt.tables.grid import mostly
-from ccopt.tables.times import CLOCK, MOMENT, counted_times, parse_times, stated_zone
+
+from .grid import mostly
+from .times import CLOCK, MOMENT, counted_times, parse_times, stated_zone
 
 if TYPE_CHECKING:
-    from ccopt.tables.table import Table
+    from .table import Table
 
 _CALENDAR = (("year", "jahr"), ("month", "monat"), ("day", "tag"))
 _HOURS = ("hour", "period", "hour ending", "he", "hr", "stunde", "interval")
@@ -21,7 +22,9 @@ _TIME_NAMES = ("timestamp", "datetime", "time", "date", "datum", "zeit", "epoch"
 _ENDING = r"(\b|_|hour|time|interval|period)(end(ing|e|time)?|he|bis|fin)(\b|_)"
 _PERIODS_PER_DAY = np.array([24, 48, 96, 144, 288, 1440])
 _SERIAL = r"\d{5}([.,]\d+)?|1\d{9}(\d{3})?(\.\d*)?|\d{9}"
-_HOUR, _NONE = pd.Timedelta(hours=1), pd.Timedelta(0)
+_COUNT = r"\D{0,3}(\d+)(?:\.0*|\D| ?- ?\d+)?"  # As in 2, HE02, 02X or 01 - 02.
+_EVENING = r"21 \D*(22\D+)+23"
+_HOUR, _DAY, _NONE = pd.to_timedelta(["1h", "24h", "0h"])
 
 
 def find_time_columns(table: "Table") -> tuple[str, ...]:
@@ -34,11 +37,12 @@ def find_time_columns(table: "Table") -> tuple[str, ...]:
     dated = [n for n in table.columns if holds(n, MOMENT) and (n == named or not holds(n, r"\d+"))]
     if dated:
         first = next((name for name in dated if "utc" in name.lower()), dated[0])
-        if re.search(r"[ T](?!0?0:00)\d+:", " ".join(table.first_cells(first))):
+        days = table.first_cells(first)
+        if re.search(r"[ T](?!0?0:00)\d+:", " ".join(days)):
             return (first,)
         clocks = [name for name in table.columns if holds(name, CLOCK)]
-        counts = (n for n in table.columns if " 21 22 23 " in " ".join(table.first_cells(n)))
-        hour = hour or [n for n in counts if table.text(n).count("1") > 1][:1]  # Anew each day.
+        counts = (n for n in table.columns if re.search(_EVENING, " ".join(table.first_cells(n))))
+        hour = hour or [*counts][:1] * (len({*days}) < len(days))
         return (first, *(clocks[:1] or [n for n in hour if n != first]))
     calendar = [name for aliases in _CALENDAR if (name := table.find(*aliases))]
     if len(calendar) == len(_CALENDAR):
@@ -55,16 +59,19 @@ def read_times(table: "Table") -> pd.DatetimeIndex:
     refuse = partial(table.refuse, names[0])
     split = 3 if len(names) > 2 and _holds(table, names[0], r"\d{4}") else 1
     cells, clock = pc.binary_join_element_wise(*map(table.cells, names[:split]), "-"), names[split:]
-    is_counted = clock and _holds(table, clock[0], r"\d+(\.0*)?")
+    is_counted = clock and _holds(table, clock[0], _COUNT)
     if clock and not is_counted:
-        hours = pc.replace_substring_regex(table.cells(clock[0]), " ?[-–] ?", " - ")
         cells = pc.replace_substring_regex(cells, r"[ T]00:00(:00[.0]*)?$", "")
-        cells = pc.binary_join_element_wise(cells, hours, " ")
+        cells = pc.binary_join_element_wise(cells, table.cells(clock[0]), " ")
+    # 00:00-00:15 is an interval. As an offset from UTC, its end would hardly vary.
+    ends = re.findall(r" \d+:\d\d[-–](\d+:\d\d)'", str(cells[:100].to_pylist()))
+    if clock or len(set(ends)) > 2:
+        cells = pc.replace_substring_regex(cells, r" ?[-–] ?(\d\d?:\d\d)$", r" - \1")
     if _holds(table, names[0], _SERIAL):
-        times, is_interval = counted_times(table.numbers(names[:1])[names[0]].values), False
+        times = counted_times(table.numbers(names[:1])[names[0]].values)
         refuse(times.isna(), "{} is not a time. Correct it.")
     else:
-        times, is_interval = parse_times(cells, table.options.date_order, refuse)
+        times = parse_times(cells, table.options.date_order, refuse)
     step = times.round("s").unique().sort_values().diff().median()
     if step >= _HOUR / 60:  # A spreadsheet's times drift off the hour.
         unit = "min" if step > _HOUR / 15 else "s"
@@ -74,11 +81,12 @@ def read_times(table: "Table") -> pd.DatetimeIndex:
         readings = [(times + elapsed, _NONE), (times, elapsed)]
     else:
         is_ending |= " 24:00" in str(cells[-1]) and times[0] - step == times[0].floor("D")
+        if clock and step < _DAY:  # Midnight may stand beside either of its dates.
+            is_back = 1 * (times.diff() == step - _DAY)
+            times += _DAY * ((is_back - np.roll(is_back, -1)) * (times == times.floor("D")))
         readings = [(times, _NONE)]
-        if is_ending and step < 24 * _HOUR and not is_interval:
+        if is_ending and step < _DAY and not re.search(" [-–] ", str(cells[0])):
             step = min(step, _HOUR) if "hour" in heading else step
-            if clock:  # 00:00 may close the date that it stands beside.
-                times += pd.to_timedelta(1 * (times.diff() == step - 24 * _HOUR), unit="D")
             table.notes.append(f"Read the times of {table.name} as the ends of their periods.")
             readings = [(times - step, _NONE), (times, -step)]
     if times.tz or not zone:
@@ -102,11 +110,13 @@ def _holds(table: "Table", name: str, pattern: str) -> bool:
 
 def _period_starts(table: "Table", names: tuple[str, ...], is_ending: bool) -> pd.TimedeltaIndex:
     """The time since midnight, from the number of the period and perhaps the minute."""
-    counts = table.numbers(names, screen=False).to_numpy()
-    periods, last = counts[:, 0], counts[:, 0].max()
+    found = pd.Series(table.text(names[0])).str.extract(f"^{_COUNT}$")[0].astype(float)
+    table.refuse(names[0], found.isna(), "{} is not the number of a period. Correct it.")
+    periods = found.mask((found == 25) & (found.shift(-1) == 3), 2).values  # Hours 2, 25, 3.
+    last = periods.max()
     per_day = _PERIODS_PER_DAY[np.argmax(last <= _PERIODS_PER_DAY * 25 / 24)]
     unclear = (periods > 25) & (abs(last / per_day - 1) > 0.05)
     table.refuse(names[0], unclear, "the periods' length is not clear. Give times, such as 14:15.")
     from_one = periods.min() and (last >= per_day or is_ending or "period" in names[0].lower())
-    minutes = (periods - bool(from_one)) * 1440 / per_day + counts[:, 1:].sum(axis=1)
-    return pd.to_timedelta(minutes, unit="min")
+    minutes = table.numbers(names[1:], screen=False).to_numpy().sum(axis=1)
+    return pd.to_timedelta((periods - bool(from_one)) * 1440 / per_day + minutes, unit="min")

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccopt.tables.grid import matches
+from .grid import matches
 
 Refuse = Callable[[np.ndarray, str], None]  # Takes the bad rows, and what is wrong.
 _REMEDY = ". Write it like 2024-01-31 14:00, or choose another --time-column."
@@ -28,7 +28,7 @@ _ZONE = r"z|(?:utc|gmt)? ?[-+]\d\d?(?::?\d\d)?|[a-z]{3,4}"
 _CLOCK = r"(?P<h>\d\d?)(?:[:.h]?(?P<m>\d\d)(?::?(?P<s>\d\d(?:\.\d+)?))?)? ?(?P<half>[ap]m)?"
 # An interval, "from - to", stands for its start.
 _PARTS = (
-    rf"(?i)^{_WEEKDAY}(?P<date>{_DATE})(?:(?:t|,? +){_CLOCK})?"
+    rf"(?i)^{_WEEKDAY}(?P<date>{_DATE})(?:(?:t|,? +){_CLOCK})?\*?"
     rf"(?: [-–] [^(]*| ?(?P<zone>{_ZONE}))?(?: ?\((?P<label>[^)]*)\))?$"
 )
 MOMENT = rf"{_WEEKDAY}(?:{_DATE})(?:(?:t|,? +)\d.*)?|{_PACKED}"
@@ -38,15 +38,12 @@ _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "mez": 1, "cest": 2, "mesz"
 _ZONE_HOURS |= {"eest": 3, "est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 
 
-def parse_times(cells: Any, order: str | None, refuse: Refuse) -> tuple[pd.DatetimeIndex, bool]:
-    """The times, in UTC if they state a zone; and whether they are intervals."""
-    # 00:00-00:15 is an interval. As an offset from UTC, its end would hardly vary.
-    if len(set(re.findall(r" \d\d?:\d\d[-–](\d\d?:\d\d)'", str(cells[:100].to_pylist())))) > 2:
-        cells = pc.replace_substring_regex(cells, r"[-–](\d\d?:\d\d)$", r" - \1")
+def parse_times(cells: Any, order: str | None, refuse: Refuse) -> pd.DatetimeIndex:
+    """The times, in UTC if they state a zone."""
     for zone in (None, "UTC"):  # ISO 8601 needs none of the work below.
         with suppress(pa.ArrowInvalid):
             cells[:1].cast(kind := pa.timestamp("ns", zone))
-            return pd.DatetimeIndex(cells.cast(kind).to_pandas()), False
+            return pd.DatetimeIndex(cells.cast(kind).to_pandas())
     parts = pc.extract_regex(pc.replace_substring_regex(cells, f"^{_PACKED}$", r"\1 \2"), _PARTS)
     refuse(np.asarray(parts.is_null()), "{} is not a date and time" + _REMEDY)
     date, *clock, half, zone, label = map(pc.utf8_lower, parts.flatten())
@@ -60,7 +57,7 @@ def parse_times(cells: Any, order: str | None, refuse: Refuse) -> tuple[pd.Datet
     if not np.isnan(offsets).all():
         refuse(np.isnan(offsets), "{} states no known time zone. Add it, as on other rows.")
         times = (times - pd.to_timedelta(offsets, unit="h")).tz_localize("UTC")
-    return times, bool(matches(cells[:1], ".* [-–] .*")[0])
+    return times
 
 
 def counted_times(values: np.ndarray) -> pd.DatetimeIndex:

@@ -102,7 +102,7 @@ def test_an_ambiguous_mark_needs_the_flag(read, decimal, value):
         ("x,y\n1,2\ninf,3\n", "line 3, column 'x': 'inf' is not a finite number"),
         ("x;y\n1,5;2\n2,5;3\n3.5;4\n", "line 4, column 'x'.*decimal mark"),
         ("x,y\n5%,1\n6,1\n7%,1\n", "line 3, column 'x'.*no % sign"),
-        ("x,y\n1,2\n1,5,2\n3,4\n", "line 3, column 3: the row has more cells"),
+        ("x,y\n1,2\n1,5,2\n3,4\n", "line 3: the cells do not fit the 2 names"),
         ('x,y\n1,"a\n2,b\n3,c\n', "line 2: a cell runs on"),
         ('y,x\n"a\nb",1\nc,?\nd,3\n', "line 4, column 'x'"),
         ("x,x\n1,2\n", "both named 'x'"),
@@ -191,7 +191,6 @@ def test_two_sheets_of_numbers_need_the_flag(read):
 def test_parquet(read):
     table = read(FRAME.assign(gap=[1, None, 2], odd=[[1], [2], []]).to_parquet())
     assert table.numbers(["north", "süd"]).to_numpy().tolist() == EXPECTED
-    assert table.numeric_columns() == ["north", "süd", "gap"]
     with pytest.raises(InputError, match="row 2, column 'gap'"):
         table.numbers(["gap"])
 

@@ -273,3 +273,78 @@ def test_numpy_savetxt_with_other_comment_marks(read, comments, delimiter):
     buffer = io.BytesIO()
     np.savetxt(buffer, VALUES, "%.2f", delimiter, "\n", "north south", "end of file", comments)
     assert found(read(buffer.getvalue())) == VALUES.tolist()
+
+
+@pytest.mark.parametrize("labels", LABELS)
+@pytest.mark.parametrize("block", [FRAME.describe(), FRAME.agg(["max", "min"])], ids=len)
+def test_percentiles_and_extremes_are_summaries(read, labels, block):
+    frame = pd.concat([FRAME.set_axis(LABELS[labels]), block])
+    assert found(read(frame.to_csv())) == VALUES.tolist()
+
+
+@pytest.mark.parametrize("statistics", [["mean"], ["sum", "mean"], ["mean", "std"]])
+def test_statistics_without_any_labels(read, statistics):
+    frame = pd.concat([FRAME, FRAME.agg(statistics).round(3)])
+    assert found(read(frame.to_csv(index=False))) == VALUES.tolist()
+
+
+@pytest.mark.parametrize("labels", LABELS)
+def test_a_title_after_which_the_labels_start_again(read, labels):
+    frame = FRAME.set_axis(LABELS[labels]).rename_axis("key")
+    text = frame.to_csv() + "Prices\n" + (9 * frame).to_csv(header=False)
+    assert found(read(text)) == VALUES.tolist()
+
+
+def test_sites_with_blank_rows_between_them_are_one_table(read):
+    blocks = [FRAME.set_axis(DAYS).assign(site=site).to_csv(header=False) for site in "AB"]
+    assert found(read("date,north,south,site\n" + "\n".join(blocks))) == 2 * VALUES.tolist()
+
+
+def test_bare_blocks_are_joined_only_under_the_same_comment(read):
+    assert found(read(f"# north,south\n{BODY}" * 2)) == 2 * VALUES.tolist()
+    text = f"# north,south\n{BODY}# east,west\n1.5,2\n3,4\n"
+    with pytest.raises(InputError, match="line 32: a second table may start"):
+        read(text)
+    for line in (0, 1):
+        assert found(read(text, header_line=line)) == VALUES.tolist()
+    assert found(read(text, header_line=32), ["east", "west"]) == [[1.5, 2], [3, 4]]
+
+
+def test_heights_without_units_are_told_from_whole_readings(read):
+    assert found(read("north,south\n80,80\n" + BODY)) == VALUES.tolist()
+    assert found(read("north,south\n100,20\n" + BODY)) == [[100, 20], *VALUES.tolist()]
+
+
+def test_numpy_names_above_units_and_three_decimals(read):
+    np.savetxt(buffer := io.BytesIO(), VALUES, "%.3f", header="north south\nMW MW")
+    assert found(read(buffer.getvalue())) == VALUES.tolist()
+
+
+@pytest.mark.parametrize("names", ["// north south", "wind north south", "north [MW] south [MW]"])
+def test_surplus_words_never_shift_the_columns(read, names):
+    text = f"{names}\n{BODY.replace(',', ' ')}"
+    with pytest.raises(InputError, match=r"do not fit the \d names.*--header-line"):
+        read(text)
+    assert found(read(text, header_line=0), ["x1", "x2"]) == VALUES.tolist()
+
+
+@pytest.mark.parametrize("names", ["time north south", '"time" "north" "south"'])
+@pytest.mark.parametrize("label", ["", "{} ", '"{}" '])
+@pytest.mark.parametrize("midnight", ["", " 00:00:00"])
+def test_date_times_that_r_leaves_unquoted(read, names, label, midnight):
+    times = pd.date_range("2024-01-01", periods=30, freq="h")
+    rows = [f"{label.format(k + 1)}{times[k]} {a} {b}" for k, (a, b) in enumerate(VALUES)]
+    table = read("\n".join([names, *rows]).replace(" 00:00:00", midnight))
+    assert found(table) == VALUES.tolist()
+    assert list(table.times()) == list(times)
+
+
+@pytest.mark.parametrize("tail", ["1,-999.25\n" * 2, "1,9.96921e36\n"])
+def test_a_code_that_is_rare_but_far_out(read, tail):
+    with pytest.raises(InputError, match=r"line 32.*like a code"):
+        found(read("north,south\n" + BODY + tail))
+
+
+def test_two_rows_of_names_in_parquet(read):
+    frame = pd.concat({"Close": FRAME}, axis=1)
+    assert found(read(frame.to_parquet()), ["Close north", "Close south"]) == VALUES.tolist()

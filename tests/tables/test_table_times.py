@@ -34,9 +34,9 @@ def lines(header, *rows, sep=";"):
     ],
 )
 def test_spellings_of_the_same_times(read, rows):
-    series = read(lines(*rows)).series()
+    series = read(lines(*rows)).series(["x"])
     assert list(series.index[:2]) == list(NAIVE)
-    assert list(series.columns) == ["x"]
+    assert series["x"].tolist()[:2] == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -68,8 +68,8 @@ def test_the_repeated_hour_of_autumn(read, step):
     rows = [f"29.10.2023 0{hour}:00;{k}" for k, hour in enumerate((1, 2, 2, 3))][::step]
     content = "\n".join(["time;x", *rows])
     with pytest.raises(InputError, match=r"line 3.*--timezone.*line 4"):
-        read(content).series()
-    series = read(content, timezone="Europe/Berlin").series()
+        read(content).series(["x"])
+    series = read(content, timezone="Europe/Berlin").series(["x"])
     assert list(series.index) == list(pd.date_range("2023-10-28 23:00Z", periods=4, freq="h"))
     assert series["x"].tolist() == [0, 1, 2, 3]
 
@@ -154,3 +154,32 @@ def test_ends_of_periods_across_a_clock_change(read, day, step, style):
 def test_other_headings_move_no_times(read, heading):
     times = NAIVE.normalize() if heading == "Month end" else NAIVE
     assert list(read(lines(heading, *times)).times()) == list(times)
+
+
+@pytest.mark.parametrize(
+    ("form", "repeated"),
+    [
+        ("HE{:02}", "HE02"),
+        ("H {}", "H 2"),
+        ("{:02}", "02X"),
+        ("{}", "25"),
+        ("{1:02} - {0:02}", "01 - 02"),
+    ],
+)
+def test_labelled_hours_across_the_autumn_change(read, form, repeated):
+    starts = pd.date_range("2024-11-02", periods=73, freq="h", tz="America/Chicago")
+    hours = [form.format(hour + 1, hour) for hour in starts.hour]
+    hours[26] = repeated
+    content = lines("Dag;Uur", *(starts.strftime("%Y-%m-%d;") + pd.Index(hours)))
+    assert list(read(content, timezone="America/Chicago").times()) == list(starts)
+
+
+def test_a_clock_that_drifts_back_over_midnight_keeps_its_date(read):
+    times = pd.date_range("2024-01-01", periods=72, freq="h")
+    clocks = (times - pd.to_timedelta(range(72), unit="ms")).strftime("%H:%M:%S.%f")
+    assert list(read(lines("date;time", *(times.strftime("%F;") + clocks))).times()) == list(times)
+
+
+def test_a_day_of_the_month_is_no_hour(read):
+    days = pd.date_range("2024-01-01", periods=70)
+    assert list(read(lines("Fecha;Dia", *days.strftime("%F;%d"))).times()) == list(days)
