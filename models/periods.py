@@ -19,6 +19,29 @@ def usual_step(times: pd.DatetimeIndex) -> pd.Timedelta:
     return times.to_series().diff().mode().iloc[0]
 
 
+def check_clocks(forecast: pd.DatetimeIndex, actual: pd.DatetimeIndex) -> None:
+    """Refuse a Sunday of 23 hours that one table counts through, where the other skips an hour.
+
+    Without a time zone, the rest of that day would pair each actual with the wrong forecast.
+    """
+    if forecast.tz is not None:
+        return
+    for skips, counts in ((forecast, actual), (actual, forecast)):
+        early, late = _lone_missing_hours(skips), _lone_missing_hours(counts)
+        days = early[early.hour <= 3].normalize().intersection(late[late.hour == 23].normalize())
+        if len(days := days[days.day_of_week == 6]):
+            raise InputError(
+                f"The clocks seem to go forward on {days[0]:%Y-%m-%d}, and the tables number that "
+                "day's hours differently. Give their zone (on the command line, with --timezone), "
+                "which is UTC for clocks that never change."
+            )
+
+
+def _lone_missing_hours(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    hours = times.floor("h").unique()
+    return hours[1:][hours[1:] - hours[:-1] == 2 * CLOCK_CHANGE] - CLOCK_CHANGE
+
+
 def common_periods(*tables: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, pd.DatetimeIndex]:
     """The starts and ends of the coarser table's periods, continued over its gaps and ends.
 

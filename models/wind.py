@@ -10,11 +10,12 @@ import pandas as pd
 from ccopt import InputError
 
 from .grid import abridge
-from .periods import average, check_losses, common_periods, coverage, span, usual_step
+from .periods import average, check_clocks, check_losses, common_periods, coverage, span, usual_step
 
 METER_TOLERANCE = 0.05  # Of capacity. An idle farm draws power, and a full one can overshoot.
 MOST_BAD_READINGS = 0.1  # A larger share points to a wrong unit or capacity, not a bad meter.
 SPIKE = 3  # Times the 99th percentile, for a farm of unknown capacity.
+ENOUGH_TO_COMPARE = 48  # Periods. Over fewer, a poor forecast can look like a wrong unit.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,6 +115,7 @@ def align_wind(
     if given is None:
         largest = _largest_readings(forecast, actual, np.fmax(*usual.values()), notes)
     capacity = _checked_capacity(largest) if given is None else given
+    check_clocks(forecast.index, actual.index)
     starts, ends = common_periods(forecast.index, actual.index)
     spans = f"The forecast runs {span(forecast.index)}, and the actual {span(actual.index)}."
     covered = coverage(starts, forecast, actual, notes)
@@ -129,6 +131,8 @@ def align_wind(
         )
     check_losses((actual - forecast)[covered.index[0] : covered.index[-1]], covered, notes)
     _check_errors(errors, forecast)
+    if given is not None and len(errors) >= ENOUGH_TO_COMPARE:
+        _check_percentages(forecast.loc[errors.index], actual.loc[errors.index], given)
     errors = _drop_repeated_days(errors, notes)
     return WindHistory(forecast.dropna(), errors, capacity, tuple(notes))
 
@@ -228,6 +232,20 @@ def _check_errors(errors: pd.DataFrame, forecast: pd.DataFrame) -> None:
             "numbers. Give different tables or, where one file holds both, name the two columns "
             "in the farms table under forecast_column and actual_column."
         )
+
+
+def _check_percentages(forecast: pd.DataFrame, actual: pd.DataFrame, capacity: pd.Series) -> None:
+    """Refuse a table that matches the other far better as percentages of capacity than as MW."""
+    misfit = (actual - forecast).abs().mean()
+    for name, table, other in (("forecast", forecast, actual), ("actual", actual, forecast)):
+        scaled = table * capacity / 100
+        fits = ((scaled - other).abs().mean() < misfit / 2) & (table.max() <= 105)
+        if len(wrong := capacity.index[fits & (scaled.mean() / other.mean()).between(0.85, 1.15)]):
+            raise InputError(
+                f"The {name} of {abridge(wrong)} matches the other table only as a percentage of "
+                "capacity, but the unit must be MW. Multiply it by the capacity / 100. If it is "
+                "in MW, leave the capacities out."
+            )
 
 
 def _drop_repeated_days(errors: pd.DataFrame, notes: list[str]) -> pd.DataFrame:

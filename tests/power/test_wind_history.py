@@ -198,3 +198,31 @@ def test_units_in_the_headings_are_converted(one_file):
     table = pd.DataFrame({"f [kW]": [8e3, 9e3, 7e3, 6e3], "a [MWh]": [2.5, 2, 2, 1]}, times)
     _, history = one_file(table, "farm,bus,forecast column,actual column\nw,1,f [kW],a [MWh]\n")
     assert history.errors["w"].tolist() == [2, -1, 1, -2]
+
+
+def test_a_column_answers_to_its_name_without_the_unit(one_file):
+    forecast, actual = (table["north"] for table in wind_tables(48))
+    table = pd.DataFrame({"Prognose [MW]": forecast, "Ist (kW)": 1000 * actual})
+    farms = "farm,bus,Capacity [kW],forecast_column,actual_column\nn,2,60000,prognose,ist\n"
+    history = one_file(table, farms)[1]
+    assert history.capacity["n"] == 60
+    np.testing.assert_allclose(history.errors["n"], actual - forecast, atol=1e-9)
+
+
+def test_one_table_in_percentages_is_refused():
+    forecast, actual = (4 * table for table in wind_tables(200))
+    capacity = {"north": 240, "south": 240}
+    with pytest.raises(InputError, match=r"actual of north, south matches .* percentage"):
+        align_wind(forecast, actual / 2.4, capacity)
+    assert len(align_wind(forecast, actual / 2.4).errors) == 200
+    assert len(align_wind(forecast, 0.7 * actual, capacity).errors) == 200
+
+
+def test_a_short_day_that_the_tables_number_differently_needs_the_zone():
+    hours = pd.date_range("2024-03-09", periods=72, freq="h")
+    skipping, counting = hours.delete(26), hours.delete(47)
+    forecast, actual = wind_tables(71)
+    with pytest.raises(InputError, match=r"forward on 2024-03-10.*--timezone"):
+        align_wind(forecast.set_axis(skipping), actual.set_axis(counting), CAPACITY)
+    history = align_wind(forecast.set_axis(counting), actual.set_axis(counting), CAPACITY)
+    np.testing.assert_array_equal(history.errors, actual - forecast)
