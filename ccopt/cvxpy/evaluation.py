@@ -7,7 +7,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import MulExpression
+from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.atoms.affine.wraps import Wrap
 from cvxpy.atoms.atom import Atom
+from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 from cvxpy.transforms.indicator import indicator
 from scipy.sparse import issparse
@@ -19,6 +23,7 @@ from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
 from ccopt.data.arrays import Floats, Ints
 from ccopt.results.audit import Evaluation
 
+_KEEP_SPARSE = (MulExpression, NegExpression, cp.transpose, QuadForm, Wrap)
 _EDGE = 1e-300  # Stands for 0 in a root or a divisor, so that 0 / 0 is its limit 0.
 
 
@@ -53,14 +58,16 @@ class CvxpyModel:
     def excesses(self, x: Floats, which: Ints) -> Floats:
         return self.evaluate(x, self._points).excesses[which]
 
+    def is_linear(self, which: int) -> bool:
+        return all(arg.is_affine() for arg in self._owner(which).args)
+
     def describe(self, which: int) -> str:
+        owner = self._owner(which)
+        return f"{'' if isinstance(owner, cp.Constraint) else 'the domain of '}{describe(owner)}"
+
+    def _owner(self, which: int) -> Any:
         ends = np.cumsum([count for _, count in self._owners])
-        owner = self._owners[ends.searchsorted(which, "right")][0]
-        return (
-            describe(owner)
-            if isinstance(owner, cp.Constraint)
-            else f"the domain of {describe(owner)}"
-        )
+        return self._owners[ends.searchsorted(which, "right")][0]
 
 
 class _Values:
@@ -109,15 +116,17 @@ class _Values:
         )
 
     def _compute(self, node: Any) -> Any:
-        if isinstance(node, Atom):
+        if isinstance(node, Atom) and hasattr(node, "numeric"):
             if 0 in node.shape:
                 return np.zeros(node.shape)
             args = [self.of(arg) for arg in node.args]
+            if not isinstance(node, _KEEP_SPARSE):
+                args = [arg.toarray() if issparse(arg) else arg for arg in args]
             if any(id(arg) in self._varying for arg in node.args):
                 self._varying.add(id(node))
             elif not isinstance(node, AffAtom):
                 args = list(self._within_domain(node, args))
-            return node.numeric(args)  # type: ignore[attr-defined]
+            return node.numeric(args)
         if isinstance(node, cp.Variable):
             return self._variable(node)
         if isinstance(node, indicator):
@@ -125,15 +134,15 @@ class _Values:
                 self.check(constraint)
             return 0.0
         assert not isinstance(node, Uncertain)
-        for variable in node.variables():  # A partly optimised problem solves itself from these.
+        for variable in node.variables():  # A support function or a partial optimum reads these.
             variable.save_value(self._variables.get(variable.id))
         return node.value
 
     def _variable(self, variable: Any) -> Any:
-        value = self._variables[variable.id]
+        value = _dense(self._variables[variable.id])
         # CVXPY has put the value within its other attributes itself.
         if variable.attributes["integer"] is True or variable.attributes["boolean"] is True:
-            self._record(variable, np.abs(_dense(value) - np.round(_dense(value))), 0.0)
+            self._record(variable, np.abs(value - np.round(value)), 0.0)
         return value
 
     def _within_domain(self, atom: Any, args: list[Any]) -> Iterator[Any]:
@@ -144,7 +153,7 @@ class _Values:
             if isinstance(constraint, Inequality):
                 signed.add(id(constraint.args[1]))
         for arg, value in zip(atom.args, args, strict=True):
-            yield np.maximum(_dense(value), _EDGE) if id(arg) in signed else value
+            yield np.maximum(value, _EDGE) if id(arg) in signed else value
 
 
 def _dense(value: Any) -> Any:

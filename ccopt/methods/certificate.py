@@ -3,7 +3,7 @@
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.data.tolerances import HOST_TOL
+from ccopt.data.tolerances import HOST_TOL, ROUNDING_TOL
 from ccopt.program.host import Host
 
 _FLOOR = 0.01  # The size of a row's terms, in a rescaled program, below which all count alike.
@@ -11,11 +11,14 @@ _FLOOR = 0.01  # The size of a row's terms, in a rescaled program, below which a
 
 def satisfies_host(host: Host, x: Floats) -> bool:
     """Whether x meets the rows and cones. `tidied` sees to bounds and integers."""
-    activity = host.matrix @ x
-    sizes = host.absolute_matrix @ np.abs(x)
+    activity, whole = host.matrix @ x, x * host.integer
+    sizes, fixed, rounding = host.absolute_matrix @ np.abs(x - whole), 0.0, 0.0
+    if whole.any():  # Integers are exact, so a big-M on one earns no tolerance beyond rounding.
+        fixed, rounding = host.matrix @ whole, ROUNDING_TOL * (host.absolute_matrix @ np.abs(whole))
     for limit, excess in ((host.row_lower, -1.0), (host.row_upper, 1.0)):
-        floor = np.where(limit == 0, _FLOOR, np.clip(np.abs(limit), _FLOOR**3, _FLOOR))
-        if np.any(excess * (activity - limit) > HOST_TOL * (sizes + floor)):
+        rest = np.abs(limit - fixed)
+        floor = np.where(rest == 0, _FLOOR, np.clip(rest, _FLOOR**3, _FLOOR))
+        if np.any(excess * (activity - limit) > HOST_TOL * (sizes + floor) + rounding):
             return False
     if host.cones is None:
         return True
@@ -26,5 +29,5 @@ def satisfies_host(host: Host, x: Floats) -> bool:
 def tidied(host: Host, x: Floats, noise: float) -> Floats:
     """x within its bounds, with whole integers, and exactly 0 or at a bound if within `noise`."""
     x = np.where(host.integer, np.round(x), np.where(np.abs(x) <= noise, 0.0, x))
-    x = np.where(x <= host.lower + noise, host.lower, x)
-    return np.where(x >= host.upper - noise, host.upper, x)
+    lower, upper = host.bounds
+    return np.where(x >= upper - noise, upper, np.where(x <= lower + noise, lower, x))

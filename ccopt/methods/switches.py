@@ -22,11 +22,23 @@ from ccopt.program.sizes import column_sizes
 
 _HUGE, _MODEST = 1e5, 1e3  # Over the size of the row's other terms.
 _UNPROVED = "Certified, but not proved best: a big-M in the model is too large for the solver."
+_LOST_DIGITS = (
+    "Nothing is proved: a big-M is so large that the limit added to it lost its digits. Make it "
+    "smaller."
+)
 
 
 def solve_with_switches(program: Program, solve: Callable[[Program], Outcome]) -> Outcome:
     if not program.host.integer.any() or (switches := _Switches.of(program)) is None:
         return solve(program)
+    outcome = _solve_capped(switches, solve)
+    if not switches.has_lost_digits or outcome.status is Status.UNBOUNDED:
+        return outcome
+    status = Status.UNKNOWN if outcome.decision is None else Status.FEASIBLE
+    return replace(outcome, status=status, bound=None, message=_LOST_DIGITS)
+
+
+def _solve_capped(switches: "_Switches", solve: Callable[[Program], Outcome]) -> Outcome:
     first = solve(switches.capped(switches.modest))
     found = first.decision
     needed = switches.needed(math.inf if found is None else found.objective)
@@ -73,6 +85,8 @@ class _Switches:
         )
         self.huge = huge & (np.abs(self._tight_offset) < _HUGE * others)[rows.rows]
         self._switched = totals(rows.rows, self.huge.astype(float), len(rows)) > 0
+        rounding = np.spacing(np.abs(rows.offset[self._switched])) / 2
+        self.has_lost_digits = bool((rounding > 1e-4 * others[self._switched]).any())
         self.modest = np.where(
             self._switched, _MODEST * others + np.abs(self._tight_offset), np.inf
         )

@@ -48,10 +48,15 @@ def solve_in_units(program: Program, solve: Solve, like: Floats | None = None) -
     if first.outcome.interrupted or (like := _magnified(first)) is None:
         return first.outcome
     second = _settle(program, solve, like)
-    if (found := second.outcome.decision) is not None and _refutes(second.outcome, first.outcome):
-        # Those units were made up, so in them the tolerances may have hidden anything.
-        second = _settle(program, solve, found.x)
-    return second.outcome if _refutes(second.outcome, first.outcome) else first.outcome
+    if not _refutes(second.outcome, first.outcome):
+        return first.outcome
+    if (found := second.outcome.decision) is None:
+        return second.outcome
+    # Those units were made up, so in them the tolerances may have hidden anything.
+    third = _settle(program, solve, found.x).outcome
+    if _refutes(third, first.outcome):
+        return third
+    return _unproved(first.outcome) if third.status is Status.UNKNOWN else first.outcome
 
 
 def _settle(program: Program, solve: Solve, like: Floats | None) -> _Attempt:

@@ -56,7 +56,8 @@ class Chance:
     def magnitudes(self) -> Floats:
         """How much each row varies over the samples where every decision is of size 1."""
         # A row whose uncertainty is only rounding must not be magnified without limit.
-        magnitudes = np.maximum(self._spreads, 1e-6 * self.rows.rhs_sizes(np.ones(self.rows.width)))
+        rhs_sizes = self.rows.rhs_sizes(np.ones(self.rows.width))
+        magnitudes = np.maximum(self._spreads, np.where(self._spreads > 0, 1e-6, 1.0) * rhs_sizes)
         return np.where(magnitudes > 0, magnitudes, 1.0)
 
     @cached_property

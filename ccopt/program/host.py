@@ -92,6 +92,18 @@ class Host:
     def absolute_matrix(self) -> csr_array:
         return abs(self.matrix)
 
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The columns' bounds, with those that are written as rows of one entry."""
+        lower, upper, matrix = self.lower.copy(), self.upper.copy(), self.matrix
+        rows = np.flatnonzero(np.diff(matrix.indptr) == 1)
+        columns, factors = matrix.indices[matrix.indptr[rows]], matrix.data[matrix.indptr[rows]]
+        ends = np.sort([self.row_lower[rows] / factors, self.row_upper[rows] / factors], axis=0)
+        free = ~self.integer[columns]
+        np.maximum.at(lower, columns[free], ends[0, free])
+        np.minimum.at(upper, columns[free], ends[1, free])
+        return np.minimum(lower, self.upper), np.maximum(upper, self.lower)
+
     def without_cost(self) -> "Host":
         return replace(self, cost=np.zeros(self.size), offset=0.0, quadratic=None)
 

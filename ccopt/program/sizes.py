@@ -29,7 +29,9 @@ _FAINT_WEIGHT = 1e-4  # Decides only where nothing else does.
 
 _LOOSE_LIMIT = 1e4  # Looks like a stand-in for infinity. Relative to the row's largest entry.
 _NEGLIGIBLE = 1e-13  # Likewise: looks like rounding in whatever computed the row.
-_CONFLICT = 2  # A demand or a limit is not met if the row's terms miss it by this power of two.
+_VISIBLE = 1e-5  # A term's share of the largest beside it.
+# A demand or a limit is missed if its row is off by this power of two. On a curve, that is squared.
+_LINEAR_CONFLICT, _CURVED_CONFLICT = 10, 2
 _MOST_CHANCE_ENTRIES = 100_000
 _MOST_FITS, _MOST_SWEEPS = 3, 60
 _ONE = -1  # The column of the constants.
@@ -71,14 +73,13 @@ class _Terms:
 
 
 def column_sizes(program: Program, like: Floats | None = None) -> Floats:
-    """A power of two for each decision. Those that are not 0 in `like` take their size from it."""
+    """A power of two for each decision. Those that matter in `like` take their size from it."""
     host = program.host
     terms, width = _evidence(program, like)
     weights = terms.weight
     if terms.loose.any():  # Such a number counts only where no other gives the row a size.
         weights = np.where(terms.loose & (like is not None or _is_tied(terms, width)), 0.0, weights)
-    # The simplex method forgives a poor guess. On a curve its error is squared.
-    logs = _fit(terms, weights, width, 1 if host.is_linear else _MOST_FITS)
+    logs = _fit(terms, weights, width, _LINEAR_CONFLICT if host.is_linear else _CURVED_CONFLICT)
     sizes = np.exp2(logs[: host.size])
     extent = np.maximum(np.abs(host.lower), np.abs(host.upper))
     sizes = np.where(extent > 0, np.minimum(sizes, extent), sizes)
@@ -95,22 +96,36 @@ def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
     rows = Affine.stack([Affine.of_matrix(host.matrix), Affine.of(np.arange(host.size))])
     lower = np.concatenate([host.row_lower, host.lower])
     upper = np.concatenate([host.row_upper, host.upper])
-    tables = [(rows + np.maximum(np.maximum(lower, -upper), 0), np.maximum(-lower, upper))]
+    limits = np.nan_to_num([-lower, upper], posinf=0).max(axis=0)
+    tables = [(rows + np.maximum(np.maximum(lower, -upper), 0), limits)]
     tables += map(_typical_rows, program.chances)
     if host.cones is not None:
         tables += _cone_rows(host.cones)
     table = Affine.stack([part for part, _ in tables])
-    parts = _linear_terms(table, np.concatenate([limit for _, limit in tables]), host)
+    is_bound = np.zeros(len(table), dtype=bool)
+    is_bound[: len(rows)] = np.bincount(rows.rows, minlength=len(rows)) == 1
+    parts = _linear_terms(table, np.concatenate([limit for _, limit in tables]), is_bound, host)
     height, width = len(table), host.size
     if host.cones is not None and (count := int(host.cones.rotated.sum())):
         parts += _products(height - 3 * count, width, count)
         height, width = height + count, width + 3 * count
     if like is not None:
-        known = np.flatnonzero((like != 0) & ~host.integer)
+        known = np.flatnonzero(_matters(like, table, is_bound, host) & ~host.integer)
         own, height = height + np.arange(len(known)), height + len(known)
         parts.append(_Terms.of(own, known, 1.0, _KNOWN_WEIGHT))
         parts.append(_Terms.of(own, _ONE, np.abs(like[known]), _KNOWN_WEIGHT, side=_DEMAND))
     return _Terms.join([*parts, *_cost_terms(host, height)]), width + 1
+
+
+def _matters(x: Floats, table: Affine, is_bound: Mask, host: Host) -> Mask:
+    """Which decisions have a visible share of the cost or of a row. Others are noise, or 1e-9."""
+    terms, largest = np.abs(table.values * x[table.columns]), np.zeros(len(table))
+    np.maximum.at(largest, table.rows, terms * ~host.integer[table.columns])
+    visible = (terms > _VISIBLE * largest[table.rows]) & ~is_bound[table.rows]
+    spent = np.abs(host.cost * x)
+    if host.quadratic is not None:
+        spent += host.quadratic.diagonal() * x**2
+    return (spent > _VISIBLE * spent.max()) | np.isin(np.arange(len(x)), table.columns[visible])
 
 
 def _typical_rows(chance: Chance) -> tuple[Affine, Floats]:
@@ -144,7 +159,7 @@ def _cone_rows(cones: Cones) -> Iterator[tuple[Affine, Floats]]:
         yield Affine.of_matrix(matrix, demands), offset
 
 
-def _linear_terms(table: Affine, limits: Floats, host: Host) -> list[_Terms]:
+def _linear_terms(table: Affine, limits: Floats, is_bound: Mask, host: Host) -> list[_Terms]:
     """The rows' entries, their demands, which are the table's constants, and their limits."""
     real = np.flatnonzero(table.values)
     rows, columns, sizes = table.rows[real], table.columns[real], np.abs(table.values[real])
@@ -154,17 +169,25 @@ def _linear_terms(table: Affine, limits: Floats, host: Host) -> list[_Terms]:
     # An integer's size is known, so its entries are limits.
     weights[integer] = _LIMIT_WEIGHT
     loose = integer & (sizes > _LOOSE_LIMIT * largest[rows])
-    entries = _Terms.of(rows, np.where(integer, _ONE, columns), sizes, weights, loose=loose)
+    sides = _LIMIT * (integer & (largest[rows] > 0))
+    entries = _Terms.of(
+        rows, np.where(integer, _ONE, columns), sizes, weights, side=sides, loose=loose
+    )
 
     demanding = np.isfinite(table.offset) & (table.offset > 0)
-    rows = np.flatnonzero(demanding | (np.isfinite(limits) & (limits > 0)))
-    sizes, demanding = np.where(demanding, table.offset, limits)[rows], demanding[rows]
-    weights = np.where(demanding, 1.0, _LIMIT_WEIGHT)
-    loose = (sizes < _NEGLIGIBLE * largest[rows]) | (
-        ~demanding & (sizes > _LOOSE_LIMIT * largest[rows])
-    )
+    constants = np.where(demanding, table.offset, np.maximum(limits, 0))
+    if loose.any():  # In `y >= 5 - M * (1 - on)`, it is the 5 that says how large y is.
+        big_m = np.full(len(table), np.inf)
+        np.minimum.at(big_m, rows[loose], sizes[loose])
+        constants = np.minimum(np.abs(constants) % big_m, np.abs(big_m - np.abs(constants) % big_m))
+    rows = np.flatnonzero(constants > 0)
+    sizes, demanding, largest = constants[rows], demanding[rows], largest[rows]
+    # A bound of 1e-9 keeps a decision off 0, and one of 1e20 stands for none.
+    loose = sizes < np.where(is_bound[rows] & demanding, 1 / _LOOSE_LIMIT, _NEGLIGIBLE) * largest
+    loose |= ~demanding & (sizes > _LOOSE_LIMIT * largest)
     # A cone's factor that is a mere number says nothing of how large the other two are.
-    sides = np.where(demanding, _DEMAND, _LIMIT) * (largest[rows] > 0)
+    sides = np.where(demanding, _DEMAND, _LIMIT) * (largest > 0)
+    weights = np.where(demanding, 1.0, _LIMIT_WEIGHT)
     return [entries, _Terms.of(rows, _ONE, sizes, weights, side=sides, loose=loose)]
 
 
@@ -192,17 +215,17 @@ def _cost_terms(host: Host, row: int) -> Iterator[_Terms]:
         yield _Terms.of(rows, columns, curvature[used], _COST_WEIGHT, partner=columns)
 
 
-def _fit(terms: _Terms, weights: Floats, width: int, rounds: int) -> Floats:
+def _fit(terms: _Terms, weights: Floats, width: int, conflict: int) -> Floats:
     """The base-2 logarithm of each column's size."""
     logs = np.log2(terms.size)
     fitted = _least_squares(terms, logs, weights, width)
-    for _ in range(rounds - 1):
+    for _ in range(_MOST_FITS - 1):
         levels = logs + fitted[terms.column] + fitted[terms.partner]
         largest = np.full(terms.row.max(initial=0) + 1, -np.inf)
         np.maximum.at(largest, terms.row, np.where(terms.side == 0, levels, -np.inf))
         # It is the largest demand that counts, and else the least limit: not their mean.
         missed = np.where(weights > 0, terms.side * (levels - largest[terms.row]), 0.0)
-        conflicts = terms.side[missed > _CONFLICT]
+        conflicts = terms.side[missed > conflict]
         if not len(conflicts):
             break
         unmet = (terms.side == conflicts.max()) & (missed >= 0)

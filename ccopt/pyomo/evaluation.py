@@ -39,7 +39,7 @@ class PyomoModel:
     def evaluate(self, x: Floats, points: Sequence[Floats]) -> Evaluation:
         self._points, values = points, _Values(self.variables, x)
         with deep_expressions():
-            rows = [values.sides(constraint.expr) for constraint in self.constraints]
+            rows = [values.sides(constraint) for constraint in self.constraints]
             objective = 0.0 if self.objective is None else values.of(self.objective.expr)
             chances = list(map(values.rows, self.chances, self._samples, points))
         declared = [variable for variable in self.variables if variable is not None]
@@ -54,7 +54,12 @@ class PyomoModel:
             return self.evaluate(x, self._points).excesses[which]
         values = _Values(self.variables, x)
         with deep_expressions():
-            return np.array([values.sides(self.constraints[k].expr)[0] for k in which.tolist()])
+            return np.array([values.sides(self.constraints[k])[0] for k in which.tolist()])
+
+    def is_linear(self, which: int) -> bool:
+        return which >= len(self.constraints) or self.constraints[
+            which
+        ].body.polynomial_degree() in (0, 1)
 
     def describe(self, which: int) -> str:
         owner = self._owners[which]
@@ -77,8 +82,12 @@ class _Values:
         self._held: list[Any] = []  # Keeps the ids of expressions that are made on demand taken.
         self.roots: list[tuple[Any, float]] = []  # With how far each one's argument is below 0.
 
-    def sides(self, relation: Any) -> tuple[float, float]:
-        """By how much a relation is broken, and its largest side."""
+    def sides(self, constraint: Any) -> tuple[float, float]:
+        """By how much a constraint is broken, and its largest side."""
+        try:
+            relation = constraint.expr
+        except AttributeError:  # A row of a compiled matrix has only its parts.
+            relation = nodes.RangedExpression(constraint.to_bounded_expression(), False)
         if not hasattr(relation, "args"):
             return 0.0 if relation is None or relation else math.inf, 0.0
         self._held.append(relation)

@@ -19,8 +19,9 @@ from ccopt.program.affine import scaled
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
 
-_STEP = 1e-4  # Decisions move by this share of themselves, to show the size of a row's terms.
-_FLOOR = 1e-3  # The least size of a decision, over the size that it was expected to have.
+# The least size of a decision over the size that it was expected to have, if it is 0 and if not.
+_FLOORS = 1e-6, 1e-3
+_FINE_TOL = 1e-9  # Like HOST_TOL, for curved rows: `(x - 1e6)**2 <= 1` needs more digits of x.
 _MOST_STEPS = 8
 
 
@@ -43,6 +44,9 @@ class UserModel(Protocol):
     def excesses(self, x: Floats, which: Ints) -> Floats:
         """Some of the last evaluation's excesses, at another decision."""
 
+    def is_linear(self, which: int) -> bool:
+        """Whether an excess is affine in the decisions."""
+
     def describe(self, which: int) -> str:
         """The constraint that an excess belongs to."""
 
@@ -52,6 +56,7 @@ class Audit:
     flaw: str | None  # What the decision breaks. The other fields are set only if it is None.
     objective: float = math.inf  # Minimised.
     worst_cases: tuple[WorstCase, ...] = ()
+    is_rough: bool = False  # Whether a curved row holds to so few digits that a repair is due.
 
 
 def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit:
@@ -64,8 +69,11 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
     ]
     with np.errstate(all="ignore"):
         found = model.evaluate(x, points)
-        steps = _STEP * (np.abs(x) + _FLOOR * sizes) * ~program.host.integer
-        broken = _unexplained(model, found, x, steps, random)
+        scales = (np.abs(x) + np.where(x == 0, *_FLOORS) * sizes) * ~program.host.integer
+        sides = np.nan_to_num(found.sizes, posinf=0)
+        doubtful = np.flatnonzero(~(found.excesses <= HOST_TOL * sides))
+        rough = _unexplained(model, found, doubtful, x, _FINE_TOL * scales, random)
+        broken = _unexplained(model, found, rough, x, HOST_TOL * scales, random)
     if len(broken):
         return Audit(f"breaks {model.describe(broken[0])} by {found.excesses[broken[0]]:.3g}")
     if not math.isfinite(found.objective):
@@ -80,22 +88,30 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
         worst_cases.append(worst_case(event, chance.samples, chance.asked))
         if not chance.ball.keeps(worst_cases[-1].distances, chance.risk):
             return Audit(f"breaks the chance constraint {chance.name}")
-    return Audit(None, program.reported(found.objective), tuple(worst_cases))
+    return Audit(
+        None,
+        program.reported(found.objective),
+        tuple(worst_cases),
+        not all(map(model.is_linear, rough.tolist())),
+    )
 
 
 def _unexplained(
-    model: UserModel, found: Evaluation, x: Floats, steps: Floats, random: np.random.Generator
+    model: UserModel,
+    found: Evaluation,
+    rows: Ints,
+    x: Floats,
+    errors: Floats,
+    random: np.random.Generator,
 ) -> Ints:
-    """The excesses that are more than an error in the decisions' sixth digit would cause."""
-    open_rows = np.flatnonzero(~(found.excesses <= HOST_TOL * np.nan_to_num(found.sizes, posinf=0)))
+    """Those of the rows whose excess is more than such errors in the decisions would cause."""
     for _ in range(_MOST_STEPS):
-        if not len(open_rows):
+        if not len(rows):
             break
-        excesses = found.excesses[open_rows]
-        moved = model.excesses(x + 2 * steps * random.standard_normal(len(x)), open_rows)
-        change = np.nan_to_num(np.abs(moved - excesses), posinf=0)
-        open_rows = open_rows[~(excesses <= change * HOST_TOL / _STEP)]
-    return open_rows
+        excesses = found.excesses[rows]
+        moved = model.excesses(x + 2 * errors * random.standard_normal(len(x)), rows)
+        rows = rows[~(excesses <= np.nan_to_num(np.abs(moved - excesses), posinf=0))]
+    return rows
 
 
 def _event(chance: Chance, x: Floats, sizes: Floats, integer: Mask, limits: Floats) -> LinearEvent:

@@ -35,7 +35,10 @@ def confirm(
             if _stands(repaired, first, candidates[-1][1], settings.gap):
                 candidates = candidates[-1:]
                 break
-    outcome, best = min(reversed(candidates), key=lambda pair: pair[1].objective)
+    outcome, best = min(
+        reversed(candidates),
+        key=lambda pair: (pair[1].flaw is not None, pair[1].is_rough, pair[1].objective),
+    )
     if best.flaw is not None:
         message = (
             f"No decision is certified: the solver's best {best.flaw}, and no repair helped. "
@@ -49,7 +52,7 @@ def confirm(
 
 def _stands(outcome: Outcome, first: Decision, audited: Audit, gap: float) -> bool:
     """Whether the audit leaves the status as it is, and the objective as it was first found."""
-    if audited.flaw is not None:
+    if audited.flaw is not None or audited.is_rough:
         return False
     claimed = outcome.bound if outcome.status is Status.OPTIMAL else first.objective
     return claimed is not None and _is_within(audited.objective, claimed, first, gap)

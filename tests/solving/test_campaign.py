@@ -6,7 +6,7 @@ from oracle.campaign import FAMILIES, TURNS, examine
 from oracle.refusals import ATTEMPTS, judge_refusal
 
 # Quadratic costs with integers, a single sample at the origin, and samples far from it.
-HARD_SEEDS = [74, 83, 234, 244, 305, 367, 1847, 1894]
+HARD_SEEDS = [74, 83, 234, 244, 305, 367, 1847, 1894, 3256]
 SEEDS = {family: range(6) for family in FAMILIES if family != "refusals"} | {
     "awkward": [*range(20), *HARD_SEEDS],
     "terms": range(50),

@@ -49,14 +49,16 @@ def covering(x):
     return ChanceConstraint([Uncertain(ONE_TO_TEN) <= x], risk=0.2, ball=ccopt.Wasserstein(0.05))
 
 
-@pytest.mark.parametrize("limit", [lambda y: y <= 1, lambda y: cp.norm(cp.hstack([y, y])) <= 1])
+@pytest.mark.parametrize(
+    "limit", [lambda x, y: x + y <= 12, lambda x, y: cp.norm(y - np.arange(2)) <= 1]
+)
 def test_a_point_outside_the_host_is_no_decision(limit):
     def loosened(host):
         cones = host.cones and replace(host.cones, offset=1.01 * host.cones.offset)
         return replace(host, row_upper=host.row_upper + 0.01 * (host.row_upper > 0), cones=cones)
 
     x, y = cp.Variable(), cp.Variable()
-    program = program_of(cp.Problem(cp.Minimize(x - y), [limit(y), covering(x)]))
+    program = program_of(cp.Problem(cp.Minimize(x - y), [limit(x, y), covering(x)]))
     assert run(program, careless(Careless(lambda host: host))).status == "optimal"
     assert run(program, careless(Careless(loosened))).decision is None
 
@@ -276,3 +278,20 @@ def test_the_advice_for_another_cone_can_be_followed():
     textbook = cp.Problem(cp.Minimize(level + cp.sum(cp.pos(-returns @ w - level)) / 15), [budget])
     plain = reformulate(problem(ccopt.Wasserstein(0)), method="cvar")
     assert plain.solve(solver="CLARABEL") == approx(textbook.solve(solver="CLARABEL"), abs=1e-6)
+
+
+def test_sparse_values_and_support_functions_are_evaluated():
+    x, diagonal, point = cp.Variable(), cp.Variable((2, 2), diag=True), cp.Variable(2)
+    reach = cp.transforms.suppfunc(point, [cp.norm(point) <= 2])(cp.hstack([x, 0]))
+    problem = cp.Problem(cp.Minimize(reach), [diagonal[0, 0] >= 12, diagonal[0, 0] <= x])
+    assert solve(problem).objective == approx(24)
+
+
+def test_a_compiled_matrix_is_evaluated():
+    from pyomo.repn.beta.matrix import compile_block_linear_constraints
+
+    m = pyo.ConcreteModel()
+    m.x, m.y = pyo.Var(bounds=(3, 9)), pyo.Var()
+    m.twice, m.cost = pyo.Constraint(expr=m.y >= 2 * m.x), pyo.Objective(expr=m.y)
+    compile_block_linear_constraints(m, "matrix")
+    assert ccopt.pyomo.solve(m).objective == approx(6)

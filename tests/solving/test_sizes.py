@@ -3,9 +3,12 @@
 Each model covers the samples S, 2S, ..., 10S at risk 0.2 and radius S / 20, which takes 9.5 S.
 """
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from pytest import approx
+
+from ccopt.cvxpy import solve
 
 MODELS = {}
 
@@ -174,3 +177,52 @@ def test_a_big_m_that_is_needed_in_full(sketch):
     sketch.require(sold <= 1e8 * opened)
     sketch.minimise(x - sold + 1e6 * opened)
     assert sketch.solve().objective == approx(9.5 - 1e8 + 1e6, rel=1e-4)
+
+
+@pytest.mark.parametrize("big_m", [1e9, 1e12])
+def test_either_of_two_big_m_rows(sketch, big_m):
+    x, y, first = (
+        cover(sketch, 1, sketch.variable("x")),
+        sketch.variable("y", 0),
+        sketch.binary("b"),
+    )
+    sketch.require(x >= 12 - big_m * first)
+    sketch.require(y >= 5 - big_m * (1 - first))
+    sketch.minimise(x + y)
+    assert sketch.solve().objective == approx(12)
+
+
+def test_a_limit_that_is_lost_beside_its_big_m_proves_nothing(sketch):
+    x, on = covered(sketch, 1e-6), sketch.binary("on")
+    sketch.require(x >= 1.23e-5 - 1e12 * (1 - on))
+    sketch.minimise(x - 1e-6 * on)
+    result = sketch.solve()
+    assert result.status in ("feasible", "unknown") and result.bound is None
+
+
+@pytest.mark.parametrize("centre", [1e4, 1e6])
+def test_a_square_far_from_the_origin(sketch, centre):
+    x, y = covered(sketch, 1), sketch.variable("y")
+    sketch.require(sketch.square(y - centre) <= 1)
+    sketch.require(x + y >= centre + 13)
+    sketch.minimise(x)
+    assert sketch.solve().objective == approx(12, abs=1e-2)
+
+
+@pytest.mark.parametrize(("least", "size"), [(1e-9, 1e8), (1e-12, 1e6), (1e-9, 1e2)])
+def test_rows_that_only_keep_decisions_off_zero(sketch, least, size):
+    x = [sketch.variable(f"x{j}") for j in range(3)]
+    for part in x:
+        sketch.require(part >= least)
+    sketch.require(x[0] <= 3 * size)
+    cover(sketch, size, sum(x))
+    sketch.minimise(x[0] + 2 * x[1] + 3 * x[2])
+    result = sketch.solve()
+    assert (result.status, result.objective) == ("optimal", approx(16 * size))
+    assert x[2].value >= least
+
+
+def test_a_quadratic_form_in_mixed_units():
+    y, form = cp.Variable(2), np.array([[1e5, 0.5], [0.5, 1e-5]])
+    result = solve(cp.Problem(cp.Maximize(y[1]), [cp.quad_form(y, form) <= 1]))
+    assert result.objective == approx(np.linalg.inv(form)[1, 1] ** 0.5)

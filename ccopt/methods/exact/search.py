@@ -2,8 +2,10 @@
 
 import heapq
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ccopt.data.errors import SolverError
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.thresholds import ClosedForm
 from ccopt.methods.exact.relaxations import ConstantRows, Levels, VaryingRows
@@ -31,7 +33,8 @@ def solve_refine(incumbent: Incumbent) -> None:
     refinement.run()
     small = sum(chance.samples.count for chance in incumbent.program.chances) <= _FEW_SAMPLES
     if incumbent.best is None and not incumbent.is_over and incumbent.settings.thorough and small:
-        ExactSearch(refinement, nodes=_BOUNDING_NODES).run(explored=True)
+        with suppress(SolverError):  # A named solver need not take integers.
+            ExactSearch(refinement, nodes=_BOUNDING_NODES).run(explored=True)
 
 
 def solve_exact(incumbent: Incumbent) -> None:
