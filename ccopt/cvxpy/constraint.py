@@ -1,5 +1,6 @@
 """The chance constraint, as a member of a CVXPY problem's constraint list."""
 
+import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -10,9 +11,10 @@ from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
-from ccopt.data.ball import Wasserstein, check_probability, check_risk
+from ccopt.data.ball import Wasserstein, check_ball, check_probability, check_risk
 from ccopt.data.errors import ModelError
-from ccopt.frontend import assembly
+from ccopt.frontend.errors import OTHER_SOLVER, equality_error, no_event_error
+from ccopt.frontend.rows import Heading, label_rows
 from ccopt.geometry.events import LinearEvent
 
 
@@ -37,10 +39,10 @@ class ChanceConstraint(Constraint):
         name: str | None = None,
         labels: Mapping[str, Iterable[Any]] | None = None,
     ) -> None:
-        self.risk, self.ball = check_risk(risk), assembly.check_ball(ball)
-        self.key = assembly.new_key()
+        self.risk, self.ball = check_risk(risk), check_ball(ball)
+        self.key = uuid.uuid4().hex
         self._name = None if name is None else str(name)
-        labelled = assembly.label_rows(rows)
+        labelled = label_rows(rows)
         self._row_labels = [label for label, _ in labelled]
         super().__init__([_excess(row, f"{label} of {self.name()}") for label, row in labelled])
         if not any(arg.size for arg in self.args):
@@ -63,17 +65,14 @@ class ChanceConstraint(Constraint):
         self.read_into(reader)
         for variable in self.variables():
             if variable.value is None:
-                raise ModelError(
-                    f"The Variable {variable.name()} has no value, so {self.name()} has no event "
-                    "yet. Solve the problem, or set `.value`."
-                )
+                raise no_event_error(f"The Variable {variable.name()}", self.name())
         terms = {epigraph.variable: epigraph.term for epigraph in reader.epigraphs}
         values = [dense(terms.get(leaf, leaf).value).ravel("F") for leaf in reader.variables]
         return reader.assemble()[0].event(np.concatenate([np.zeros(0), *values]))
 
     def read_into(self, reader: RowReader, default_name: str = "chance") -> None:
-        risk, ball = check_probability(self.risk, "risk"), assembly.check_ball(self.ball)
-        heading = assembly.Heading(self._name or default_name, self.key, risk, ball)
+        risk, ball = check_probability(self.risk, "risk"), check_ball(self.ball)
+        heading = Heading(self._name or default_name, self.key, risk, ball)
         rows = list(zip(self._row_labels, self.args, strict=True))
         reader.read(heading, rows, [name for row in rows for name in self._entry_names(*row)])
 
@@ -111,7 +110,7 @@ class ChanceConstraint(Constraint):
         """CVXPY checks the rules before any solve. Past that, it would drop this constraint."""
         raise ModelError(
             f"CVXPY cannot solve a problem that holds the ChanceConstraint {self.name()}. Call "
-            f"`ccopt.cvxpy.solve(problem)`, or {assembly.OTHER_SOLVER}."
+            f"`ccopt.cvxpy.solve(problem)`, or {OTHER_SOLVER}."
         )
 
     is_dcp = is_dgp = is_dqcp = is_dnlp = _refuse
@@ -124,7 +123,7 @@ def _excess(row: Any, place: str) -> Any:
     if isinstance(row, NonNeg):
         return -row.expr
     if isinstance(row, Equality | Zero) and uncertains_in(row):
-        raise assembly.equality_error(f"{place}, {describe(row)},")
+        raise equality_error(f"{place}, {describe(row)},")
     raise ModelError(
         f"{place} must be a CVXPY inequality, but is the {type(row).__name__} {describe(row)}. "
         "Write `left <= right`, and keep other constraints outside the chance constraint."

@@ -1,7 +1,7 @@
 """Evaluates the user's own problem at a decision, with the arithmetic of CVXPY's atoms."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
@@ -35,7 +35,7 @@ class CvxpyModel:
     chances: Sequence[ChanceConstraint]
     compiled: CompiledHost
     _points: Sequence[Floats] = ()
-    _owners: list[tuple[Any, int]] = field(default_factory=list)
+    _owners: Sequence[Any] = ()
 
     def evaluate(self, x: Floats, points: Sequence[Floats]) -> Evaluation:
         self._points = points
@@ -48,26 +48,19 @@ class CvxpyModel:
             np.array([values.rows(chance, point) for point in pair])
             for chance, pair in zip(self.chances, points, strict=True)
         ]
-        self._owners = [(owner, len(excess)) for owner, excess, _ in values.checks]
-        excesses, sizes = (
-            np.concatenate([np.zeros(0), *(check[part] for check in values.checks)])
-            for part in (1, 2)
-        )
+        self._owners = values.owners
+        excesses, sizes = np.concatenate(values.excesses), np.concatenate(values.sizes)
         return Evaluation(objective, excesses, sizes, chances)
 
     def excesses(self, x: Floats, which: Ints) -> Floats:
         return self.evaluate(x, self._points).excesses[which]
 
     def is_linear(self, which: int) -> bool:
-        return all(arg.is_affine() for arg in self._owner(which).args)
+        return all(arg.is_affine() for arg in self._owners[which].args)
 
     def describe(self, which: int) -> str:
-        owner = self._owner(which)
+        owner = self._owners[which]
         return f"{'' if isinstance(owner, cp.Constraint) else 'the domain of '}{describe(owner)}"
-
-    def _owner(self, which: int) -> Any:
-        ends = np.cumsum([count for _, count in self._owners])
-        return self._owners[ends.searchsorted(which, "right")][0]
 
 
 class _Values:
@@ -77,7 +70,8 @@ class _Values:
         self._variables = variables
         self._known: dict[int, tuple[Any, Any]] = {}  # By id, with the node that keeps it taken.
         self._varying: set[int] = set()  # The known nodes that depend on the uncertainty.
-        self.checks: list[tuple[Any, Floats, Floats]] = []  # Owners, excesses and sizes.
+        self.owners: list[Any] = []  # Of each entry of the excesses.
+        self.excesses, self.sizes = [np.zeros(0)], [np.zeros(0)]
 
     def of(self, node: Any) -> Any:
         if (known := self._known.get(id(node))) is None:
@@ -111,9 +105,9 @@ class _Values:
         return np.concatenate([_dense(self.of(row)).ravel() for row in chance.args])
 
     def _record(self, owner: Any, excess: Any, size: Any) -> None:
-        self.checks.append(
-            (owner, np.ravel(excess), np.broadcast_to(size, np.shape(excess)).ravel())
-        )
+        self.owners += [owner] * np.size(excess)
+        self.excesses.append(np.ravel(excess))
+        self.sizes.append(np.full(np.shape(excess), size).ravel())
 
     def _compute(self, node: Any) -> Any:
         if isinstance(node, Atom) and hasattr(node, "numeric"):

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.program.affine import spans
 
 DECISION_SHIFT = 32
 COORDINATE_MASK = 2**DECISION_SHIFT - 1
@@ -91,21 +92,21 @@ def add(forms: Sequence[Forms]) -> Forms:
 
 def apply(linear_map: Forms, form: Forms) -> Forms:
     """The linear combinations of the rows of `form` that `linear_map` lists."""
-    lengths = form.lengths(linear_map.symbols)
-    if lengths.sum() > FEW_ENTRIES and len(linear_map.values) > linear_map.size:
+    is_long = form.lengths(linear_map.symbols).sum() > FEW_ENTRIES
+    if is_long and len(linear_map.values) > linear_map.size:
         return _apply_and_sum(linear_map, form)
-    entries, starts = _ranges(form.starts[linear_map.symbols], lengths)
-    values = form.values[entries] * linear_map.values.repeat(lengths)
-    return Forms(starts[linear_map.starts], form.symbols[entries], values)
+    owners, entries = spans(form.starts, linear_map.symbols)
+    values = form.values[entries] * linear_map.values[owners]
+    return Forms(owners.searchsorted(linear_map.starts), form.symbols[entries], values)
 
 
 def multiply(left: Forms, right: Forms) -> Forms:
     """Row by row, the product of a form in the decisions and a form in the coordinates."""
-    rows = left.rows
-    lengths = right.lengths(rows)
-    entries, starts = _ranges(right.starts[rows], lengths)
-    symbols = left.symbols.repeat(lengths) + right.symbols[entries]
-    return Forms(starts[left.starts], symbols, left.values.repeat(lengths) * right.values[entries])
+    owners, entries = spans(right.starts, left.rows)
+    values = left.values[owners] * right.values[entries]
+    return Forms(
+        owners.searchsorted(left.starts), left.symbols[owners] + right.symbols[entries], values
+    )
 
 
 def _apply_and_sum(linear_map: Forms, form: Forms) -> Forms:
@@ -114,13 +115,6 @@ def _apply_and_sum(linear_map: Forms, form: Forms) -> Forms:
     inner = csr_array((form.values, columns, form.starts), shape=(form.size, len(symbols)))
     product = csr_array(outer, shape=(linear_map.size, form.size)) @ inner
     return Forms(product.indptr.astype(np.intp, copy=False), symbols[product.indices], product.data)
-
-
-def _ranges(firsts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
-    """The ranges with these firsts and lengths, end to end, and where each starts in the whole."""
-    starts = np.zeros(len(lengths) + 1, dtype=np.intp)
-    lengths.cumsum(out=starts[1:])
-    return np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(lengths), starts
 
 
 def _entries(forms: Sequence[Forms]) -> tuple[Ints, Floats]:

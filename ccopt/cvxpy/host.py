@@ -18,7 +18,7 @@ from ccopt.cvxpy.reader import check_values, describe
 from ccopt.cvxpy.roots import with_plain_roots
 from ccopt.data.arrays import Floats, Mask
 from ccopt.data.errors import ModelError
-from ccopt.frontend.assembly import OTHER_SOLVER
+from ccopt.frontend.errors import OTHER_SOLVER
 from ccopt.program.host import Cones, Host
 from ccopt.program.program import Duals
 

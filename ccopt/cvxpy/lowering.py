@@ -12,7 +12,7 @@ from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
 from ccopt.cvxpy.uncertain import uncertains_in
 from ccopt.data.errors import ModelError
-from ccopt.frontend import assembly
+from ccopt.frontend.errors import misplaced_error
 from ccopt.program.program import Program
 
 
@@ -71,7 +71,7 @@ def _check_kind(constraint: Any, number: int) -> None:
 
 def _refuse_uncertainty(item: Any, place: str) -> None:
     if found := uncertains_in(item):
-        raise assembly.misplaced_error(found[0].name(), f"{place}, {describe(item)}")
+        raise misplaced_error(found[0].name(), f"{place}, {describe(item)}")
 
 
 def _column_names(compiled: CompiledHost, variables: list[Any]) -> list[str]:

@@ -9,15 +9,8 @@ from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
-from ccopt.cvxpy import forms
-from ccopt.cvxpy.atoms import (
-    PRODUCTS,
-    dense,
-    is_known_linear,
-    linear_map,
-    product_entries,
-    scaling_map,
-)
+from ccopt.cvxpy import atoms, forms
+from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.forms import DECISION_SHIFT, FEW_ENTRIES, Forms
 from ccopt.cvxpy.symbols import Symbols
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
@@ -69,7 +62,7 @@ class Walk:
         """A form, or a plain array where the node is constant."""
         if (seen := self._seen.get(id(node))) is None:
             mentioned = frozenset([node] if isinstance(node, Uncertain) else [])
-            if is_known_linear(node):
+            if atoms.is_known_linear(node):
                 args = [self._visit(arg) for arg in node.args]
                 value = self._affine_atom(node, [arg[0] for arg in args])
                 mentioned = mentioned.union(*(arg[1] for arg in args))
@@ -114,16 +107,16 @@ class Walk:
                 inverse = np.broadcast_to(1 / dense(args[1]), atom.shape).ravel()
             scaling = Forms(np.arange(atom.size + 1), np.arange(atom.size), inverse)
             return forms.apply(scaling, self._broadcast(args[0], atom.args[0], atom))
-        if isinstance(atom, PRODUCTS):
+        if isinstance(atom, atoms.PRODUCTS):
             return self._product(atom, *args)
-        return self._apply(linear_map(atom), forms.stack([_as_form(arg) for arg in args]))
+        return self._apply(atoms.linear_map(atom), forms.stack([_as_form(arg) for arg in args]))
 
     def _product(self, atom: Any, left: Any, right: Any) -> Forms:
         if not isinstance(left, Forms):
-            return self._apply(scaling_map(atom, 0, left), right)
+            return self._apply(atoms.scaling_map(atom, 0, left), right)
         if not isinstance(right, Forms):
-            return self._apply(scaling_map(atom, 1, right), left)
-        rows, from_left, from_right = product_entries(atom)
+            return self._apply(atoms.scaling_map(atom, 1, right), left)
+        rows, from_left, from_right = atoms.product_entries(atom)
         if left.has_coordinates or right.has_decisions:
             left, right, from_left, from_right = right, left, from_right, from_left
         if (left.has_coordinates or right.has_decisions) and (

@@ -12,7 +12,7 @@ from ccopt.cvxpy.emit import Emission
 from ccopt.cvxpy.host import flattened
 from ccopt.cvxpy.lowering import lower, take_apart
 from ccopt.data.errors import ModelError
-from ccopt.frontend.assembly import warn_of_unused_columns
+from ccopt.frontend.samples import warn_of_unused_columns
 from ccopt.methods.reformulation import reformulation, writable_method
 
 

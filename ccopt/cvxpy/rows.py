@@ -10,13 +10,13 @@ from scipy.sparse import csr_array, eye_array
 
 from ccopt.cvxpy import forms
 from ccopt.cvxpy.forms import COORDINATE_MASK, DECISION_SHIFT, Forms
-from ccopt.cvxpy.reader import Epigraph, NotAffineError, Walk, describe
+from ccopt.cvxpy.reader import NotAffineError, Walk, describe
 from ccopt.cvxpy.uncertain import Uncertain
 from ccopt.data.arrays import Ints
-from ccopt.frontend import assembly
-from ccopt.frontend.assembly import Heading
+from ccopt.frontend.errors import no_uncertainty_error, not_affine_error
+from ccopt.frontend.rows import Heading, assemble
+from ccopt.frontend.samples import JointSamples
 from ccopt.program.chance import Chance
-from ccopt.program.terms import BilinearTerms, factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,36 +43,32 @@ class RowReader:
             try:
                 form, uncertains = self._walk.form(expression)
             except NotAffineError as cause:
-                raise assembly.not_affine_error(f"{label} of {heading.name}", str(cause)) from None
+                raise not_affine_error(f"{label} of {heading.name}", str(cause)) from None
             parts.append(form)
             mentioned |= uncertains
         if not mentioned:
-            raise assembly.no_uncertainty_error(heading.name)
+            raise no_uncertainty_error(heading.name)
         ordered = sorted(mentioned, key=lambda uncertain: uncertain.serial)
         self._readings.append(_Reading(heading, names, forms.stack(parts), ordered))
 
     def assemble(self, entries: csr_array | None = None) -> tuple[Chance, ...]:
         """The rows over the variables' entries, or over columns x if those are `entries @ x`."""
         decisions = self._walk.decisions.meanings(entries)
-        joint = assembly.JointSamples()
+        joint = JointSamples()
         directions: dict[Any, csr_array] = {}
         chances = []
         for reading in self._readings:
             samples = joint.of(uncertain.samples for uncertain in reading.uncertains)
             if samples not in directions:
                 directions[samples] = self._directions(reading.uncertains)
-            parts = _split(reading.form, decisions, directions[samples])
-            chances.append(
-                assembly.chance_rows(reading.heading, samples, reading.row_names, **parts)
-            )
+            form = reading.form
+            sides = (form.symbols >> DECISION_SHIFT) - 1, (form.symbols & COORDINATE_MASK) - 1
+            products, width = (form.rows, *sides, form.values), decisions.shape[0]
+            rows = assemble(reading.row_names, products, directions[samples], width, decisions)
+            chances.append(reading.heading.chance(samples, rows))
         if self.epigraphs:
             self._check_epigraphs(chances, entries)
         return tuple(chances)
-
-    def epigraph_columns(self, entries: csr_array) -> list[tuple[Epigraph, Ints]]:
-        """Each epigraph, and the columns of its variable in Fortran order."""
-        places = _places(self.variables)
-        return [(e, entries.indices[entries.indptr[places[e.variable]]]) for e in self.epigraphs]
 
     def _directions(self, uncertains: list[Uncertain]) -> csr_array:
         """The meaning of each coordinate symbol, over the coordinates of these quantities."""
@@ -87,7 +83,9 @@ class RowReader:
         if entries is None:
             entries = eye_array(chances[0].rows.rhs_matrix.shape[1], format="csr")
         signs, owners = np.zeros(entries.shape[1]), np.zeros(entries.shape[1], dtype=np.intp)
-        for number, (epigraph, columns) in enumerate(self.epigraph_columns(entries)):
+        places = _places(self.variables)
+        for number, epigraph in enumerate(self.epigraphs):
+            columns = entries.indices[entries.indptr[places[epigraph.variable]]]
             signs[columns], owners[columns] = epigraph.sign, number
         for chance in chances:
             rhs, terms = chance.rows.rhs_matrix.tocoo(), chance.rows.term_matrix.tocoo()
@@ -98,7 +96,7 @@ class RowReader:
             for rows, columns, wrong, fault in faults:
                 if wrong.any():
                     term = describe(self.epigraphs[owners[columns[wrong][0]]].term)
-                    raise assembly.not_affine_error(
+                    raise not_affine_error(
                         f"{chance.rows.names[rows[wrong][0]]} of {chance.name}",
                         f"the coefficient of {term} {fault}, so the row is not convex",
                     )
@@ -110,37 +108,6 @@ def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
         return [name]
     indices = itertools.product(*([str(k) for k in range(length)] for length in shape))
     return [f"{name}[{', '.join(index)}]" for index in indices]
-
-
-def _split(form: Forms, decisions: csr_array, directions: csr_array) -> dict[str, Any]:
-    """The parts of `form <= 0`, by the names that `assembly.chance_rows` gives them."""
-    rows, values, size = form.rows, form.values, form.size
-    decision, coordinate = form.symbols >> DECISION_SHIFT, form.symbols & COORDINATE_MASK
-
-    def part(mask: Any, columns: Ints, weights: Any, meanings: csr_array) -> csr_array:
-        starts = rows[mask].searchsorted(np.arange(size + 1))
-        shape = (size, meanings.shape[0])
-        return csr_array((weights[mask], columns[mask], starts), shape=shape) @ meanings
-
-    decided, uncertain = decision != 0, coordinate != 0
-    both, neither = decided & uncertain, form.symbols == 0
-    used = np.flatnonzero(np.bincount(coordinate[both]))
-    terms = factor(
-        rows[both],
-        used.searchsorted(coordinate[both]),
-        decision[both],
-        values[both],
-        directions[used],
-        decisions.shape[0],
-    )
-    return {
-        "fixed": part(uncertain & ~decided, coordinate, values, directions).toarray(),
-        "terms": BilinearTerms(
-            terms.row, terms.direction, terms.matrix @ decisions, terms.directions
-        ),
-        "rhs_matrix": part(decided & ~uncertain, decision, -values, decisions),
-        "rhs_offset": 0.0 - np.bincount(rows[neither], values[neither], size),
-    }
 
 
 def _places(leaves: list[Any]) -> dict[Any, Ints]:

@@ -42,9 +42,9 @@ class Symbols:
         return add([Forms.of_symbols(indices << self._shift), constants])
 
     def meanings(self, entries: csr_array | None = None) -> csr_array:
-        """Row i is what index i stands for, in terms of the leaves' entries laid end to end.
+        """Row i is what index i + 1 stands for, in terms of the leaves' entries laid end to end.
 
-        `entries` gives those in terms of other columns. Row 0, the number 1, is empty.
+        `entries` gives those in terms of other columns.
         """
         indices = np.concatenate([np.zeros(0, dtype=np.intp), *self._leaf_indices])
         if entries is None:
@@ -57,7 +57,7 @@ class Symbols:
             step = total
             while (step := definitions @ step).nnz:  # Abbreviations may hold earlier ones.
                 total = total + step
-        return total
+        return total[1:]
 
     def _allocate(self, count: int) -> Ints:
         self._count += count

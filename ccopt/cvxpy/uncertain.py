@@ -13,7 +13,8 @@ from ccopt.data.arrays import as_floats
 from ccopt.data.errors import InputError, SampleError
 from ccopt.data.operands import Meeting, Operand
 from ccopt.data.samples import Samples
-from ccopt.frontend.assembly import new_samples_error, own_samples
+from ccopt.frontend.errors import new_samples_error
+from ccopt.frontend.samples import own_samples
 
 _serials = itertools.count()
 

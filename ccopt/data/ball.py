@@ -98,6 +98,15 @@ class Wasserstein:
         return np.array(scale, dtype=float)
 
 
+def check_ball(ball: Any) -> Wasserstein:
+    """`None` is the default ball."""
+    if not isinstance(ball, Wasserstein | None):
+        raise InputError(
+            f"ball is {ball!r:.80}, but must be a Wasserstein. Write ccopt.Wasserstein(radius=...)."
+        )
+    return ball or Wasserstein()
+
+
 def check_probability(value: Any, name: str) -> float:
     probability = as_number(value, name)
     if not 0 < probability < 1:

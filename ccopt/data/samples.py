@@ -64,6 +64,12 @@ class Samples:
     def labels(self) -> tuple[Any, ...]:
         return tuple(label for source in self.sources for label in source.labels)
 
+    @property
+    def places(self) -> list[tuple[Source, slice]]:
+        """Each source, and its columns."""
+        ends = itertools.accumulate(source.size for source in self.sources)
+        return [(s, slice(end - s.size, end)) for s, end in zip(self.sources, ends, strict=True)]
+
     @cached_property
     def box(self) -> tuple[Floats, Floats]:
         """The centre and half-width of the smallest box around the samples."""

@@ -89,12 +89,8 @@ class LinearEvent:
             f"{name} (row {k})" if counts[name] > 1 else name for k, name in enumerate(names)
         )
 
-    def distances(self, samples: Samples, ball: Wasserstein) -> tuple[Floats, Ints]:
-        """Each sample's signed distance to failure, and its nearest row."""
-        return AmbiguitySet.of(samples, ball).nearest(self.aligned(samples), self.limits(samples))
-
     def signed_distances(self, samples: Samples, ball: Wasserstein) -> Floats:
-        """The distances alone, which is quicker."""
+        """Each sample's signed distance to failure."""
         return AmbiguitySet.of(samples, ball).distances(self.aligned(samples), self.limits(samples))
 
     def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
@@ -193,11 +189,9 @@ class DistanceEvent:
     def __init__(self, distance: Any, *, project: Any = None) -> None:
         self._distance = PerSample.read(distance, "distance")
         self._points = None if project is None else PerSample.read(project, "project")
-        self.distance = self._distance.given
-        self.projection = None if self._points is None else self._points.given
 
     def __repr__(self) -> str:
-        return f"DistanceEvent({'a function' if callable(self.distance) else 'an array'})"
+        return f"DistanceEvent({'a function' if callable(self._distance.given) else 'an array'})"
 
     def signed_distances(self, samples: Samples, ball: Wasserstein | None = None) -> Floats:
         distances = self._distance.numbers(samples, 1)[:, 0]

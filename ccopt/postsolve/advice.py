@@ -13,14 +13,24 @@ from ccopt.data.errors import CcoptWarning, InputError, SampleError
 from ccopt.data.samples import Samples
 from ccopt.geometry.events import Event
 from ccopt.postsolve.boundary import FEWEST_SAMPLES, Boundary, Regime, boundary_of
-from ccopt.postsolve.curve import Curve, build_curve
+from ccopt.postsolve.curve import Curve, build_curve, measure
 from ccopt.postsolve.expansion import LeadingTerm
-from ccopt.postsolve.inputs import measure
 from ccopt.postsolve.intervals import effective_sample_size, kish_size, lower_bound, upper_bound
 
 
+class RadiusRule:
+    """The radius `constant * n ** -exponent`."""
+
+    def radius_at(self: Any, n: Any) -> Any:
+        """The radius at another effective sample size, or an array of them."""
+        sizes = as_floats(n, "n")
+        if not np.all(sizes > 0):
+            raise InputError(f"n is {n}, but a sample size must be positive.")
+        return self.constant * (sizes if sizes.ndim else float(sizes)) ** -self.exponent
+
+
 @dataclass(frozen=True, repr=False)
-class RadiusAdvice:
+class RadiusAdvice(RadiusRule):
     """A radius whose worst-case probability is a confidence bound on the true one.
 
     Attributes:
@@ -61,13 +71,6 @@ class RadiusAdvice:
     @property
     def margin(self) -> float:
         return self.boundary.margin
-
-    def radius_at(self, n: Any) -> Any:
-        """The radius at another effective sample size, or an array of them."""
-        sizes = as_floats(n, "n")
-        if not np.all(sizes > 0):
-            raise InputError(f"n is {n}, but a sample size must be positive.")
-        return self.constant * (sizes if sizes.ndim else float(sizes)) ** -self.exponent
 
     def __repr__(self) -> str:
         ball = self.ball

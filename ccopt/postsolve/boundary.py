@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.data.ball import Wasserstein
+from ccopt.data.ball import Wasserstein, check_ball
 from ccopt.data.tolerances import DISTANCE_TOL
 from ccopt.geometry.events import Event
-from ccopt.postsolve.curve import Curve, build_curve
-from ccopt.postsolve.inputs import measure
+from ccopt.postsolve.curve import Curve, build_curve, measure
 from ccopt.postsolve.intervals import effective_sample_size, upper_bound
 
 FEWEST_SAMPLES = 20  # Fewer safe samples than this cannot decide the regime.
@@ -82,7 +81,7 @@ def estimate_boundary(
 
     The ball gives the norm, the scale and the confidence; not the radius.
     """
-    ball = Wasserstein() if ball is None else ball
+    ball = check_ball(ball)
     samples, distances = measure(event, samples, ball, weights)
     n = effective_sample_size(distances, samples.weights, independent=independent)
     return boundary_of(build_curve(distances, samples.weights, math.inf), n, ball.confidence)

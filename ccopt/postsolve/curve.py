@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, as_floats
-from ccopt.data.ball import Wasserstein, check_risk
+from ccopt.data.ball import Wasserstein, check_ball, check_risk
 from ccopt.data.errors import InputError
+from ccopt.data.samples import Samples, as_samples
 from ccopt.data.tolerances import MASS_TOL
-from ccopt.geometry.events import Event
+from ccopt.geometry.events import Event, check_event
 from ccopt.geometry.tail import nearest_tail
-from ccopt.postsolve.inputs import measure
 from ccopt.postsolve.intervals import share
 
 LOG_RANGE = 500  # Powers that span less than e to this neither overflow nor vanish.
@@ -93,7 +93,7 @@ def worst_case_curve(
     event: Event, samples: Any, ball: Wasserstein | None = None, *, weights: Any = None
 ) -> Curve:
     """The worst case at all radii. The ball gives p, the norm and the scale; not the radius."""
-    ball = Wasserstein() if ball is None else ball
+    ball = check_ball(ball)
     samples, distances = measure(event, samples, ball, weights)
     return build_curve(distances, samples.weights, ball.p)
 
@@ -105,9 +105,15 @@ def tolerated_radius(
 
     It is -inf if the samples themselves fail more often. The ball's own radius is not used.
     """
-    ball, risk = Wasserstein() if ball is None else ball, check_risk(risk)
+    ball, risk = check_ball(ball), check_risk(risk)
     samples, distances = measure(event, samples, ball, weights)
     return nearest_tail(distances, samples.weights, risk).tolerated_radius(ball.p)
+
+
+def measure(event: Any, data: Any, ball: Wasserstein, weights: Any) -> tuple[Samples, Floats]:
+    """The checked samples, and their signed distances to failure."""
+    event, samples = check_event(event), as_samples(data, weights)
+    return samples, event.signed_distances(samples, ball)
 
 
 def build_curve(

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import as_number
-from ccopt.data.ball import Wasserstein
+from ccopt.data.ball import Wasserstein, check_ball
 from ccopt.data.errors import InputError
 from ccopt.geometry.events import Event
 from ccopt.postsolve.boundary import Boundary, Regime, boundary_of
-from ccopt.postsolve.curve import as_radii, build_curve
-from ccopt.postsolve.inputs import check_ball, measure
+from ccopt.postsolve.curve import as_radii, build_curve, measure
 from ccopt.postsolve.intervals import effective_sample_size
 
 

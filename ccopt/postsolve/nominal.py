@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import as_floats
-from ccopt.data.ball import Wasserstein
+from ccopt.data.ball import Wasserstein, check_ball
 from ccopt.data.errors import InputError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import aligned, match, only_count
@@ -23,7 +23,6 @@ from ccopt.geometry.events import LinearEvent
 from ccopt.geometry.slacks import dense
 from ccopt.postsolve.curve import build_curve
 from ccopt.postsolve.expansion import Expansion, LeadingTerm
-from ccopt.postsolve.inputs import check_ball
 from ccopt.postsolve.worst_case import multiplier_at
 
 NEGLIGIBLE_MASS = 1e-14  # Of a tail that has no end.

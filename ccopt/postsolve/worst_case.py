@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask
-from ccopt.data.ball import Wasserstein
+from ccopt.data.ball import Wasserstein, check_ball
 from ccopt.data.samples import Samples, as_samples
 from ccopt.data.tolerances import MASS_TOL
 from ccopt.geometry.event_inputs import snapshot
 from ccopt.geometry.events import Event, check_event
 from ccopt.geometry.tail import power_mean
 from ccopt.postsolve.curve import Curve, build_curve
-from ccopt.postsolve.inputs import check_ball
 
 PILOT_SIZE = 2**13  # About this many samples suggest how far the worst case reaches.
 

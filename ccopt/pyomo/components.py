@@ -1,8 +1,13 @@
-"""What ccopt's two Pyomo components have in common."""
+"""Finding and building the components of a Pyomo model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from pyomo.core import Constraint
+from pyomo.core.base.block import BlockData
+
+from ccopt.data.errors import InputError, ModelError
 
 
 @contextmanager
@@ -14,3 +19,18 @@ def removed_on_error(component: Any) -> Iterator[None]:
         if (block := component.parent_block()) is not None:
             block.del_component(component)
         raise
+
+
+def active_constraints(model: Any) -> tuple[list[Any], list[Any]]:
+    """The active chance constraints, and the active ordinary ones."""
+    if not isinstance(model, BlockData):
+        raise InputError(
+            f"The model is a {type(model).__name__}, but must be a ConcreteModel or a Block of "
+            "pyomo.environ. For a CVXPY problem, import from ccopt.cvxpy."
+        )
+    if not model.parent_component().is_constructed():
+        raise ModelError("The model is abstract. Pass model.create_instance(...) instead.")
+    kinds: dict[bool, list[Any]] = {True: [], False: []}
+    for data in model.component_data_objects(Constraint, active=True):
+        kinds[hasattr(data, "is_chance")].append(data)
+    return kinds[True], kinds[False]

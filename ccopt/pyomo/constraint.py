@@ -1,6 +1,7 @@
 """The Pyomo component that holds a chance constraint's rows."""
 
 import sys
+import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -12,26 +13,21 @@ from pyomo.core.base.initializer import Initializer
 from pyomo.core.base.set import SetData
 from pyomo.core.expr import EqualityExpression, InequalityExpression, RangedExpression
 
-from ccopt.data.ball import Wasserstein, check_probability, check_risk
+from ccopt.data.ball import Wasserstein, check_ball, check_probability, check_risk
 from ccopt.data.errors import InputError, ModelError
-from ccopt.frontend.assembly import (
-    OTHER_SOLVER,
-    Heading,
-    check_ball,
-    equality_error,
-    label_rows,
-    new_key,
-)
+from ccopt.frontend.errors import OTHER_SOLVER, equality_error
+from ccopt.frontend.rows import Heading, label_rows
 from ccopt.geometry.events import LinearEvent
 from ccopt.pyomo.components import removed_on_error
 from ccopt.pyomo.growth import KeptRule, check_spans, grown_error, spanned_sets
-from ccopt.pyomo.rows import ModelHeading, Row, current_event
+from ccopt.pyomo.rows import Row, current_event
 
 
 class ChanceConstraintData(ConstraintData):
     """One chance constraint. To Pyomo it is a constraint that no solver can read."""
 
     __slots__ = ("rows", "spans")
+    is_chance = True
 
     def __init__(self, component: Any) -> None:
         ConstraintData.__init__(self, component=component)
@@ -51,11 +47,11 @@ class ChanceConstraintData(ConstraintData):
             name = component.title + name.removeprefix(component.name)
         risk, ball = component.arguments(index)
         check_spans(self.name, self.spans)
-        return ModelHeading(name, self.key, risk, ball, component.model())
+        return Heading(name, self.key, risk, ball)
 
     def event(self) -> LinearEvent:
         """The safe set at the variables' current values, whoever solved the model."""
-        return current_event(self.heading, self.rows)
+        return current_event(self)
 
     def set_value(self, rows: Any) -> None:
         """Replace the rows."""
@@ -111,7 +107,7 @@ class ChanceConstraint(Constraint):
             raise InputError(f"rule is {rule!r}, but must be a function that returns the rows.")
         Constraint.__init__(self, *sets, doc=doc)
         self.risk, self.ball = risk, ball if isinstance(ball, Mapping) else check_ball(ball)
-        self.title, self.token = name, new_key()
+        self.title, self.token = name, uuid.uuid4().hex
         self._kept = KeptRule(Initializer(rule))
         self._settled: set[Any] = set()  # The indices that got rows or were left without any.
         self._risks_seen = {float(risk)} if _is_single(risk) else set()

@@ -67,13 +67,8 @@ def _add_rows(block: Any, host: Host, columns: Sequence[Any]) -> None:
     kept = np.flatnonzero(~holds & ~is_free).tolist()
     block.rows = Constraint(kept)
     for k in kept:
-        block.rows[k] = _between(lower[k], bodies[k], upper[k])
-
-
-def _between(lower: float | None, body: Any, upper: float | None) -> Any:
-    if lower is None or upper is None:
-        return body <= upper if lower is None else body >= lower
-    return body == upper if lower == upper else (lower, body, upper)
+        low, body, high = lower[k], bodies[k], upper[k]
+        block.rows[k] = body == high if low == high else (low, body, high)
 
 
 def _add_cones(block: Any, cones: Cones, columns: Sequence[Any]) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from pyomo.common.numeric_types import native_types
-from pyomo.core import Constraint, Objective
+from pyomo.core import Objective
 from pyomo.core import expr as nodes
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.samples import Samples
-from ccopt.pyomo.constraint import ChanceConstraintData
+from ccopt.pyomo.components import active_constraints
 from ccopt.pyomo.recursion import deep_expressions
 from ccopt.pyomo.uncertain import UncertainData
 from ccopt.results.audit import Evaluation
@@ -26,18 +26,13 @@ class PyomoModel:
 
     def __init__(self, model: Any, variables: Sequence[Any], samples: Sequence[Samples]) -> None:
         self.objective = next(model.component_data_objects(Objective, active=True), None)
-        self.constraints: list[Any] = []
-        self.chances: list[ChanceConstraintData] = []
-        for data in model.component_data_objects(Constraint, active=True):
-            (self.chances if isinstance(data, ChanceConstraintData) else self.constraints).append(
-                data
-            )
+        self.chances, self.constraints = active_constraints(model)
         self.variables, self._samples = variables, samples
         self._points: Sequence[Floats] = ()
         self._owners: list[Any] = []
 
     def evaluate(self, x: Floats, points: Sequence[Floats]) -> Evaluation:
-        self._points, values = points, _Values(self.variables, x)
+        self._points, values = points, Values(self.variables, x)
         with deep_expressions():
             rows = [values.sides(constraint) for constraint in self.constraints]
             objective = 0.0 if self.objective is None else values.of(self.objective.expr)
@@ -52,14 +47,13 @@ class PyomoModel:
     def excesses(self, x: Floats, which: Ints) -> Floats:
         if which.max() >= len(self.constraints):
             return self.evaluate(x, self._points).excesses[which]
-        values = _Values(self.variables, x)
+        values = Values(self.variables, x)
         with deep_expressions():
             return np.array([values.sides(self.constraints[k])[0] for k in which.tolist()])
 
     def is_linear(self, which: int) -> bool:
-        return which >= len(self.constraints) or self.constraints[
-            which
-        ].body.polynomial_degree() in (0, 1)
+        is_row = which < len(self.constraints)
+        return not is_row or self.constraints[which].body.polynomial_degree() in (0, 1)
 
     def describe(self, which: int) -> str:
         owner = self._owners[which]
@@ -68,7 +62,7 @@ class PyomoModel:
         return f"the domain of {owner!s:.80}"
 
 
-class _Values:
+class Values:
     """The values of expressions at one decision. A shared sum is computed once.
 
     An uncertain coordinate is a complex number that holds two outcomes. Rows are affine in it, so
@@ -106,20 +100,14 @@ class _Values:
         value, (lower, upper) = self._known[id(variable)], variable.bounds
         below = 0.0 if lower is None else lower - value
         above = 0.0 if upper is None else value - upper
-        return max(
-            below, above, 0.0 if variable.is_continuous() else abs(value - round(value))
-        ), abs(value)
+        fraction = 0.0 if variable.is_continuous() else abs(value - round(value))
+        return max(below, above, fraction), abs(value)
 
-    def rows(self, chance: ChanceConstraintData, samples: Samples, points: Floats) -> Floats:
+    def rows(self, chance: Any, samples: Samples, points: Floats) -> Floats:
         """Points by rows: each row's smaller side less its larger."""
-        outcomes, start = (points[0] + 1j * (points[1] - points[0])).tolist(), 0
-        self._outcomes, self._uncertain = {}, {}
-        for source in samples.sources:
-            self._outcomes[source.name] = outcomes[start : start + source.size]
-            start += source.size
-        excesses = np.array(
-            [e for _, row in chance.rows for e in self._excesses(row)], dtype=complex
-        )
+        outcomes, self._uncertain = (points[0] + 1j * (points[1] - points[0])).tolist(), {}
+        self._outcomes = {source.name: outcomes[columns] for source, columns in samples.places}
+        excesses = np.array(list(self.excesses(chance)), dtype=complex)
         return np.array([excesses.real, excesses.real + excesses.imag])
 
     def of(self, node: Any) -> Any:
@@ -151,9 +139,10 @@ class _Values:
             outcomes = self._uncertain[-id(component)] = self._outcomes.get(component.name, ())
         return outcomes[node.position] if outcomes else 0j  # As in a term with the factor 0.
 
-    def _excesses(self, row: Any) -> Iterator[Any]:
-        sides = [self.of(side) for side in row.args]
-        return (low - high for low, high in itertools.pairwise(sides))
+    def excesses(self, chance: Any) -> Iterator[Any]:
+        """Of its rows, at the present outcomes. At first those are 0."""
+        for _, row in chance.rows:
+            yield from (low - high for low, high in itertools.pairwise(map(self.of, row.args)))
 
     def _sum(self, terms: Sequence[Any]) -> Any:
         total, known, monomial = 0.0, self._known, nodes.MonomialTermExpression

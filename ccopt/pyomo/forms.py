@@ -10,7 +10,6 @@ A form maps integer keys to coefficients. With `SHIFT` bits for each of two fiel
 Multiplying a decision by a direction is thus adding their keys.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -45,15 +44,6 @@ class Atom:
         return self.kind != "ratio" and (
             self.kind != "max" or combine((-1.0, self.arguments[0])) in self.arguments
         )
-
-    def apply(self, values: list[float]) -> float:
-        if self.kind == "square":
-            return values[0] ** 2
-        if self.kind == "root":
-            return math.sqrt(max(values[0], 0.0))  # A solver's value may be just below 0.
-        if self.kind == "ratio":
-            return values[0] and (values[0] / values[1] if values[1] else math.inf)
-        return max(values)
 
 
 def combine(*parts: tuple[float, Form]) -> Form:
@@ -95,20 +85,18 @@ def multiply(first: Form, second: Form) -> Form:
     product: Form = {}
     for one, a in first.items():
         for other, b in second.items():
-            if not (one and other) or (min(one, other) > 0 and _is_bilinear(one, other)):
-                key = one + other
-            elif 0 < one <= MASK and 0 < other <= MASK:
+            if 0 < one <= MASK and 0 < other <= MASK:
                 key = pair_key(one, other)
+            elif not (one and other) or (
+                0 < min(one, other) <= MASK and not max(one, other) & MASK
+            ):
+                key = one + other
             elif one > MASK and other > MASK:
                 raise Unsupported("it multiplies uncertain quantities together")
             else:
                 raise Unsupported("it multiplies a decision that is already multiplied or curved")
             product[key] = product.get(key, 0.0) + a * b
     return product
-
-
-def _is_bilinear(one: int, other: int) -> bool:
-    return min(one, other) <= MASK and not max(one, other) & MASK
 
 
 def merge(source: Form, scale: float, form: Form) -> None:

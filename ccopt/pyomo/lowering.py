@@ -5,34 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyomo.core import (
-    Block,
-    BooleanVar,
-    BuildAction,
-    BuildCheck,
-    Constraint,
-    Expression,
-    ExternalFunction,
-    Objective,
-    Param,
-    RangeSet,
-    Set,
-    SetOf,
-    Suffix,
-    Var,
-    maximize,
-)
+from pyomo import core as pyo
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ActiveComponent
 from pyomo.core.base.var import VarData
 from pyomo.core.expr import identify_variables
 
-from ccopt.data.errors import InputError, ModelError
+from ccopt.data.errors import ModelError
 from ccopt.data.tolerances import HOST_TOL
-from ccopt.frontend.assembly import OTHER_SOLVER, JointSamples, misplaced_error
+from ccopt.frontend.errors import OTHER_SOLVER, misplaced_error
+from ccopt.frontend.samples import JointSamples
 from ccopt.program.host import Host
 from ccopt.program.program import Program
-from ccopt.pyomo.constraint import ChanceConstraintData
+from ccopt.pyomo.components import active_constraints
 from ccopt.pyomo.forms import (
     BadNumber,
     Form,
@@ -44,12 +29,13 @@ from ccopt.pyomo.forms import (
 )
 from ccopt.pyomo.host import Builder
 from ccopt.pyomo.recursion import deep_expressions
-from ccopt.pyomo.rows import ReadRows, assemble, read_rows
+from ccopt.pyomo.rows import ReadRows
 from ccopt.pyomo.uncertain import Uncertain, UncertainData
 
 _UNDERSTOOD = (
-    *(Block, Constraint, Objective, Suffix, Var, BooleanVar, Param, Expression, Uncertain),
-    *(Set, RangeSet, SetOf, BuildAction, BuildCheck, ExternalFunction),
+    *(pyo.Block, pyo.Constraint, pyo.Objective, pyo.Suffix, pyo.Var, pyo.BooleanVar, pyo.Param),
+    *(pyo.Expression, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.BuildAction, pyo.BuildCheck),
+    *(pyo.ExternalFunction, Uncertain),
 )
 _HARMLESS = ("ContinuousSet", "Port")  # By name, so that their packages need not be loaded.
 
@@ -67,43 +53,36 @@ class Link:
 @dataclass(frozen=True)
 class Lowered:
     program: Program
-    builder: Builder
+    variables: Sequence[VarData | None]  # By column, with None for an added one.
+    chances: Sequence[ReadRows]
     links: Sequence[Link]
-    chances: Sequence[tuple[ChanceConstraintData, list[float]]]  # With the signs of their rows.
-
-    @property
-    def variables(self) -> Sequence[VarData | None]:
-        """By column, with None for an added one."""
-        return self.builder.reader.variables
 
 
 def lower(model: Any) -> Lowered:
     """The whole model, which must be convex apart from its integers."""
-    chances, constraints = _constraints(model)
+    chances, constraints = active_constraints(model)
     _check_components(model)
-    objectives = list(model.component_data_objects(Objective, active=True))
+    objectives = list(model.component_data_objects(pyo.Objective, active=True))
     if len(objectives) > 1:
         names = ", ".join(objective.name for objective in objectives)
         raise ModelError(f"The model has several objectives: {names}. Deactivate all but one.")
     builder = Builder()
     with deep_expressions():
-        read = _read_chances(chances, builder)
+        read = [ReadRows(chance, builder.reader, builder.overestimate) for chance in chances]
         links = _add_constraints(constraints, builder)
         for objective in objectives:
             _set_objective(objective, builder)
         _keep_domains(builder)
-        is_maximum = any(objective.sense == maximize for objective in objectives)
-        program = _program(read, builder, is_maximum)
-    signed = [(chance, rows.signs) for chance, rows in zip(chances, read, strict=True)]
-    return Lowered(program, builder, links, signed)
+        is_maximum = any(objective.sense == pyo.maximize for objective in objectives)
+        return _lowered(read, builder, links, is_maximum)
 
 
 def lower_chances(model: Any) -> tuple[Lowered, Host]:
     """The chance rows over the linear part of any model, and what their convex terms add to it."""
-    chances, constraints = _constraints(model)
+    chances, constraints = active_constraints(model)
     builder = Builder()
     with deep_expressions():
-        read = _read_chances(chances, builder)
+        read = [ReadRows(chance, builder.reader, builder.overestimate) for chance in chances]
         _keep_domains(builder)
         convex_terms = builder.host()
         for constraint in constraints:
@@ -114,27 +93,9 @@ def lower_chances(model: Any) -> tuple[Lowered, Host]:
                 continue
             if is_linear(form):
                 builder.add_row(form, low, high)
-        for objective in model.component_data_objects(Objective, active=True):
+        for objective in model.component_data_objects(pyo.Objective, active=True):
             _check_certain(objective, "objective")
-        program = _program(read, builder, is_maximum=False)
-    signed = [(chance, rows.signs) for chance, rows in zip(chances, read, strict=True)]
-    return Lowered(program, builder, (), signed), convex_terms
-
-
-def _constraints(model: Any) -> tuple[list[ChanceConstraintData], list[Any]]:
-    """The active chance constraints, and the active ordinary ones."""
-    if not isinstance(model, BlockData):
-        raise InputError(
-            f"The model is a {type(model).__name__}, but must be a ConcreteModel or a Block of "
-            "pyomo.environ. For a CVXPY problem, import from ccopt.cvxpy."
-        )
-    if not model.parent_component().is_constructed():
-        raise ModelError("The model is abstract. Pass model.create_instance(...) instead.")
-    chances: list[ChanceConstraintData] = []
-    constraints: list[Any] = []
-    for data in model.component_data_objects(Constraint, active=True):
-        (chances if isinstance(data, ChanceConstraintData) else constraints).append(data)
-    return chances, constraints
+        return _lowered(read, builder, [], is_maximum=False), convex_terms
 
 
 def _check_components(model: BlockData) -> None:
@@ -144,7 +105,7 @@ def _check_components(model: BlockData) -> None:
                 members = component.values() if component.is_indexed() else [component]
                 if not issubclass(ctype, ActiveComponent) or any(data.active for data in members):
                     raise _component_error(component.name, f"a {ctype.__name__}")
-    for suffix in model.component_objects(Suffix, active=True):
+    for suffix in model.component_objects(pyo.Suffix, active=True):
         if suffix.local_name == "sosno" and len(suffix):
             raise _component_error(suffix.name, "a Suffix that declares special ordered sets")
 
@@ -155,11 +116,6 @@ def _component_error(name: str, kind: str) -> ModelError:
         "constraints first (a disjunction by 'gdp.bigm', a derivative by 'dae.finite_difference'), "
         f"or {OTHER_SOLVER}."
     )
-
-
-def _read_chances(chances: list[ChanceConstraintData], builder: Builder) -> list[ReadRows]:
-    reader, linearise = builder.reader, builder.overestimate
-    return [read_rows(chance.heading, chance.rows, reader, linearise) for chance in chances]
 
 
 def _keep_domains(builder: Builder) -> None:
@@ -173,12 +129,13 @@ def _keep_domains(builder: Builder) -> None:
         ) from None
 
 
-def _program(read: list[ReadRows], builder: Builder, is_maximum: bool) -> Program:
-    joint = JointSamples()
-    chances = tuple(assemble(rows, builder.reader, builder.width, joint) for rows in read)
-    variables = builder.reader.variables or [None]
-    names = ["a convex term" if variable is None else variable.name for variable in variables]
-    return Program(builder.host(), chances, is_maximum, names)
+def _lowered(
+    read: list[ReadRows], builder: Builder, links: list[Link], is_maximum: bool
+) -> Lowered:
+    joint, variables = JointSamples(), builder.reader.variables
+    chances = tuple(rows.chance(builder.width, joint) for rows in read)
+    names = ["a convex term" if v is None else v.name for v in variables or [None]]
+    return Lowered(Program(builder.host(), chances, is_maximum, names), variables, read, links)
 
 
 def _read(constraint: Any, builder: Builder) -> tuple[Form, float, float]:
@@ -246,7 +203,7 @@ def _set_objective(objective: Any, builder: Builder) -> None:
         form = builder.reader.read(objective.expr)
         if is_uncertain(form):
             raise Unsupported("it is uncertain")
-        builder.minimise(combine((-1.0 if objective.sense == maximize else 1.0, form)))
+        builder.minimise(combine((-1.0 if objective.sense == pyo.maximize else 1.0, form)))
     except Unsupported as cause:
         raise _explain(objective, "objective", cause) from None
 

@@ -22,7 +22,6 @@ from ccopt.pyomo.forms import (
     is_uncertain,
     merge,
     multiply,
-    pair_key,
 )
 from ccopt.pyomo.uncertain import UncertainData
 
@@ -69,21 +68,6 @@ class Reader:
 
     def atom(self, key: int) -> Atom:
         return self.atoms[-key - 1]
-
-    def evaluate(self, form: Form, point: Sequence[float]) -> float:
-        """The value of a form that has no uncertainty. `point` is by column, so starts with 1."""
-        total = 0.0
-        for key, weight in form.items():
-            if key >= 0:
-                total += weight * point[key]
-            elif key < -MASK:
-                total += weight * point[-key >> SHIFT] * point[-key & MASK]
-            else:
-                atom = self.atom(key)
-                total += weight * atom.apply(
-                    [self.evaluate(part, point) for part in atom.arguments]
-                )
-        return total
 
     def _add(self, terms: Sequence[Any], outer: float, form: Form) -> None:
         """Add `outer * sum(terms)` to the form. Nearly all the time of lowering is spent here."""
@@ -153,11 +137,6 @@ class Reader:
                     form[key] = form.get(key, 0.0) + scale * a * b
         elif len(first) > 1 and first == second:
             merge(self._square(first), scale, form)
-        elif left_kind == right_kind == _DECISIONS:
-            for one, a in first.items():
-                for other, b in second.items():
-                    key = pair_key(one, other) if one and other else one + other
-                    form[key] = form.get(key, 0.0) + scale * a * b
         else:
             merge(multiply(first, second), scale, form)
 
@@ -206,7 +185,8 @@ class Reader:
         if isinstance(node, nodes.Expr_ifExpression):
             condition, if_true, if_false = node.args
             return self.read(if_true if _evaluate(condition, node) else if_false)
-        if isinstance(node, nodes.ExternalFunctionExpression) or not _is_numeric(node):
+        is_numeric = isinstance(node, nodes.NumericExpression)
+        if isinstance(node, nodes.ExternalFunctionExpression) or not is_numeric:
             return {0: _evaluate(node, node)}
         forms = [self.read(argument) for argument in node.args]
         if all(map(is_constant, forms)):
@@ -261,10 +241,6 @@ def _kind(node: Any) -> int:
         if isinstance(node, base):
             return kind
     return _OTHER
-
-
-def _is_numeric(node: Any) -> bool:
-    return isinstance(node, nodes.NumericExpression)
 
 
 def _number(leaf: Any) -> float:

@@ -3,28 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pyomo import core as pyo
 from pyomo.common.modeling import unique_component_name
-from pyomo.core import (
-    Block,
-    BooleanVar,
-    Constraint,
-    Param,
-    Suffix,
-    Transformation,
-    TransformationFactory,
-    Var,
-)
 from pyomo.core.base.block import BlockData, SubclassOf
 
 from ccopt.data.errors import InputError, ModelError
-from ccopt.frontend.assembly import warn_of_unused_columns
+from ccopt.frontend.samples import warn_of_unused_columns
 from ccopt.methods.reformulation import reformulation, writable_method
 from ccopt.pyomo.constraint import ChanceConstraint, ChanceConstraintData
 from ccopt.pyomo.emit import emit
 from ccopt.pyomo.lowering import lower_chances
 from ccopt.pyomo.uncertain import Uncertain
 
-_ANY_BLOCK = SubclassOf(Block)  # Disjuncts too.
+_ANY_BLOCK = SubclassOf(pyo.Block)  # Disjuncts too.
 
 
 def reformulate(model: Any, *, method: str) -> Any:
@@ -37,27 +28,27 @@ def reformulate(model: Any, *, method: str) -> Any:
     """
     block, chances = _replacement(model, method)
     memo: dict[int, Any] = {id(chance.rows): [] for chance in chances}
-    shared = (Var, BooleanVar, Param, Uncertain)
+    shared = (pyo.Var, pyo.BooleanVar, pyo.Param, Uncertain)
     for component in model.component_objects(SubclassOf(*shared), descend_into=_ANY_BLOCK):
         memo[id(component)] = component
         memo.update({id(data): data for data in component._data.values()})
     plain = model.clone(memo)
-    for component in list(plain.component_objects(Constraint, descend_into=_ANY_BLOCK)):
+    for component in list(plain.component_objects(pyo.Constraint, descend_into=_ANY_BLOCK)):
         if isinstance(component, ChanceConstraint):
             component.parent_block().del_component(component)
     if not all(variable.is_continuous() for variable in block.x.values()):
         for name in ("dual", "rc"):  # Pyomo raises if it is to load these from an integer model.
-            if isinstance(plain.component(name), Suffix):
+            if isinstance(plain.component(name), pyo.Suffix):
                 plain.del_component(name)
     block.origin = _Origin(model)
     plain.add_component(unique_component_name(plain, "ccopt"), block)
     return plain
 
 
-@TransformationFactory.register(
+@pyo.TransformationFactory.register(
     "ccopt.reformulate", doc="Replace chance constraints by ordinary constraints."
 )
-class Reformulate(Transformation):
+class Reformulate(pyo.Transformation):
     """As `reformulate`, in place: deactivates the chance constraints and adds the block `ccopt`."""
 
     def _apply_to(self, model: Any, method: str | None = None, **others: Any) -> None:
@@ -79,14 +70,14 @@ class _Origin:
 def _replacement(model: Any, method: str) -> tuple[Any, list[ChanceConstraintData]]:
     """A block of ordinary constraints, and the chance constraints that it stands for."""
     lowered, convex_terms = lower_chances(model)
-    chances = [chance for chance, _ in lowered.chances]
+    chances = [rows.constraint for rows in lowered.chances]
     _check_all_found(model, chances)
     warn_of_unused_columns(lowered.program.chances)
     host = reformulation(lowered.program, writable_method(method))
-    block = Block(concrete=True)
+    block = pyo.Block(concrete=True)
     variables = list(lowered.variables)
     if len(convex_terms.row_lower) or convex_terms.cones is not None:
-        block.convex_terms = Block(concrete=True)
+        block.convex_terms = pyo.Block(concrete=True)
         variables = emit(block.convex_terms, convex_terms, variables)
     emit(block, host, variables)
     return block, chances
@@ -94,7 +85,7 @@ def _replacement(model: Any, method: str) -> tuple[Any, list[ChanceConstraintDat
 
 def _check_all_found(model: BlockData, chances: list[ChanceConstraintData]) -> None:
     found = set(map(id, chances))
-    for data in model.component_data_objects(Constraint, active=True, descend_into=_ANY_BLOCK):
+    for data in model.component_data_objects(pyo.Constraint, active=True, descend_into=_ANY_BLOCK):
         if isinstance(data, ChanceConstraintData) and id(data) not in found:
             raise ModelError(
                 f"The chance constraint {data.name} lies within a disjunct, or another block that "

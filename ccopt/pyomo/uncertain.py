@@ -17,7 +17,8 @@ from ccopt.data.errors import ModelError, SampleError
 from ccopt.data.labels import Labels, match
 from ccopt.data.operands import Operand
 from ccopt.data.samples import Samples, Source
-from ccopt.frontend.assembly import misplaced_error, new_samples_error, own_samples
+from ccopt.frontend.errors import misplaced_error, new_samples_error
+from ccopt.frontend.samples import own_samples
 from ccopt.pyomo.arithmetic import Arithmetic
 from ccopt.pyomo.components import removed_on_error
 

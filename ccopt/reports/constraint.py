@@ -45,15 +45,9 @@ def _row(point: FrontierPoint) -> tuple[float | str | None, ...]:
 
 def _frontier_figures(study: ConstraintStudy, target: Mark) -> list[Figure]:
     points = [
-        (
-            point.radius,
-            point.objective,
-            point.held_out.risk,
-            point.held_out.lower,
-            point.held_out.upper,
-        )
+        (point.radius, point.objective, held.risk, held.lower, held.upper)
         for point in study.frontier
-        if point.held_out is not None and point.objective is not None
+        if (held := point.held_out) is not None and point.objective is not None
     ]
     if not points:
         return []

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ccopt.data.arrays import as_number
 from ccopt.data.ball import Wasserstein
-from ccopt.data.errors import InputError
 from ccopt.data.samples import Samples
 from ccopt.geometry.events import LinearEvent
+from ccopt.postsolve.advice import RadiusRule
 
 
 def caveat(method: str, figures: str = "status, bound and gap") -> str:
@@ -52,7 +51,7 @@ class FrontierPoint:
 
 
 @dataclass(frozen=True)
-class ModelAdvice:
+class ModelAdvice(RadiusRule):
     """The radius recommended for one chance constraint, allowing for the decision being fitted.
 
     `radius == constant * n ** -exponent`, where `n` is the effective sample size.
@@ -84,12 +83,6 @@ class ModelAdvice:
     def regime(self) -> str:
         """Always the zero margin: a margin around a fitted decision is made by the fit."""
         return "zero margin"
-
-    def radius_at(self, n: float) -> float:
-        """The radius that the same rule gives for `n` effective samples."""
-        if not as_number(n, "n") > 0:
-            raise InputError(f"n is {n}, but must be a positive number of samples.")
-        return self.constant * n**-self.exponent
 
     def __str__(self) -> str:
         lines = [

@@ -14,7 +14,7 @@ import ccopt.cvxpy as cv
 import ccopt.pyomo as py
 from ccopt import InputError, ModelError, SampleError, Wasserstein
 from ccopt.data.samples import as_samples
-from ccopt.frontend.assembly import JointSamples
+from ccopt.frontend.samples import JointSamples
 
 rng = np.random.default_rng(0)
 HOURS = pd.date_range("2024", periods=60, freq="h")

@@ -180,7 +180,7 @@ def test_indexed_like_a_constraint():
         (lambda m: ChanceConstraint([], risk=0.1), "at least one row"),
         (lambda m: ChanceConstraint(risk=0.1), "index sets and rule"),
         (lambda m: ChanceConstraint(m.xi[1] <= 1, risk=5), "between 0 and 1"),
-        (lambda m: ChanceConstraint(m.xi[1] <= 1, risk=0.1, ball=0.1), "must be a ball"),
+        (lambda m: ChanceConstraint(m.xi[1] <= 1, risk=0.1, ball=0.1), "must be a Wasserstein"),
         (lambda m: ChanceConstraint(m.J, rule=lambda m, j: None, risk=0.1), "Skip"),
         (lambda m: ChanceConstraint(m.J, rule=lambda m, j: m.xi[j] == 1, risk=0.1), r"cc\[1\]"),
         (lambda m: ChanceConstraint(m.J, rule=lambda m, j: m.xi[j] <= 1, risk={1: 0.1}), "index 2"),

@@ -74,9 +74,9 @@ def test_a_near_miss_is_repaired(method, optimum):
     assert optimum <= decision.objective < optimum + 1e-4
 
 
-def misread(monkeypatch, front_end, change):
+def misread(monkeypatch, change):
     """Make a front end hand over another program than the model."""
-    module = sys.modules[f"ccopt.{front_end}.solving"]
+    module = sys.modules["ccopt.frontend.solving"]
     real = module.solve_program
     monkeypatch.setattr(
         module, "solve_program", lambda program, *rest, **more: real(change(program), *rest, **more)
@@ -120,7 +120,7 @@ def small_model(m):
 def test_a_misread_model_gets_no_decision(monkeypatch, sketch, front_end, change, words):
     x = small_model(sketch)
     assert sketch.solve().objective == approx(6.5)
-    misread(monkeypatch, front_end, change)
+    misread(monkeypatch, change)
     result = sketch.solve()
     assert (result.status, result.objective, result.bound, x.value) == ("unknown", None, None, None)
     assert words in result.message
@@ -129,7 +129,7 @@ def test_a_misread_model_gets_no_decision(monkeypatch, sketch, front_end, change
 @pytest.mark.parametrize("shift", [-1, 1])
 def test_the_objective_is_the_users_own(monkeypatch, sketch, front_end, shift):
     small_model(sketch)
-    misread(monkeypatch, front_end, with_host(offset=lambda offset: offset + shift))
+    misread(monkeypatch, with_host(offset=lambda offset: offset + shift))
     result = sketch.solve()
     assert (result.status, result.objective) == ("feasible", approx(6.5))
     assert result.bound is None or result.bound < 6.5

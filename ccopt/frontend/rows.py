@@ -1,0 +1,102 @@
+"""A chance constraint's rows, from the user's lists to their factored form."""
+
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import CHUNK_ENTRIES, Floats, Ints
+from ccopt.data.ball import Wasserstein
+from ccopt.data.errors import ModelError
+from ccopt.data.samples import Samples
+from ccopt.program.affine import spans, totals
+from ccopt.program.chance import Chance
+from ccopt.program.rows import UncertainRows
+from ccopt.program.terms import factor
+
+
+@dataclass(frozen=True)
+class Heading:
+    """What a chance constraint is, apart from its rows and samples."""
+
+    name: str
+    key: str
+    risk: float
+    ball: Wasserstein
+
+    def chance(self, samples: Samples, rows: UncertainRows) -> Chance:
+        self.ball.scales(samples.dimension, samples.labels)  # A bad scale fails now, not mid-solve.
+        numbers = (rows.term_matrix.data, rows.directions.data, rows.rhs_matrix.data)
+        if not all(np.isfinite(part).all() for part in (*numbers, rows.fixed, rows.rhs_offset)):
+            raise ModelError(
+                f"The chance constraint {self.name} has a coefficient or a limit that is NaN or "
+                "infinite. Correct the data, and leave out rows that have no limit."
+            )
+        return Chance(self.name, self.key, self.risk, self.ball, samples, rows)
+
+
+def label_rows(rows: Any) -> list[tuple[str, Any]]:
+    """Each row with its name, from one row, or from lists and dicts that may be nested."""
+    labelled = list(_flatten(rows, None))
+    if not labelled:
+        raise ModelError("A chance constraint needs at least one row. Give a list of inequalities.")
+    return [(f"row {k}" if name is None else name, row) for k, (name, row) in enumerate(labelled)]
+
+
+def _flatten(rows: Any, name: str | None) -> Iterator[tuple[str | None, Any]]:
+    if isinstance(rows, Mapping):
+        for label, row in rows.items():
+            yield from _flatten(row, str(label) if name is None else f"{name}[{label}]")
+    elif isinstance(rows, list | tuple | Iterator | ValuesView) or (
+        isinstance(rows, np.ndarray) and rows.ndim
+    ):
+        for k, row in enumerate(rows):
+            yield from _flatten(row, None if name is None else f"{name}[{k}]")
+    else:
+        yield name, rows
+
+
+def assemble(
+    names: Sequence[str],
+    products: tuple[Ints, Ints, Ints, Floats],
+    directions: csr_array,
+    width: int,
+    meanings: csr_array | None = None,
+) -> UncertainRows:
+    """The rows in which the sum of `value * x[column] * (directions[direction] @ ξ)` is at most 0.
+
+    Args:
+        products: Their sorted rows, columns, directions and values. -1 stands for the number 1.
+        width: The length of x.
+        meanings: x in terms of the program's columns, unless it is those itself.
+    """
+    (row, column, direction, value), count = products, len(names)
+    decided, uncertain = column >= 0, direction >= 0
+    both, neither = decided & uncertain, ~decided & ~uncertain
+
+    def sums(chosen: Any, places: Ints, weights: Floats, size: int) -> csr_array:
+        starts = row[chosen].searchsorted(np.arange(count + 1))
+        return csr_array((weights[chosen], places[chosen], starts), shape=(count, size))
+
+    left, dimension = uncertain & ~decided, directions.shape[1]
+    if np.diff(directions.indptr)[direction[left]].sum() > CHUNK_ENTRIES:
+        fixed = (sums(left, direction, value, directions.shape[0]) @ directions).toarray()
+    else:  # SciPy's overhead would dominate.
+        owners, entries = spans(directions.indptr, direction[left])
+        places = row[left][owners] * dimension + directions.indices[entries]
+        weights = value[left][owners] * directions.data[entries]
+        fixed = totals(places, weights, count * dimension).reshape(count, dimension)
+    rhs = sums(decided & ~uncertain, column, -value, width)
+    used, which = np.unique(direction[both], return_inverse=True)
+    if 0 < len(used) < directions.shape[0]:
+        directions = directions[used]
+    terms = factor(row[both], which, column[both], value[both], directions, width)
+    if meanings is not None:
+        terms, rhs = replace(terms, matrix=terms.matrix @ meanings).without_zeros(), rhs @ meanings
+    rhs.sort_indices()
+    rhs.eliminate_zeros()
+    offset = 0.0 - totals(row[neither], value[neither], count)
+    bilinear = terms.directions, terms.row, terms.direction, terms.matrix
+    return UncertainRows(names, fixed, *bilinear, rhs, offset)

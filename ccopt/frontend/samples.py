@@ -1,0 +1,97 @@
+"""The samples of a model's uncertain quantities, alone and joined."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ccopt.data.arrays import Ints
+from ccopt.data.errors import CcoptWarning
+from ccopt.data.samples import Samples, Source, as_samples, paired_rows, side_by_side
+from ccopt.program.chance import Chance
+
+
+def own_samples(data: Any, weights: Any, name: str) -> Samples:
+    """Checked samples that later edits to the user's array cannot reach."""
+    samples = as_samples(data, weights, name)
+    return replace(samples, values=np.array(samples.values, order="C"))
+
+
+class JointSamples:
+    """Joins samples, so that constraints on the same quantities share one `Samples`.
+
+    Calibration cuts folds by position. So an observation gets the same position in every
+    constraint, and observations that are labelled by time are put in its order.
+    """
+
+    def __init__(self) -> None:
+        self._joined: dict[tuple[Samples, ...], Samples] = {}
+        self._placed: dict[Samples, Ints] = {}  # The order in which each part's rows are used.
+        self._indexes: list[Any] = []
+
+    def of(self, parts: Iterable[Samples]) -> Samples:
+        key = tuple(parts)
+        if key not in self._joined:
+            as_given = np.arange(key[0].count)
+            orders = paired_rows(key) or [as_given] * len(key)
+            if (common := self._common_order(key, orders)) is not None:
+                orders = [order[common] for order in orders]
+            self._placed = dict(zip(key, orders, strict=True)) | self._placed
+            ordered = [
+                part if np.array_equal(order, as_given) else part.take(order)
+                for part, order in zip(key, orders, strict=True)
+            ]
+            self._joined[key] = joined = _with_distinct_names(side_by_side(ordered))
+            if joined.index is not None and not any(map(joined.index.equals, self._indexes)):
+                self._indexes.append(joined.index)
+        return self._joined[key]
+
+    def _common_order(self, parts: Sequence[Samples], orders: list[Ints]) -> Any:
+        """How to reorder the paired rows as a whole, if at all."""
+        pairs = list(zip(parts, orders, strict=True))
+        for part, order in pairs:
+            if part in self._placed:
+                return np.argsort(order, kind="stable")[self._placed[part]]
+        index = next((part.index[order] for part, order in pairs if part.index is not None), None)
+        if index is None or not index.is_unique:
+            return None
+        for earlier in self._indexes:
+            if len(earlier) == len(index) and earlier.is_unique and earlier.isin(index).all():
+                return index.get_indexer(earlier)
+        return index.argsort() if hasattr(index, "strftime") else None
+
+
+def _with_distinct_names(samples: Samples) -> Samples:
+    """Number the sources that share a name, in order."""
+    names = [source.name for source in samples.sources]
+    if len(set(names)) == len(names):
+        return samples
+    sources = tuple(
+        replace(source, name=f"{name}{names[: k + 1].count(name)}")
+        if names.count(name) > 1
+        else source
+        for k, (name, source) in enumerate(zip(names, samples.sources, strict=True))
+    )
+    return replace(samples, sources=sources)
+
+
+def warn_of_unused_columns(chances: Iterable[Chance]) -> None:
+    """Warn where samples look transposed: wider than long, with columns that no row mentions."""
+    used: dict[tuple[Source, int], Any] = {}
+    for chance in chances:
+        samples = chance.samples
+        for source, columns in samples.places:
+            if source.size > samples.count:
+                seen = chance.rows.reference[:, columns].any(axis=0)
+                used[source, samples.count] = seen | used.get((source, samples.count), seen)
+    for (source, count), seen in used.items():
+        if not seen.all():
+            warnings.warn(
+                f"{source.name} has {count} samples of {source.size} columns, and {(~seen).sum()} "
+                "of the columns are unused. Rows are samples: if yours are in the columns, "
+                "transpose the array.",
+                CcoptWarning,
+                stacklevel=3,
+            )

@@ -1,0 +1,75 @@
+"""The one `solve`, and what it needs from a modelling library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ccopt.data.errors import InputError
+from ccopt.frontend.samples import warn_of_unused_columns
+from ccopt.methods.outcome import Status
+from ccopt.methods.registry import method_named
+from ccopt.methods.settings import Settings
+from ccopt.program.program import Decision, Program
+from ccopt.results.audit import UserModel
+from ccopt.results.result import Result
+from ccopt.results.solve import solve_program
+from ccopt.solvers.choice import Solvers
+
+
+class FrontEnd(ABC):
+    """A model as it was read for one solve."""
+
+    named_solver: Any  # The library's subclass of `Named`.
+    program: Program
+    written: UserModel
+
+    @abstractmethod
+    def __init__(self, model: Any) -> None: ...
+
+    @abstractmethod
+    def write_back(self, status: Status, decision: Decision | None) -> None: ...
+
+    @classmethod
+    def solve(
+        cls,
+        model: Any,
+        *,
+        method: str = "refine",
+        time_limit: float | None = None,
+        gap: float = 1e-4,
+        solver: Any = None,
+        solver_options: dict[str, Any] | None = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+        calibrate_on: Literal["model", "relaxation"] = "model",
+    ) -> Result:
+        """Solve a model with chance constraints, and write a certified decision into it.
+
+        A CVXPY problem gets its values, duals and status as from `problem.solve()`. A Pyomo model
+        gets its duals in the suffixes `dual` and `rc`, if it has them, and is left as it was after
+        "infeasible" and "unbounded". After "unknown", values and duals are cleared.
+
+        Args:
+            model: Linear, quadratic or second-order conic, with or without integers.
+            method: "cvar", "bonferroni", "refine" or "exact".
+            time_limit: Seconds, calibration included.
+            gap: The relative gap within which a decision counts as optimal.
+            solver: As CVXPY or `SolverFactory` names it. By default, the built-in hot-started ones.
+            solver_options: Passed on to the solver.
+            verbose: Whether to print progress.
+            n_jobs: How many folds to solve at once when calibrating a radius.
+            calibrate_on: "relaxation" calibrates a radius without the model's integrality.
+        """
+        if not isinstance(solver_options, Mapping | None):
+            raise InputError(f"solver_options is {solver_options!r}, but must be a dict.")
+        options = dict(solver_options or {})
+        named = None if solver is None else cls.named_solver(solver, options)
+        solvers = Solvers(named, {} if named else options)
+        settings = Settings(method_named(method), time_limit, gap, solvers, verbose)
+        front = cls(model)
+        warn_of_unused_columns(front.program.chances)
+        result, decision = solve_program(
+            front.program, front.written, settings, n_jobs=n_jobs, calibrate_on=calibrate_on
+        )
+        front.write_back(result.status, decision)
+        return result
