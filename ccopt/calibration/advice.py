@@ -72,11 +72,11 @@ def _by_row(path: RadiusPath, trial: Trial, c: int) -> tuple[HeldOutRisk, ...]:
     position = targets_of(path.program)[c]
     rates = np.zeros(chance.size)
     for fold, fit in zip(path.folds, trial.fits, strict=True):
-        assert fit.x is not None
-        event = fold.training.chances[position].event(fit.x)
+        assert fit.decision is not None
+        A, b = fit.decision.safe_set(fold.training.chances[position])
         failed = fold.periods[c].start + np.flatnonzero(fit.sights[c].held_out < 0)
         for part in chunks(len(failed), chance.size):
-            broken = chance.samples.values[failed[part]] @ event.A.T > event.b
+            broken = chance.samples.values[failed[part]] @ A.T > b
             rates += chance.samples.masses[failed[part]] @ broken
     worst = np.argsort(-rates, kind="stable")[:ROWS_SHOWN]
     return tuple(

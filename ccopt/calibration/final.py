@@ -45,7 +45,7 @@ def checked(
         return Final(radii, outcome)
     numeric, evidence = with_radii(program, radii), []
     for c, (j, distinct) in enumerate(zip(targets_of(program), path.chances, strict=True)):
-        distances = distinct.ball.distances(*numeric.chances[j].safe_set(outcome.decision.x))
+        distances = distinct.ball.distances(*outcome.decision.safe_set(numeric.chances[j]))
         n = trial.evidence[c].n if trial.evidence else effective_count(distinct, distances)
         evidence.append(weigh(distinct, path.confidences[c], distances, n))
     return Final(radii, outcome, tuple(evidence))

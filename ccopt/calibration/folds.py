@@ -14,11 +14,12 @@ from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
+from ccopt.methods.workspace import Workspace
 from ccopt.postsolve.boundary import Regime
 from ccopt.postsolve.intervals import effective_sample_size, kish_size
 from ccopt.postsolve.repeats import origins
 from ccopt.program.chance import Chance
-from ccopt.program.program import Program
+from ccopt.program.program import Decision, Program
 
 FOLDS = 5
 RETREAT = 0.25  # Of the margin, for a fold that cannot meet its first radii.
@@ -93,13 +94,13 @@ class Sight:
 class Fit:
     """A fold's solve at the given full-sample radii.
 
-    Where the model's limits keep it from them, `x` is a decision from smaller radii, and the sights
+    Where the model's limits keep it from them, `decision` is from smaller radii, and the sights
     are those of its boundary moved out as far as these radii ask. Without any it has no sights.
     """
 
     radii: Floats
     outcome: Outcome
-    x: Floats | None = None
+    decision: Decision | None = None
     sights: tuple[Sight, ...] = ()
 
 
@@ -113,11 +114,17 @@ class Fold:
     growth: Floats  # Turns a radius for all the samples into one for the training part.
 
     def fit(
-        self, radii: Floats, capped: Mask, settings: Settings, start: Floats | None, deadline: float
+        self,
+        radii: Floats,
+        capped: Mask,
+        settings: Settings,
+        start: Decision | None,
+        deadline: float,
     ) -> Fit:
         """Solve and measure. The `capped` radii fall to the largest that the fold can meet.
 
-        `deadline` is by `time.time`, which worker processes share.
+        `deadline` is by `time.time`, which worker processes share. The workspace starts without
+        solvers, which cannot be sent to those, so that every backend gives the same answer.
         """
 
         def solve(radii: Floats, training: Program = self.training) -> Outcome:
@@ -126,22 +133,22 @@ class Fold:
                 return Outcome(Status.UNKNOWN, interrupted=True)
             limit = None if seconds == np.inf else seconds
             quiet = replace(settings, time_limit=limit, verbose=False)
-            return run(with_radii(training, radii * self.growth), quiet, start=start)
+            return run(with_radii(training, radii * self.growth), quiet, Workspace(start))
 
         if capped.any():
             radii, outcome = largest_radii(solve, radii, capped, powers_of(self.wholes))
         else:
             outcome = solve(radii)
-        x = None if outcome.decision is None else outcome.decision.x
+        decision = outcome.decision
         blocked = not (is_met(outcome) or outcome.interrupted)
-        if blocked and (x := start) is None:
+        if blocked and (decision := start) is None:
             for easier in self._retreats(radii):
                 if (lower := solve(*easier)).interrupted:
                     return Fit(radii, lower)
                 if is_met(lower):
-                    x = None if lower.decision is None else lower.decision.x
+                    decision = lower.decision
                     break
-        if x is None:
+        if decision is None:
             return Fit(radii, outcome)
         program = with_radii(self.training, radii * self.growth)
         sights = []
@@ -149,7 +156,7 @@ class Fold:
             targets_of(self.training), self.wholes, self.periods, strict=True
         ):
             chance = program.chances[j]
-            distances = whole.ball.distances(*chance.safe_set(x))
+            distances = whole.ball.distances(*decision.safe_set(chance))
             seen = (
                 distances
                 if chance.samples.count == len(distances)
@@ -161,7 +168,7 @@ class Fold:
                 return Fit(radii, outcome)
             n = effective_count(whole, distances)
             sights.append(Sight(distances[period] + shift, shifted(tail, shift), n))
-        return Fit(radii, outcome, x, tuple(sights))
+        return Fit(radii, outcome, decision, tuple(sights))
 
     def _retreats(self, radii: Floats) -> Iterator[tuple[Floats, Program]]:
         """Easier and easier models. The last has a decision if all the samples have one at 0."""

@@ -14,6 +14,7 @@ from ccopt.calibration.radius_range import is_met, largest_radii, printed, vast_
 from ccopt.calibration.search import RadiusSearch
 from ccopt.data.arrays import Floats, Mask
 from ccopt.methods.outcome import Outcome
+from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Program
 
 HEADROOM = 3.0  # On the margin: how much further than all the samples a fold may be able to go.
@@ -77,7 +78,7 @@ def without_limits(
         Stopped.if_interrupted(unlimited.outcome)
         return None
     # Under a tight limit, a local search may not find this decision by itself.
-    outcome = solve_at(program, path, unlimited.radii, start=decision.x)
+    outcome = solve_at(program, path, unlimited.radii, workspace=Workspace(decision))
     final = checked(program, path, trial, unlimited.radii, outcome)
     if not final.passed and (lifting.slacks(host, decision.x)[limits] >= 0).all():
         outcome = replace(unlimited.outcome, decision=replace(decision, duals=None))

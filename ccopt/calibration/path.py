@@ -23,7 +23,7 @@ from ccopt.calibration.workers import results
 from ccopt.data.arrays import Floats, Mask
 from ccopt.methods.outcome import Status
 from ccopt.methods.settings import Settings
-from ccopt.program.program import Program
+from ccopt.program.program import Decision, Program
 from ccopt.reports.records import FrontierPoint
 
 NEGLIGIBLE = 0.01  # Of the first radius's margin: what is tried where none seems needed.
@@ -71,7 +71,7 @@ class RadiusPath:
         self.floor = self.first * NEGLIGIBLE**self.powers
         open_ended = settings.method.is_open_ended or bool(self.program.host.integer.any())
         self.budget = Budget(settings, open_ended)
-        self._starts: list[Floats | None] = [None] * FOLDS
+        self._starts: list[Decision | None] = [None] * FOLDS
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -81,8 +81,8 @@ class RadiusPath:
         """Solve every fold. Each lowers the `capped` radii to the largest that it can meet."""
         fits = self._fit_folds(radii, np.zeros(len(radii), bool) if capped is None else capped)
         for f, fit in enumerate(fits):
-            if fit.x is not None:
-                self._starts[f] = fit.x
+            if fit.decision is not None:
+                self._starts[f] = fit.decision
         if not all(fit.sights for fit in fits):
             return Trial(radii, fits)
         return Trial(radii, fits, tuple(self._pool(fits, c) for c in range(len(self.chances))))

@@ -40,7 +40,9 @@ def _verdict(
     least, most = (advice.radius * factor ** (2 * advice.exponent) for factor in ABOUT_RIGHT)
     tolerated = 0.0  # The approximations always leave room, so there it shows nothing.
     if decision is not None and not settings.method.is_approximation:
-        tolerated = chance.ball.tolerated_radius(chance.distances(decision.x), chance.risk)
+        tolerated = chance.ball.tolerated_radius(
+            chance.ball.distances(*decision.safe_set(chance)), chance.risk
+        )
     if used < least and tolerated < advice.radius and not advice.negligible:
         return Verdict.TOO_SMALL
     binds = tolerated <= SLACK * used or solved.host.integer.any()

@@ -1,6 +1,7 @@
 """Chance rows inside a working model: the only builder of (sample, row) rows."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,12 +26,30 @@ class SampleRows:
         self.chance = chance
         self.model = model
         self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
-        self._centre = chance.rows.fixed @ chance.samples.typical[0]
+        # A row's column is b(x) less its usual demand: the sum of this and its decisions' terms.
+        self._base = chance.rows.rhs_offset - chance.rows.fixed @ chance.samples.typical[0]
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []
         self._terms = Slots.constant(np.zeros(len(chance.rows.term_row)))
         self._norms = Slots.constant(self.row_norms(chance.ball.norms(chance.rows.fixed)))
         self._norm_missing = chance.rows.term_counts > 0
+
+    def fits(self, chance: Chance) -> bool:
+        """Whether the columns and lasting rows that were made so far would serve it too."""
+        own, ball = self.chance, chance.ball
+        if ball.norm != own.ball.norm or not np.array_equal(ball.scales, own.ball.scales):
+            return False
+        if not (ball.scales.all() and own.rows.has_same_coefficients(chance.rows)):
+            return False
+        ratios = np.append(chance.magnitudes / own.magnitudes, chance.unit / own.unit)
+        drift = np.abs(
+            chance.rows.rhs_offset - chance.rows.fixed @ chance.samples.typical[0] - self._base
+        )
+        return bool((np.abs(np.log2(ratios)) < 4).all() and (drift < 1e4 * own.magnitudes).all())
+
+    def move_to(self, chance: Chance) -> None:
+        self.chance = replace(chance, units=(self.chance.magnitudes, self.chance.unit))
+        self.padding = np.zeros(chance.size)
 
     def at(self, x: Floats) -> tuple[Floats, Floats]:
         A, b = self.chance.rows.at(x)
@@ -55,7 +74,7 @@ class SampleRows:
         """`b_k(x) - demand` for each row k."""
         chance = self.chance
         self._activate(rows)
-        demands = demands + self.padding[rows] - self._centre[rows]
+        demands = demands + self.padding[rows] + (self._base - chance.rows.rhs_offset)[rows]
         return Affine.of(self._levels[rows]) - demands / chance.magnitudes[rows]
 
     def slacks(self, rows: Ints, points: Floats) -> Affine:
@@ -96,7 +115,7 @@ class SampleRows:
         if not len(rows):
             return
         rows = np.unique(rows)
-        offset = (chance.rows.rhs_offset - self._centre)[rows]
+        offset = self._base[rows]
         levels = Affine.of_matrix(chance.rows.rhs_matrix, offset, rows) * (
             1 / chance.magnitudes[rows]
         )

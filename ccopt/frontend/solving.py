@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from ccopt.calibration.options import Options
 from ccopt.data.errors import InputError
 from ccopt.frontend.samples import warn_of_unused_columns
 from ccopt.methods.outcome import Status
 from ccopt.methods.registry import method_named
 from ccopt.methods.settings import Settings
+from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Decision, Program
 from ccopt.results.audit import UserModel
 from ccopt.results.result import Result
@@ -69,7 +71,11 @@ class FrontEnd(ABC):
         front = cls(model)
         warn_of_unused_columns(front.program.chances)
         result, decision = solve_program(
-            front.program, front.written, settings, n_jobs=n_jobs, calibrate_on=calibrate_on
+            front.program,
+            front.written,
+            settings,
+            Options(n_jobs, calibrate_on),
+            workspace=Workspace(),
         )
         front.write_back(result.status, decision)
         return result

@@ -1,10 +1,12 @@
 """The convex approximations "cvar" and "bonferroni"."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation, WholeFormulation
 from ccopt.formulations.pooled_cvar import PooledCVaR, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
@@ -20,20 +22,28 @@ _WHOLE_ENTRIES = 2_000
 _WHOLE_ENTRIES_COLD = 30_000
 
 
-def cvar(sample_rows: SampleRows, *, whole: bool) -> list[Formulation]:
-    """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily."""
+def cvar(sample_rows: SampleRows, *, whole: bool, near: Floats | None = None) -> list[Formulation]:
+    """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily.
+
+    The first rows are then those that matter `near` a point, if one is given.
+    """
     chance = sample_rows.chance
-    if chance.size == 1 and (chance.rows.are_constant or not whole):
+    if chance.size == 1 and (chance.rows.are_constant or not (whole or near is not None)):
         cuts = TailCuts(sample_rows, chance.risk, np.arange(1))
         return [] if chance.rows.are_constant else [cuts]  # Its first cut is the closed form.
-    return _begun([PooledCVaR(sample_rows, cvar_terms(chance, chance.risk))], whole)
+    pooled = PooledCVaR(sample_rows, cvar_terms(chance, chance.risk))
+    if near is not None and not whole:
+        pooled.seed(near, math.ceil(chance.risk * chance.samples.count))
+    return _begun([pooled], whole)
 
 
-def bonferroni(sample_rows: SampleRows, *, whole: bool) -> list[Formulation]:
+def bonferroni(
+    sample_rows: SampleRows, *, whole: bool, near: Floats | None = None
+) -> list[Formulation]:
     """Each row alone at an equal share of the risk: in closed form, or else by CVaR."""
     chance = sample_rows.chance
     if chance.size == 1 and not chance.rows.are_constant:
-        return cvar(sample_rows, whole=whole)
+        return cvar(sample_rows, whole=whole, near=near)
     share = chance.risk / chance.size
     parts: list[WholeFormulation] = [
         ClosedForm(sample_rows, Thresholds(chance, share, joint=False))
@@ -75,13 +85,14 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
     interior = entries <= _WHOLE_ENTRIES_COLD and any(map(_has_large_cone, chances))
     generator = incumbent.generator(interior=interior)
     cheap_rounds = generator.is_warm and not incumbent.program.host.integer.any()
+    near = None if incumbent.start is None else incumbent.start.x
 
     def formulate() -> list[Formulation]:
         generator.clear()
         parts = []
         for sample_rows in generator.sample_rows:
             whole = _is_small(sample_rows.chance, entries, approximation.is_joint, cheap_rounds)
-            parts += approximation.formulate(sample_rows, whole=whole)
+            parts += approximation.formulate(sample_rows, whole=whole, near=near)
         return parts
 
     cutoff = None if incumbent.best is None else incumbent.objective

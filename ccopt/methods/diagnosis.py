@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.registry import REFINE
 from ccopt.methods.settings import Settings
 from ccopt.program.chance import Chance
-from ccopt.program.program import Program
+from ccopt.program.program import Decision, Program
 
 Solve = Callable[[Program, Settings], Outcome]
 
@@ -89,9 +88,8 @@ class _Doctor:
     def remedies(self, chance: Chance, culprits: tuple[Chance, ...]) -> str:
         others = tuple(other for other in culprits if other is not chance)
 
-        def decision(changed: Chance) -> Floats | None:
-            found = self.attempt((*others, changed), thorough=False).decision
-            return None if found is None else found.x
+        def decision(changed: Chance) -> Decision | None:
+            return self.attempt((*others, changed), thorough=False).decision
 
         radius, risk = self._largest_radius(chance, decision), self._smallest_risk(chance, decision)
         at_risk, at_radius = f"at risk {chance.risk:g}", f"at radius {chance.ball.radius:g}"
@@ -111,16 +109,18 @@ class _Doctor:
         return self.attempt(chances).decision is None
 
     def _largest_radius(
-        self, chance: Chance, decision: Callable[[Chance], Floats | None]
+        self, chance: Chance, decision: Callable[[Chance], Decision | None]
     ) -> float | None:
         def reached(radius: float) -> float | None:
-            x = decision(chance.with_radius(radius))
-            if x is None or self._settings.method.is_approximation:
-                return None if x is None else radius
+            found = decision(chance.with_radius(radius))
+            if found is None or self._settings.method.is_approximation:
+                return None if found is None else radius
             return max(
                 radius,
                 min(
-                    chance.ball.tolerated_radius(chance.distances(x), chance.risk),
+                    chance.ball.tolerated_radius(
+                        chance.ball.distances(*found.safe_set(chance)), chance.risk
+                    ),
                     chance.ball.radius,
                 ),
             )
@@ -129,7 +129,7 @@ class _Doctor:
         return None if least is None else self._bisect(least, chance.ball.radius, reached)
 
     def _smallest_risk(
-        self, chance: Chance, decision: Callable[[Chance], Floats | None]
+        self, chance: Chance, decision: Callable[[Chance], Decision | None]
     ) -> float | None:
         def reached(risk: float) -> float | None:
             return None if decision(replace(chance, risk=risk)) is None else risk

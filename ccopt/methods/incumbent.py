@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,12 +14,21 @@ from ccopt.methods.certificate import satisfies_host, tidied
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.row_generator import RowGenerator
 from ccopt.methods.settings import Settings
+from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Decision, Duals, Program
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Solution
 
 _NOISES = (1e-8, 1e-12, 0.0, 1e-5)  # What `tidied` tries to remove, in turn.
 _PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """A point to search from, which need not be feasible."""
+
+    x: Floats
+    novelty: Callable[[], float]  # How much the model has changed since, from 0 to 1.
 
 
 class Incumbent:
@@ -29,12 +39,14 @@ class Incumbent:
         program: Program,
         settings: Settings,
         clock: Clock,
-        start: Floats | None = None,
+        workspace: Workspace,
+        start: Start | None = None,
         accepts: Callable[[Floats], bool] | None = None,
     ) -> None:
         """`accepts` is a further test for decisions that pass the certificate."""
         self.program, self.settings, self.clock = program, settings, clock
-        self.start, self._accepts = start, accepts
+        self.start, self._workspace, self._accepts = start, workspace, accepts
+        workspace.begin()
         self.best: Decision | None = None
         self.bound = -math.inf  # inf once the model is proved infeasible.
         self.unbounded = False
@@ -83,7 +95,7 @@ class Incumbent:
         return self.is_settled or self.clock.expired
 
     def generator(self, *, integer: bool = False, interior: bool = False) -> RowGenerator:
-        generator = RowGenerator(
+        generator = self._workspace.generator(
             self.program, self.settings.solvers, self.clock, integer=integer, interior=interior
         )
         self._generators.append(generator)

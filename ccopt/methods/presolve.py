@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ccopt.data.arrays import Floats, Ints
+from ccopt.data.arrays import Ints
 from ccopt.methods.outcome import Outcome
 from ccopt.program.program import Decision, Program
-from ccopt.program.scaling import Scaling, rescale
+from ccopt.program.scaling import Like, Scaling, rescale
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +46,7 @@ class Presolved:
         return replace(decision, duals=replace(duals, rows=rows, chances=tuple(chances)))
 
 
-def presolve(program: Program, like: Floats | None = None) -> Presolved:
-    """`like` is a decision to take the sizes from, in place of the model's numbers."""
+def presolve(program: Program, like: Like = None) -> Presolved:
     host, chances, certain, moved = program.host, [], [], []
     for chance in program.chances:
         uncertain = chance.rows.fixed.any(axis=1) | (chance.rows.term_counts > 0)

@@ -23,6 +23,7 @@ from ccopt.solvers.working_model import RowBlock, WorkingModel
 # boxes in turn, to find the rows that matter far out.
 _BOXES = (1e3, 1e6, 1e9)
 _OVERHEAD_ROWS = 200  # A round's fixed cost, in rows.
+_GROWTH = 3  # Lasting rows may gather from solve to solve until they are this many times more.
 _MOST_ROUNDS = 20_000
 _MOST_VISITS = 2  # To one point. A formulation may need one round to get ready to cut it off.
 
@@ -46,6 +47,7 @@ class RowGenerator:
         integer = integer or bool(host.integer.any())
         self._backends = solvers.backends(integer=integer, curved=interior or not host.is_linear)
         self._outer = None if self._backends[0].is_conic else OuterApproximation(self.model)
+        self.solvers, self._first_backend, self._most_rows = solvers, self._backends[0], 0
         self.failure = ""  # How a named solver last ended without an answer.
         self.work = 0  # Rows solved over so far: a measure of effort that, unlike time, repeats.
         self.last_point: Floats | None = None  # The host's columns in the last solve that had any.
@@ -54,6 +56,26 @@ class RowGenerator:
     def is_warm(self) -> bool:
         """Whether another round costs much less than the first."""
         return self._backends[0].is_warm
+
+    def move_to(self, program: Program, clock: Clock) -> bool:
+        """Go on with other samples, limits and costs, if the lasting rows hold for them too."""
+        pairs = list(zip(self.sample_rows, program.chances, strict=False))
+        self.clear()
+        count = sum(map(len, self.model.blocks))
+        self._most_rows = self._most_rows or _GROWTH * (count + _OVERHEAD_ROWS)
+        if (
+            count > self._most_rows
+            or self._backends[0] is not self._first_backend
+            or not len(pairs) == len(self.sample_rows) == len(program.chances)
+            or not self.program.host.has_same_coefficients(program.host)
+            or not all(sample_rows.fits(chance) for sample_rows, chance in pairs)
+        ):
+            return False
+        self.program, self.clock, self.failure, self.last_point = program, clock, "", None
+        self.model.move_to(program.host)
+        for sample_rows, chance in pairs:
+            sample_rows.move_to(chance)
+        return True
 
     def clear(self) -> None:
         """Make room for other formulations. The host and the solver's basis stay."""

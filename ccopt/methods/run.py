@@ -5,13 +5,14 @@ from functools import partial
 
 from ccopt.data.arrays import Floats
 from ccopt.methods.diagnosis import explain
-from ccopt.methods.incumbent import Incumbent
+from ccopt.methods.incumbent import Incumbent, Start
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.presolve import Presolved
 from ccopt.methods.progress import Progress
 from ccopt.methods.settings import Settings
 from ccopt.methods.switches import solve_with_switches
 from ccopt.methods.units import solve_in_units
+from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Program
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.highs import own_threads
@@ -22,8 +23,8 @@ Accepts = Callable[[Floats, Floats], bool]  # Takes a decision, and the sizes ex
 def run(
     program: Program,
     settings: Settings,
+    workspace: Workspace | None = None,
     *,
-    start: Floats | None = None,
     diagnose: bool = False,
     like: Floats | None = None,
     accepts: Accepts | None = None,
@@ -31,35 +32,46 @@ def run(
     """Solve.
 
     Args:
-        start: Where "refine" and "exact" search from. It need not be feasible.
+        workspace: What to resume from. It keeps the solvers for the next solve.
         diagnose: Whether to look for the cause, if there is no decision.
-        like: A decision to take the units from.
+        like: A point to take the units from.
         accepts: A test that a decision must pass besides the certificate.
     """
-    clock = Clock(settings.time_limit)
-    with clock.catching_ctrl_c(), own_threads():
-        outcome = _solve(program, settings, clock, start=start, like=like, accepts=accepts)
-        if diagnose and outcome.decision is None and not outcome.interrupted:
-            outcome = explain(program, outcome, settings, partial(_solve, clock=clock))
-        return outcome
-    return Outcome(Status.UNKNOWN, message="Stopped by Ctrl-C.", interrupted=True, cancelled=True)
+    clock, workspace = Clock(settings.time_limit), workspace or Workspace()
+    outcome = Outcome(
+        Status.UNKNOWN, message="Stopped by Ctrl-C.", interrupted=True, cancelled=True
+    )
+    is_resumed, is_whole = workspace.start(program) is not None, False
+    try:
+        with clock.catching_ctrl_c(), own_threads():
+            outcome = _solve(program, settings, clock, workspace, like, accepts)
+            if is_resumed and like is None and not (outcome.decision or outcome.interrupted):
+                outcome = _solve(program, settings, clock)  # Old units must not decide a status.
+            is_whole = not outcome.interrupted
+            if diagnose and outcome.decision is None and is_whole:
+                outcome = explain(program, outcome, settings, partial(_solve, clock=clock))
+    finally:
+        if not is_whole:
+            workspace.forget_solvers()
+    return outcome
 
 
 def _solve(
     program: Program,
     settings: Settings,
     clock: Clock,
-    *,
-    start: Floats | None = None,
+    workspace: Workspace | None = None,
     like: Floats | None = None,
     accepts: Accepts | None = None,
 ) -> Outcome:
+    space = workspace or Workspace()
+    last = space.start(program)
+
     def solve(presolved: Presolved) -> Incumbent:
         sizes = presolved.scaling.columns
+        start = None if last is None else Start(last.x / sizes, partial(space.novelty, program))
         test = None if accepts is None else lambda x: accepts(x * sizes, sizes)
-        incumbent = Incumbent(
-            presolved.program, settings, clock, None if start is None else start / sizes, test
-        )
+        incumbent = Incumbent(presolved.program, settings, clock, space, start, test)
         progress = Progress(incumbent, presolved.scaling.objective)
         clock.on_poll = progress.tick
         try:
@@ -67,6 +79,8 @@ def _solve(
         except KeyboardInterrupt:  # A second Ctrl-C, or one that a named solver raised itself.
             clock.cancel()
         progress.close()
+        clock.on_poll = lambda: None  # Or a kept generator would keep this whole search alive.
         return incumbent
 
-    return solve_with_switches(program, partial(solve_in_units, solve=solve, like=like))
+    units = last if like is None else like
+    return solve_with_switches(program, partial(solve_in_units, solve=solve, like=units))

@@ -20,6 +20,7 @@ from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.affine import Affine, totals
 from ccopt.program.bounds import implied_bounds
 from ccopt.program.program import Program
+from ccopt.program.scaling import Like
 from ccopt.solvers.choice import Solvers
 
 Solve = Callable[[Presolved], Incumbent]
@@ -42,8 +43,7 @@ class _Attempt:
         return x * self.presolved.scaling.columns
 
 
-def solve_in_units(program: Program, solve: Solve, like: Floats | None = None) -> Outcome:
-    """`like` is a decision to take the first units from, in place of the model's numbers."""
+def solve_in_units(program: Program, solve: Solve, like: Like = None) -> Outcome:
     first = _settle(program, solve, like)
     if first.outcome.interrupted or (like := _magnified(first)) is None:
         return first.outcome
@@ -59,7 +59,7 @@ def solve_in_units(program: Program, solve: Solve, like: Floats | None = None) -
     return _unproved(first.outcome) if third.status is Status.UNKNOWN else first.outcome
 
 
-def _settle(program: Program, solve: Solve, like: Floats | None) -> _Attempt:
+def _settle(program: Program, solve: Solve, like: Like) -> _Attempt:
     """Solve, and again in the answer's own units for as long as those are far off."""
     earlier: Floats | None = None  # The last certified decision.
     for _ in range(_MOST_SOLVES):

@@ -141,6 +141,16 @@ class Slots:
         return self.factor * x[self.column] + self.offset
 
 
+def are_equal(first: Any, second: Any) -> bool:
+    """Whether two arrays or sparse matrices, either of which may be None, are stored alike."""
+    if first is second or first is None or second is None:
+        return first is second
+    if isinstance(first, np.ndarray):
+        return np.array_equal(first, second)
+    parts = ("data", "indices", "indptr", "shape")
+    return all(np.array_equal(getattr(first, part), getattr(second, part)) for part in parts)
+
+
 def scaled(matrix: csr_array, columns: Floats | None, rows: Floats | None = None) -> csr_array:
     """The matrix with its columns multiplied, and its rows divided, by these."""
     matrix.sort_indices()  # The two share their indices, which SciPy may sort in place later.

@@ -27,6 +27,9 @@ class Chance:
     asked: Wasserstein  # The ball as the user gave it, or as calibration completed it.
     samples: Samples
     rows: UncertainRows
+    units: tuple[Floats, float] | None = (
+        None  # `magnitudes` and `unit`, to keep from other samples.
+    )
 
     @cached_property
     def ball(self) -> AmbiguitySet:
@@ -55,6 +58,8 @@ class Chance:
     @cached_property
     def magnitudes(self) -> Floats:
         """How much each row varies over the samples where every decision is of size 1."""
+        if self.units is not None:
+            return self.units[0]
         # A row whose uncertainty is only rounding must not be magnified without limit.
         rhs_sizes = self.rows.rhs_sizes(np.ones(self.rows.width))
         magnitudes = np.maximum(self._spreads, np.where(self._spreads > 0, 1e-6, 1.0) * rhs_sizes)
@@ -63,6 +68,8 @@ class Chance:
     @cached_property
     def unit(self) -> float:
         """A typical distance between samples, in the directions that the rows can see."""
+        if self.units is not None:
+            return self.units[1]
         norms = self.ball.norms(self.rows.reference)
         moving = (norms > 0) & (self._spreads > 0)
         return float(np.median(self._spreads[moving] / norms[moving])) if moving.any() else 1.0
@@ -112,7 +119,7 @@ class Chance:
         return replace(self, samples=moved, rows=self.rows.about(shift))
 
     def take_rows(self, rows: Ints) -> "Chance":
-        return replace(self, rows=self.rows.take(rows))
+        return replace(self, rows=self.rows.take(rows), units=None)
 
     def with_radius(self, radius: float | Literal["auto"]) -> "Chance":
         return replace(self, asked=self.asked.with_radius(radius))

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.program.affine import are_equal
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +105,25 @@ class Host:
         np.maximum.at(lower, columns[free], ends[0, free])
         np.minimum.at(upper, columns[free], ends[1, free])
         return np.minimum(lower, self.upper), np.maximum(upper, self.lower)
+
+    def has_same_coefficients(self, other: "Host") -> bool:
+        """Whether the two differ at most in their linear costs, bounds and rows' limits."""
+        pairs: list[tuple[Any, Any]] = [(self.matrix, other.matrix), (self.integer, other.integer)]
+        pairs.append((self.quadratic, other.quadratic))
+        pairs += [
+            (getattr(self.cones, part, None), getattr(other.cones, part, None))
+            for part in ("matrix", "offset", "sizes")
+        ]
+        return all(are_equal(*pair) for pair in pairs)
+
+    def has_same_limits(self, other: "Host") -> bool:
+        """Whether the two allow the same decisions, and rank them nearly alike."""
+        parts = ("lower", "upper", "row_lower", "row_upper")
+        return (
+            self.has_same_coefficients(other)
+            and all(are_equal(getattr(self, part), getattr(other, part)) for part in parts)
+            and bool(np.abs(self.cost - other.cost).max() <= 0.01 * np.abs(self.cost).max())
+        )
 
     def without_cost(self) -> "Host":
         return replace(self, cost=np.zeros(self.size), offset=0.0, quadratic=None)

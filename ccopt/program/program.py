@@ -46,6 +46,10 @@ class Decision:
     sizes: Floats  # The units of x in which it was certified.
     cost_size: float = 1.0
 
+    def safe_set(self, chance: Chance) -> tuple[Floats, Floats]:
+        """A constraint's rows here, with the tolerances that they were certified to."""
+        return replace(chance, rows=chance.rows.in_units(self.sizes)).safe_set(self.x / self.sizes)
+
     @property
     def resolution(self) -> float:
         """Objectives that differ from this one by less are not known to differ."""

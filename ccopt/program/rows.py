@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.program.affine import Affine, scaled, totals
+from ccopt.program.affine import Affine, are_equal, scaled, totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +83,11 @@ class UncertainRows:
     def rhs_sizes(self, x: Floats) -> Floats:
         rhs = self._rhs
         return totals(rhs.rows, np.abs(rhs.values * x[rhs.columns]), len(rhs))
+
+    def has_same_coefficients(self, other: "UncertainRows") -> bool:
+        """Whether the two differ at most in `rhs_offset`."""
+        parts = ("fixed", "directions", "term_row", "term_direction", "term_matrix", "rhs_matrix")
+        return all(are_equal(getattr(self, part), getattr(other, part)) for part in parts)
 
     def take(self, rows: Ints) -> "UncertainRows":
         """The given rows alone, which must be in increasing order."""

@@ -17,6 +17,10 @@ from ccopt.program.program import Decision, Duals, Program
 from ccopt.program.sizes import column_sizes, power_of_two
 
 _LARGEST_COST = 1e8
+_DRIFT = 200  # The unit of cost is kept from an earlier solve until it is off by this factor.
+
+# Where units come from: the model's numbers, the sizes of a point, or an earlier decision's solve.
+Like = Floats | Decision | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +45,17 @@ class Scaling:
         return Decision(x, decision.objective * size, duals, self.columns, size)
 
 
-def rescale(program: Program, like: Floats | None = None) -> tuple[Program, Scaling]:
-    """Sizes are guessed from the model's numbers, or taken from the decision `like`."""
+def rescale(program: Program, like: Like = None) -> tuple[Program, Scaling]:
     host = program.host
-    columns = column_sizes(program, like)
+    columns = like.sizes if isinstance(like, Decision) else column_sizes(program, like)
     rows = _row_sizes(scaled(host.matrix, columns), host.integer)
     cost = host.cost * columns
     quadratic = None if host.quadratic is None else scaled(host.quadratic, columns, 1 / columns)
     costs = np.abs(cost if quadratic is None else np.concatenate([cost, quadratic.diagonal()]))
-    objective = _cost_size(costs, 0.0 if like is None else host.spending(like))
+    x = like.x if isinstance(like, Decision) else like
+    objective = _cost_size(costs, 0.0 if x is None else host.spending(x))
+    if isinstance(like, Decision) and 1 / _DRIFT < objective / like.cost_size < _DRIFT:
+        objective = like.cost_size
     cones, cone_rows = (None, None) if host.cones is None else _cones(host.cones, columns)
     new = Host(
         cost / objective,

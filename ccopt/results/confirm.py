@@ -11,6 +11,7 @@ from ccopt.data.tolerances import ABSOLUTE_GAP
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
+from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Decision, Program
 from ccopt.results.audit import Audit, UserModel, audit
 
@@ -76,11 +77,11 @@ def _repairs(
         lower, upper = (np.where(host.integer, first.x, side) for side in (host.lower, host.upper))
         held = replace(host, lower=lower, upper=upper, integer=np.zeros_like(host.integer))
         found = run(
-            replace(program, host=held), settings, start=first.x, like=first.x, accepts=accepts
+            replace(program, host=held), settings, Workspace(first), like=first.x, accepts=accepts
         )
         if found.decision is not None:
             yield replace(outcome, decision=found.decision)
-    yield run(program, settings, start=first.x, like=first.x, accepts=accepts)
+    yield run(program, settings, Workspace(first), like=first.x, accepts=accepts)
 
 
 def _restated(outcome: Outcome, objective: float, gap: float) -> Outcome:

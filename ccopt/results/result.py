@@ -45,6 +45,7 @@ class Result:
     seconds: float
     constraints: tuple[ConstraintResult, ...]
     _adviser: Adviser = field(repr=False)
+    _identity: Any = field(repr=False)
 
     @property
     def gap(self) -> float | None:

@@ -9,6 +9,7 @@ from ccopt.calibration.calibrate import calibrate
 from ccopt.calibration.options import Options
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
+from ccopt.methods.workspace import Workspace
 from ccopt.postsolve.worst_case import WorstCase
 from ccopt.program.chance import Chance
 from ccopt.program.program import Decision, Program
@@ -24,23 +25,30 @@ def solve_program(
     program: Program,
     model: UserModel,
     settings: Settings,
+    options: Options,
     *,
-    n_jobs: int | None = None,
-    calibrate_on: str = "model",
+    workspace: Workspace,
+    start: Result | None = None,
+    identity: Any = None,
 ) -> tuple[Result, Decision | None]:
     """Solve, first calibrating any radius that is "auto". The decision is for writing back.
 
     Args:
         model: What the program was read from. The decision is checked on it.
-        n_jobs: How many folds to solve at once, as in joblib.
-        calibrate_on: "relaxation" lets the folds ignore integrality.
+        start: An earlier result of the model. Calibration ignores it, since it saw the samples.
+        identity: For the front end to know its results by.
     """
     began = time.perf_counter()
-    options = Options(n_jobs, calibrate_on)
+    if start is not None:
+        workspace.resume(start._adviser.decision, start._adviser.solved)
     if any(chance.asked.is_auto for chance in program.chances):
         calibration, solved, outcome = calibrate(program, settings, options)
     else:
-        calibration, solved, outcome = None, program, run(program, settings, diagnose=True)
+        calibration, solved, outcome = (
+            None,
+            program,
+            run(program, settings, workspace, diagnose=True),
+        )
     outcome, audited = confirm(model, solved, outcome, _with_time_left(settings, began))
     decision = outcome.decision
     objective = None if decision is None else program.reported(decision.objective)
@@ -62,6 +70,7 @@ def solve_program(
         seconds,
         constraints,
         adviser,
+        identity,
     )
     return result, decision
 

@@ -166,7 +166,7 @@ class WarmHighs:
             answers.append(
                 highs.addVars(model.size - known, model.lower[known:], model.upper[known:])
             )
-            highs.changeObjectiveOffset(model.host.offset)
+        highs.changeObjectiveOffset(model.host.offset)
         moved = (model.lower[:known] != self._lower) | (model.upper[:known] != self._upper)
         if len(changed := np.flatnonzero(moved)):
             bounds = model.lower[changed], model.upper[changed]
@@ -182,6 +182,10 @@ class WarmHighs:
 
     def _send_rows(self, blocks: list[RowBlock]) -> bool:
         highs, current = self._highs, set(blocks)
+        if self._blocks and (host := blocks[0]) is not self._blocks[0]:  # It has other limits.
+            sent, self._blocks[0] = self._blocks[0], host
+            for row in np.flatnonzero((host.lower != sent.lower) | (host.upper != sent.upper)):
+                highs.changeRowBounds(row, host.lower[row], host.upper[row])
         gone = [block not in current for block in self._blocks]
         if any(gone):
             rows = np.flatnonzero(np.repeat(gone, [len(block) for block in self._blocks]))

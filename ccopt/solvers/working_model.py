@@ -108,6 +108,14 @@ class WorkingModel:
         self.integer[freed] = False
         self._passing, self._spare = [], freed
 
+    def move_to(self, host: Host) -> None:
+        """Take the costs, bounds and limits of a host with the same coefficients."""
+        first, own = self.blocks[0], slice(host.size)
+        self.host, self.cost[own] = host, host.cost
+        self.lower[own], self.upper[own] = host.lower, host.upper
+        if not np.array_equal((first.lower, first.upper), (host.row_lower, host.row_upper)):
+            self.blocks[0] = replace(first, lower=host.row_lower, upper=host.row_upper)
+
     def snapshot(self, *, conic: bool) -> Host:
         """The whole model; without its cones and quadratic cost unless `conic`."""
         rows = stack(self.blocks)

@@ -23,9 +23,9 @@ def test_no_fold_sees_its_held_out_samples_by_any_route(monkeypatch):
     auto = ChanceConstraint([xi <= x], risk=0.1)
     fixed = ChanceConstraint([xi <= x + 1], risk=0.1, ball=Wasserstein(radius=0.001))
 
-    def spy(program, settings, *, start):
-        outcome = run(program, settings, start=start)
-        calls.append((program, start, outcome.decision.x))
+    def spy(program, settings, workspace):
+        outcome = run(program, settings, workspace)
+        calls.append((program, workspace.start(program), outcome.decision))
         return outcome
 
     monkeypatch.setattr(folds, "run", spy)
@@ -97,7 +97,7 @@ def test_no_time_means_no_radius_and_no_values():
 def test_ctrl_c_in_a_fold_stops_everything(monkeypatch, how):
     calls = []
 
-    def interrupted(program, settings, *, start):
+    def interrupted(program, settings, workspace):
         calls.append(program)
         if len(calls) == 7 and how == "raised":
             raise KeyboardInterrupt
@@ -115,7 +115,7 @@ def test_ctrl_c_in_a_fold_stops_everything(monkeypatch, how):
 def test_a_radius_that_passed_is_used_when_time_runs_out(monkeypatch):
     calls = []
 
-    def slow(program, settings, *, start):
+    def slow(program, settings, workspace):
         calls.append(program)
         late = Outcome(Status.UNKNOWN, interrupted=True)
         return late if len(calls) > 5 else run(program, settings)

@@ -21,7 +21,7 @@ _DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
 # directions have many local optima, and others have few.
 _EFFORT = 8, 25_000
 _MOST_PATIENCE, _TURNING_WORK = 60, 100_000
-_LEAST_KICKS = 1
+_EFFORT_PER_NOVELTY = 4  # A start is searched as fully as CVaR's once a quarter of the data is new.
 
 
 class Refinement:
@@ -32,6 +32,7 @@ class Refinement:
         ]
         self.is_closed_form = all(closed.is_exact for closed in self.thresholds)
         self.descent = Descent(incumbent, self.thresholds)
+        self._effort = 1.0  # The share of the usual kicks that are worth trying.
 
     def run(self, *, explore: bool = True) -> None:
         incumbent, start = self.incumbent, self.incumbent.start
@@ -52,11 +53,13 @@ class Refinement:
             if incumbent.best is None and self.descent.has_integers:
                 self._move_integers(self.descent.point(relaxed.x), explore=False, whole=False)
         if start is not None:
-            self.improve(start, explore=explore)
-        if not incumbent.is_over and (start is None or incumbent.best is None):
+            self._effort = min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
+            self.improve(start.x, explore=explore)
+        if not incumbent.is_over:
+            resumed = incumbent.best if start is not None else None
             approximate(incumbent, CVAR)
-            if incumbent.best is not None:
-                cutoff = incumbent.cutoff
+            if incumbent.best is not None and incumbent.best is not resumed:
+                cutoff, self._effort = incumbent.cutoff, 1.0
                 self.improve(incumbent.best.x, explore=explore)
                 # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
                 if incumbent.objective >= cutoff and relaxed.x is not None and not tight:
@@ -185,9 +188,9 @@ class Refinement:
         patience, work = (min(5 + 3 * turns, _MOST_PATIENCE), _TURNING_WORK) if turns else _EFFORT
         tried: set[bytes] = set()
         moves, failures, began = kicks(point, random), 0, generator.work
-        for count in itertools.count():
-            spent = generator.work - began > work and count >= _LEAST_KICKS
-            if spent or failures >= patience or self.incumbent.is_over:
+        while True:
+            spent = generator.work - began > work * self._effort
+            if spent or failures >= int(patience * self._effort) or self.incumbent.is_over:
                 break
             failures += 1
             patterns = next(moves)
