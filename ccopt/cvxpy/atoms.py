@@ -42,7 +42,7 @@ _LINEAR = (
 
 def is_known_linear(node: Any) -> bool:
     """Whether an atom is linear in each argument. A user's subclass may compute anything."""
-    return isinstance(node, _LINEAR) and type(node).__module__.startswith("cvxpy.")
+    return isinstance(node, _LINEAR) and type(node).__module__.startswith(("cvxpy.", "ccopt."))
 
 
 def dense(value: Any) -> Floats:

@@ -74,7 +74,9 @@ class Walk:
     def _leaf(self, node: Any) -> Any:
         if isinstance(node, Uncertain):
             return Forms.of_symbols(self.coordinates.add_leaf(node))
-        if isinstance(node, cp.Variable) and not node.is_complex():
+        if isinstance(node, cp.Variable):
+            if node.is_complex():
+                raise _complex_error(node)
             # CVXPY lays a variable's columns out in Fortran order.
             symbols = self.decisions.add_leaf(node).reshape(node.shape, order="F")
             return Forms.of_symbols(symbols.ravel())
@@ -85,7 +87,9 @@ class Walk:
             )
         if not node.variables():
             return _constant(node)
-        if node.is_complex() or not (node.is_convex() or node.is_concave()):
+        if node.is_complex():
+            raise _complex_error(node)
+        if not (node.is_convex() or node.is_concave()):
             raise NotAffineError(f"{describe(node)} is not a real convex or concave function")
         self.epigraphs.append(Epigraph(node, cp.Variable(node.shape, name=describe(node))))
         return self._leaf(self.epigraphs[-1].variable)
@@ -165,8 +169,15 @@ def check_values(parameters: list[Any]) -> None:
 def _constant(node: Any) -> Any:
     check_values(node.parameters())
     if np.iscomplexobj(value := node.value):
-        raise NotAffineError(f"{describe(node)} is complex")
+        raise _complex_error(node)
     return value if hasattr(value, "shape") else np.asarray(value)
+
+
+def _complex_error(node: Any) -> ModelError:
+    return ModelError(
+        f"{describe(node)} is complex, but a chance row takes only real terms. Use real Variables "
+        "in the row, and tie them to it in ordinary constraints such as `x == cp.real(z)`."
+    )
 
 
 def _as_form(value: Any) -> Forms:

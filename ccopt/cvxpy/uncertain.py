@@ -8,6 +8,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.index import special_index
 
 from ccopt.data.arrays import as_floats
 from ccopt.data.errors import InputError, SampleError
@@ -19,10 +20,10 @@ from ccopt.frontend.samples import own_samples
 _serials = itertools.count()
 
 
-def _operator(name: str, how: Meeting = "entrywise") -> Callable[["Uncertain", Any], Any]:
+def _operator(name: str, how: Meeting = "entrywise") -> Callable[[Any, Any], Any]:
     """CVXPY's operator of this name, which also matches labels and explains shapes that differ."""
 
-    def method(self: "Uncertain", other: Any) -> Any:
+    def method(self: Any, other: Any) -> Any:
         operand = cp.Expression.cast(self._aligned(other, how))
         try:
             if name.startswith("__r"):  # CVXPY's would turn it round, and Python turn it back.
@@ -37,14 +38,8 @@ def _operator(name: str, how: Meeting = "entrywise") -> Callable[["Uncertain", A
     return method
 
 
-class Uncertain(cp.Parameter):
-    """A random quantity known through samples. In expressions it has the shape of one sample.
-
-    Args:
-        samples: An array, DataFrame or Series whose first axis is the samples. It is copied.
-        weights: One weight per sample. By default they are equal.
-        name: For messages and reports.
-    """
+class _Labelled(cp.Expression):
+    """The operators of an expression whose entries have the labels that `_operand` gives."""
 
     __pandas_priority__ = 5000  # Above a DataFrame's, so that pandas leaves `series - xi` to us.
 
@@ -59,6 +54,62 @@ class Uncertain(cp.Parameter):
     __rmatmul__ = _operator("__rmatmul__", "theirs @ ours")
     __mul__ = _operator("__mul__", "ours @ theirs")  # Between arrays, CVXPY reads * as @.
     __rmul__ = _operator("__rmul__", "theirs @ ours")
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        """One opaque object, as for any expression. `sparse @ xi` relies on that.
+
+        `frame @ xi` would end in an IndexError, and this call is all that we see of it.
+        """
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("pandas."):
+            raise InputError(
+                f"{self.name()} is a CVXPY expression, which pandas cannot take. Write "
+                f"`{self.name()} @ table.T`, which matches labels, or, to go by position, "
+                f"`table.to_numpy() @ {self.name()}`."
+            )
+        boxed = np.empty((), dtype=object)
+        boxed[()] = self
+        return boxed
+
+    def _operand(self) -> Operand:
+        raise NotImplementedError
+
+    def _aligned(self, other: Any, how: Meeting) -> Any:
+        """The other operand, in the order of this one's labels if it has labels too."""
+        if isinstance(other, _Labelled):
+            remedy, axes = f"write `{other.name()}[:]`", other._operand().axes
+            # Adding 0 gives a plain expression, whose integer keys are always positions.
+            theirs = Operand(plain := cp.Expression.__add__(other, 0), axes)
+            values = theirs.meeting(self._operand().axes, how, self.name(), remedy).values
+            return other if values is plain else values
+        if (operand := Operand.read(other)) is None:
+            return other
+        values = operand.meeting(self._operand().axes, how, self.name()).values
+        return as_floats(values, f"The operand of {self.name()}")
+
+
+class _Columns(_Labelled, special_index):  # type: ignore[misc]
+    """Columns of an `Uncertain` that were chosen by name, and so keep their names."""
+
+    def _operand(self) -> Operand:
+        whole: Any = self.args[0]
+        (labels,) = whole._operand().axes
+        return Operand(self, (tuple(labels[k] for k in self.key),))
+
+    def name(self) -> str:
+        return f"{self.args[0].name()}[{list(self._operand().axes[0] or ())}]"
+
+    def _describe(self) -> str:
+        return f"{self.name()} has shape {self.shape}"
+
+
+class Uncertain(_Labelled, cp.Parameter):  # type: ignore[misc]
+    """A random quantity known through samples. In expressions it has the shape of one sample.
+
+    Args:
+        samples: An array, DataFrame or Series whose first axis is the samples. It is copied.
+        weights: One weight per sample. By default they are equal.
+        name: For messages and reports.
+    """
 
     def __init__(self, samples: Any, *, weights: Any = None, name: str = "xi") -> None:
         self._samples = own_samples(samples, weights, name)
@@ -92,6 +143,8 @@ class Uncertain(cp.Parameter):
         """Entries by position, as in NumPy, or by the names of a DataFrame's columns."""
         positions = self._positions(key)
         try:
+            if isinstance(positions, list) and any(isinstance(k, str | tuple) for k in key):
+                return _Columns(self, positions)
             return super().__getitem__(positions)
         except IndexError as cause:
             raise _SampleIndexError(
@@ -105,36 +158,8 @@ class Uncertain(cp.Parameter):
     def __repr__(self) -> str:
         return f"Uncertain({self.name()}, {self.samples.count} samples of shape {self.shape})"
 
-    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        """One opaque object, as for any expression. `sparse @ xi` relies on that.
-
-        `frame @ xi` would end in an IndexError, and this call is all that we see of it.
-        """
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("pandas."):
-            raise InputError(
-                f"{self.name()} is a CVXPY expression, which pandas cannot take. Write "
-                f"`{self.name()} @ table.T`, which matches labels, or, to go by position, "
-                f"`table.to_numpy() @ {self.name()}`."
-            )
-        boxed = np.empty((), dtype=object)
-        boxed[()] = self
-        return boxed
-
     def _operand(self) -> Operand:
         return Operand.labelled(self, self.samples.sources[0].columns)
-
-    def _aligned(self, other: Any, how: Meeting) -> Any:
-        """The other operand, in the order of this one's labels if it has labels too."""
-        if isinstance(other, Uncertain):
-            remedy = f"write `{other.name()}[:]`"
-            # Adding 0 gives a plain expression, whose integer keys are always positions.
-            theirs = Operand(plain := cp.Parameter.__add__(other, 0), other._operand().axes)
-            values = theirs.meeting(self._operand().axes, how, self.name(), remedy).values
-            return other if values is plain else values
-        if (operand := Operand.read(other)) is None:
-            return other
-        values = operand.meeting(self._operand().axes, how, self.name()).values
-        return as_floats(values, f"The operand of {self.name()}")
 
     def _positions(self, key: Any) -> Any:
         if isinstance(key, tuple) and any(isinstance(part, str) for part in key):

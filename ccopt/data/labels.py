@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ def match(
     """
     if ours is None or theirs is None or are_equal(ours, theirs):
         return None
+    theirs = in_level_order(theirs, ours)
     places = _places(ours, theirs)
     is_same_size, is_found = len(ours) == len(theirs), bool((places >= 0).all())
     is_one_to_one = is_found and np.bincount(places).max(initial=0) <= 1
@@ -47,10 +49,15 @@ def match(
     is_default = only_count(ours) or only_count(theirs)
     if is_found and extra and repeats and not (is_default and is_same_size):
         return places
-    if is_default or ((places == _ABSENT).all() and not required):
+    if is_default:
         return None
+    is_disjoint = bool((places == _ABSENT).all())
+    cause = _other_spelling(ours, theirs) if is_disjoint else None
+    if is_disjoint and not (cause or required):
+        return None
+    cause = cause or _difference(ours, theirs, sides)
     raise SampleError(
-        f"{sides[0]} and {sides[1]} cannot be matched by label: {_difference(ours, theirs, sides)}."
+        f"{sides[0]} and {sides[1]} cannot be matched by label: {cause}."
         f" Give both the same labels or, to go by position, {remedy}."
     )
 
@@ -110,6 +117,7 @@ def filled(labels: Sequence[Any], others: Sequence[Any]) -> Labels:
 def are_equal(ours: Any, theirs: Any) -> bool:
     if ours is theirs:
         return True
+    theirs = in_level_order(theirs, ours)
     if hasattr(ours, "equals") and hasattr(theirs, "equals") and ours.equals(theirs):
         return True
     # pandas tells the same instants apart by their time zone.
@@ -117,6 +125,13 @@ def are_equal(ours: Any, theirs: Any) -> bool:
         a is b or (a == b) is True or (a == b) is np.True_
         for a, b in zip(ours, theirs, strict=True)
     )
+
+
+def in_level_order(theirs: Any, ours: Any) -> Any:
+    """A MultiIndex with its levels in the order of ours, if both name the same ones."""
+    mine, yours = (list(getattr(index, "names", ())) for index in (ours, theirs))
+    is_same = None not in mine and len(set(mine)) == len(yours) and set(mine) == set(yours)
+    return theirs.reorder_levels(mine) if is_same and mine != yours else theirs
 
 
 _ABSENT, _REPEATED = -1, -2
@@ -136,6 +151,31 @@ def only_count(labels: Any) -> bool:
     if getattr(labels, "step", None) == 1 and labels.name is None:
         return True
     return are_equal(labels, range(len(labels)))
+
+
+def _other_spelling(ours: Any, theirs: Any) -> str | None:
+    """Why labels that have nothing in common may yet mean the same things."""
+    if not (len(ours) and len(theirs)):
+        return None
+    mine, yours = (next(iter(labels)) for labels in (ours, theirs))
+    pairs = [(mine, yours)]
+    if isinstance(mine, tuple) and isinstance(yours, tuple):
+        parts = [{frozenset(k) for k in side if isinstance(k, tuple)} for side in (ours, theirs)]
+        if parts[0] & parts[1]:
+            return f"their levels are in different orders, as in {mine} and {yours}"
+        pairs = list(zip(mine, yours, strict=False))
+    for one, other in (map(_kind_of_time, pair) for pair in pairs):
+        if one and other and one != other:
+            return f"one has {one} and the other {other}, which cannot be compared"
+    return None
+
+
+def _kind_of_time(label: Any) -> str | None:
+    if isinstance(label, datetime):
+        return f"times {'with' if label.tzinfo else 'without'} a time zone"
+    if isinstance(label, date):
+        return "dates"
+    return f"periods of {label.freqstr}" if hasattr(label, "to_timestamp") else None
 
 
 def _difference(ours: Any, theirs: Any, sides: tuple[str, str]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ccopt.data.arrays import Ints
 from ccopt.data.errors import CcoptWarning
+from ccopt.data.labels import in_level_order
 from ccopt.data.samples import Samples, Source, as_samples, paired_rows, side_by_side
 from ccopt.program.chance import Chance
 
@@ -44,8 +45,9 @@ class JointSamples:
                 for part, order in zip(key, orders, strict=True)
             ]
             self._joined[key] = joined = _with_distinct_names(side_by_side(ordered))
-            if joined.index is not None and not any(map(joined.index.equals, self._indexes)):
-                self._indexes.append(joined.index)
+            index = joined.index
+            if index is not None and not any(map(index.identical, self._indexes)):
+                self._indexes.append(index)
         return self._joined[key]
 
     def _common_order(self, parts: Sequence[Samples], orders: list[Ints]) -> Any:
@@ -58,6 +60,7 @@ class JointSamples:
         if index is None or not index.is_unique:
             return None
         for earlier in self._indexes:
+            earlier = in_level_order(earlier, index)
             if len(earlier) == len(index) and earlier.is_unique and earlier.isin(index).all():
                 return index.get_indexer(earlier)
         return index.argsort() if hasattr(index, "strftime") else None

@@ -12,7 +12,7 @@ from pyomo.core.base.indexed_component import IndexedComponent
 from pyomo.core.expr.ndarray import NumericNDArray
 
 from ccopt.data.errors import ModelError
-from ccopt.data.labels import Axes, Labels, match, only_count
+from ccopt.data.labels import Axes, Labels, axes_of, match, only_count
 from ccopt.data.operands import BY_POSITION, Meeting, Operand
 
 _COMPARISONS = (np.less_equal, np.greater_equal, np.equal)
@@ -46,6 +46,25 @@ class Arithmetic:
             return self._apply(ufunc, inputs[not is_reflected], is_reflected)
         plain = [_read(part)[0].values if part is self else part for part in inputs]
         return _plain(getattr(ufunc, method)(*plain, **options))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        """NumPy's functions go by position. Its products are made to match labels as `@` does."""
+        self._check_caller(sys._getframe(1))
+        given = (*args, *options.values())
+        others = [a for a in given if a is not self and (isinstance(a, Arithmetic) or axes_of(a))]
+        for other in others if function not in (np.outer, np.kron) else ():
+            ours, theirs = self._operand(), _read(other)[0]
+            ranks = {ours.values.ndim, theirs.values.ndim}
+            is_inner = function in (np.inner, np.vdot) and ranks == {1}
+            if len(given) == 2 and (is_inner or (function is np.dot and ranks <= {1, 2})):
+                return self._apply(np.matmul, other, given[0] is not self)
+            for mine, yours in itertools.product(ours.axes, theirs.axes):
+                if mine and yours and mine != yours and _share_names(mine, yours):
+                    raise ModelError(
+                        f"np.{function.__name__} would take {self._title()} by position, whatever "
+                        f"its labels. Use `*` or `@`, which match them, or {BY_POSITION}."
+                    )
+        return function._implementation(*args, **options)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return self._for_caller(sys._getframe(1))
@@ -184,6 +203,10 @@ class Entries(Arithmetic):
 def _plain(result: Any) -> Any:
     """An array as Pyomo's kind, whose comparisons give inequalities."""
     return result.view(NumericNDArray) if isinstance(result, np.ndarray) else result
+
+
+def _share_names(ours: Labels, theirs: Labels) -> bool:
+    return not (set(ours).isdisjoint(theirs) or (only_count(ours) and only_count(theirs)))
 
 
 def _flat_labels(axes: Axes) -> Labels | None:

@@ -31,7 +31,7 @@ def problem_with(row, *others, cost=None):
         (xi[0] + cp.min(x) <= 1, "wrong side"),
         (xi[0] * cp.norm(x) <= 1, "is uncertain"),
         (xi[0] + cp.sqrt(cp.norm(x)) <= 1, "not a real convex or concave"),
-        (xi[0] + cp.real(cp.Variable(complex=True)) <= 1, "not a real"),
+        (xi[0] + cp.real(cp.Variable(complex=True)) <= 1, "is complex"),
         (xi <= x + cp.Parameter(name="cap"), "Parameter cap has no value"),
         (xi <= x + np.inf, "NaN or infinite"),
         (x <= 1, "mentions no Uncertain"),
