@@ -88,6 +88,14 @@ class Samples:
         spread = np.where(spread > 0, spread, self.box[1])
         return middle, np.where(spread > 0, spread, np.abs(middle))
 
+    def places_in(self, other: "Samples") -> Ints:
+        """Where each sample is among others, or -1. Told by a projection, so only a good guess."""
+        weights = np.sin(np.arange(1, self.dimension + 1))
+        ours, theirs = (np.einsum("ij,j->i", part.values, weights) for part in (self, other))
+        order = np.argsort(theirs)
+        places = order[np.minimum(theirs.searchsorted(ours, sorter=order), other.count - 1)]
+        return np.where(theirs[places] == ours, places, -1)
+
     def take(self, rows: Any) -> "Samples":
         """The observations at `rows` (indices, a mask or a slice), with their weights rescaled."""
         values = self.values[rows]

@@ -14,13 +14,15 @@ same row. Only groups that are wrong at the solver's point are split, so the mod
 however many samples there are (adaptive partitions: Song and Luedtke).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.formulations.pools import pruned
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import tail_pairs
 from ccopt.geometry.slacks import least_distances, nearest_rows
@@ -45,6 +47,21 @@ class CVaRTerms:
     bound_norms: bool = True  # Whether ν is the largest norm over its N_k, or 1.
     clearances: Floats | None = None
     credit: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Settled:
+    """A `PooledCVaR` at the optimum of an earlier solve on the same sample rows."""
+
+    pooled: "PooledCVaR"
+    x: Floats
+    basic: Mask
+    tight: dict[RowBlock, Mask]
+
+    def binding(self, blocks: Sequence[tuple[Any, ...]], column: int = 1) -> Ints:
+        """Of blocks that are listed with labels for their rows, the labels of the tight rows."""
+        labels = [listed[column][self.tight[listed[0]]] for listed in blocks if len(listed[0])]
+        return np.concatenate([np.zeros(0, dtype=np.intp), *labels])
 
 
 def cvar_terms(chance: Chance, risk: float) -> CVaRTerms:
@@ -100,9 +117,12 @@ class PooledCVaR:
         # Group 0 holds the dropped samples, and has no relief of its own.
         self._group = (terms.prices > 0).astype(np.intp)
         self._reliefs = np.array([root, root])
+        self._parents = np.arange(2)
         self._masses = np.array([np.inf, terms.prices.sum()])
         self._pairs: set[int] = set()
         self._blocks: list[tuple[RowBlock, Ints, Ints]] = []
+        self._means: list[tuple[RowBlock, Ints]] = []
+        self._ties: list[tuple[RowBlock, Ints]] = []
         factors = np.array([1.0, -self._masses[1], -terms.premium / chance.unit, 1.0])
         self._budget = Affine.of(columns, factors).summed()
         self._budget_row = model.require(self._budget)
@@ -127,6 +147,35 @@ class PooledCVaR:
         self._split(chosen, np.where(pooled, nearest[chosen], -1))
         self._add_rows(chosen, A, b, depth, thin=False)
         self._bound_norms(A[:, : self._chance.samples.dimension], 0.0)
+
+    def resume(self, settled: Settled) -> bool:
+        """Start with that optimum's binding rows and basis, if most samples are the same."""
+        earlier, chance = settled.pooled, self._chance
+        places = chance.samples.places_in(earlier._chance.samples)
+        groups, rows = (settled.binding(earlier._blocks, column) for column in (1, 2))
+        if not len(rows) or np.mean(places >= 0) < 1 / 2:
+            return False
+        basic = settled.basic[earlier._reliefs]
+        held = np.isin(np.arange(len(basic)), settled.binding(earlier._means))
+        # A group without rows can go, and leave a basis, if its relief and its mean row cancel.
+        wanted = np.r_[groups, np.flatnonzero(basic != held)]
+        leaves = np.where(places >= 0, earlier._group[places], 1)
+        pools = pruned(earlier._parents, wanted, leaves, self._terms.prices, self._values)
+        self._group, kept = pools.leaves, pools.kept
+        self._grow(pools.parents[2:], pools.masses[2:])
+        first, left = len(self._model.blocks), np.isin(groups, kept)
+        groups, rows = kept.searchsorted(groups[left]), rows[left]
+        self._pairs.update((groups * chance.size + rows).tolist())
+        self._require(groups, rows, pools.means[groups])
+        tied = settled.binding(earlier._ties)
+        self._tie_norms(tied[self._unbounded_norms[tied]])
+        tight = {block: np.ones(len(block), dtype=bool) for block in self._model.blocks[first:]}
+        means, split = self._means[-1]
+        tight |= {self._budget_row: settled.tight[earlier._budget_row], means: held[kept[split]]}
+        basic = (basic & (~held | np.isin(np.arange(len(basic)), kept[split])))[kept]
+        others = np.r_[self._level, self._norm][settled.basic[[earlier._level, earlier._norm]]]
+        self._model.hint(np.r_[others, self._reliefs[: len(kept)][basic]], tight)
+        return True
 
     def separate(self, x: Floats) -> bool:
         terms, unit = self._terms, self._chance.unit
@@ -208,7 +257,8 @@ class PooledCVaR:
         if len(rows):
             self._unbounded_norms[rows] = False
             ratios = self._sample_rows.norms(rows).affine(1 / self._row_norms[rows])
-            self._model.require(Affine.of(np.full(len(rows), self._norm)) - ratios)
+            block = self._model.require(Affine.of(np.full(len(rows), self._norm)) - ratios)
+            self._ties.append((block, rows))
         return bool(len(rows))
 
     def _rows_at(self, x: Floats) -> tuple[Floats, Floats]:
@@ -263,14 +313,18 @@ class PooledCVaR:
         renamed = np.arange(count + len(parents))
         renamed[remaining] = len(renamed) + np.arange(len(remaining))
         self._group = renamed[group]
-        parents = np.concatenate([parents, remaining])
-        masses = np.bincount(self._group, self._terms.prices)[count:]
+        masses = np.bincount(self._group, self._terms.prices)[count:].astype(float)
+        self._grow(np.concatenate([parents, remaining]), masses)
+
+    def _grow(self, parents: Ints, masses: Floats) -> None:
+        """Add groups, and make each parent's relief the mean of its children's."""
         reliefs = self._model.add_columns(len(parents))
-        split, owners = np.unique(parents, return_inverse=True)
-        means = Affine.of(reliefs, masses / self._masses[parents]).summed(owners, len(split))
-        self._model.require(Affine.of(self._reliefs[split]) - means)
         self._reliefs = np.concatenate([self._reliefs, reliefs])
         self._masses = np.concatenate([self._masses, masses])
+        self._parents = np.concatenate([self._parents, parents])
+        split, owners = np.unique(parents, return_inverse=True)
+        means = Affine.of(reliefs, masses / self._masses[parents]).summed(owners, len(split))
+        self._means.append((self._model.require(Affine.of(self._reliefs[split]) - means), split))
 
     def _add_rows(self, chosen: Ints, A: Floats, b: Floats, depth: Depth, *, thin: bool) -> bool:
         """For the groups that `chosen` fills, add the rows whose distance is below their depth."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation, WholeFormulation
-from ccopt.formulations.pooled_cvar import PooledCVaR, cvar_terms
+from ccopt.formulations.pooled_cvar import PooledCVaR, Settled, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.tail_cuts import TailCuts
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
@@ -20,30 +20,34 @@ from ccopt.solvers.interface import Solution
 # With fewer entries than this, writing every row costs less than a few rounds of finding them.
 _WHOLE_ENTRIES = 2_000
 _WHOLE_ENTRIES_COLD = 30_000
+_FEW_CONSTRAINTS = 4  # Of more single rows most are slack, and cuts for those cost least.
 
 
-def cvar(sample_rows: SampleRows, *, whole: bool, near: Floats | None = None) -> list[Formulation]:
-    """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily.
+# The same formulation's last optimum, or else a point near this one.
+Lead = Settled | Floats | None
 
-    The first rows are then those that matter `near` a point, if one is given.
-    """
+
+def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[Formulation]:
+    """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily."""
     chance = sample_rows.chance
-    if chance.size == 1 and (chance.rows.are_constant or not (whole or near is not None)):
+    if chance.size == 1 and (chance.rows.are_constant or not (whole or lead is not None)):
         cuts = TailCuts(sample_rows, chance.risk, np.arange(1))
         return [] if chance.rows.are_constant else [cuts]  # Its first cut is the closed form.
     pooled = PooledCVaR(sample_rows, cvar_terms(chance, chance.risk))
-    if near is not None and not whole:
-        pooled.seed(near, math.ceil(chance.risk * chance.samples.count))
-    return _begun([pooled], whole)
+    if whole or lead is None:
+        return _begun([pooled], whole)
+    # For one row, the samples about the level matter more than the last basis.
+    if not (isinstance(lead, Settled) and chance.size > 1 and pooled.resume(lead)):
+        point = lead.x if isinstance(lead, Settled) else lead
+        pooled.seed(point, math.ceil(chance.risk * chance.samples.count))
+    return [pooled]
 
 
-def bonferroni(
-    sample_rows: SampleRows, *, whole: bool, near: Floats | None = None
-) -> list[Formulation]:
+def bonferroni(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[Formulation]:
     """Each row alone at an equal share of the risk: in closed form, or else by CVaR."""
     chance = sample_rows.chance
     if chance.size == 1 and not chance.rows.are_constant:
-        return cvar(sample_rows, whole=whole, near=near)
+        return cvar(sample_rows, whole=whole, lead=lead)
     share = chance.risk / chance.size
     parts: list[WholeFormulation] = [
         ClosedForm(sample_rows, Thresholds(chance, share, joint=False))
@@ -87,16 +91,28 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
     cheap_rounds = generator.is_warm and not incumbent.program.host.integer.any()
     near = None if incumbent.start is None else incumbent.start.x
 
+    earlier, generator.settled = generator.settled if near is not None else {}, {}
+    made: list[dict[SampleRows, list[Formulation]]] = []
+
     def formulate() -> list[Formulation]:
         generator.clear()
-        parts = []
+        made.append(parts := {})
         for sample_rows in generator.sample_rows:
             whole = _is_small(sample_rows.chance, entries, approximation.is_joint, cheap_rounds)
-            parts += approximation.formulate(sample_rows, whole=whole, near=near)
-        return parts
+            is_cheap = sample_rows.chance.size == 1 and len(chances) > _FEW_CONSTRAINTS
+            lead = None if is_cheap else earlier.pop(sample_rows, near)
+            parts[sample_rows] = approximation.formulate(sample_rows, whole=whole, lead=lead)
+        return [part for own in parts.values() for part in own]
 
     cutoff = None if incumbent.best is None else incumbent.objective
-    return incumbent.solve_safe_model(generator, formulate, cutoff)
+    solution = incumbent.solve_safe_model(generator, formulate, cutoff)
+    if len(made) == 1 and solution.x is not None and solution.basic is not None:
+        basic, rows = np.split(solution.basic, [len(solution.x)])
+        tight = generator.model.by_block(~rows)
+        for sample_rows, parts in made[0].items():
+            if parts and isinstance(parts[0], PooledCVaR) and len(basic) == generator.model.size:
+                generator.settled[sample_rows] = Settled(parts[0], solution.x, basic, tight)
+    return solution
 
 
 def _is_small(chance: Chance, entries: float, is_joint: bool, cheap_rounds: bool) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.pooled_cvar import Settled
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.program.program import Duals, Program
 from ccopt.solvers.choice import Solvers
@@ -48,6 +49,7 @@ class RowGenerator:
         self._backends = solvers.backends(integer=integer, curved=interior or not host.is_linear)
         self._outer = None if self._backends[0].is_conic else OuterApproximation(self.model)
         self.solvers, self._first_backend, self._most_rows = solvers, self._backends[0], 0
+        self.settled: dict[SampleRows, Settled] = {}  # For the next solve to resume from.
         self.failure = ""  # How a named solver last ended without an answer.
         self.work = 0  # Rows solved over so far: a measure of effort that, unlike time, repeats.
         self.last_point: Floats | None = None  # The host's columns in the last solve that had any.
@@ -141,12 +143,7 @@ class RowGenerator:
     def row_duals(self, solution: Solution) -> dict[RowBlock, Floats]:
         """The duals of each block of rows. They are 0 for rows that were added since."""
         assert solution.duals is not None
-        blocks, known = self.model.blocks, solution.duals.rows
-        ends = np.cumsum([len(block) for block in blocks]).tolist()
-        duals = np.concatenate([known, np.zeros(ends[-1] - len(known))])
-        return {
-            block: duals[end - len(block) : end] for block, end in zip(blocks, ends, strict=True)
-        }
+        return self.model.by_block(solution.duals.rows)
 
     def _lower_value(self, x: Floats) -> float:
         """The objective as the solver sees it, which tangents may underestimate."""

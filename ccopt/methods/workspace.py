@@ -75,10 +75,6 @@ class Workspace:
 
 
 def _moved_mass(old: Samples, new: Samples) -> float:
-    """The total variation distance, with samples told apart by a random projection."""
-    weights = np.sin(np.arange(1, old.dimension + 1))
-    _, kinds = np.unique(
-        np.r_[(old.values * weights).sum(axis=1), (new.values * weights).sum(axis=1)],
-        return_inverse=True,
-    )
-    return float(np.abs(np.bincount(kinds, np.r_[old.masses, -new.masses])).sum() / 2)
+    """The total variation distance."""
+    places = np.r_[old.places_in(old), new.places_in(old)] + 1
+    return float(np.abs(np.bincount(places, np.r_[old.masses, -new.masses])).sum() / 2)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import highspy
 import numpy as np
 
-from ccopt.data.arrays import Floats
+from ccopt.data.arrays import Floats, Mask
 from ccopt.data.errors import SolverError
 from ccopt.program.program import Duals
 from ccopt.solvers.interface import Ending, Request, Solution
@@ -20,6 +21,7 @@ _ENDINGS = {
     _Status.kUnbounded: Ending.UNBOUNDED,
     _Status.kUnboundedOrInfeasible: Ending.UNBOUNDED,
 }
+_BASIC, _NONBASIC = highspy.HighsBasisStatus.kBasic, highspy.HighsBasisStatus.kLower
 _LIMITS = (_Status.kTimeLimit, _Status.kInterrupt, _Status.kSolutionLimit)
 _OPTIONS = {
     "primal_feasibility_tolerance": 1e-9,
@@ -82,8 +84,13 @@ class WarmHighs:
         if self._highs is None:
             self._highs = _quiet()
             self._set(_OPTIONS | self._options)
+        sent = [*model.blocks[:1], *self._blocks[1:]]
+        basis = self._highs.getBasis() if model.hints else None
         if not (self._send_columns(model) and self._send_rows(model.blocks)):
             return Solution(Ending.STOPPED, message="HiGHS refused a coefficient as too large")
+        if basis is not None and basis.valid:
+            self._guess_basis(model, sent, basis)
+        model.hints = []
         highs, integer = self._highs, bool(self._integer.any())
         # The limit counts from the first run for a linear model, and from this one otherwise.
         highs.setOptionValue("time_limit", request.seconds + (0 if integer else highs.getRunTime()))
@@ -113,6 +120,24 @@ class WarmHighs:
         for name, value in options.items():
             if self._highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
                 raise SolverError(f"HiGHS refused solver_options[{name!r}] = {value!r}.")
+
+    def _guess_basis(self, model: WorkingModel, sent: list[RowBlock], basis: Any) -> None:
+        """Lasting rows and columns keep their status in `basis`. The others follow the hints."""
+        columns = np.full(model.size, _NONBASIC, dtype=object)
+        known = basis.col_status
+        columns[: len(known)] = known
+        columns[model.passing] = _NONBASIC
+        statuses = iter(basis.row_status)
+        rows = {block: list(islice(statuses, len(block))) for block in sent}
+        for basic, tight in model.hints:
+            columns[basic] = _BASIC
+            for block, mask in tight.items():
+                rows[block] = [_NONBASIC if binds else _BASIC for binds in mask]
+        basis.row_status = [
+            status for block in self._blocks for status in rows.get(block, [_BASIC] * len(block))
+        ]
+        basis.col_status, basis.alien = list(columns), True  # HiGHS mends an alien basis.
+        self._highs.setBasis(basis)
 
     def _prepare_search(self, request: Request) -> None:
         highs = self._highs
@@ -152,12 +177,21 @@ class WarmHighs:
         x: Floats = np.array(found.col_value)
         if not integer:
             duals = Duals(np.array(found.row_dual), np.array(found.col_dual), np.zeros(0))
-            return Solution(ending, x, highs.getObjectiveValue(), duals, message)
+            return Solution(ending, x, highs.getObjectiveValue(), duals, message, self._basic())
         info = highs.getInfo()
         feasible = info.primal_solution_status == highspy.kSolutionStatusFeasible
         trusted = ending is Ending.OPTIMAL or status in _LIMITS
         bound = info.mip_dual_bound if trusted else None
         return Solution(ending, x if feasible else None, bound, message=message)
+
+    def _basic(self) -> Mask | None:
+        highs, size = self._highs, len(self._cost)
+        if not (highs.getNumNz() and highs.getInfo().basis_validity):
+            return None
+        _, numbers = highs.getBasicVariables()
+        basic = np.zeros(size + len(numbers), dtype=bool)
+        basic[np.where(numbers < 0, size - 1 - numbers, numbers)] = True
+        return basic
 
     def _send_columns(self, model: WorkingModel) -> bool:
         highs, known = self._highs, len(self._cost)

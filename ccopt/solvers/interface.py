@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
-from ccopt.data.arrays import Floats
+from ccopt.data.arrays import Floats, Mask
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
 from ccopt.solvers.working_model import WorkingModel
@@ -27,6 +27,7 @@ class Solution:
     bound: float | None = None  # Proved by the solver or its duals, offset included.
     duals: Duals | None = None
     message: str = ""
+    basic: Mask | None = None  # From the simplex method: over the columns, and then the rows.
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ccopt.data.arrays import Floats, Ints
+from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.program.affine import Affine, Slots
 from ccopt.program.host import Cones, Host
 
@@ -40,12 +40,18 @@ class WorkingModel:
         rows = (matrix.indptr, matrix.indices, matrix.data, host.row_lower, host.row_upper)
         self.blocks = [RowBlock(*rows, lasting=True)]
         self.cones: list[Slots] = []  # Each v means v[0] >= ‖v[1:]‖₂. All are lasting.
+        self.hints: list[tuple[Ints, dict[RowBlock, Mask]]] = []
         self._passing: list[Ints] = []
         self._spare = np.zeros(0, dtype=np.intp)
 
     @property
     def size(self) -> int:
         return len(self.cost)
+
+    @property
+    def passing(self) -> Ints:
+        """The columns that do not last."""
+        return np.concatenate([*self._passing, self._spare])
 
     def add_columns(
         self,
@@ -97,16 +103,27 @@ class WorkingModel:
             slots.factor[long], slots.offset[long] = sizes, 0.0
         return slots
 
+    def by_block(self, values: np.ndarray) -> dict[RowBlock, Any]:
+        """One value for each row, split by block. Rows that were added since get 0."""
+        ends = np.cumsum([len(block) for block in self.blocks]).tolist()
+        values = np.concatenate([values, np.zeros(ends[-1] - len(values), dtype=values.dtype)])
+        pairs = zip(self.blocks, ends, strict=True)
+        return {block: values[end - len(block) : end] for block, end in pairs}
+
+    def hint(self, basic: Ints, tight: dict[RowBlock, Mask]) -> None:
+        """Guess which new columns are basic at the optimum, and which new rows bind."""
+        self.hints.append((basic, tight))
+
     def remove(self, blocks: Iterable[RowBlock]) -> None:
         unwanted = set(blocks)
         self.blocks = [block for block in self.blocks if block not in unwanted]
 
     def clear(self) -> None:
         self.blocks = [block for block in self.blocks if block.lasting]
-        freed = np.concatenate([*self._passing, self._spare])
+        freed = self.passing
         self.cost[freed] = self.lower[freed] = self.upper[freed] = 0.0
         self.integer[freed] = False
-        self._passing, self._spare = [], freed
+        self._passing, self._spare, self.hints = [], freed, []
 
     def move_to(self, host: Host) -> None:
         """Take the costs, bounds and limits of a host with the same coefficients."""
