@@ -12,7 +12,7 @@ from ccopt.data.ball import Wasserstein
 from ccopt.data.samples import Samples
 from ccopt.data.tolerances import RADIUS_TOL
 from ccopt.geometry.slacks import least_distances, nearest_rows
-from ccopt.geometry.tail import Tail, nearest_tail
+from ccopt.geometry.tail import Tail, even_tails, nearest_tail
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +93,10 @@ class AmbiguitySet:
 
     def row_tails(self, A: Floats, risk: float) -> list[Tail]:
         """For each row a, the `risk` of mass where `a @ z` is largest. Distances are `-a @ z`."""
-        parts = chunks(len(A), self.samples.count)
-        return [self.tail(row, risk) for part in parts for row in -A[part] @ self.samples.values.T]
+        blocks = (-A[part] @ self.samples.values.T for part in chunks(len(A), self.samples.count))
+        if self.samples.weights is None:
+            return [tail for block in blocks for tail in even_tails(block, risk)]
+        return [self.tail(row, risk) for block in blocks for row in block]
 
     def tolerated_radius(self, distances: Floats, risk: float) -> float:
         """The largest radius at which these distances keep the risk; -inf if there is none."""

@@ -59,26 +59,40 @@ class Tail:
 
 def nearest_tail(distances: Floats, weights: Floats | None, risk: float) -> Tail:
     """The nearest `risk` of mass, by a partial sort. `weights` sum to 1, or are None if equal."""
+    if weights is None:
+        return even_tails(distances[None], risk)[0]
     count = len(distances)
-    size = min(int(risk * count * (1 if weights is None else 2)) + 2, count)
+    size = min(int(2 * risk * count) + 2, count)
     while True:
         nearest = np.argpartition(distances, size - 1)[:size]
-        if weights is None or size == count or weights[nearest].sum() > risk * (1 + 2 * MASS_TOL):
+        if size == count or weights[nearest].sum() > risk * (1 + 2 * MASS_TOL):
             break
         size = min(4 * size, count)
     nearest = nearest[np.argsort(distances[nearest], kind="stable")]
-    if weights is None:
-        masses, cumulative = np.full(size, 1 / count), np.arange(1, size + 1) / count
-    else:
-        nearest = nearest[weights[nearest] > 0]
-        masses = weights[nearest]
-        cumulative = np.cumsum(masses)
-    whole = min(int(np.searchsorted(cumulative, risk * (1 + MASS_TOL), "right")), len(nearest) - 1)
-    rest = risk - (cumulative[whole - 1] if whole else 0.0)
-    masses[whole] = rest
-    end = whole + (rest > risk * MASS_TOL)
-    inside = nearest[:end]
-    return Tail(inside, distances[inside], masses[:end], whole, float(distances[nearest[whole]]))
+    nearest = nearest[weights[nearest] > 0]
+    masses, whole = _first_masses(weights[nearest], np.cumsum(weights[nearest]), risk)
+    inside = nearest[: len(masses)]
+    return Tail(inside, distances[inside], masses, whole, float(distances[nearest[whole]]))
+
+
+def even_tails(distances: Floats, risk: float) -> list[Tail]:
+    """`nearest_tail` of each row of a matrix, with equal weights."""
+    count, rows = distances.shape[1], np.arange(len(distances))[:, None]
+    size = min(int(risk * count) + 2, count)
+    nearest = distances.argpartition(size - 1)[:, :size]
+    nearest = nearest[rows, distances[rows, nearest].argsort(kind="stable")]
+    masses, whole = _first_masses(np.full(size, 1 / count), np.arange(1, size + 1) / count, risk)
+    return [
+        Tail(samples[: len(masses)], own[: len(masses)], masses, whole, float(own[whole]))
+        for samples, own in zip(nearest, distances[rows, nearest], strict=True)
+    ]
+
+
+def _first_masses(masses: Floats, cumulative: Floats, risk: float) -> tuple[Floats, int]:
+    """The masses cut off at `risk`, and how many of them are whole."""
+    whole = min(int(cumulative.searchsorted(risk * (1 + MASS_TOL), "right")), len(masses) - 1)
+    masses[whole] = rest = risk - (cumulative[whole - 1] if whole else 0.0)
+    return masses[: whole + (rest > risk * MASS_TOL)], whole
 
 
 def power_mean(distances: Floats, masses: Floats, p: float) -> float:

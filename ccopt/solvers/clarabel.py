@@ -92,22 +92,30 @@ class Clarabel:
         return Solution(ending, np.array(found.x), bound, duals, message)
 
     def _run(self, host: Host, request: Request, slacks: Affine, cones: list[Any]) -> Any:
-        settings = clarabel.DefaultSettings()
-        for name, value in (_OPTIONS | self.options).items():
-            try:
-                setattr(settings, name, value)
-            except (TypeError, OverflowError):
-                raise SolverError(
-                    f"Clarabel refused solver_options[{name!r}] = {value!r}."
-                ) from None
-        if host.quadratic is None:
-            quadratic = sparse.csc_array((host.size, host.size))
-        else:
-            quadratic = sparse.triu(host.quadratic, format="csc")
         entries = (-slacks.values, (slacks.rows, slacks.columns))
         matrix = sparse.csc_array(entries, (len(slacks), host.size))
+        settings = _settings(_OPTIONS | self.options)
         solver = clarabel.DefaultSolver(
-            quadratic, host.cost, matrix, slacks.offset, cones, settings
+            _upper_triangle(host), host.cost, matrix, slacks.offset, cones, settings
         )
         solver.set_termination_callback(lambda _: request.stop())
         return solver.solve()
+
+
+def _settings(options: dict[str, Any]) -> Any:
+    settings = clarabel.DefaultSettings()
+    for name, value in options.items():
+        try:
+            setattr(settings, name, value)
+        except (TypeError, OverflowError):
+            raise SolverError(f"Clarabel refused solver_options[{name!r}] = {value!r}.") from None
+    return settings
+
+
+def _upper_triangle(host: Host) -> sparse.csc_array:
+    """Of the quadratic cost. It is symmetric, so its rows serve as columns."""
+    if (whole := host.quadratic) is None:
+        return sparse.csc_array((host.size, host.size))
+    kept = whole.indices <= np.repeat(np.arange(host.size), np.diff(whole.indptr))
+    starts = np.r_[0, np.cumsum(kept)][whole.indptr]
+    return sparse.csc_array((whole.data[kept], whole.indices[kept], starts), whole.shape)
