@@ -5,14 +5,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
+from cvxpy import Expression
 from cvxpy.constraints import Constraint, Equality, Inequality, NonNeg, NonPos, Zero
 
 from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
-from ccopt.data.ball import Wasserstein, check_ball, check_probability, check_risk
+from ccopt.data.ball import Wasserstein, check_ball, check_risk
 from ccopt.data.errors import ModelError
+from ccopt.data.parameters import is_parameter
 from ccopt.frontend.errors import OTHER_SOLVER, equality_error, no_event_error
 from ccopt.frontend.rows import Heading, label_rows
 from ccopt.geometry.events import LinearEvent
@@ -24,7 +26,7 @@ class ChanceConstraint(Constraint):
     Args:
         rows: A list, or a dict by name, of CVXPY inequalities of any shape. Each is affine in the
             uncertainty and affine in the decisions, plus convex terms free of uncertainty.
-        risk: The largest probability of failure.
+        risk: The largest probability of failure: a number, or an expression of parameters.
         ball: The distributions to guard against. By default, `Wasserstein()`.
         name: For messages and reports, and for `result[name]`.
         labels: By the name of an array row, a label for each entry, to show in place of its index.
@@ -34,14 +36,16 @@ class ChanceConstraint(Constraint):
         self,
         rows: Any,
         *,
-        risk: float,
+        risk: float | Expression,
         ball: Wasserstein | None = None,
         name: str | None = None,
         labels: Mapping[str, Iterable[Any]] | None = None,
     ) -> None:
-        self.risk, self.ball = check_risk(risk), check_ball(ball)
+        self._warned: set[float] = set()
+        self.risk = risk if is_parameter(risk) else check_risk(risk, self._warned)
+        self.ball = check_ball(ball)
         self.key = uuid.uuid4().hex
-        self._name = None if name is None else str(name)
+        self.title = None if name is None else str(name)
         labelled = label_rows(rows)
         self._row_labels = [label for label, _ in labelled]
         super().__init__([_excess(row, f"{label} of {self.name()}") for label, row in labelled])
@@ -57,12 +61,11 @@ class ChanceConstraint(Constraint):
                 )
 
     def name(self) -> str:
-        return self._name or "chance"
+        return self.title or "chance"
 
     def event(self) -> LinearEvent:
         """The safe set at the variables' current values, whoever solved the model."""
-        reader = RowReader()
-        self.read_into(reader)
+        reader = RowReader([self])
         for variable in self.variables():
             if variable.value is None:
                 raise no_event_error(f"The Variable {variable.name()}", self.name())
@@ -70,11 +73,15 @@ class ChanceConstraint(Constraint):
         values = [dense(terms.get(leaf, leaf).value).ravel("F") for leaf in reader.variables]
         return reader.assemble()[0].event(np.concatenate([np.zeros(0), *values]))
 
-    def read_into(self, reader: RowReader, default_name: str = "chance") -> None:
-        risk, ball = check_probability(self.risk, "risk"), check_ball(self.ball)
-        heading = Heading(self._name or default_name, self.key, risk, ball)
-        rows = list(zip(self._row_labels, self.args, strict=True))
-        reader.read(heading, rows, [name for row in rows for name in self._entry_names(*row)])
+    def heading(self, name: str) -> Heading:
+        risk, ball = check_risk(self.risk, self._warned), check_ball(self.ball).now()
+        return Heading(name, self.key, risk, ball)
+
+    def labelled_rows(self) -> list[tuple[str, Any]]:
+        return list(zip(self._row_labels, self.args, strict=True))
+
+    def row_names(self) -> list[str]:
+        return [name for row in self.labelled_rows() for name in self._entry_names(*row)]
 
     def _entry_names(self, label: str, expression: Any) -> list[str]:
         if label in self._entry_labels:
@@ -83,7 +90,14 @@ class ChanceConstraint(Constraint):
 
     def parameters(self) -> list[Any]:
         """Ordinary parameters only, lest CVXPY ask for the value of an `Uncertain`."""
-        return [leaf for leaf in super().parameters() if not isinstance(leaf, Uncertain)]
+        leaves = {id(leaf): leaf for leaf in (*super().parameters(), *self.heading_parameters())}
+        return [leaf for leaf in leaves.values() if not isinstance(leaf, Uncertain)]
+
+    def heading_parameters(self) -> list[Any]:
+        given = (self.risk, check_ball(self.ball).radius)
+        return [
+            leaf for part in given if isinstance(part, Expression) for leaf in part.parameters()
+        ]
 
     def save_dual_value(self, value: Any) -> None:
         """Give each row its share of the duals, in its own shape."""
@@ -95,7 +109,8 @@ class ChanceConstraint(Constraint):
     def __repr__(self) -> str:
         count = sum(arg.size for arg in self.args)
         rows = "1 row" if count == 1 else f"{count} rows"
-        return f"ChanceConstraint({self.name()}: {rows}, risk={self.risk:g}, ball={self.ball})"
+        risk = self.risk if is_parameter(self.risk) else f"{self.risk:g}"
+        return f"ChanceConstraint({self.name()}: {rows}, risk={risk}, ball={self.ball})"
 
     __str__ = __repr__
 

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -14,15 +15,18 @@ from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
 from scipy.sparse import csr_array
 
+from ccopt.cvxpy.parameters import Snapshot
 from ccopt.cvxpy.reader import check_values, describe
 from ccopt.cvxpy.roots import with_plain_roots
 from ccopt.data.arrays import Floats, Mask
 from ccopt.data.errors import ModelError
 from ccopt.frontend.errors import OTHER_SOLVER
+from ccopt.program.affine import are_equal
 from ccopt.program.host import Cones, Host
 from ccopt.program.program import Duals
 
 _CONES: list[Any] = [Zero, NonNeg, SOC]
+_DPP_ENTRIES = 10_000  # With more in the parameters, CVXPY's tensor may not fit in memory.
 
 
 class _StandardForm(ConicSolver):
@@ -78,20 +82,56 @@ def flattened(variables: Sequence[Any]) -> Any:
     return parts[0] if len(parts) == 1 else cp.hstack(parts)
 
 
-def compile_host(objective: Any, constraints: list[Any], marked: Sequence[Any]) -> CompiledHost:
-    """The standard form, and where the `marked` variables lie in it."""
-    # Attributes such as `diag` replace a variable, so its columns are read off a marker row.
-    marker = flattened(marked or [cp.Variable(bounds=[0, 0])]) <= 0
-    written = cp.Problem(objective, [*constraints, marker])
-    check_values(written.parameters())
-    problem = cp.Problem(*with_plain_roots(objective, written.constraints))
-    try:
-        data, chain, inverse_data = _standard_form(problem)
-    except cp.DCPError as cause:
-        raise ModelError(f"The problem is not convex. {cause}") from None
-    except cp.SolverError:
-        raise _cone_error(written) from None
+class HostCompiler:
+    """Gives the standard form at the parameters' present values, and where `marked` lie in it."""
 
+    def __init__(self, objective: Any, constraints: list[Any], marked: Sequence[Any]) -> None:
+        # Attributes such as `diag` replace a variable, so its columns are read off a marker row.
+        self._marker = flattened(marked or [cp.Variable(bounds=[0, 0])]) <= 0
+        self._written = cp.Problem(objective, [*constraints, self._marker])
+        self._marked_size = self._marker.size if marked else 0
+        self._target = _StandardForm()  # CVXPY's cache is by solver.
+        self._last: tuple[CompiledHost, Snapshot] | None = None
+
+    def compiled(self) -> CompiledHost:
+        """Parts that have not changed since the last call are the same objects."""
+        if self._last is not None and self._last[1].changed() is None:
+            return self._last[0]
+        parameters = self._written.parameters()
+        check_values(parameters)
+        # Compiling for all values costs more than for one, so it waits for the first change.
+        dpp = None if self._last is None else self._dpp_problem
+        try:
+            form = _standard_form(dpp or self._rewritten(), self._target, ignore_dpp=dpp is None)
+        except cp.DCPError as cause:
+            raise ModelError(f"The problem is not convex. {cause}") from None
+        except cp.SolverError:
+            raise _cone_error(self._written) from None
+        compiled = _compiled(form, self._marker, self._marked_size)
+        if self._last is not None:
+            last = self._last[0]
+            host = _sharing(compiled.host, last.host, "matrix", "quadratic")
+            compiled = _sharing(replace(compiled, host=host), last, "entries")
+        self._last = compiled, Snapshot(parameters)
+        return compiled
+
+    @cached_property
+    def _dpp_problem(self) -> Any:
+        is_small = sum(parameter.size for parameter in self._written.parameters()) <= _DPP_ENTRIES
+        return problem if is_small and (problem := self._rewritten()).is_dpp() else None
+
+    def _rewritten(self) -> Any:
+        return cp.Problem(*with_plain_roots(self._written.objective, self._written.constraints))
+
+
+def _sharing(new: Any, old: Any, *names: str) -> Any:
+    """`new`, with `old`'s own objects for those of these fields that are equal."""
+    equal = [name for name in names if are_equal(getattr(new, name), getattr(old, name))]
+    return replace(new, **{name: getattr(old, name) for name in equal})
+
+
+def _compiled(form: Any, marker: Any, marked: int) -> CompiledHost:
+    data, chain, inverse_data = form
     linear_rows = np.ones(data["dims"].zero + data["dims"].nonneg, dtype=bool)
     start = 0
     for constraint in data[settings.PARAM_PROB].constraints:
@@ -102,7 +142,7 @@ def compile_host(objective: Any, constraints: list[Any], marked: Sequence[Any]) 
     matrix = csr_array(data[settings.A])
     matrix.eliminate_zeros()
     host = _host(data, matrix, linear_rows, float(inverse_data[-1][settings.OFFSET]))
-    entries = matrix[start : start + (marker.size if marked else 0)]
+    entries = matrix[start : start + marked]
     return CompiledHost(host, entries, linear_rows, chain, inverse_data)
 
 
@@ -111,11 +151,11 @@ def _is_known(dual: Any) -> bool:
     return not any(np.isnan(part).any() for part in parts)
 
 
-def _standard_form(problem: Any) -> Any:
+def _standard_form(problem: Any, target: Any, ignore_dpp: bool = True) -> Any:
     with warnings.catch_warnings(), np.errstate(all="ignore"):  # It takes roots of open bounds.
         # Its remedy, choosing a backend, is not open to the user here.
         warnings.filterwarnings("ignore", ".*Defaulting to the SCIPY backend")
-        return problem.get_problem_data(_StandardForm(), ignore_dpp=True)
+        return problem.get_problem_data(target, ignore_dpp=ignore_dpp)
 
 
 def _host(data: dict[str, Any], matrix: csr_array, linear_rows: Mask, offset: float) -> Host:
@@ -178,7 +218,7 @@ def _cone_error(problem: Any) -> ModelError:
 
 def _compiles(objective: Any, constraints: list[Any]) -> bool:
     try:
-        _standard_form(cp.Problem(objective, constraints))
+        _standard_form(cp.Problem(objective, constraints), _StandardForm())
     except cp.SolverError:
         return False
     return True

@@ -1,13 +1,13 @@
 """Takes a CVXPY problem apart, and lowers it to the neutral program."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from ccopt.cvxpy.constraint import ChanceConstraint
-from ccopt.cvxpy.host import CompiledHost, compile_host
+from ccopt.cvxpy.host import CompiledHost, HostCompiler
+from ccopt.cvxpy.parameters import Snapshot
 from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
 from ccopt.cvxpy.uncertain import uncertains_in
@@ -16,22 +16,41 @@ from ccopt.frontend.errors import misplaced_error
 from ccopt.program.program import Program
 
 
-@dataclass(frozen=True, eq=False)
-class Parts:
-    """A problem's constraints by kind, with the chance rows read."""
+class Lowering:
+    """A problem's program. Each `program()` reads again only what has changed since the last."""
 
-    ordinary: list[Any]  # The epigraphs of the chance rows' convex terms too.
-    chances: list[ChanceConstraint]
-    reader: RowReader
+    def __init__(self, problem: Any) -> None:
+        self.ordinary, self.chances = take_apart(problem)
+        self.reader = reader = RowReader(self.chances)
+        self.bounds = Snapshot(problem.variables())  # Once these change, nothing here holds.
+        self._is_maximum = isinstance(problem.objective, cp.Maximize)
+        rows = [*self.ordinary, *(epigraph.constraint for epigraph in reader.epigraphs)]
+        self._compiler = HostCompiler(problem.objective, rows, reader.variables)
+        self.compiled = self._compiler.compiled()
+        self._names = column_names(self.compiled, reader.variables)
+
+    def program(self) -> Program:
+        if self.reader.built_in.changed() is not None:
+            self.reader = RowReader(self.chances, self.reader.epigraphs)
+        last, self.compiled = self.compiled, self._compiler.compiled()
+        if self.compiled.entries is not last.entries:
+            self._names = column_names(self.compiled, self.reader.variables)
+        chances = self.reader.assemble(self.compiled.entries)
+        return Program(self.compiled.host, chances, self._is_maximum, self._names)
 
 
-def take_apart(problem: Any) -> Parts:
+def check_problem(problem: Any) -> Any:
     if not isinstance(problem, cp.Problem):
         raise ModelError(
             f"Expected a cvxpy.Problem, not a {type(problem).__name__}. "
             "For a Pyomo model, import from ccopt.pyomo."
         )
-    _refuse_uncertainty(problem.objective, "the objective")
+    return problem
+
+
+def take_apart(problem: Any) -> tuple[list[Any], list[ChanceConstraint]]:
+    """The ordinary constraints, and the chance constraints."""
+    _refuse_uncertainty(check_problem(problem).objective, "the objective")
     ordinary, chances = [], {}
     for number, constraint in enumerate(problem.constraints):
         if isinstance(constraint, ChanceConstraint):
@@ -40,24 +59,7 @@ def take_apart(problem: Any) -> Parts:
             _refuse_uncertainty(constraint, f"the ordinary constraint at position {number}")
             _check_kind(constraint, number)
             ordinary.append(constraint)
-    reader = RowReader()
-    for number, chance in enumerate(chances.values()):
-        chance.read_into(reader, "chance" if len(chances) == 1 else f"chance[{number}]")
-    ordinary += [epigraph.constraint for epigraph in reader.epigraphs]
-    return Parts(ordinary, list(chances.values()), reader)
-
-
-def lower(
-    objective: Any, constraints: list[Any], reader: RowReader, stand_ins: list[Any] | None = None
-) -> tuple[Program, CompiledHost]:
-    """The program with this host, and the chance rows that `reader` has read.
-
-    `stand_ins` are variables that take the places of the reader's in the host.
-    """
-    compiled = compile_host(objective, constraints, stand_ins or reader.variables)
-    chances = reader.assemble(compiled.entries)
-    names = _column_names(compiled, reader.variables)
-    return Program(compiled.host, chances, isinstance(objective, cp.Maximize), names), compiled
+    return ordinary, list(chances.values())
 
 
 def _check_kind(constraint: Any, number: int) -> None:
@@ -74,7 +76,7 @@ def _refuse_uncertainty(item: Any, place: str) -> None:
         raise misplaced_error(found[0].name(), f"{place}, {describe(item)}")
 
 
-def _column_names(compiled: CompiledHost, variables: list[Any]) -> list[str]:
+def column_names(compiled: CompiledHost, variables: list[Any]) -> list[str]:
     by_entry = [
         np.array(entry_names(v.name(), v.shape), dtype=object).reshape(v.shape).ravel("F")
         for v in variables

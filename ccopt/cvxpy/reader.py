@@ -1,5 +1,6 @@
 """Turns CVXPY expressions into forms, in one pass over the tree."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,32 +45,71 @@ class Epigraph:
 
 
 class Walk:
-    """The forms of expressions over shared symbols. A shared subexpression is visited once."""
+    """The forms of expressions over shared symbols. A shared subexpression is visited once.
 
-    def __init__(self) -> None:
+    A term of parameters that only shifts a row's limit gets symbols, as if it were a decision.
+    Other parameters are built in as numbers.
+    """
+
+    def __init__(self, earlier: Sequence[Epigraph] = ()) -> None:
+        """The `earlier` epigraphs of the same expressions keep their variables."""
         self.decisions = Symbols(DECISION_SHIFT)
         self.coordinates = Symbols(0)
         self.epigraphs: list[Epigraph] = []
+        self.built_in: list[Any] = []
+        self._earlier = {id(epigraph.term): epigraph for epigraph in earlier}
         # Holding the expression keeps its id from being reused.
-        self._seen: dict[int, tuple[Any, frozenset[Uncertain], Any]] = {}
+        self._seen: dict[tuple[int, bool], tuple[Any, frozenset[Uncertain], Any]] = {}
+        self._fixed: dict[int, bool] = {}
 
     def form(self, expression: Any) -> tuple[Forms, frozenset[Uncertain]]:
         """The expression's entries in C order, and the uncertain quantities that it mentions."""
-        value, mentioned, _ = self._visit(expression)
+        has_parameters = not all(isinstance(p, Uncertain) for p in expression.parameters())
+        value, mentioned, _ = self._visit(expression, has_parameters)
         return _as_form(value), mentioned
 
-    def _visit(self, node: Any) -> tuple[Any, frozenset[Uncertain], Any]:
-        """A form, or a plain array where the node is constant."""
-        if (seen := self._seen.get(id(node))) is None:
+    def _visit(self, node: Any, shifts: bool) -> tuple[Any, frozenset[Uncertain], Any]:
+        """A form, or a plain array where the node is constant.
+
+        `shifts` says that only constants multiply the node on its way into the row.
+        """
+        is_linear = atoms.is_known_linear(node)
+        is_shift = shifts and self._is_fixed(node) and bool(node.size and node.parameters())
+        shifts = is_shift or (shifts and is_linear and not self._is_fixed(node))
+        if (seen := self._seen.get((id(node), shifts))) is None:
             mentioned = frozenset([node] if isinstance(node, Uncertain) else [])
-            if atoms.is_known_linear(node):
-                args = [self._visit(arg) for arg in node.args]
+            if is_shift:
+                value = self._decision(node)
+            elif is_linear:
+                args = [self._visit(a, shifts and self._passes(node, a)) for a in node.args]
                 value = self._affine_atom(node, [arg[0] for arg in args])
                 mentioned = mentioned.union(*(arg[1] for arg in args))
             else:
                 value = self._leaf(node)
-            seen = self._seen[id(node)] = value, mentioned, node
+            seen = self._seen[id(node), shifts] = value, mentioned, node
         return seen
+
+    def _is_fixed(self, node: Any) -> bool:
+        """Whether it holds neither decisions nor uncertainty."""
+        if id(node) not in self._fixed:
+            self._fixed[id(node)] = (
+                all(map(self._is_fixed, node.args))
+                if atoms.is_known_linear(node)
+                else not (node.variables() or uncertains_in(node))
+            )
+        return self._fixed[id(node)]
+
+    def _passes(self, atom: Any, arg: Any) -> bool:
+        """Whether only constants multiply this argument in an atom that is not fixed."""
+        if not isinstance(atom, (*atoms.PRODUCTS, DivExpression)):
+            return True
+        return not self._is_fixed(arg) and any(map(self._is_fixed, atom.args))
+
+    def _decision(self, node: Any) -> Forms:
+        # CVXPY lays a variable's columns out in Fortran order.
+        return Forms.of_symbols(
+            self.decisions.add_leaf(node).reshape(node.shape, order="F").ravel()
+        )
 
     def _leaf(self, node: Any) -> Any:
         if isinstance(node, Uncertain):
@@ -77,21 +117,23 @@ class Walk:
         if isinstance(node, cp.Variable):
             if node.is_complex():
                 raise _complex_error(node)
-            # CVXPY lays a variable's columns out in Fortran order.
-            symbols = self.decisions.add_leaf(node).reshape(node.shape, order="F")
-            return Forms.of_symbols(symbols.ravel())
+            return self._decision(node)
         if uncertains_in(node):
             atom = type(node).__name__
             raise NotAffineError(
                 f"{describe(node)} is a nonlinear function of the uncertainty, through {atom}"
             )
         if not node.variables():
-            return _constant(node)
+            self.built_in += node.parameters()
+            return constant_value(node)
         if node.is_complex():
             raise _complex_error(node)
         if not (node.is_convex() or node.is_concave()):
             raise NotAffineError(f"{describe(node)} is not a real convex or concave function")
-        self.epigraphs.append(Epigraph(node, cp.Variable(node.shape, name=describe(node))))
+        earlier = self._earlier.get(id(node))
+        self.epigraphs.append(
+            earlier or Epigraph(node, cp.Variable(node.shape, name=describe(node)))
+        )
         return self._leaf(self.epigraphs[-1].variable)
 
     def _affine_atom(self, atom: Any, args: list[Any]) -> Any:
@@ -166,7 +208,7 @@ def check_values(parameters: list[Any]) -> None:
             raise ModelError(f"The Parameter {parameter.name()} has no value. Set its `.value`.")
 
 
-def _constant(node: Any) -> Any:
+def constant_value(node: Any) -> Any:
     check_values(node.parameters())
     if np.iscomplexobj(value := node.value):
         raise _complex_error(node)

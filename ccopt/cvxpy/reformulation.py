@@ -1,5 +1,6 @@
 """Replaces a problem's chance constraints by plain CVXPY constraints."""
 
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -7,58 +8,68 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 from scipy.sparse import csr_array
 
-from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.emit import Emission
-from ccopt.cvxpy.host import flattened
-from ccopt.cvxpy.lowering import lower, take_apart
-from ccopt.data.errors import ModelError
+from ccopt.cvxpy.host import HostCompiler, flattened
+from ccopt.cvxpy.lowering import column_names, take_apart
+from ccopt.cvxpy.parameters import Snapshot
+from ccopt.cvxpy.rows import RowReader
+from ccopt.frontend.errors import stale_error
 from ccopt.frontend.samples import warn_of_unused_columns
 from ccopt.methods.reformulation import reformulation, writable_method
+from ccopt.program.program import Program
 
 
 def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
     """A new, plain problem over the same variables, for any CVXPY solver.
 
-    Only the chance rows are lowered, so the rest may use any cone. Parameters in those rows are
-    read now, and the new problem refuses to solve once they have changed.
+    Only the chance rows are lowered, so the rest may use any cone. Except under "exact",
+    parameters that enter only their limits stay parameters. Their other ones, and those in a risk
+    or a radius, are read now: the new problem refuses to solve once they have changed.
 
     Args:
         model: A problem whose chance constraints have numeric radii.
         method: "cvar", "bonferroni" or "exact".
     """
-    chosen, parts = writable_method(method), take_apart(model)
-    # Only the exact reformulation has big-Ms, which the linear constraints help to bound.
-    bounding = [row for row in parts.ordinary if chosen.uses_host and _is_linear(row)]
-    variables = parts.reader.variables
-    stand_ins = [cp.Variable(v.shape) if _is_semidefinite(v) else v for v in variables]
-    program, compiled = lower(cp.Minimize(0), bounding, parts.reader, stand_ins)
-    warn_of_unused_columns(program.chances)
-    added = reformulation(program, chosen)
-    if variables:
-        given = _columns_from(compiled.entries), flattened(variables)
+    chosen, (ordinary, chances) = writable_method(method), take_apart(model)
+    reader = RowReader(chances)
+    ordinary += [epigraph.constraint for epigraph in reader.epigraphs]
+    built_in = [*reader.built_in.leaves, *(p for c in chances for p in c.heading_parameters())]
+    marked = [cp.Variable(v.shape) if _is_semidefinite(v) else v for v in reader.variables]
+    bounding, shifts = [], reader.shifts
+    if chosen.uses_host:  # Big-Ms come from the limits and from the linear constraints.
+        bounding, shifts = list(filter(_is_linear, ordinary)), []
+        built_in = [p for row in (*chances, *bounding) for p in row.parameters()]
+    elif shifts:  # Each gets columns of its own, whose present values only give them a size.
+        reader.assemble()  # Refuses values that are not finite.
+        sizes = [np.where(np.isfinite(value), value, 0.0) for value in reader.shift_values()]
+        marked += [cp.Variable(size.shape, bounds=[size, size]) for size in sizes]
+    compiled = HostCompiler(cp.Minimize(0), bounding, marked).compiled()
+    rows = (reader.assemble_with_shifts if shifts else reader.assemble)(compiled.entries)
+    warn_of_unused_columns(rows)
+    leaves = [*reader.variables, *map(_as_dpp, shifts)]
+    program = Program(compiled.host, rows, column_names=column_names(compiled, leaves))
+    if leaves:
+        given = _columns_from(compiled.entries), flattened(leaves)
     else:
         given = csr_array((program.host.size, 1)), np.zeros(1)
-    constraints = [*parts.ordinary, *Emission(added, given).constraints]
-    read = {id(p): p for row in (*parts.chances, *bounding) for p in row.parameters()}
-    if read:
-        constraints.append(cp.CallbackParam(_Unchanged(list(read.values()))) <= 1)
+    constraints = [*ordinary, *Emission(reformulation(program, chosen), given).constraints]
+    if built_in:
+        constraints.append(cp.CallbackParam(partial(_unchanged, Snapshot(built_in))) <= 1)
     return cp.Problem(model.objective, constraints)
 
 
-class _Unchanged:
+def _as_dpp(term: Any) -> Any:
+    """A term of parameters, as one parameter where CVXPY would compile it anew for each value."""
+    if (term == cp.Variable(term.shape)).is_dpp():
+        return term
+    return cp.CallbackParam(partial(getattr, term, "value"), term.shape)
+
+
+def _unchanged(built_in: Snapshot) -> float:
     """Gives 0 while the parameters have the values that were read, and raises after that."""
-
-    def __init__(self, parameters: list[Any]) -> None:
-        self._read = [(parameter, dense(parameter.value).copy()) for parameter in parameters]
-
-    def __call__(self) -> float:
-        for parameter, value in self._read:
-            if not np.array_equal(dense(parameter.value), value):
-                raise ModelError(
-                    f"The Parameter {parameter.name()} has changed since `reformulate` built its "
-                    "value into this problem. Call `reformulate` again."
-                )
-        return 0.0
+    if (parameter := built_in.changed()) is not None:
+        raise stale_error(f"The Parameter {parameter.name()}")
+    return 0.0
 
 
 def _is_linear(constraint: Any) -> bool:

@@ -2,102 +2,151 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import block_diag, csr_array, eye_array
 
 from ccopt.cvxpy import forms
+from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.forms import COORDINATE_MASK, DECISION_SHIFT, Forms
-from ccopt.cvxpy.reader import NotAffineError, Walk, describe
+from ccopt.cvxpy.parameters import Snapshot
+from ccopt.cvxpy.reader import Epigraph, NotAffineError, Walk, constant_value, describe
 from ccopt.cvxpy.uncertain import Uncertain
-from ccopt.data.arrays import Ints
+from ccopt.data.arrays import Floats, Ints
 from ccopt.frontend.errors import no_uncertainty_error, not_affine_error
-from ccopt.frontend.rows import Heading, assemble
+from ccopt.frontend.rows import assemble
 from ccopt.frontend.samples import JointSamples
 from ccopt.program.chance import Chance
+from ccopt.program.rows import UncertainRows
 
 
 @dataclass(frozen=True, eq=False)
 class _Reading:
-    heading: Heading
-    row_names: list[str]
+    name: str
+    constraint: Any
     form: Forms  # Each row is at most 0.
     uncertains: list[Uncertain]
 
 
 class RowReader:
-    """Reads constraints one by one, then assembles them once the columns are known."""
+    """Reads chance constraints, then assembles them once the columns are known.
 
-    def __init__(self) -> None:
-        self._walk = Walk()
-        self._readings: list[_Reading] = []
-        self.variables = self._walk.decisions.leaves  # Those of the epigraphs too.
-        self.epigraphs = self._walk.epigraphs
+    Attributes:
+        variables: Those of the epigraphs too.
+        shifts: The terms of parameters that only shift limits.
+        built_in: The other parameters. Once one has changed, the rows must be read again.
+    """
 
-    def read(self, heading: Heading, rows: Sequence[tuple[str, Any]], names: list[str]) -> None:
-        """Add the constraint of these labelled expressions, each at most 0, and entry names."""
-        parts, mentioned = [], set[Uncertain]()
-        for label, expression in rows:
+    def __init__(self, constraints: Sequence[Any], earlier: Sequence[Epigraph] = ()) -> None:
+        self._walk = walk = Walk(earlier)
+        self._readings = [
+            self._read(constraint, "chance" if len(constraints) == 1 else f"chance[{number}]")
+            for number, constraint in enumerate(constraints)
+        ]
+        self.variables = [leaf for leaf in walk.decisions.leaves if isinstance(leaf, cp.Variable)]
+        self.shifts = [leaf for leaf in walk.decisions.leaves if not isinstance(leaf, cp.Variable)]
+        self.epigraphs, self.built_in = walk.epigraphs, Snapshot(walk.built_in)
+        self._coordinates = _places(walk.coordinates.leaves)
+        self._entries: csr_array | None = None
+        self._parts: list[tuple[UncertainRows, csr_array | None]] = []  # With the shifts' matrix.
+        self._rows: list[UncertainRows] = []
+        self._shifted: Snapshot | None = None
+
+    def assemble(self, entries: csr_array | None = None) -> tuple[Chance, ...]:
+        """The constraints with their present limits, samples, risks and balls.
+
+        They are over the variables' entries, or over columns x if those are `entries @ x`. Rows
+        that have not changed since the last call are the same objects.
+        """
+        if entries is None:
+            entries = eye_array(sum(variable.size for variable in self.variables), format="csr")
+        if entries is not self._entries:
+            count = sum(shift.size for shift in self.shifts)
+            wide = block_diag([entries, eye_array(count)], format="csr") if count else entries
+            self._parts = [_split_off(rows, count) for rows in self._assembled(wide)]
+            self._entries, self._shifted = entries, None
+        if self._shifted is None or self._shifted.changed() is not None:
+            values = np.concatenate([np.zeros(0), *(v.ravel("F") for v in self.shift_values())])
+            self._rows = [
+                rows if by is None else replace(rows, rhs_offset=rows.rhs_offset + by @ values)
+                for rows, by in self._parts
+            ]
+            self._shifted = Snapshot(p for shift in self.shifts for p in shift.parameters())
+        return self._chances(self._rows)
+
+    def assemble_with_shifts(self, entries: csr_array) -> tuple[Chance, ...]:
+        """The constraints where `entries @ x` has the variables, and then the shifts too."""
+        return self._chances(self._assembled(entries))
+
+    def shift_values(self) -> list[Floats]:
+        return [dense(constant_value(shift)) for shift in self.shifts]
+
+    def _read(self, constraint: Any, default_name: str) -> _Reading:
+        name, parts, mentioned = constraint.title or default_name, [], set[Uncertain]()
+        for label, expression in constraint.labelled_rows():
             try:
                 form, uncertains = self._walk.form(expression)
             except NotAffineError as cause:
-                raise not_affine_error(f"{label} of {heading.name}", str(cause)) from None
+                raise not_affine_error(f"{label} of {name}", str(cause)) from None
             parts.append(form)
             mentioned |= uncertains
         if not mentioned:
-            raise no_uncertainty_error(heading.name)
+            raise no_uncertainty_error(name)
         ordered = sorted(mentioned, key=lambda uncertain: uncertain.serial)
-        self._readings.append(_Reading(heading, names, forms.stack(parts), ordered))
+        return _Reading(name, constraint, forms.stack(parts), ordered)
 
-    def assemble(self, entries: csr_array | None = None) -> tuple[Chance, ...]:
-        """The rows over the variables' entries, or over columns x if those are `entries @ x`."""
-        decisions = self._walk.decisions.meanings(entries)
+    def _chances(self, assembled: list[UncertainRows]) -> tuple[Chance, ...]:
         joint = JointSamples()
-        directions: dict[Any, csr_array] = {}
-        chances = []
-        for reading in self._readings:
-            samples = joint.of(uncertain.samples for uncertain in reading.uncertains)
-            if samples not in directions:
-                directions[samples] = self._directions(reading.uncertains)
-            form = reading.form
-            sides = (form.symbols >> DECISION_SHIFT) - 1, (form.symbols & COORDINATE_MASK) - 1
-            products, width = (form.rows, *sides, form.values), decisions.shape[0]
-            rows = assemble(reading.row_names, products, directions[samples], width, decisions)
-            chances.append(reading.heading.chance(samples, rows))
-        if self.epigraphs:
-            self._check_epigraphs(chances, entries)
-        return tuple(chances)
+        return tuple(
+            reading.constraint.heading(reading.name).chance(
+                joint.of(uncertain.samples for uncertain in reading.uncertains), rows
+            )
+            for reading, rows in zip(self._readings, assembled, strict=True)
+        )
 
-    def _directions(self, uncertains: list[Uncertain]) -> csr_array:
+    def _assembled(self, entries: csr_array) -> list[UncertainRows]:
+        places, as_read = _places([*self.variables, *self.shifts]), self._walk.decisions
+        in_order = [places[leaf] for leaf in as_read.leaves]
+        decisions = as_read.meanings(entries[np.concatenate(in_order)] if self.shifts else entries)
+        directions = cache(partial(self._directions, self._walk.coordinates.meanings()))
+        assembled = []
+        for reading in self._readings:
+            form, names = reading.form, reading.constraint.row_names()
+            sides = (form.symbols >> DECISION_SHIFT) - 1, (form.symbols & COORDINATE_MASK) - 1
+            products, own = (form.rows, *sides, form.values), directions(*reading.uncertains)
+            assembled.append(assemble(names, products, own, decisions.shape[0], decisions))
+        if self.epigraphs:
+            self._check_epigraphs(assembled, entries)
+        return assembled
+
+    def _directions(self, meanings: csr_array, *uncertains: Uncertain) -> csr_array:
         """The meaning of each coordinate symbol, over the coordinates of these quantities."""
-        places = _places(self._walk.coordinates.leaves)
-        columns = np.concatenate([places[uncertain] for uncertain in uncertains])
-        meanings = self._walk.coordinates.meanings()
+        columns = np.concatenate([self._coordinates[uncertain] for uncertain in uncertains])
         whole = np.array_equal(columns, np.arange(meanings.shape[1]))
         return meanings if whole else meanings[:, columns]
 
-    def _check_epigraphs(self, chances: list[Chance], entries: csr_array | None) -> None:
+    def _check_epigraphs(self, assembled: list[UncertainRows], entries: csr_array) -> None:
         """A variable can stand in for a term only where moving away from the term never helps."""
-        if entries is None:
-            entries = eye_array(chances[0].rows.rhs_matrix.shape[1], format="csr")
         signs, owners = np.zeros(entries.shape[1]), np.zeros(entries.shape[1], dtype=np.intp)
         places = _places(self.variables)
         for number, epigraph in enumerate(self.epigraphs):
             columns = entries.indices[entries.indptr[places[epigraph.variable]]]
             signs[columns], owners[columns] = epigraph.sign, number
-        for chance in chances:
-            rhs, terms = chance.rows.rhs_matrix.tocoo(), chance.rows.term_matrix.tocoo()
+        for reading, read in zip(self._readings, assembled, strict=True):
+            rhs, terms = read.rhs_matrix.tocoo(), read.term_matrix.tocoo()
             faults = (
                 (rhs.row, rhs.col, signs[rhs.col] * rhs.data > 0, "is on the wrong side"),
-                (chance.rows.term_row[terms.row], terms.col, signs[terms.col] != 0, "is uncertain"),
+                (read.term_row[terms.row], terms.col, signs[terms.col] != 0, "is uncertain"),
             )
             for rows, columns, wrong, fault in faults:
                 if wrong.any():
                     term = describe(self.epigraphs[owners[columns[wrong][0]]].term)
                     raise not_affine_error(
-                        f"{chance.rows.names[rows[wrong][0]]} of {chance.name}",
+                        f"{read.names[rows[wrong][0]]} of {reading.name}",
                         f"the coefficient of {term} {fault}, so the row is not convex",
                     )
 
@@ -108,6 +157,15 @@ def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
         return [name]
     indices = itertools.product(*([str(k) for k in range(length)] for length in shape))
     return [f"{name}[{', '.join(index)}]" for index in indices]
+
+
+def _split_off(rows: UncertainRows, count: int) -> tuple[UncertainRows, csr_array | None]:
+    """The rows without their last `count` columns, and the limits' matrix in those if any."""
+    if not count:
+        return rows, None
+    terms, rhs, shifts = rows.term_matrix, rows.rhs_matrix, rows.rhs_matrix[:, -count:]
+    rows = replace(rows, term_matrix=terms[:, :-count], rhs_matrix=rhs[:, :-count])
+    return rows, shifts if shifts.nnz else None
 
 
 def _places(leaves: list[Any]) -> dict[Any, Ints]:

@@ -1,14 +1,16 @@
 """Reads a CVXPY problem for a solve, and writes the answer into it."""
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import cvxpy as cp
 from cvxpy.reductions.solution import Solution
 
 from ccopt.cvxpy.evaluation import CvxpyModel
-from ccopt.cvxpy.lowering import lower, take_apart
+from ccopt.cvxpy.lowering import Lowering, check_problem
 from ccopt.cvxpy.named import NamedSolver
+from ccopt.frontend.records import Record
 from ccopt.frontend.solving import FrontEnd
 from ccopt.methods.outcome import Status
 from ccopt.program.program import Decision
@@ -17,12 +19,20 @@ from ccopt.program.program import Decision
 class Cvxpy(FrontEnd):
     named_solver = NamedSolver
 
-    def __init__(self, model: Any) -> None:
-        self.model, self._parts = model, take_apart(model)
-        self.program, self._compiled = lower(
-            model.objective, self._parts.ordinary, self._parts.reader
-        )
-        self.written = CvxpyModel(model, self._parts.chances, self._compiled)
+    def __init__(self, model: Any, record: Record) -> None:
+        if record.lowering is None or record.lowering.bounds.changed() is not None:
+            record.lowering = Lowering(model)
+        self.model, self.program = model, record.lowering.program()
+        self._chances, self._compiled = record.lowering.chances, record.lowering.compiled
+        self.written = CvxpyModel(model, self._chances, self._compiled)
+
+    @staticmethod
+    def marks(model: Any) -> list[Hashable]:
+        """A problem cannot be changed, so it is what it was made of. Ids alone recur in others."""
+        objective = check_problem(model).objective
+        rows = tuple(getattr(row, "key", row.id) for row in model.constraints)
+        mark = objective.NAME, getattr(objective.expr, "id", None), rows
+        return [mark] if any(isinstance(row, str) for row in rows) else []
 
     def write_back(self, status: Status, decision: Decision | None) -> None:
         problem = self.model
@@ -31,7 +41,7 @@ class Cvxpy(FrontEnd):
             solution = self._compiled.solution(decision.x, decision.duals)
             solution.status = cp.OPTIMAL if status is Status.OPTIMAL else cp.OPTIMAL_INACCURATE
             if decision.duals is not None:
-                for chance, duals in zip(self._parts.chances, decision.duals.chances, strict=False):
+                for chance, duals in zip(self._chances, decision.duals.chances, strict=False):
                     solution.dual_vars[chance.id] = 0.0 - duals
             problem.unpack(solution)
             solution.opt_val = problem.value

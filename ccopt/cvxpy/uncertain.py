@@ -13,9 +13,9 @@ from cvxpy.atoms.affine.index import special_index
 from ccopt.data.arrays import as_floats
 from ccopt.data.errors import InputError, SampleError
 from ccopt.data.operands import Meeting, Operand
-from ccopt.data.samples import Samples
+from ccopt.data.samples import as_samples
 from ccopt.frontend.errors import new_samples_error
-from ccopt.frontend.samples import own_samples
+from ccopt.frontend.samples import Sampled, own_copy
 
 _serials = itertools.count()
 
@@ -102,7 +102,7 @@ class _Columns(_Labelled, special_index):  # type: ignore[misc]
         return f"{self.name()} has shape {self.shape}"
 
 
-class Uncertain(_Labelled, cp.Parameter):  # type: ignore[misc]
+class Uncertain(Sampled, _Labelled, cp.Parameter):  # type: ignore[misc]
     """A random quantity known through samples. In expressions it has the shape of one sample.
 
     Args:
@@ -112,7 +112,7 @@ class Uncertain(_Labelled, cp.Parameter):  # type: ignore[misc]
     """
 
     def __init__(self, samples: Any, *, weights: Any = None, name: str = "xi") -> None:
-        self._samples = own_samples(samples, weights, name)
+        self._samples = own_copy(as_samples(samples, weights, name))
         self.serial = next(_serials)  # Orders coordinates. CVXPY's own id changes in a deep copy.
         source = self.samples.sources[0]
         self._columns = (source.columns or ()) if len(source.shape) == 1 else ()
@@ -120,14 +120,6 @@ class Uncertain(_Labelled, cp.Parameter):  # type: ignore[misc]
             int(label): k for k, label in enumerate(self._columns) if isinstance(label, Integral)
         }
         super().__init__(source.shape, name=name)
-
-    @property
-    def samples(self) -> Samples:
-        return self._samples
-
-    @samples.setter
-    def samples(self, samples: Any) -> None:
-        raise new_samples_error(self.name())
 
     @property
     def value(self) -> Any:

@@ -12,6 +12,7 @@ from ccopt.data.arrays import Floats, as_floats, as_number
 from ccopt.data.errors import CcoptWarning, InputError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import match
+from ccopt.data.parameters import is_parameter, present_value
 
 
 class _Repeated(tuple[float, ...]):
@@ -25,7 +26,8 @@ class Wasserstein:
     """The distributions within `radius` of the samples in the p-Wasserstein distance.
 
     Args:
-        radius: In the units of the samples divided by `scale`; or "auto" to calibrate it.
+        radius: In the units of the samples divided by `scale`; or "auto" to calibrate it. A CVXPY
+            `Parameter` or a mutable Pyomo `Param` is read at each use.
         p: The order, from 1 to inf.
         norm: The ground norm: 1, 2 or inf.
         scale: Distance is measured on `sample / scale`. A number, one number per coordinate, or
@@ -33,7 +35,7 @@ class Wasserstein:
         confidence: What `radius="auto"` aims for.
     """
 
-    radius: float | Literal["auto"] = "auto"
+    radius: float | Literal["auto"] | Any = "auto"
     p: float = 1
     norm: float = 2
     scale: Any = None
@@ -41,7 +43,7 @@ class Wasserstein:
 
     def __post_init__(self) -> None:
         checked = {
-            "radius": _check_radius(self.radius),
+            "radius": self.radius if is_parameter(self.radius) else _check_radius(self.radius),
             "p": as_number(math.inf if _spells(self.p, "inf") else self.p, "p"),
             "norm": as_number(math.inf if _spells(self.norm, "inf") else self.norm, "norm"),
             "scale": _check_scale(self.scale),
@@ -56,7 +58,7 @@ class Wasserstein:
 
     @property
     def is_auto(self) -> bool:
-        return self.radius == "auto"
+        return _spells(self.radius, "auto")
 
     @property
     def size(self) -> float:
@@ -66,9 +68,15 @@ class Wasserstein:
                 'This needs a numeric radius, not "auto". Give Wasserstein(radius=...): '
                 "`solve` calibrates one for a model, and `recommend_radius` for a fixed event."
             )
-        return self.radius
+        return float(self.now().radius)
 
-    def with_radius(self, radius: float | Literal["auto"]) -> "Wasserstein":
+    def now(self) -> "Wasserstein":
+        """The ball with the present value of a radius that is a parameter."""
+        if not is_parameter(self.radius):
+            return self
+        return self.with_radius(_check_radius(present_value(self.radius, "radius")))
+
+    def with_radius(self, radius: Any) -> "Wasserstein":
         return replace(self, radius=radius)
 
     def scales(self, dimension: int, labels: Sequence[Any] | None = None) -> Floats:
@@ -117,10 +125,15 @@ def check_probability(value: Any, name: str) -> float:
     return probability
 
 
-def check_risk(value: Any) -> float:
-    """The risk of a chance constraint, with a warning where it looks like a reliability."""
-    risk = check_probability(value, "risk")
-    if risk > 0.5:
+def check_risk(value: Any, warned: set[float] | None = None) -> float:
+    """The risk of a chance constraint, with a warning where it looks like a reliability.
+
+    `warned` gathers those risks, so that each warns once.
+    """
+    risk = check_probability(present_value(value, "risk"), "risk")
+    warned = set() if warned is None else warned
+    if risk > 0.5 and risk not in warned:
+        warned.add(risk)
         warnings.warn(
             f"risk={risk:g} lets the rows fail {risk:.0%} of the time: risk is the probability of "
             f"failure. For {risk:.0%} reliability, write risk={1 - risk:.6g}.",

@@ -47,6 +47,10 @@ class Samples:
     sources: tuple[Source, ...]
     index: Any = None  # The pandas index of the observations, if they had one.
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Samples":
+        """They never change, so clones of a model share them."""
+        return self
+
     @property
     def count(self) -> int:
         return self.values.shape[0]

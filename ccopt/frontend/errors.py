@@ -11,8 +11,8 @@ OTHER_SOLVER = (
 
 def new_samples_error(name: str) -> ModelError:
     return ModelError(
-        f"{name} is uncertain, and its samples cannot be changed. For other samples, make a new "
-        "Uncertain and new chance constraints from it. To check a decision on them, use "
+        f"{name} is uncertain, so nothing can be assigned to it. For other samples, call "
+        "`.update(samples)` on the Uncertain. To check a decision on them, use "
         "result[constraint].validate(samples)."
     )
 
@@ -51,4 +51,11 @@ def no_uncertainty_error(name: str) -> ModelError:
 def no_event_error(variable: str, name: str) -> ModelError:
     return ModelError(
         f"{variable} has no value, so {name} has no event yet. Solve the model, or set `.value`."
+    )
+
+
+def stale_error(parameter: str, more: str = "") -> ModelError:
+    return ModelError(
+        f"{parameter} has changed since `reformulate` built its value into this model. Call "
+        f"`reformulate` again{more}."
     )

@@ -19,7 +19,7 @@ from ccopt.program.terms import factor
 
 @dataclass(frozen=True)
 class Heading:
-    """What a chance constraint is, apart from its rows and samples."""
+    """What a chance constraint is, apart from its rows and samples. It holds no parameter."""
 
     name: str
     key: str
@@ -27,7 +27,8 @@ class Heading:
     ball: Wasserstein
 
     def chance(self, samples: Samples, rows: UncertainRows) -> Chance:
-        self.ball.scales(samples.dimension, samples.labels)  # A bad scale fails now, not mid-solve.
+        if self.ball.scale is not None:  # A bad one fails here, not mid-solve.
+            self.ball.scales(samples.dimension, samples.labels)
         numbers = (rows.term_matrix.data, rows.directions.data, rows.rhs_matrix.data)
         if not all(np.isfinite(part).all() for part in (*numbers, rows.fixed, rows.rhs_offset)):
             raise ModelError(

@@ -10,13 +10,35 @@ import numpy as np
 from ccopt.data.arrays import Ints
 from ccopt.data.errors import CcoptWarning
 from ccopt.data.labels import in_level_order
-from ccopt.data.samples import Samples, Source, as_samples, paired_rows, side_by_side
+from ccopt.data.samples import Samples, Source, paired_rows, side_by_side
+from ccopt.frontend.errors import new_samples_error
 from ccopt.program.chance import Chance
 
 
-def own_samples(data: Any, weights: Any, name: str) -> Samples:
-    """Checked samples that later edits to the user's array cannot reach."""
-    samples = as_samples(data, weights, name)
+class Sampled:
+    """What an `Uncertain` is in either library: samples that only `update` can replace."""
+
+    _samples: Samples
+
+    def update(self, samples: Any, *, weights: Any = None) -> None:
+        """Replace the samples by any number of others, of the same coordinates. They are copied.
+
+        Labels are matched to those of the first samples, and a plain array goes by their order.
+        The weights are equal unless given. Earlier results keep their own samples.
+        """
+        self._samples = own_copy(self.samples.like(samples, weights))
+
+    @property
+    def samples(self) -> Samples:
+        return self._samples
+
+    @samples.setter
+    def samples(self, samples: Any) -> None:
+        raise new_samples_error(self.samples.sources[0].name)
+
+
+def own_copy(samples: Samples) -> Samples:
+    """Samples that later edits to the user's array cannot reach."""
     return replace(samples, values=np.array(samples.values, order="C"))
 
 
@@ -34,6 +56,8 @@ class JointSamples:
 
     def of(self, parts: Iterable[Samples]) -> Samples:
         key = tuple(parts)
+        if len(key) == 1 and key[0].index is None and key[0] not in self._placed:
+            self._placed[key[0]], self._joined[key] = np.arange(key[0].count), key[0]
         if key not in self._joined:
             as_given = np.arange(key[0].count)
             orders = paired_rows(key) or [as_given] * len(key)

@@ -1,16 +1,18 @@
 """The one `solve`, and what it needs from a modelling library."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from ccopt.calibration.options import Options
 from ccopt.data.errors import InputError
+from ccopt.frontend.records import Record, borrowed_record, check_start, identity_of
 from ccopt.frontend.samples import warn_of_unused_columns
 from ccopt.methods.outcome import Status
 from ccopt.methods.registry import method_named
 from ccopt.methods.settings import Settings
-from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Decision, Program
 from ccopt.results.audit import UserModel
 from ccopt.results.result import Result
@@ -26,7 +28,12 @@ class FrontEnd(ABC):
     written: UserModel
 
     @abstractmethod
-    def __init__(self, model: Any) -> None: ...
+    def __init__(self, model: Any, record: Record) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def marks(model: Any) -> Iterable[Hashable]:
+        """What only this model and its copies have. Anything but a model is refused."""
 
     @abstractmethod
     def write_back(self, status: Status, decision: Decision | None) -> None: ...
@@ -44,6 +51,7 @@ class FrontEnd(ABC):
         verbose: bool = False,
         n_jobs: int | None = None,
         calibrate_on: Literal["model", "relaxation"] = "model",
+        start: Result | None = None,
     ) -> Result:
         """Solve a model with chance constraints, and write a certified decision into it.
 
@@ -54,28 +62,42 @@ class FrontEnd(ABC):
         Args:
             model: Linear, quadratic or second-order conic, with or without integers.
             method: "cvar", "bonferroni", "refine" or "exact".
-            time_limit: Seconds, calibration included.
+            time_limit: Seconds, with reading the model and calibration included.
             gap: The relative gap within which a decision counts as optimal.
             solver: As CVXPY or `SolverFactory` names it. By default, the built-in hot-started ones.
             solver_options: Passed on to the solver.
             verbose: Whether to print progress.
             n_jobs: How many folds to solve at once when calibrating a radius.
             calibrate_on: "relaxation" calibrates a radius without the model's integrality.
+            start: An earlier result of this model, to resume from after changes to its samples or
+                parameters. Without it, the same model always gives the same decision.
         """
+        began = time.perf_counter()
         if not isinstance(solver_options, Mapping | None):
             raise InputError(f"solver_options is {solver_options!r}, but must be a dict.")
         options = dict(solver_options or {})
         named = None if solver is None else cls.named_solver(solver, options)
         solvers = Solvers(named, {} if named else options)
         settings = Settings(method_named(method), time_limit, gap, solvers, verbose)
-        front = cls(model)
-        warn_of_unused_columns(front.program.chances)
-        result, decision = solve_program(
-            front.program,
-            front.written,
-            settings,
-            Options(n_jobs, calibrate_on),
-            workspace=Workspace(),
-        )
-        front.write_back(result.status, decision)
-        return result
+        folds, identity = Options(n_jobs, calibrate_on), identity_of(model, cls.marks(model))
+        check_start(start, identity)
+        with borrowed_record(model, resume=start is not None) as record:
+            front = cls(model, record)
+            warn_of_unused_columns(front.program.chances)
+            result, decision = solve_program(
+                front.program,
+                front.written,
+                _after(settings, time.perf_counter() - began),
+                folds,
+                workspace=record.workspace,
+                start=start,
+                identity=identity,
+            )
+            front.write_back(result.status, decision)
+        result._adviser.settings = settings  # A later calibration gets the whole limit.
+        return replace(result, seconds=time.perf_counter() - began)
+
+
+def _after(settings: Settings, seconds: float) -> Settings:
+    limit = settings.time_limit
+    return settings if limit is None else replace(settings, time_limit=max(limit - seconds, 0.0))

@@ -113,7 +113,7 @@ def tolerated_radius(
 def measure(event: Any, data: Any, ball: Wasserstein, weights: Any) -> tuple[Samples, Floats]:
     """The checked samples, and their signed distances to failure."""
     event, samples = check_event(event), as_samples(data, weights)
-    return samples, event.signed_distances(samples, ball)
+    return samples, event.signed_distances(samples, ball.with_radius(0))  # No radius matters.
 
 
 def build_curve(

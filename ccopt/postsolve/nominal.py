@@ -60,8 +60,8 @@ def nominal_worst_case(distance: Any, ball: Wasserstein) -> NominalWorstCase:
             is in the ball's norm and scale, and negative where the event fails.
         ball: With a numeric radius.
     """
-    radius = check_ball(ball).size
-    quantile = _quantile_function(distance)
+    ball = check_ball(ball).now()
+    radius, quantile = ball.size, _quantile_function(distance)
     # SciPy's newer distribution classes have both methods, whatever their kind.
     has_mass = hasattr(distance, "pmf") and distance.pmf(quantile(0.5)) > 0
     is_discrete = has_mass or not hasattr(distance, "pdf")

@@ -151,8 +151,8 @@ def worst_case(event: Event, samples: Any, ball: Wasserstein, *, weights: Any = 
         ball: With a numeric radius.
         weights: One per sample; equal by default.
     """
-    event, radius = check_event(event), check_ball(ball).size
-    samples = as_samples(samples, weights)
+    event, ball = check_event(event), check_ball(ball).now()
+    radius, samples = ball.size, as_samples(samples, weights)
     event = event.evaluated(samples)
     distances = event.signed_distances(samples, ball)
     curve = _curve_up_to(radius, distances, samples.weights, ball.p)

@@ -21,8 +21,7 @@ def removed_on_error(component: Any) -> Iterator[None]:
         raise
 
 
-def active_constraints(model: Any) -> tuple[list[Any], list[Any]]:
-    """The active chance constraints, and the active ordinary ones."""
+def check_model(model: Any) -> Any:
     if not isinstance(model, BlockData):
         raise InputError(
             f"The model is a {type(model).__name__}, but must be a ConcreteModel or a Block of "
@@ -30,7 +29,12 @@ def active_constraints(model: Any) -> tuple[list[Any], list[Any]]:
         )
     if not model.parent_component().is_constructed():
         raise ModelError("The model is abstract. Pass model.create_instance(...) instead.")
+    return model
+
+
+def active_constraints(model: Any) -> tuple[list[Any], list[Any]]:
+    """The active chance constraints, and the active ordinary ones."""
     kinds: dict[bool, list[Any]] = {True: [], False: []}
-    for data in model.component_data_objects(Constraint, active=True):
+    for data in check_model(model).component_data_objects(Constraint, active=True):
         kinds[hasattr(data, "is_chance")].append(data)
     return kinds[True], kinds[False]

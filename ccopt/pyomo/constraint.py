@@ -3,6 +3,7 @@
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from pyomo.core import Constraint, inequality
@@ -13,8 +14,9 @@ from pyomo.core.base.initializer import Initializer
 from pyomo.core.base.set import SetData
 from pyomo.core.expr import EqualityExpression, InequalityExpression, RangedExpression
 
-from ccopt.data.ball import Wasserstein, check_ball, check_probability, check_risk
+from ccopt.data.ball import Wasserstein, check_ball, check_risk
 from ccopt.data.errors import InputError, ModelError
+from ccopt.data.parameters import UnsetParameter
 from ccopt.frontend.errors import OTHER_SOLVER, equality_error
 from ccopt.frontend.rows import Heading, label_rows
 from ccopt.geometry.events import LinearEvent
@@ -45,7 +47,7 @@ class ChanceConstraintData(ConstraintData):
         name = self.name
         if component.title is not None:
             name = component.title + name.removeprefix(component.name)
-        risk, ball = component.arguments(index)
+        risk, ball = component.numbers(index)
         check_spans(self.name, self.spans)
         return Heading(name, self.key, risk, ball)
 
@@ -81,7 +83,8 @@ class ChanceConstraint(Constraint):
 
     Args:
         risk: The probability of failure allowed: a number or a Param, or either by index.
-        ball: A `Wasserstein` ball, or a dict of them by index. By default the radius is calibrated.
+        ball: A `Wasserstein` ball, or a dict of them by index. Its radius may be a Param, by index
+            too. By default the radius is calibrated.
         name: For results and messages. By default, the component's name.
         rule: Takes the block and the index, and returns the rows or `ChanceConstraint.Skip`.
     """
@@ -110,21 +113,25 @@ class ChanceConstraint(Constraint):
         self.title, self.token = name, uuid.uuid4().hex
         self._kept = KeptRule(Initializer(rule))
         self._settled: set[Any] = set()  # The indices that got rows or were left without any.
-        self._risks_seen = {float(risk)} if _is_single(risk) else set()
+        self._warned = {float(risk)} if _is_single(risk) else set()
 
-    def arguments(self, index: Any) -> tuple[float, Wasserstein]:
-        """The risk and the ball at an index, as they are now."""
+    def arguments(self, index: Any) -> tuple[Any, Wasserstein]:
+        """The risk and the ball at an index, with any parameters still in them."""
         risk, ball = self._at(self.risk, index, "risk"), self._at(self.ball, index, "ball")
-        risk = risk(exception=False) if hasattr(risk, "is_potentially_variable") else risk
-        if (risk := check_probability(risk, "risk")) not in self._risks_seen:
-            self._risks_seen.add(check_risk(risk))  # So that a high risk warns once.
-        return risk, check_ball(ball)
+        ball = check_ball(ball)
+        radius = self._at(ball.radius, index, "radius")
+        return risk, ball if radius is ball.radius else ball.with_radius(radius)
+
+    def numbers(self, index: Any) -> tuple[float, Wasserstein]:
+        """The risk and the ball at an index, as they are now."""
+        risk, ball = self.arguments(index)
+        return check_risk(risk, self._warned), ball.now()
 
     def _at(self, argument: Any, index: Any, name: str) -> Any:
         is_indexed = isinstance(argument, IndexedComponent) and argument.is_indexed()
         if not (is_indexed or isinstance(argument, Mapping)):
             return argument
-        if index not in argument:
+        if index not in (argument.index_set() if getattr(argument, "mutable", False) else argument):
             raise InputError(f"{name} has no entry for the index {index!r}. Give one per index.")
         return argument[index]
 
@@ -133,6 +140,7 @@ class ChanceConstraint(Constraint):
             return
         with removed_on_error(self):
             super().construct(data)
+            self.mark = uuid.uuid4().hex  # Unlike the token, it differs between instances.
             indices = self.index_set()
             if self._kept.rule is not None:
                 for index in indices:
@@ -161,7 +169,8 @@ class ChanceConstraint(Constraint):
         self._data[index] = data
         try:
             data.set_value(value)
-            self.arguments(index)
+            with suppress(UnsetParameter):  # It need have no value until it is solved.
+                self.numbers(index)
         except Exception:
             del self._data[index]
             raise
@@ -171,6 +180,8 @@ class ChanceConstraint(Constraint):
     def _pprint(self) -> tuple[Any, ...]:
         def lines(index: Any, data: ChanceConstraintData) -> Iterable[list[Any]]:
             risk, ball = self.arguments(index)
+            with suppress(UnsetParameter):
+                risk, ball = self.numbers(index)
             for name, row in data.rows:
                 yield [name, row, risk, ball.radius, data.active]
 

@@ -28,6 +28,7 @@ from ccopt.pyomo.forms import (
     is_uncertain,
 )
 from ccopt.pyomo.host import Builder
+from ccopt.pyomo.parameters import Parameters
 from ccopt.pyomo.recursion import deep_expressions
 from ccopt.pyomo.rows import ReadRows
 from ccopt.pyomo.uncertain import Uncertain, UncertainData
@@ -77,7 +78,7 @@ def lower(model: Any) -> Lowered:
         return _lowered(read, builder, links, is_maximum)
 
 
-def lower_chances(model: Any) -> tuple[Lowered, Host]:
+def lower_chances(model: Any, parameters: Parameters) -> tuple[Lowered, Host]:
     """The chance rows over the linear part of any model, and what their convex terms add to it."""
     chances, constraints = active_constraints(model)
     builder = Builder()
@@ -85,6 +86,8 @@ def lower_chances(model: Any) -> tuple[Lowered, Host]:
         read = [ReadRows(chance, builder.reader, builder.overestimate) for chance in chances]
         _keep_domains(builder)
         convex_terms = builder.host()
+        for rows in read:
+            parameters.take_from(rows, builder.reader)
         for constraint in constraints:
             try:
                 form, low, high = _read(constraint, builder)

@@ -13,6 +13,7 @@ from ccopt.methods.reformulation import reformulation, writable_method
 from ccopt.pyomo.constraint import ChanceConstraint, ChanceConstraintData
 from ccopt.pyomo.emit import emit
 from ccopt.pyomo.lowering import lower_chances
+from ccopt.pyomo.parameters import Parameters
 from ccopt.pyomo.uncertain import Uncertain
 
 _ANY_BLOCK = SubclassOf(pyo.Block)  # Disjuncts too.
@@ -21,7 +22,9 @@ _ANY_BLOCK = SubclassOf(pyo.Block)  # Disjuncts too.
 def reformulate(model: Any, *, method: str) -> Any:
     """A new, plain model over the same variables and parameters, for any Pyomo solver.
 
-    The chance constraints need numeric radii. The rest of the model may be nonlinear.
+    The chance constraints need numeric radii. The rest of the model may be nonlinear. Except under
+    "exact", mutable Params that enter only the rows' limits stay live. Their other ones, and those
+    in a risk or a radius, are read now: the new model refuses to solve once they have changed.
 
     Args:
         method: "cvar", "bonferroni" or "exact".
@@ -69,17 +72,20 @@ class _Origin:
 
 def _replacement(model: Any, method: str) -> tuple[Any, list[ChanceConstraintData]]:
     """A block of ordinary constraints, and the chance constraints that it stands for."""
-    lowered, convex_terms = lower_chances(model)
+    chosen, block = writable_method(method), pyo.Block(concrete=True)
+    parameters = Parameters(block, keep_limits=not chosen.uses_host)
+    lowered, convex_terms = lower_chances(model, parameters)
     chances = [rows.constraint for rows in lowered.chances]
     _check_all_found(model, chances)
     warn_of_unused_columns(lowered.program.chances)
-    host = reformulation(lowered.program, writable_method(method))
-    block = pyo.Block(concrete=True)
+    host = reformulation(lowered.program, chosen)
     variables = list(lowered.variables)
     if len(convex_terms.row_lower) or convex_terms.cones is not None:
         block.convex_terms = pyo.Block(concrete=True)
-        variables = emit(block.convex_terms, convex_terms, variables)
+        size = convex_terms.size
+        variables[:size] = emit(block.convex_terms, convex_terms, variables[:size])
     emit(block, host, variables)
+    parameters.add_guard()
     return block, chances
 
 

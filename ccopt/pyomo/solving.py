@@ -1,14 +1,18 @@
 """Reads a Pyomo model for a solve, and writes the decision back into it."""
 
+from collections.abc import Hashable
 from typing import Any
 
-from pyomo.core import Suffix
+from pyomo.core import Constraint, Suffix
 from pyomo.core.staleflag import StaleFlagManager
 
 from ccopt.data.arrays import Floats
+from ccopt.frontend.records import Record
 from ccopt.frontend.solving import FrontEnd
 from ccopt.methods.outcome import Status
 from ccopt.program.program import Decision, Duals
+from ccopt.pyomo.components import check_model
+from ccopt.pyomo.constraint import ChanceConstraint
 from ccopt.pyomo.evaluation import PyomoModel
 from ccopt.pyomo.lowering import Link, lower
 from ccopt.pyomo.named import NamedSolver
@@ -17,11 +21,18 @@ from ccopt.pyomo.named import NamedSolver
 class Pyomo(FrontEnd):
     named_solver = NamedSolver
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, record: Record) -> None:
         self.model, self._lowered = model, lower(model)
         self.program = self._lowered.program
         samples = [chance.samples for chance in self.program.chances]
         self.written = PyomoModel(model, self._lowered.variables, samples)
+
+    @staticmethod
+    def marks(model: Any) -> list[Hashable]:
+        """One for each chance constraint, active or not. A block is not the model around it."""
+        block = None if check_model(model).parent_block() is None else model.name
+        constraints = model.component_objects(Constraint)
+        return [(block, c.mark) for c in constraints if isinstance(c, ChanceConstraint)]
 
     def write_back(self, status: Status, decision: Decision | None) -> None:
         if decision is None and status is not Status.UNKNOWN:

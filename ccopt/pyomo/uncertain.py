@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,9 +16,9 @@ from pyomo.core.base.var import VarData
 from ccopt.data.errors import ModelError, SampleError
 from ccopt.data.labels import Labels, match
 from ccopt.data.operands import Operand
-from ccopt.data.samples import Samples, Source
+from ccopt.data.samples import Samples, Source, as_samples
 from ccopt.frontend.errors import misplaced_error, new_samples_error
-from ccopt.frontend.samples import own_samples
+from ccopt.frontend.samples import Sampled, own_copy
 from ccopt.pyomo.arithmetic import Arithmetic
 from ccopt.pyomo.components import removed_on_error
 
@@ -29,16 +29,6 @@ class CoordinateError(ModelError, KeyError):
     """An index that an `Uncertain` does not have. Pyomo's slices rely on it being a KeyError."""
 
     __str__ = ModelError.__str__
-
-
-@dataclass(frozen=True)
-class _Shared:
-    """Keeps clones of a model from copying the samples."""
-
-    samples: Samples
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Shared":
-        return self
 
 
 class UncertainData(VarData):
@@ -68,8 +58,8 @@ class UncertainData(VarData):
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ModelError(
-            f"{self.name} is uncertain, so it cannot be set, bounded, fixed or freed. To check a "
-            "decision on other values, use result[constraint].validate(samples)."
+            f"{self.name} is uncertain, so it cannot be set, bounded, fixed or freed. For other "
+            "samples, call `.update(samples)` on the Uncertain."
         )
 
     set_value = fix = unfix = setlb = setub = _refuse
@@ -77,7 +67,7 @@ class UncertainData(VarData):
 
 
 @ModelComponentFactory.register("Uncertain quantities, known through samples.")
-class Uncertain(IndexedComponent, IndexedComponent_NDArrayMixin):
+class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
     """Quantities known through samples, for use in the rows of a `ChanceConstraint`.
 
     Args:
@@ -99,25 +89,19 @@ class Uncertain(IndexedComponent, IndexedComponent_NDArrayMixin):
     def __init__(
         self, samples: Any, *, weights: Any = None, index: Any = None, **options: Any
     ) -> None:
-        self._shared = _Shared(own_samples(samples, weights, options.get("name", "Uncertain")))
+        self._samples = own_copy(as_samples(samples, weights, options.get("name", "Uncertain")))
         self._is_labelled = index is not None
         # The clock keeps the order of declaration across pickling, and the count breaks its ties.
         self.declared = (time.time_ns(), next(_declarations))
-        sets = _own_sets(self._shared.samples.sources[0]) if index is None else _as_sets(index)
+        sets = _own_sets(self._samples.sources[0]) if index is None else _as_sets(index)
         IndexedComponent.__init__(self, *sets, ctype=Uncertain, **options)
 
-    @property
+    @Sampled.samples.getter  # type: ignore[attr-defined]
     def samples(self) -> Samples:
         """The samples, under this component's present name."""
-        samples = self._shared.samples
-        if samples.sources[0].name != self.name:
-            source = replace(samples.sources[0], name=self.name)
-            self._shared = _Shared(replace(samples, sources=(source,)))
-        return self._shared.samples
-
-    @samples.setter
-    def samples(self, samples: Any) -> None:
-        raise new_samples_error(self.name)
+        if (source := self._samples.sources[0]).name != self.name:
+            self._samples = replace(self._samples, sources=(replace(source, name=self.name),))
+        return self._samples
 
     def construct(self, data: Any = None) -> None:
         if self._constructed:
@@ -161,8 +145,7 @@ class IndexedUncertain(Arithmetic, Uncertain):  # type: ignore[misc]
         positions: Iterable[int] = range(len(labels))
         if self._is_labelled:
             sizes = tuple(len(subset) for subset in self.index_set().subsets())
-            samples, positions = _label(self.samples, labels, sizes)
-            self._shared = _Shared(samples)
+            self._samples, positions = _label(self.samples, labels, sizes)
         for label, position in zip(labels, positions, strict=True):
             self._data[label] = UncertainData(self, label, position)
 

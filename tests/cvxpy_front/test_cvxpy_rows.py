@@ -7,7 +7,8 @@ import pytest
 import scipy.sparse as sp
 
 from ccopt.cvxpy import ChanceConstraint, Uncertain
-from ccopt.cvxpy.lowering import lower, take_apart
+from ccopt.cvxpy.lowering import Lowering
+from ccopt.cvxpy.rows import RowReader
 
 rng = np.random.default_rng(0)
 x, y, X = cp.Variable(3), cp.Variable(), cp.Variable((3, 3))
@@ -70,9 +71,8 @@ EXPRESSIONS = {
 
 def lowered(*rows):
     chance = ChanceConstraint(list(rows), risk=0.1)
-    parts = take_apart(cp.Problem(cp.Minimize(0), [chance]))
-    program, compiled = lower(cp.Minimize(0), parts.ordinary, parts.reader)
-    return program, compiled
+    lowering = Lowering(cp.Problem(cp.Minimize(0), [chance]))
+    return lowering.program(), lowering.compiled
 
 
 def assert_matches(expression):
@@ -156,8 +156,7 @@ def test_coordinates_follow_creation_and_samples_are_shared():
     first, second = Uncertain(data), Uncertain(-data[:, 0])
     data[:] = 0
     rows = [second + 2 * first[1] <= y, first[0] + second <= y, first <= y, second <= y]
-    parts = take_apart(cp.Problem(cp.Minimize(y), [ChanceConstraint(r, risk=0.1) for r in rows]))
-    both, again, alone, last = parts.reader.assemble()
+    both, again, alone, last = RowReader([ChanceConstraint(r, risk=0.1) for r in rows]).assemble()
     assert both.rows.fixed.tolist() == [[0, 2, 1]]
     assert both.samples.values[1].tolist() == [2, 3, -2]
     assert both.samples.labels == ("xi1[0]", "xi1[1]", "xi2")
@@ -170,7 +169,7 @@ def test_columns_and_rows_by_name():
     wind = Uncertain(pd.DataFrame(rng.normal(size=(6, 3)), columns=["north", "south", "east"]))
     rows = {"one": wind["south"] <= y, "two": wind[["east", "north"]] <= y, "all": [wind[:2] <= 1]}
     chance = ChanceConstraint(rows, risk=0.1, labels={"two": ["E", "N"]})
-    (lowered,) = take_apart(cp.Problem(cp.Minimize(y), [chance])).reader.assemble()
+    (lowered,) = RowReader([chance]).assemble()
     assert lowered.rows.fixed.argmax(axis=1).tolist() == [1, 2, 0, 0, 1]
     assert lowered.rows.names == ["one", "two[E]", "two[N]", "all[0][0]", "all[0][1]"]
 

@@ -159,7 +159,7 @@ def test_reformulate_takes_any_cone_and_structured_variables():
 
 def test_reformulation_refuses_a_parameter_that_it_froze():
     x, shift, price = cp.Variable(), cp.Parameter(value=1.0), cp.Parameter(value=1.0)
-    chance = ChanceConstraint([Uncertain(np.arange(1.0, 11)) + shift <= x], risk=0.2, ball=BALL)
+    chance = ChanceConstraint([Uncertain(np.arange(1.0, 11)) + 1 <= shift * x], risk=0.2, ball=BALL)
     plain = reformulate(cp.Problem(cp.Minimize(price * x), [chance]), method="cvar")
     assert plain.solve("HIGHS") == pytest.approx(10.75)
     price.value = 2.0

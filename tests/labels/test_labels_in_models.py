@@ -254,7 +254,7 @@ def test_samples_cannot_be_assigned():
     m.one, m.many = py.Uncertain(FRAME["york"]), py.Uncertain(FRAME)
     for uncertain in (m.one, m.many, cv.Uncertain(FRAME)):
         for name, value in (("value", np.ones(3)), ("samples", NEW)):
-            with pytest.raises(ModelError, match="make a new Uncertain"):
+            with pytest.raises(ModelError, match=r"\.update\(samples\)"):
                 setattr(uncertain, name, value)
     for name in ("one", "many"):
         with pytest.raises(ModelError, match="is uncertain"):

@@ -13,7 +13,7 @@ from pytest import approx
 import ccopt
 import ccopt.pyomo
 from ccopt.cvxpy import ChanceConstraint, Uncertain, reformulate, solve
-from ccopt.cvxpy.lowering import lower, take_apart
+from ccopt.cvxpy.lowering import Lowering
 from ccopt.methods.registry import METHODS
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
@@ -24,8 +24,7 @@ ONE_TO_TEN = np.arange(1.0, 11)
 
 
 def program_of(problem):
-    parts = take_apart(problem)
-    return lower(problem.objective, parts.ordinary, parts.reader)[0]
+    return Lowering(problem).program()
 
 
 class Careless:

@@ -1,0 +1,102 @@
+"""Keeps the mutable parameters of reformulated rows live, or guards the values that were read."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from pyomo import core as pyo
+from pyomo.core import expr as nodes
+from pyomo.core.base.constraint import ScalarConstraint
+from pyomo.core.expr.visitor import identify_mutable_parameters
+
+from ccopt.frontend.errors import stale_error
+from ccopt.pyomo.reader import Reader
+from ccopt.pyomo.rows import ReadRows
+
+
+class Parameters:
+    """Adds to the block of a reformulation what ties it to the model's parameters."""
+
+    def __init__(self, block: Any, *, keep_limits: bool) -> None:
+        self._block, self._keep_limits = block, keep_limits
+        self._built_in: dict[int, Any] = {}
+        self._shifts: dict[int, Any] = {}  # By the id of a node.
+        block.limits = pyo.VarList()
+
+    def take_from(self, rows: ReadRows, reader: Reader) -> None:
+        """Give each limit that holds parameters a column, whose bounds are that part of it."""
+        risk, ball = rows.constraint.parent_component().arguments(rows.constraint.index())
+        self.build_in([risk, ball.radius])
+        pairs = [pair for _, row in rows.constraint.rows for pair in itertools.pairwise(row.args)]
+        for form, sides in zip(rows.forms, pairs, strict=True):
+            if self._keep_limits and any(form.values()):  # A row without a limit is all zeros.
+                shift = self._shift(sides[0]) - self._shift(sides[1])
+                if not hasattr(shift, "is_expression_type"):
+                    continue
+                if math.isfinite(number := pyo.value(shift)):
+                    column = self._block.limits.add()
+                    column.bounds = shift, shift
+                    form[reader.new_column(column)], form[0] = 1.0, form.get(0, 0.0) - number
+                    continue
+            self.build_in(sides)
+
+    def build_in(self, expressions: Iterable[Any]) -> None:
+        for expression in expressions:
+            if hasattr(expression, "is_expression_type"):
+                self._built_in |= {id(p): p for p in identify_mutable_parameters(expression)}
+
+    def add_guard(self) -> None:
+        if self._built_in:
+            self._block.guarded = pyo.Var(bounds=(0, 0))
+            self._block.guard = guard = Guard(expr=self._block.guarded <= 1)
+            guard.read = [(p, p(exception=False)) for p in self._built_in.values()]
+
+    def _shift(self, node: Any) -> Any:
+        """The terms of parameters that a node adds to its row. Its other ones are built in."""
+        if not hasattr(node, "is_expression_type") or node.is_variable_type() or node.is_constant():
+            return 0
+        if not node.is_potentially_variable():
+            return node
+        if id(node) not in self._shifts:
+            self._shifts[id(node)] = self._shift_within(node)
+        return self._shifts[id(node)]
+
+    def _shift_within(self, node: Any) -> Any:
+        if isinstance(node, nodes.SumExpression) or node.is_named_expression_type():
+            return sum(map(self._shift, node.args))
+        if isinstance(node, nodes.NegationExpression):
+            return -self._shift(node.args[0])
+        is_division = isinstance(node, nodes.DivisionExpression)
+        if is_division or isinstance(node, nodes.ProductExpression):
+            for term, factor in (node.args, node.args[::-1])[: 1 if is_division else 2]:
+                if not pyo.is_potentially_variable(factor):
+                    self.build_in([factor])
+                    number = pyo.value(factor)
+                    return self._shift(term) * (1 / number if is_division else number)
+        self.build_in([node])
+        return 0
+
+
+class Guard(ScalarConstraint):
+    """A row that holds, but that no solver can read once a parameter in `read` has changed."""
+
+    read: Iterable[tuple[Any, Any]] = ()
+
+    @property
+    def expr(self) -> Any:
+        self._check()
+        return super().expr
+
+    def to_bounded_expression(self, *args: Any, **options: Any) -> Any:
+        self._check()
+        return super().to_bounded_expression(*args, **options)
+
+    def _check(self) -> None:
+        for parameter, number in self.read:
+            if parameter(exception=False) != number:
+                raise stale_error(
+                    f"The Param {parameter.name}",
+                    " on the original model. If that was transformed in place, first delete its "
+                    f"block {self.parent_block().name} and activate the chance constraints",
+                )
