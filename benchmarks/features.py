@@ -65,7 +65,7 @@ def hosts(n: int, seed: int) -> Iterator[Feature]:
 
 def shapes(n: int, seed: int, size: int = 1000) -> Iterator[Feature]:
     rows = TransportationWorkload.of(size, n, seed)
-    by_hand = on_each_solver(partial(rows.cvar_by_hand, row_by_row=True), *_LP_SOLVERS)
+    by_hand = on_each_solver(rows.cvar_row_by_row, *_LP_SOLVERS)
     yield Feature(f"{size} scalar rows", _solving(rows.in_cvxpy_row_by_row), by_hand)
     yield _cvar(f"{size // 5} chance constraints", ProductionWorkload.of(size // 5, n, seed))
     yield _cvar(f"{size} dimensions", PortfolioWorkload.of(size, n, seed))

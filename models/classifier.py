@@ -77,7 +77,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         boundary, self.worst_case_risk_ = self._search(signs[:, None] * standardised, ball)
         self.coef_ = (boundary[:-1] * varies / spread)[None]
         self.intercept_ = boundary[-1] - self.coef_ @ centre
-        self.classes_, self.radius_ = classes, ball.size
+        self.classes_, self.radius_ = classes, ball.numeric_radius
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

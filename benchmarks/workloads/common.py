@@ -39,7 +39,7 @@ def dual_norm(ball: Wasserstein) -> float:
 
 def premium(ball: Wasserstein, risk: float) -> float:
     """What the ball adds to the CVaR of a row of norm 1."""
-    return ball.size * risk ** (-1 / ball.p)
+    return ball.radius * risk ** (-1 / ball.p)
 
 
 def most_failures(risk: float, n_samples: int) -> int:

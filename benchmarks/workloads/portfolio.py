@@ -66,7 +66,7 @@ class PortfolioWorkload:
             price = (self.risk - np.mean(~kept)) * t - cp.sum(shortfall) / n
             rows += [
                 shortfall >= t - loss - self.returns[kept] @ shares,
-                price >= self.ball.size * cp.norm(shares, dual_norm(self.ball)),
+                price >= self.ball.radius * cp.norm(shares, dual_norm(self.ball)),
             ]
             value = optimum(cp.Problem(cp.Minimize(loss), rows), solver)
             failing = kept & (self.returns @ shares.value + value < -1e-9)
@@ -84,12 +84,12 @@ class PortfolioWorkload:
         allowed = most_failures(self.risk, n)
         trails = np.array([(self.returns - sample).max(axis=1) for sample in self.returns])
         big_m = np.maximum(np.partition(trails, allowed, axis=1)[:, allowed], 0)
-        largest_t = n * self.ball.size / (self.risk * n - allowed)
+        largest_t = n * self.ball.radius / (self.risk * n - allowed)
         loss, t = cp.Variable(), cp.Variable(bounds=[0, largest_t])
         shortfall, fails = cp.Variable(n, nonneg=True), cp.Variable(n, boolean=True)
         norm = cp.norm(shares, dual_norm(self.ball))
         rows += [
-            self.risk * n * t - cp.sum(shortfall) >= n * self.ball.size * norm,
+            self.risk * n * t - cp.sum(shortfall) >= n * self.ball.radius * norm,
             self.returns @ shares + loss + cp.multiply(big_m, fails) >= t - shortfall,
             t - shortfall <= largest_t * (1 - fails),
             cp.sum(fails) <= allowed,
@@ -136,7 +136,7 @@ class PortfolioWorkload:
         xi, moved, ball = model.rvar(n_assets), model.rvar(), model.ambiguity()
         for i, sample in enumerate(self.returns):
             ball[i].suppset(rsome.norm(xi - sample, self.ball.norm) <= moved)
-        ball.exptset(rsome.E(moved) <= self.ball.size)
+        ball.exptset(rsome.E(moved) <= self.ball.radius)
         ball.probset(model.p == 1 / n)
         shares, level = model.dvar(n_assets), model.dvar()
         tail = level + (-xi @ shares - level) * (1 / self.risk)

@@ -53,13 +53,16 @@ class TransportationWorkload:
         rows.append(level + cp.mean(excess) / self.risk + premium(self.ball, self.risk) <= 0)
         return cp.Problem(objective, rows)
 
+    def cvar_row_by_row(self) -> cp.Problem:
+        return self.cvar_by_hand(row_by_row=True)
+
     def bonferroni_by_hand(self) -> cp.Problem:
         """At p = 1. A centre's least supply is the lowest that any count of failures needs."""
         (supply, objective, rows), (n, n_centres) = self._host(), self.data.demand.shape
         risk = self.risk / n_centres
         masses = np.minimum(1 / n, risk - np.arange(most_failures(risk, n) + 1) / n)[::-1, None]
         tail = np.sort(self.data.demand, axis=0)[-len(masses) :]
-        needed = (self.ball.size + (masses * tail).cumsum(axis=0)) / masses.cumsum(axis=0)
+        needed = (self.ball.radius + (masses * tail).cumsum(axis=0)) / masses.cumsum(axis=0)
         return cp.Problem(objective, [*rows, supply >= needed.min(axis=0)])
 
     def mip_by_hand(self) -> cp.Problem:
@@ -74,13 +77,13 @@ class TransportationWorkload:
         samples, centres = np.nonzero(demand > quantile)
         peaks = demand[samples, centres]
         candidates, owner = np.unique(samples, return_inverse=True)
-        largest_t = n * self.ball.size / (self.risk * n - allowed)
-        t = cp.Variable(bounds=[self.ball.size / self.risk, largest_t])
+        largest_t = n * self.ball.radius / (self.risk * n - allowed)
+        t = cp.Variable(bounds=[self.ball.radius / self.risk, largest_t])
         shortfall = cp.Variable(len(candidates), nonneg=True)
         fails = cp.Variable(len(candidates), boolean=True)
         relief = cp.multiply(peaks - quantile[centres], fails[owner])
         rows += [
-            self.risk * n * t - cp.sum(shortfall) >= n * self.ball.size,
+            self.risk * n * t - cp.sum(shortfall) >= n * self.ball.radius,
             supply[centres] - peaks + relief >= t - shortfall[owner],
             supply - quantile >= t,
             t - shortfall <= largest_t * (1 - fails),

@@ -61,7 +61,7 @@ class Wasserstein:
         return _spells(self.radius, "auto")
 
     @property
-    def size(self) -> float:
+    def numeric_radius(self) -> float:
         """The radius, where a number is required."""
         if isinstance(self.radius, str):
             raise InputError(

@@ -32,7 +32,9 @@ class AmbiguitySet:
     def of(samples: Samples, ball: Wasserstein) -> "AmbiguitySet":
         """Until it is calibrated, a radius is 0."""
         scales = ball.scales(samples.dimension, None if ball.scale is None else samples.labels)
-        return AmbiguitySet(samples, 0.0 if ball.is_auto else ball.size, ball.p, ball.norm, scales)
+        return AmbiguitySet(
+            samples, 0.0 if ball.is_auto else ball.numeric_radius, ball.p, ball.norm, scales
+        )
 
     @property
     def dual_norm(self) -> float:

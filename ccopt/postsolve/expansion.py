@@ -119,7 +119,7 @@ class Expansion:
 
 def expand(event: Event, samples: Any, ball: Wasserstein, *, weights: Any = None) -> Expansion:
     """The exact regularizer beside the paper's expansion, with the boundary estimated."""
-    radius = check_ball(ball).size
+    radius = check_ball(ball).numeric_radius
     samples, distances = measure(event, samples, ball, weights)
     curve = build_curve(distances, samples.weights, ball.p)
     n = effective_sample_size(distances, samples.weights)

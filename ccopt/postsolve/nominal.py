@@ -61,7 +61,7 @@ def nominal_worst_case(distance: Any, ball: Wasserstein) -> NominalWorstCase:
         ball: With a numeric radius.
     """
     ball = check_ball(ball).now()
-    radius, quantile = ball.size, _quantile_function(distance)
+    radius, quantile = ball.numeric_radius, _quantile_function(distance)
     # SciPy's newer distribution classes have both methods, whatever their kind.
     has_mass = hasattr(distance, "pmf") and distance.pmf(quantile(0.5)) > 0
     is_discrete = has_mass or not hasattr(distance, "pdf")

@@ -67,7 +67,7 @@ class WorstCase:
         return (
             f"WorstCase(probability {self.probability:.6g} = nominal "
             f"{self.nominal_probability:.6g} - regularizer {self.regularizer:.6g}, "
-            f"at radius {self.ball.size:.6g} and p={self.ball.p:g})"
+            f"at radius {self.ball.numeric_radius:.6g} and p={self.ball.p:g})"
         )
 
     @property
@@ -152,7 +152,7 @@ def worst_case(event: Event, samples: Any, ball: Wasserstein, *, weights: Any = 
         weights: One per sample; equal by default.
     """
     event, ball = check_event(event), check_ball(ball).now()
-    radius, samples = ball.size, as_samples(samples, weights)
+    radius, samples = ball.numeric_radius, as_samples(samples, weights)
     event = event.evaluated(samples)
     distances = event.signed_distances(samples, ball)
     curve = _curve_up_to(radius, distances, samples.weights, ball.p)

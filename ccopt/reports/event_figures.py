@@ -151,6 +151,10 @@ def ball_figures(case: WorstCase, curve: Curve, term: LeadingTerm | None) -> lis
     if not np.isfinite(case.distances[case.samples.masses > 0]).any():
         return []
     distances = distance_figure(case, term)
-    if case.ball.size == 0:
+    if case.ball.numeric_radius == 0:
         return [distances]
-    return [regularizer_figure(curve, term, case.ball.size), distances, moved_figure(case)]
+    return [
+        regularizer_figure(curve, term, case.ball.numeric_radius),
+        distances,
+        moved_figure(case),
+    ]

@@ -52,7 +52,7 @@ def _urgency(constraint: ConstraintStudy) -> tuple[bool, float]:
 
 
 def _radius(constraint: ConstraintStudy) -> float | None:
-    return None if constraint.ball.is_auto else constraint.ball.size
+    return None if constraint.ball.is_auto else constraint.ball.numeric_radius
 
 
 def _verdict(study: Study) -> list[Block]:
