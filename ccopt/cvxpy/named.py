@@ -8,7 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy import settings
-from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
+from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 from cvxpy.reductions.solvers.solver import Solver
 from scipy.sparse import csr_array, eye_array
 
@@ -71,7 +71,8 @@ class NamedSolver(Named):
     """`solver` and `options` are what `problem.solve` would take."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.solver, Solver) and self.name not in cp.installed_solvers():
+        known = SOLVER_MAP_CONIC.get(self.name) or SOLVER_MAP_QP.get(self.name)
+        if not (isinstance(self.solver, Solver) or (known and known.is_installed())):
             raise SolverError(
                 f"CVXPY has no solver {self.solver!r} here. Install it, choose from "
                 f"{cp.installed_solvers()}, or leave `solver` out."

@@ -99,7 +99,7 @@ class PooledCVaR:
         """
         self._looseness = looseness
         chance, model = sample_rows.chance, sample_rows.model
-        self._sample_rows, self._terms, self._chance, self._model = (
+        self.sample_rows, self._terms, self._chance, self._model = (
             sample_rows,
             terms,
             chance,
@@ -127,8 +127,11 @@ class PooledCVaR:
         self._budget = Affine.of(columns, factors).summed()
         self._budget_row = model.require(self._budget)
 
-    def seed(self, x: Floats, count: int) -> None:
-        """Start with the rows of the `count` kept samples that are nearest to failure at x."""
+    def seed(self, x: Floats, count: int, margin: float = 0.02) -> None:
+        """Start with the `count` kept samples that are nearest to failure at x.
+
+        Each gets the rows within `margin` units of its nearest.
+        """
         A, b = self._rows_at(x)
         distances, nearest = self._distances(A, b, np.inf)
         kept = np.flatnonzero(self._group)
@@ -138,7 +141,7 @@ class PooledCVaR:
         chosen = chosen[np.argsort(distances[chosen], kind="stable")]
 
         def depth(_: Ints, least: Floats) -> Floats:
-            return least + 0.02 * self._chance.unit
+            return least + margin * self._chance.unit
 
         singles = self._affordable(chosen, A, b, depth)
         if singles < size:  # Then those about the level are worth it most.
@@ -209,7 +212,7 @@ class PooledCVaR:
         chance, kept = self._chance, np.flatnonzero(self._group)
         if chance.rows.are_constant:
             tails = chance.ball.row_tails(chance.rows.fixed, 1 / self._masses[1])
-            require_quantiles(self._sample_rows, tails, self._level, self._row_norms)
+            require_quantiles(self.sample_rows, tails, self._level, self._row_norms)
             samples, rows, _ = tail_pairs(tails)
         else:
             samples, rows = np.repeat(kept, len(self._live)), np.tile(self._live, len(kept))
@@ -256,14 +259,14 @@ class PooledCVaR:
     def _tie_norms(self, rows: Ints) -> bool:
         if len(rows):
             self._unbounded_norms[rows] = False
-            ratios = self._sample_rows.norms(rows).affine(1 / self._row_norms[rows])
+            ratios = self.sample_rows.norms(rows).affine(1 / self._row_norms[rows])
             block = self._model.require(Affine.of(np.full(len(rows), self._norm)) - ratios)
             self._ties.append((block, rows))
         return bool(len(rows))
 
     def _rows_at(self, x: Floats) -> tuple[Floats, Floats]:
         """The live rows at x, with the clearance as one more coordinate."""
-        A, b = self._sample_rows.at(x)
+        A, b = self.sample_rows.at(x)
         if self._terms.clearances is not None:
             A = np.column_stack(
                 [A, self._chance.ball.norms(A) - self._terms.credit * self._terms.row_norms]
@@ -273,7 +276,7 @@ class PooledCVaR:
     def _distances(self, A: Floats, b: Floats, level: float) -> tuple[Floats, Ints]:
         """Distances and nearest live rows, right wherever they are below the level."""
         row_norms, values = self._terms.row_norms[self._live], self._values
-        bounds = self._sample_rows.least_slacks(A, b, self._terms.clearances)
+        bounds = self.sample_rows.least_slacks(A, b, self._terms.clearances)
         near = np.flatnonzero(bounds < level * row_norms)
         if not len(near):
             return np.full(len(values), np.inf), np.zeros(len(values), dtype=np.intp)
@@ -357,11 +360,11 @@ class PooledCVaR:
 
     def _require(self, groups: Ints, rows: Ints, points: Floats) -> None:
         chance, row_norms = self._chance, self._row_norms[rows]
-        slacks = self._sample_rows.slacks(rows, points[:, : chance.samples.dimension])
+        slacks = self.sample_rows.slacks(rows, points[:, : chance.samples.dimension])
         slacks += Affine.of(self._reliefs[groups], row_norms)
         slacks += Affine.of(np.full(len(rows), self._level), -row_norms)
         if self._terms.clearances is not None:
             clearances = points[:, -1] / chance.unit
-            slacks += self._sample_rows.norms(rows).affine(-clearances)
+            slacks += self.sample_rows.norms(rows).affine(-clearances)
             slacks += self._terms.credit * clearances * row_norms
         self._blocks.append((self._model.require(slacks), groups, rows))

@@ -20,6 +20,7 @@ from ccopt.solvers.interface import Solution
 # With fewer entries than this, writing every row costs less than a few rounds of finding them.
 _WHOLE_ENTRIES = 2_000
 _WHOLE_ENTRIES_COLD = 30_000
+_SPARE, _DEPTH = 6, 0.3  # A lead is rough, so more samples are seeded, with more of their rows.
 _FEW_CONSTRAINTS = 4  # Of more single rows most are slack, and cuts for those cost least.
 
 
@@ -39,7 +40,7 @@ def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[For
     # For one row, the samples about the level matter more than the last basis.
     if not (isinstance(lead, Settled) and chance.size > 1 and pooled.resume(lead)):
         point = lead.x if isinstance(lead, Settled) else lead
-        pooled.seed(point, math.ceil(chance.risk * chance.samples.count))
+        pooled.seed(point, math.ceil(chance.risk * chance.samples.count) + _SPARE, _DEPTH)
     return [pooled]
 
 
@@ -88,30 +89,31 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
     # On Clarabel where every row fits in one solve, and a large cone would take many rounds.
     interior = entries <= _WHOLE_ENTRIES_COLD and any(map(_has_large_cone, chances))
     generator = incumbent.generator(interior=interior)
-    cheap_rounds = generator.is_warm and not incumbent.program.host.integer.any()
+    is_continuous = not incumbent.program.host.integer.any()
+    cheap_rounds = generator.is_warm and is_continuous
     near = None if incumbent.start is None else incumbent.start.x
-
     earlier, generator.settled = generator.settled if near is not None else {}, {}
-    made: list[dict[SampleRows, list[Formulation]]] = []
+    # On Clarabel, the rows near a lead nearly always do, and take half the time of them all.
+    trusts_leads = is_continuous and not (generator.is_warm or generator.solvers.named)
+    attempts: list[list[Formulation]] = []
 
     def formulate() -> list[Formulation]:
         generator.clear()
-        made.append(parts := {})
+        attempts.append(parts := [])
         for sample_rows in generator.sample_rows:
-            whole = _is_small(sample_rows.chance, entries, approximation.is_joint, cheap_rounds)
-            is_cheap = sample_rows.chance.size == 1 and len(chances) > _FEW_CONSTRAINTS
-            lead = None if is_cheap else earlier.pop(sample_rows, near)
-            parts[sample_rows] = approximation.formulate(sample_rows, whole=whole, lead=lead)
-        return [part for own in parts.values() for part in own]
+            chance = sample_rows.chance
+            is_minor = chance.size == 1 and len(chances) > _FEW_CONSTRAINTS
+            lead = None if is_minor else earlier.pop(sample_rows, near)
+            whole = _is_small(chance, entries, approximation.is_joint, cheap_rounds)
+            if trusts_leads and lead is not None and _entries(chance) > _WHOLE_ENTRIES / 2:
+                whole &= not approximation.is_joint
+            parts += approximation.formulate(sample_rows, whole=whole, lead=lead)
+        return parts
 
     cutoff = None if incumbent.best is None else incumbent.objective
     solution = incumbent.solve_safe_model(generator, formulate, cutoff)
-    if len(made) == 1 and solution.x is not None and solution.basic is not None:
-        basic, rows = np.split(solution.basic, [len(solution.x)])
-        tight = generator.model.by_block(~rows)
-        for sample_rows, parts in made[0].items():
-            if parts and isinstance(parts[0], PooledCVaR) and len(basic) == generator.model.size:
-                generator.settled[sample_rows] = Settled(parts[0], solution.x, basic, tight)
+    if len(attempts) == 1:  # After a repair, the solution is not that of the model.
+        generator.keep(attempts[0], solution)
     return solution
 
 

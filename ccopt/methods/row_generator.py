@@ -10,7 +10,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.formulation import Formulation
-from ccopt.formulations.pooled_cvar import Settled
+from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.program.program import Duals, Program
 from ccopt.solvers.choice import Solvers
@@ -78,6 +78,18 @@ class RowGenerator:
         for sample_rows, chance in pairs:
             sample_rows.move_to(chance)
         return True
+
+    def keep(self, formulations: Sequence[Formulation], solution: Solution) -> None:
+        """Remember how these formulations ended, if there is a basis to resume from."""
+        x, basic = solution.x, solution.basic
+        if x is None or basic is None or len(x) != self.model.size:
+            return
+        tight = self.model.by_block(~basic[len(x) :])
+        self.settled = {
+            part.sample_rows: Settled(part, x, basic[: len(x)], tight)
+            for part in formulations
+            if isinstance(part, PooledCVaR)
+        }
 
     def clear(self) -> None:
         """Make room for other formulations. The host and the solver's basis stay."""

@@ -4,6 +4,7 @@ SciPy's sparse arrays cost about 100 µs to build, which is more than a hot-star
 model. These keep bare triplets until a block of rows is complete.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -147,8 +148,10 @@ def are_equal(first: Any, second: Any) -> bool:
         return first is second
     if isinstance(first, np.ndarray):
         return np.array_equal(first, second)
-    parts = ("data", "indices", "indptr", "shape")
-    return all(np.array_equal(getattr(first, part), getattr(second, part)) for part in parts)
+    parts = ("data", "indices", "indptr")
+    return first.shape == second.shape and all(
+        np.array_equal(getattr(first, part), getattr(second, part)) for part in parts
+    )
 
 
 def scaled(matrix: csr_array, columns: Floats | None, rows: Floats | None = None) -> csr_array:
@@ -157,7 +160,9 @@ def scaled(matrix: csr_array, columns: Floats | None, rows: Floats | None = None
     values = matrix.data * (1.0 if columns is None else columns[matrix.indices])
     if rows is not None:
         values /= np.repeat(rows, np.diff(matrix.indptr))
-    return csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+    result = copy.copy(matrix)  # Far quicker than the constructor, which checks the indices.
+    result.data = values
+    return result
 
 
 def totals(places: Ints, values: Floats, count: int) -> Floats:

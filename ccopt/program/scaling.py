@@ -66,7 +66,7 @@ def rescale(program: Program, like: Like = None) -> tuple[Program, Scaling]:
         host.row_lower / rows,
         host.row_upper / rows,
         host.offset / objective,
-        None if quadratic is None else quadratic / objective,
+        None if quadratic is None else scaled(quadratic, np.full(host.size, 1 / objective)),
         cones,
     )
     chances = tuple(replace(c, rows=c.rows.in_units(columns)) for c in program.chances)
