@@ -127,12 +127,14 @@ class PooledCVaR:
         self._budget = Affine.of(columns, factors).summed()
         self._budget_row = model.require(self._budget)
 
-    def seed(self, x: Floats, count: int, margin: float = 0.02) -> None:
+    def seed(self, x: Floats, count: int, margin: float = 0.02, *, then: bool = False) -> None:
         """Start with the `count` kept samples that are nearest to failure at x.
 
-        Each gets the rows within `margin` units of its nearest.
+        Each gets the rows within `margin` units of its nearest. With `then`, x is judged by the
+        limits of the last solve, for which it was chosen.
         """
         A, b = self._rows_at(x)
+        b = b - then * self.sample_rows.rise[self._live]
         distances, nearest = self._distances(A, b, np.inf)
         kept = np.flatnonzero(self._group)
         spare = 12 + int(self._chance.rows.term_counts.max())

@@ -26,6 +26,7 @@ class SampleRows:
         self.chance = chance
         self.model = model
         self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
+        self.rise = np.zeros(chance.size)  # Of the limits, since the last solve.
         # A row's column is b(x) less its usual demand: the sum of this and its decisions' terms.
         self._base = chance.rows.rhs_offset - chance.rows.fixed @ chance.samples.typical[0]
         self._levels = np.full(chance.size, -1)
@@ -48,6 +49,7 @@ class SampleRows:
         return bool((np.abs(np.log2(ratios)) < 4).all() and (drift < 1e4 * own.magnitudes).all())
 
     def move_to(self, chance: Chance) -> None:
+        self.rise = chance.rows.rhs_offset - self.chance.rows.rhs_offset
         self.chance = replace(chance, units=(self.chance.magnitudes, self.chance.unit))
         self.padding = np.zeros(chance.size)
 

@@ -20,7 +20,7 @@ from ccopt.solvers.interface import Solution
 # With fewer entries than this, writing every row costs less than a few rounds of finding them.
 _WHOLE_ENTRIES = 2_000
 _WHOLE_ENTRIES_COLD = 30_000
-_SPARE, _DEPTH = 6, 0.3  # A lead is rough, so more samples are seeded, with more of their rows.
+_SPARE, _DEPTH = 6, 0.6  # A lead is rough, so more samples are seeded, with more of their rows.
 _FEW_CONSTRAINTS = 4  # Of more single rows most are slack, and cuts for those cost least.
 
 
@@ -40,7 +40,9 @@ def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[For
     # For one row, the samples about the level matter more than the last basis.
     if not (isinstance(lead, Settled) and chance.size > 1 and pooled.resume(lead)):
         point = lead.x if isinstance(lead, Settled) else lead
-        pooled.seed(point, math.ceil(chance.risk * chance.samples.count) + _SPARE, _DEPTH)
+        pooled.seed(
+            point, math.ceil(chance.risk * chance.samples.count) + _SPARE, _DEPTH, then=True
+        )
     return [pooled]
 
 
