@@ -1,5 +1,6 @@
 """Replaces a problem's chance constraints by plain CVXPY constraints."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,8 @@ from ccopt.cvxpy.host import HostCompiler, flattened
 from ccopt.cvxpy.lowering import column_names, take_apart
 from ccopt.cvxpy.parameters import Snapshot
 from ccopt.cvxpy.rows import RowReader
+from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
+from ccopt.data.samples import Samples
 from ccopt.frontend.errors import stale_error
 from ccopt.frontend.samples import warn_of_unused_columns
 from ccopt.methods.reformulation import reformulation, writable_method
@@ -23,8 +26,8 @@ def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
     """A new, plain problem over the same variables, for any CVXPY solver.
 
     Only the chance rows are lowered, so the rest may use any cone. Except under "exact",
-    parameters that enter only their limits stay parameters. Their other ones, and those in a risk
-    or a radius, are read now: the new problem refuses to solve once they have changed.
+    parameters that enter only their limits stay parameters. Their other ones, the samples, the
+    risks and the radii are read now: the new problem refuses to solve once they have changed.
 
     Args:
         model: A problem whose chance constraints have numeric radii.
@@ -55,7 +58,24 @@ def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
     constraints = [*ordinary, *Emission(reformulation(program, chosen), given).constraints]
     if built_in:
         constraints.append(cp.CallbackParam(partial(_unchanged, Snapshot(built_in))) <= 1)
-    return cp.Problem(model.objective, constraints)
+    plain = _Plain(model.objective, constraints)
+    plain.read = [(xi, xi.samples) for c in chances for arg in c.args for xi in uncertains_in(arg)]
+    return plain
+
+
+class _Plain(cp.Problem):  # type: ignore[misc]
+    """Refuses to solve on samples that have been replaced. A pickle or copy is an ordinary one."""
+
+    read: Sequence[tuple[Uncertain, Samples]] = ()
+
+    def get_problem_data(self, *args: Any, **options: Any) -> Any:
+        for uncertain, samples in self.read:
+            if uncertain.samples is not samples:
+                raise stale_error(f"The Uncertain {uncertain.name()}")
+        return super().get_problem_data(*args, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cp.Problem, (self.objective, self.constraints)
 
 
 def _as_dpp(term: Any) -> Any:

@@ -3,7 +3,6 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Literal
 
 from ccopt.calibration.options import Options
@@ -87,17 +86,12 @@ class FrontEnd(ABC):
             result, decision = solve_program(
                 front.program,
                 front.written,
-                _after(settings, time.perf_counter() - began),
+                settings,
                 folds,
+                began=began,
                 workspace=record.workspace,
                 start=start,
                 identity=identity,
             )
             front.write_back(result.status, decision)
-        result._adviser.settings = settings  # A later calibration gets the whole limit.
-        return replace(result, seconds=time.perf_counter() - began)
-
-
-def _after(settings: Settings, seconds: float) -> Settings:
-    limit = settings.time_limit
-    return settings if limit is None else replace(settings, time_limit=max(limit - seconds, 0.0))
+        return result

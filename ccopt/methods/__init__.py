@@ -1,1 +1,1 @@
-"""The algorithms: row generation, local search, exact search and radius calibration."""
+"""The algorithms: row generation, local search, exact search and the certificate."""

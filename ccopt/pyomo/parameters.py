@@ -11,6 +11,7 @@ from pyomo.core.base.constraint import ScalarConstraint
 from pyomo.core.expr.visitor import identify_mutable_parameters
 
 from ccopt.frontend.errors import stale_error
+from ccopt.frontend.samples import Sampled
 from ccopt.pyomo.reader import Reader
 from ccopt.pyomo.rows import ReadRows
 
@@ -22,12 +23,19 @@ class Parameters:
         self._block, self._keep_limits = block, keep_limits
         self._built_in: dict[int, Any] = {}
         self._shifts: dict[int, Any] = {}  # By the id of a node.
+        self._coordinates_seen = 0
         block.limits = pyo.VarList()
 
     def take_from(self, rows: ReadRows, reader: Reader) -> None:
         """Give each limit that holds parameters a column, whose bounds are that part of it."""
         risk, ball = rows.constraint.parent_component().arguments(rows.constraint.index())
         self.build_in([risk, ball.radius])
+        for coordinate in itertools.islice(
+            reader.coordinates.values(), self._coordinates_seen, None
+        ):
+            if (owner := coordinate.parent_component()) is not None:
+                self._built_in[id(owner)] = owner
+        self._coordinates_seen = len(reader.coordinates)
         pairs = [pair for _, row in rows.constraint.rows for pair in itertools.pairwise(row.args)]
         for form, sides in zip(rows.forms, pairs, strict=True):
             if self._keep_limits and any(form.values()):  # A row without a limit is all zeros.
@@ -50,7 +58,7 @@ class Parameters:
         if self._built_in:
             self._block.guarded = pyo.Var(bounds=(0, 0))
             self._block.guard = guard = Guard(expr=self._block.guarded <= 1)
-            guard.read = [(p, p(exception=False)) for p in self._built_in.values()]
+            guard.read = [(p, _content(p)) for p in self._built_in.values()]
 
     def _shift(self, node: Any) -> Any:
         """The terms of parameters that a node adds to its row. Its other ones are built in."""
@@ -93,10 +101,15 @@ class Guard(ScalarConstraint):
         return super().to_bounded_expression(*args, **options)
 
     def _check(self) -> None:
-        for parameter, number in self.read:
-            if parameter(exception=False) != number:
+        for parameter, content in self.read:
+            if _content(parameter) != content:
+                kind = "Uncertain" if isinstance(parameter, Sampled) else "Param"
                 raise stale_error(
-                    f"The Param {parameter.name}",
+                    f"The {kind} {parameter.name}",
                     " on the original model. If that was transformed in place, first delete its "
                     f"block {self.parent_block().name} and activate the chance constraints",
                 )
+
+
+def _content(given: Any) -> Any:
+    return given.samples if isinstance(given, Sampled) else given(exception=False)

@@ -23,8 +23,8 @@ def reformulate(model: Any, *, method: str) -> Any:
     """A new, plain model over the same variables and parameters, for any Pyomo solver.
 
     The chance constraints need numeric radii. The rest of the model may be nonlinear. Except under
-    "exact", mutable Params that enter only the rows' limits stay live. Their other ones, and those
-    in a risk or a radius, are read now: the new model refuses to solve once they have changed.
+    "exact", mutable Params that enter only the rows' limits stay live. Their other ones, the
+    samples, risks and radii are read now: the new model refuses to solve once they have changed.
 
     Args:
         method: "cvar", "bonferroni" or "exact".

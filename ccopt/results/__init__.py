@@ -1,1 +1,1 @@
-"""`Result`, and the one `solve` that both front ends call."""
+"""`Result`, and the audit that a decision passes before it is reported."""

@@ -1,4 +1,4 @@
-"""The one `solve` behind both front ends."""
+"""From a program to a `Result`: calibrate, solve and audit."""
 
 import math
 import time
@@ -27,6 +27,7 @@ def solve_program(
     settings: Settings,
     options: Options,
     *,
+    began: float,
     workspace: Workspace,
     start: Result | None = None,
     identity: Any = None,
@@ -35,21 +36,19 @@ def solve_program(
 
     Args:
         model: What the program was read from. The decision is checked on it.
+        began: When the time limit started to run, by `time.perf_counter`.
         start: An earlier result of the model. Calibration ignores it, since it saw the samples.
         identity: For the front end to know its results by.
     """
-    began = time.perf_counter()
+    left = _with_time_left(settings, began, 0.0)
     if start is not None:
         workspace.resume(start._adviser.decision, start._adviser.solved)
     if any(chance.asked.is_auto for chance in program.chances):
-        calibration, solved, outcome = calibrate(program, settings, options)
+        calibration, solved, outcome = calibrate(program, left, options)
     else:
-        calibration, solved, outcome = (
-            None,
-            program,
-            run(program, settings, workspace, diagnose=True),
-        )
-    outcome, audited = confirm(model, solved, outcome, _with_time_left(settings, began))
+        calibration, solved, outcome = None, program, run(program, left, workspace, diagnose=True)
+    left = _with_time_left(settings, began, grace_seconds(settings.time_limit or 0.0))
+    outcome, audited = confirm(model, solved, outcome, left)
     decision = outcome.decision
     objective = None if decision is None else program.reported(decision.objective)
     bound = None
@@ -75,11 +74,11 @@ def solve_program(
     return result, decision
 
 
-def _with_time_left(settings: Settings, began: float) -> Settings:
+def _with_time_left(settings: Settings, began: float, least: float) -> Settings:
     if settings.time_limit is None:
         return settings
     left = settings.time_limit - (time.perf_counter() - began)
-    return replace(settings, time_limit=max(left, grace_seconds(settings.time_limit)))
+    return replace(settings, time_limit=max(left, least))
 
 
 def _constraint_result(

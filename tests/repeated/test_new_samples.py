@@ -88,3 +88,13 @@ def test_an_update_keeps_a_pyomo_index(spell, index, label):
     m.cost = pyo.Objective(expr=m.x)
     m.xi.update(spell(values))
     assert cy.solve(m, method="cvar").objective == pytest.approx(37)
+
+
+def test_a_plain_model_does_not_go_on_with_replaced_samples(stock):
+    plain = stock.front.reformulate(stock.model, method="cvar")
+    assert stock.solve_plain(plain) == stock.optimum(stock.table(50))
+    stock.xi.update(table := stock.table(80, seed=1))
+    with pytest.raises(ccopt.ModelError, match="Uncertain xi has changed"):
+        stock.solve_plain(plain)
+    plain = stock.front.reformulate(stock.model, method="cvar")
+    assert stock.solve_plain(plain) == stock.optimum(table)

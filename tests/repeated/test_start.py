@@ -3,6 +3,7 @@
 import gc
 import inspect
 import pickle
+import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -93,12 +94,13 @@ def test_time_covers_reading_the_model(stock, monkeypatch):
     front = stock.front.solve.__self__
     read = front.__init__
     monkeypatch.setattr(front, "__init__", lambda *args: (time.sleep(0.1), read(*args))[1])
-    limits, real = [], ccopt.frontend.solving.solve_program
+    module = sys.modules["ccopt.results.solve"]
+    limits, real = [], module.run
 
-    def spy(program, model, settings, *args, **options):
+    def spy(program, settings, *args, **options):
         limits.append(settings.time_limit)
-        return real(program, model, settings, *args, **options)
+        return real(program, settings, *args, **options)
 
-    monkeypatch.setattr(ccopt.frontend.solving, "solve_program", spy)
+    monkeypatch.setattr(module, "run", spy)
     assert stock.solve(time_limit=5).seconds >= 0.1
     assert limits[0] <= 4.9
