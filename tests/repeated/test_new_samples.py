@@ -1,11 +1,15 @@
 """`update` replaces an Uncertain's samples, and nothing else."""
 
+import pickle
+
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
 
 import ccopt
+import ccopt.cvxpy
 import ccopt.pyomo as cy
 
 
@@ -98,3 +102,11 @@ def test_a_plain_model_does_not_go_on_with_replaced_samples(stock):
         stock.solve_plain(plain)
     plain = stock.front.reformulate(stock.model, method="cvar")
     assert stock.solve_plain(plain) == stock.optimum(table)
+
+
+def test_a_pickled_plain_problem_needs_no_ccopt():
+    x, xi = cp.Variable(), ccopt.cvxpy.Uncertain([1.0, 2.0, 3.0, 4.0])
+    chance = ccopt.cvxpy.ChanceConstraint(xi <= x, risk=0.5, ball=ccopt.Wasserstein(0.5))
+    plain = ccopt.cvxpy.reformulate(cp.Problem(cp.Minimize(x), [chance]), method="cvar")
+    assert b"ccopt" not in (stored := pickle.dumps(plain))
+    assert pickle.loads(stored).solve() == pytest.approx(4.5)
