@@ -14,6 +14,18 @@ from ccopt.solvers.working_model import RowBlock, WorkingModel
 # holds only to a solver's tolerance.
 NORM_MARGIN = 1e-7
 
+_CANCELLING = 100  # Decisions of size 1 cancel no constant that is this many times their terms.
+
+
+def _base(chance: Chance) -> Floats:
+    """The constant in each row's column, which is b(x) less the usual demand.
+
+    A far limit stays out of it: a solver copes with a slack row, but not with a huge column.
+    """
+    rows = chance.rows
+    most = _CANCELLING * (rows.rhs_sizes(np.ones(rows.width)) + chance.magnitudes)
+    return np.minimum(rows.rhs_offset - rows.fixed @ chance.samples.typical[0], most)
+
 
 class SampleRows:
     """Gives b_k(x), each term's coefficient and ‖a_k(x)‖ a column when row k is first needed.
@@ -27,8 +39,7 @@ class SampleRows:
         self.model = model
         self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
         self.rise = np.zeros(chance.size)  # Of the limits, since the last solve.
-        # A row's column is b(x) less its usual demand: the sum of this and its decisions' terms.
-        self._base = chance.rows.rhs_offset - chance.rows.fixed @ chance.samples.typical[0]
+        self._base = _base(chance)
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []
         self._terms = Slots.constant(np.zeros(len(chance.rows.term_row)))
@@ -43,9 +54,7 @@ class SampleRows:
         if not (ball.scales.all() and own.rows.has_same_coefficients(chance.rows)):
             return False
         ratios = np.append(chance.magnitudes / own.magnitudes, chance.unit / own.unit)
-        drift = np.abs(
-            chance.rows.rhs_offset - chance.rows.fixed @ chance.samples.typical[0] - self._base
-        )
+        drift = np.abs(_base(chance) - self._base)
         return bool((np.abs(np.log2(ratios)) < 4).all() and (drift < 1e4 * own.magnitudes).all())
 
     def move_to(self, chance: Chance) -> None:

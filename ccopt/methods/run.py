@@ -82,5 +82,5 @@ def _solve(
         clock.on_poll = lambda: None  # Or a kept generator would keep this whole search alive.
         return incumbent
 
-    units = last if like is None else like
+    units = last if like is None and space.keeps_units(program) else like
     return solve_with_switches(program, partial(solve_in_units, solve=solve, like=units))

@@ -4,11 +4,17 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from ccopt.data.arrays import Floats
 from ccopt.data.samples import Samples
 from ccopt.methods.row_generator import RowGenerator
+from ccopt.program.chance import Chance
+from ccopt.program.host import Host
 from ccopt.program.program import Decision, Program
 from ccopt.solvers.choice import Solvers
 from ccopt.solvers.clock import Clock
+
+_FAINT_COST = 1e-4  # Of the largest.
+_DRIFT = 16  # The factor by which the samples' size may change.
 
 
 class Workspace:
@@ -33,6 +39,21 @@ class Workspace:
         if last is None or len(last.x) != host.size or (last.sizes[host.integer] != 1).any():
             return None
         return last if solved is None or solved.column_names == program.column_names else None
+
+    def keeps_units(self, program: Program) -> bool:
+        """Whether the last decision's units would hide no more in this program than in its own."""
+        last, solved = self.start(program), self._solved
+        if last is None or solved is None:
+            return last is not None
+        if len(solved.chances) != len(program.chances):
+            return False
+        before, now = (_cost_shares(each.host, last.sizes) for each in (solved, program))
+        has_faded = (now > 0) & (now < _FAINT_COST) & ((now < before / 2) | (before == 0))
+        return (
+            not has_faded.any()
+            and solved.host.has_same_coefficients(program.host)
+            and all(map(_is_alike, solved.chances, program.chances))
+        )
 
     def novelty(self, program: Program) -> float:
         """The share of the samples that are new, or 1 if the constraints changed in another way."""
@@ -72,6 +93,19 @@ class Workspace:
     def forget_solvers(self) -> None:
         """After a solve that was cut short, their models may be half changed."""
         self._generators = {}
+
+
+def _cost_shares(host: Host, sizes: Floats) -> Floats:
+    curvature = np.zeros(host.size) if host.quadratic is None else host.quadratic.diagonal()
+    costs = np.abs(np.concatenate([host.cost * sizes, curvature * sizes**2]))
+    return np.asarray(costs / (costs.max(initial=0) or 1.0))
+
+
+def _is_alike(old: Chance, new: Chance) -> bool:
+    if not old.rows.has_same_coefficients(new.rows):
+        return False
+    before, now = (np.abs(c.samples.typical[0]) + c.samples.typical[1] for c in (old, new))
+    return bool(((now <= _DRIFT * before) & (before <= _DRIFT * now)).all())
 
 
 def _moved_mass(old: Samples, new: Samples) -> float:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
-from ccopt.program.affine import Affine
+from ccopt.program.affine import Affine, totals
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
 from ccopt.solvers.interface import Ending, Request, Solution
@@ -32,7 +32,8 @@ _OPTIONS = {
     "reduced_tol_gap_rel": 1e-7,
     "max_threads": 1,
 }
-_HUGE = 1e6
+_LARGE, _HUGE = 1e2, 1e6
+_BOUND_TOL = 1e-6  # The share of the cost that the duals may leave unexplained.
 
 
 def is_clarabel_option(name: str) -> bool:
@@ -75,11 +76,14 @@ class Clarabel:
         if host.cones is not None:
             parts.append(Affine.of_matrix(host.cones.matrix, host.cones.offset))
             cones += [clarabel.SecondOrderConeT(int(size)) for size in host.cones.sizes]
-        found = self._run(host, request, Affine.stack(parts), cones)
+        slacks = Affine.stack(parts)
+        found = self._run(host, request, slacks, cones)
         ending, message = (
             _ENDINGS.get(str(found.status), Ending.STOPPED),
             f"Clarabel: {found.status}",
         )
+        if _is_doubtful(ending, found, host, slacks):
+            return Solution(Ending.STOPPED, message=f"{message}, but not to enough digits")
         if ending is not Ending.OPTIMAL:
             return Solution(ending, message=message)
         *multipliers, cone_duals = np.split(np.array(found.z), ends)
@@ -100,6 +104,17 @@ class Clarabel:
         )
         solver.set_termination_callback(lambda _: request.stop())
         return solver.solve()
+
+
+def _is_doubtful(ending: Ending, found: Any, host: Host, slacks: Affine) -> bool:
+    """Clarabel's tolerances are relative to its largest numbers, which may hide all the rest."""
+    if ending is Ending.INFEASIBLE:
+        return bool(np.abs(slacks.offset).max(initial=0) > _LARGE)
+    if ending is not Ending.OPTIMAL or np.abs(x := np.array(found.x)).max(initial=0) < _LARGE:
+        return False
+    slope = host.cost if host.quadratic is None else host.cost + host.quadratic @ x
+    forces = totals(slacks.columns, slacks.values * np.array(found.z)[slacks.rows], host.size)
+    return bool(np.abs(slope - forces) @ np.abs(x) > _BOUND_TOL * (1 + host.spending(x)))
 
 
 def _settings(options: dict[str, Any]) -> Any:
