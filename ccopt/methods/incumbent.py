@@ -180,8 +180,8 @@ class Incumbent:
         self._remark = remark
 
     def learn_ray(self, restriction: Solution) -> None:
-        """Take in how a model that implies the whole problem ended."""
-        self.unbounded |= restriction.ending is Ending.UNBOUNDED
+        """Take in how a model that implies the whole problem ended. A known bound refutes a ray."""
+        self.unbounded |= restriction.ending is Ending.UNBOUNDED and self.bound == -math.inf
 
     def learn_bound(self, relaxation: Solution) -> None:
         """Take in how a relaxation of the whole problem ended."""

@@ -247,6 +247,9 @@ class RowGenerator:
                 inside = self._generate(formulations, looseness)
             feasible += inside.ending is Ending.OPTIMAL
             solution = self._generate(formulations, looseness)
+            best = math.inf if inside.bound is None else inside.bound
+            if solution.bound is not None and solution.bound > best + 1e-6 * (1 + abs(best)):
+                solution = Solution(Ending.UNBOUNDED)  # No optimum is worse than the box's.
             if solution.ending is not Ending.UNBOUNDED:
                 return solution
         if not has_ray(self.model.snapshot(conic=True), self.clock):

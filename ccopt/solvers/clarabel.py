@@ -32,7 +32,7 @@ _OPTIONS = {
     "reduced_tol_gap_rel": 1e-7,
     "max_threads": 1,
 }
-_LARGE, _HUGE = 1e2, 1e6
+_HUGE = 1e6
 _BOUND_TOL = 1e-6  # The share of the cost that the duals may leave unexplained.
 
 
@@ -108,12 +108,13 @@ class Clarabel:
 
 def _is_doubtful(ending: Ending, found: Any, host: Host, slacks: Affine) -> bool:
     """Clarabel's tolerances are relative to its largest numbers, which may hide all the rest."""
-    if ending is Ending.INFEASIBLE:
-        return bool(np.abs(slacks.offset).max(initial=0) > _LARGE)
-    if ending is not Ending.OPTIMAL or np.abs(x := np.array(found.x)).max(initial=0) < _LARGE:
+    if ending not in (Ending.OPTIMAL, Ending.INFEASIBLE):
         return False
+    x, z = np.array(found.x), np.array(found.z)
+    forces = totals(slacks.columns, slacks.values * z[slacks.rows], host.size)
+    if ending is Ending.INFEASIBLE:  # By Farkas, z rules out every point that is not huge.
+        return bool(_HUGE * np.abs(forces).max(initial=0) >= -slacks.offset @ z)
     slope = host.cost if host.quadratic is None else host.cost + host.quadratic @ x
-    forces = totals(slacks.columns, slacks.values * np.array(found.z)[slacks.rows], host.size)
     return bool(np.abs(slope - forces) @ np.abs(x) > _BOUND_TOL * (1 + host.spending(x)))
 
 

@@ -35,11 +35,14 @@ _HEURISTICS = [
 ]
 # Devex, after the first run: steepest-edge weights would be recomputed for every added row.
 _WARM = {"simplex_dual_edge_weight_strategy": 1}
+# A steep row divides a cost by its slope, and so could hide it within the usual tolerance.
+_STEEP, _FINE = 1e4, {"dual_feasibility_tolerance": 1e-10}
+_COARSE = {"primal_feasibility_tolerance": 1e-7, "dual_feasibility_tolerance": 1e-8}
 # For a run that ends with no verdict. A stale basis is the usual cause, and a cold start the cure.
 _FALLBACKS: list[dict[str, Any]] = [
     {},
-    {"primal_feasibility_tolerance": 1e-7, "simplex_strategy": 4},
-    {"primal_feasibility_tolerance": 1e-7, "solver": "ipm"},
+    _COARSE | {"simplex_strategy": 4},
+    _COARSE | {"solver": "ipm"},
 ]
 _LARGE_ROWS = 3000  # Smaller models solve too quickly for presolve, or polling the clock, to pay.
 
@@ -227,6 +230,8 @@ class WarmHighs:
             self._blocks = [block for block in self._blocks if block in current]
         if fresh := blocks[len(self._blocks) :]:
             new = stack(fresh)
+            if np.abs(new.values).max(initial=0) > _STEEP:
+                self._set({name: self._options.get(name, value) for name, value in _FINE.items()})
             entries = len(new.values), new.starts[:-1], new.columns, new.values
             if (
                 highs.addRows(len(new), new.lower, new.upper, *entries)
