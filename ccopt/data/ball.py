@@ -130,7 +130,8 @@ def check_risk(value: Any, warned: set[float] | None = None) -> float:
 
     `warned` gathers those risks, so that each warns once.
     """
-    risk = check_probability(present_value(value, "risk"), "risk")
+    name = f"risk, the parameter {value}," if is_parameter(value) else "risk"
+    risk = check_probability(present_value(value, "risk"), name)
     warned = set() if warned is None else warned
     if risk > 0.5 and risk not in warned:
         warned.add(risk)

@@ -187,7 +187,8 @@ class Samples:
         elif samples.dimension != size or (len(new.shape) > 1 and new.shape != shape):
             raise SampleError(
                 f"Each sample of {name} has shape {shape}, but the new ones have shape "
-                f"{new.shape}. Rows are samples: transpose the array if they are in its columns."
+                f"{new.shape}. Rows are samples: transpose the array if they are in its columns, "
+                "and give a single sample as `samples[:1]`."
             )
         return replace(samples, values=values, sources=self.sources)
 

@@ -31,9 +31,11 @@ class Heading:
             self.ball.scales(samples.dimension, samples.labels)
         numbers = (rows.term_matrix.data, rows.directions.data, rows.rhs_matrix.data)
         if not all(np.isfinite(part).all() for part in (*numbers, rows.fixed, rows.rhs_offset)):
+            bad = np.flatnonzero(~np.isfinite(rows.rhs_offset))
+            place = f", in {rows.names[bad[0]]}" if len(bad) else ""
             raise ModelError(
                 f"The chance constraint {self.name} has a coefficient or a limit that is NaN or "
-                "infinite. Correct the data, and leave out rows that have no limit."
+                f"infinite{place}. Correct the data, and leave out rows that have no limit."
             )
         return Chance(self.name, self.key, self.risk, self.ball, samples, rows)
 

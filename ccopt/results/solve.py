@@ -41,6 +41,7 @@ def solve_program(
         identity: For the front end to know its results by.
     """
     left = _with_time_left(settings, began, 0.0)
+    is_late = left.time_limit == 0
     if start is not None:
         workspace.resume(start._adviser.decision, start._adviser.solved)
     if any(chance.asked.is_auto for chance in program.chances):
@@ -49,6 +50,10 @@ def solve_program(
         calibration, solved, outcome = None, program, run(program, left, workspace, diagnose=True)
     left = _with_time_left(settings, began, grace_seconds(settings.time_limit or 0.0))
     outcome, audited = confirm(model, solved, outcome, left)
+    if is_late and outcome.interrupted and outcome.decision is None:
+        outcome = replace(
+            outcome, message=f"{outcome.message} No time was left after reading the model."
+        )
     decision = outcome.decision
     objective = None if decision is None else program.reported(decision.objective)
     bound = None

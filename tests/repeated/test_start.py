@@ -104,3 +104,4 @@ def test_time_covers_reading_the_model(stock, monkeypatch):
     monkeypatch.setattr(module, "run", spy)
     assert stock.solve(time_limit=5).seconds >= 0.1
     assert limits[0] <= 4.9
+    assert "after reading the model" in stock.solve(time_limit=0.05).message

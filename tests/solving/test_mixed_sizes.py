@@ -74,6 +74,20 @@ def test_a_very_slack_row_or_a_far_optimum_of_a_quadratic_cost(name, size, metho
     Model("quadratic").check(numbers(**{name: np.array([1, -size])}), method=method)
 
 
+@pytest.mark.parametrize(
+    ("kind", "method", "changes"),
+    [
+        ("conic", "cvar", {"cost": [1, -1e9]}),
+        ("conic", "cvar", {"cost": [1, 1e9], "spread": [1, 1e-6]}),
+        ("linear", "refine", {"spread": [1e-6, 1e9]}),
+        ("linear", "cvar", {"cost": [-1e6, 1], "shift": [1e9, 0]}),
+        ("linear", "cvar", {"cost": [-1e-6, 1], "spread": [1, 1e6]}),
+    ],
+)
+def test_a_solvers_false_status_is_not_passed_on(kind, method, changes):
+    Model(kind).check(numbers(**changes), method=method)
+
+
 @pytest.mark.parametrize("cost", [-1e-7, -1e-8, -1e-9])
 def test_a_start_does_not_hide_a_cost_that_has_faded(cost):
     model = Model("linear")

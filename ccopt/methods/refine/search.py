@@ -21,7 +21,7 @@ _DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
 # directions have many local optima, and others have few.
 _EFFORT = 8, 25_000
 _MOST_PATIENCE, _TURNING_WORK = 60, 100_000
-_EFFORT_PER_NOVELTY = 4  # A start is searched as fully as CVaR's once a quarter of the data is new.
+_EFFORT_PER_NOVELTY = 14  # With less, decisions fell behind those of fresh solves.
 
 
 class Refinement:
