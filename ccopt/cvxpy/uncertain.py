@@ -11,6 +11,7 @@ import numpy as np
 from cvxpy.atoms.affine.index import special_index
 
 from ccopt.data.arrays import as_floats
+from ccopt.data.bounds import with_bounds
 from ccopt.data.errors import InputError, SampleError
 from ccopt.data.operands import Meeting, Operand
 from ccopt.data.samples import as_samples
@@ -108,11 +109,15 @@ class Uncertain(Sampled, _Labelled, cp.Parameter):  # type: ignore[misc]
     Args:
         samples: An array, DataFrame or Series whose first axis is the samples. It is copied.
         weights: One weight per sample. By default they are equal.
+        bounds: `(lower, upper)`: what the quantity can physically be. Each is None, a number, an
+            array or labelled. No distribution in a ball leaves them.
         name: For messages and reports.
     """
 
-    def __init__(self, samples: Any, *, weights: Any = None, name: str = "xi") -> None:
-        self._samples = own_copy(as_samples(samples, weights, name))
+    def __init__(
+        self, samples: Any, *, weights: Any = None, bounds: Any = None, name: str = "xi"
+    ) -> None:
+        self._samples = with_bounds(own_copy(as_samples(samples, weights, name)), bounds)
         self.serial = next(_serials)  # Orders coordinates. CVXPY's own id changes in a deep copy.
         source = self.samples.sources[0]
         self._columns = (source.columns or ()) if len(source.shape) == 1 else ()

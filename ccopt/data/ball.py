@@ -1,5 +1,6 @@
 """The Wasserstein ball, and the probabilities that go with it."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,9 +10,11 @@ from typing import Any, Literal
 import numpy as np
 
 from ccopt.data.arrays import Floats, as_floats, as_number
+from ccopt.data.bounds import check_pair
 from ccopt.data.errors import CcoptWarning, InputError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import match
+from ccopt.data.operands import Operand
 from ccopt.data.parameters import is_parameter, present_value
 
 
@@ -33,6 +36,8 @@ class Wasserstein:
         scale: Distance is measured on `sample / scale`. A number, one number per coordinate, or
             a dict or Series by column name. A coordinate of scale 0 cannot move.
         confidence: What `radius="auto"` aims for.
+        support: No distribution in the ball leaves it: `(lower, upper)`, each None, a number, an
+            array or labelled; or a `LinearEvent`. It holds besides an `Uncertain`'s own bounds.
     """
 
     radius: float | Literal["auto"] | Any = "auto"
@@ -40,6 +45,7 @@ class Wasserstein:
     norm: float = 2
     scale: Any = None
     confidence: float = 0.95
+    support: Any = None
 
     def __post_init__(self) -> None:
         checked = {
@@ -48,6 +54,7 @@ class Wasserstein:
             "norm": as_number(math.inf if _spells(self.norm, "inf") else self.norm, "norm"),
             "scale": _check_scale(self.scale),
             "confidence": check_probability(self.confidence, "confidence"),
+            "support": _check_support(self.support),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -131,7 +138,8 @@ def check_risk(value: Any, warned: set[float] | None = None) -> float:
     `warned` gathers those risks, so that each warns once.
     """
     name = f"risk, the parameter {value}," if is_parameter(value) else "risk"
-    risk = check_probability(present_value(value, "risk"), name)
+    risk = present_value(value, "risk")
+    risk = 0.0 if as_number(risk, name) == 0 else check_probability(risk, name)
     warned = set() if warned is None else warned
     if risk > 0.5 and risk not in warned:
         warned.add(risk)
@@ -155,6 +163,31 @@ def _check_radius(value: Any) -> float | str:
     if not 0 <= radius < math.inf:
         raise InputError(f'radius is {radius:g}. Give a finite number of at least 0, or "auto".')
     return radius
+
+
+def _check_support(support: Any) -> Any:
+    """A polyhedron as it is. Bounds in plain Python types, so that balls compare."""
+    if support is None or np.ndim(getattr(support, "b", 0)) == 1:
+        return support
+    return tuple(
+        map(_plain, check_pair(support, "support, unless it is a LinearEvent with one b per row,"))
+    )
+
+
+def _plain(side: Any) -> Any:
+    if side is None:
+        return None
+    if isinstance(side, float):
+        return side
+    operand = Operand.read(side)
+    numbers = as_floats(side if operand is None else operand.values, "Each side of support")
+    if operand is None:
+        return float(numbers) if numbers.ndim == 0 else tuple(map(_plain, numbers.tolist()))
+    axes: Any = operand.axes
+    labels = list(axes[0] if len(axes) == 1 else itertools.product(*axes))
+    if len(set(labels)) < len(labels):
+        raise InputError("The labels of support repeat. Give it as plain arrays, in column order.")
+    return dict(zip(labels, numbers.ravel().tolist(), strict=True))
 
 
 def _check_scale(scale: Any) -> Any:

@@ -13,6 +13,7 @@ from ccopt.data.arrays import Floats, Ints, as_floats, chunks
 from ccopt.data.errors import SampleError
 from ccopt.data.frames import as_labelled, library_of
 from ccopt.data.labels import Labels, aligned, are_equal, filled, index_of, match
+from ccopt.data.support import Support
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Samples:
     weights: Floats | None  # Sums to 1. None where all are equal.
     sources: tuple[Source, ...]
     index: Any = None  # The pandas index of the observations, if they had one.
+    support: Support | None = None  # Holds every observation.
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Samples":
         """They never change, so clones of a model share them."""
@@ -91,6 +93,14 @@ class Samples:
         spread = deviations[halfway, np.arange(self.dimension)]
         spread = np.where(spread > 0, spread, self.box[1])
         return middle, np.where(spread > 0, spread, np.abs(middle))
+
+    def probes(self, count: int, spread: Floats | None = None) -> Floats:
+        """Outcomes at which to compare expressions: random, in opposite pairs, and always alike."""
+        middle, own = self.typical
+        steps = np.random.default_rng(0).standard_normal(((count + 1) // 2, 1, self.dimension))
+        steps = (steps * [[1.0], [-0.7]]).reshape(-1, self.dimension)[:count]
+        is_free = True if self.support is None else self.support.lower < self.support.upper
+        return middle + steps * is_free * (own if spread is None else spread)
 
     def places_in(self, other: "Samples") -> Ints:
         """Where each sample is among others, or -1. Told by a projection, so only a good guess."""
@@ -281,7 +291,10 @@ def side_by_side(parts: Sequence[Samples]) -> Samples:
         )
     index = next((part.index for part in parts if part.index is not None), None)
     values = np.hstack([part.values for part in parts])
-    return Samples(values, weights[0] if weights else None, sources, index)
+    support = None
+    if any(part.support for part in parts):
+        support = Support.product([p.support or Support.everything(p.dimension) for p in parts])
+    return Samples(values, weights[0] if weights else None, sources, index, support)
 
 
 def _rows(ours: Samples, theirs: Samples) -> Ints | None:

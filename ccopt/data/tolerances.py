@@ -16,6 +16,9 @@ ROUNDING_TOL = 1e-14
 # noise around a row with no uncertainty.
 NOISE_TOL = 1e-9
 
+# A sample this far outside its bounds is rounding. Relative to the samples' size.
+SUPPORT_TOL = 2e-7
+
 # A decision is certified if it tolerates the radius times one minus this.
 RADIUS_TOL = 1e-9
 

@@ -11,10 +11,11 @@ from ccopt.data.arrays import CHUNK_ENTRIES, Floats, Ints
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import ModelError
 from ccopt.data.samples import Samples
+from ccopt.geometry.ambiguity import supported
 from ccopt.program.affine import spans, totals
-from ccopt.program.chance import Chance
+from ccopt.program.bilinear import factor
+from ccopt.program.chance import Chance, Grouping
 from ccopt.program.rows import UncertainRows
-from ccopt.program.terms import factor
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,16 @@ class Heading:
     key: str
     risk: float
     ball: Wasserstein
+    joint: bool = True
 
-    def chance(self, samples: Samples, rows: UncertainRows) -> Chance:
+    def chance(
+        self,
+        samples: Samples,
+        rows: UncertainRows,
+        written: Grouping | None = None,
+        parts: Grouping | None = None,
+    ) -> Chance:
+        """Unless it is `joint`, each of the `parts` holds alone: by default, each written row."""
         if self.ball.scale is not None:  # A bad one fails here, not mid-solve.
             self.ball.scales(samples.dimension, samples.labels)
         numbers = (rows.term_matrix.data, rows.directions.data, rows.rhs_matrix.data)
@@ -37,7 +46,12 @@ class Heading:
                 f"The chance constraint {self.name} has a coefficient or a limit that is NaN or "
                 f"infinite{place}. Correct the data, and leave out rows that have no limit."
             )
-        return Chance(self.name, self.key, self.risk, self.ball, samples, rows)
+        parts = parts or written or Grouping(np.arange(len(rows.fixed)), rows.names)
+        is_joint, ball = self.joint or len(parts.names) == 1, self.ball
+        if ball.support is not None:
+            samples, ball = supported(samples, ball), replace(ball, support=None)
+        fields = self.name, self.key, self.risk, ball, samples, rows
+        return Chance(*fields, written=written, parts=None if is_joint else parts)
 
 
 def label_rows(rows: Any) -> list[tuple[str, Any]]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import Ints
+from ccopt.data.bounds import with_bounds, within
 from ccopt.data.errors import CcoptWarning
 from ccopt.data.labels import in_level_order
 from ccopt.data.samples import Samples, Source, paired_rows, side_by_side
@@ -20,13 +21,16 @@ class Sampled:
 
     _samples: Samples
 
-    def update(self, samples: Any, *, weights: Any = None) -> None:
+    def update(self, samples: Any, *, weights: Any = None, bounds: Any = None) -> None:
         """Replace the samples by any number of others, of the same coordinates. They are copied.
 
         Labels are matched to those of the first samples, and a plain array goes by their order.
-        The weights are equal unless given. Earlier results keep their own samples.
+        The weights are equal unless given. The bounds stay unless given: `(None, None)` clears
+        them. Earlier results keep their own samples.
         """
-        self._samples = own_copy(self.samples.like(samples, weights))
+        new = own_copy(self.samples.like(samples, weights))
+        kept = self.samples.support
+        self._samples = within(new, kept) if bounds is None else with_bounds(new, bounds)
 
     @property
     def samples(self) -> Samples:

@@ -1,7 +1,7 @@
 """The ambiguity set: the one place that knows how far a sample is from a row."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,13 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.data.ball import Wasserstein
+from ccopt.data.bounds import box_of, within
 from ccopt.data.samples import Samples
-from ccopt.data.tolerances import RADIUS_TOL
-from ccopt.geometry.slacks import least_distances, nearest_rows
+from ccopt.data.support import Support
+from ccopt.data.tolerances import DISTANCE_TOL, RADIUS_TOL, ROUNDING_TOL
+from ccopt.geometry.paths import BoxPaths
+from ccopt.geometry.polyhedra import PolyhedronPaths
+from ccopt.geometry.slacks import dense, least_distances, nearest_rows
 from ccopt.geometry.tail import Tail, even_tails, nearest_tail
 
 
@@ -19,7 +23,7 @@ from ccopt.geometry.tail import Tail, even_tails, nearest_tail
 class AmbiguitySet:
     """The distributions within `radius` of the samples. Distance is the `norm` of `move / scales`.
 
-    Rows are given as `A @ z <= b`, with A dense or sparse.
+    None leaves the samples' support. Rows are given as `A @ z <= b`, with A dense or sparse.
     """
 
     samples: Samples
@@ -32,9 +36,27 @@ class AmbiguitySet:
     def of(samples: Samples, ball: Wasserstein) -> "AmbiguitySet":
         """Until it is calibrated, a radius is 0."""
         scales = ball.scales(samples.dimension, None if ball.scale is None else samples.labels)
-        return AmbiguitySet(
-            samples, 0.0 if ball.is_auto else ball.numeric_radius, ball.p, ball.norm, scales
-        )
+        radius = 0.0 if ball.is_auto else ball.numeric_radius
+        return AmbiguitySet(supported(samples, ball), radius, ball.p, ball.norm, scales)
+
+    @property
+    def support(self) -> Support | None:
+        return self.samples.support
+
+    @cached_property
+    def rooms(self) -> Floats:
+        """How far each sample can move in every direction."""
+        if self.support is None:
+            return np.full(self.samples.count, np.inf)
+        support, values, moving = self.support, self.samples.values, self.scales > 0
+        rooms = np.minimum(support.upper - values, values - support.lower)[:, moving]
+        rooms = (rooms / self.scales[moving]).min(axis=1, initial=np.inf)
+        if not support.is_box:
+            norms = self.norms(support.matrix)
+            rooms = np.minimum(
+                rooms, least_distances(support.matrix, support.limits, norms, values)
+            )
+        return np.maximum(rooms, 0)
 
     @property
     def dual_norm(self) -> float:
@@ -70,17 +92,143 @@ class AmbiguitySet:
 
         return norm(A.multiply(self.scales), self.dual_norm, axis=1)
 
-    def distances(self, A: Any, b: Floats) -> Floats:
-        """Each sample's signed distance to failure."""
-        return least_distances(A, b, self.norms(A), self.samples.values)
+    def paths(self, A: Floats, rows: Ints, samples: Ints) -> BoxPaths | PolyhedronPaths:
+        """How each of these rows rises as its sample moves within the support."""
+        support = self.support or Support.everything(self.samples.dimension)
+        used, rows = np.unique(rows, return_inverse=True)
+        kind = BoxPaths if support.is_box else PolyhedronPaths
+        return kind(support, self.norm, self.scales, A[used], rows, self.samples.values[samples])
 
-    def nearest(self, A: Any, b: Floats, which: Any = slice(None)) -> tuple[Floats, Ints]:
+    def rises(self, A: Floats, rows: Ints, samples: Ints, lengths: Any) -> Floats:
+        """How much each of these rows gains as its sample moves that far, at most."""
+        lengths = np.broadcast_to(lengths, len(rows))
+        with np.errstate(invalid="ignore"):
+            rises = np.nan_to_num(lengths * self.norms(A)[rows], posinf=np.inf)
+        hemmed = np.flatnonzero(lengths > self.rooms[samples])
+        for part in (hemmed[span] for span in chunks(len(hemmed), A.shape[1] // 8)):
+            rises[part] = self.paths(A, rows[part], samples[part]).rises(lengths[part])
+        return rises
+
+    def escape_rates(self, A: Floats) -> Floats:
+        """How fast each row can rise for ever: its norm over the support's unbounded directions."""
+        if (support := self.support) is None:
+            return self.norms(A)
+        lower, upper = (np.where(np.isinf(e), e, 0.0) for e in (support.lower, support.upper))
+        cone = Support(lower, upper, support.matrix, 0 * support.limits)
+        origin = Samples(np.zeros((1, len(lower))), None, self.samples.sources, None, cone)
+        rows = np.arange(len(A))
+        return replace(self, samples=origin).paths(A, rows, 0 * rows).rises(1.0)
+
+    def highest(self, A: Floats) -> Floats:
+        """A bound on each row over the support, which is exact for a box in which all can move."""
+        support = self.support or Support.everything(self.samples.dimension)
+        (centre, half_width), moving = self.samples.box, self.scales > 0
+        lower = np.where(moving, support.lower, centre - half_width)
+        upper = np.where(moving, support.upper, centre + half_width)
+        return np.einsum("ij,ij->i", A, np.where(A > 0, upper, np.where(A < 0, lower, 0.0)))
+
+    def distances(self, A: Any, b: Floats, risk: float | None = None) -> Floats:
+        """Each sample's signed distance to failure. It is inf if no point of the support fails.
+
+        Given a `risk`, those beyond its tail may be bounds from below.
+        """
+        if self.support is None:
+            return least_distances(A, b, self.norms(A), self.samples.values)
+        return self.nearest(A, b, risk=risk)[0]
+
+    def nearest(
+        self, A: Any, b: Floats, which: Any = slice(None), risk: float | None = None
+    ) -> tuple[Floats, Ints]:
         """The distances of the samples `which`, and their nearest rows."""
-        b = b if b.ndim == 1 else b[which]
-        return nearest_rows(A, b, self.norms(A), self.samples.values[which])
+        if self.support is None:
+            b = b if b.ndim == 1 else b[which]
+            return nearest_rows(A, b, self.norms(A), self.samples.values[which])
+        A, samples = dense(A), np.arange(self.samples.count)[which]
+        middle, spread = self.samples.typical
+        tolerance = np.abs(A) @ (ROUNDING_TOL * np.abs(middle)) + DISTANCE_TOL * (
+            np.abs(A) * spread
+        ).max(axis=1)
+        live = np.flatnonzero(self.highest(A) > np.atleast_2d(b).min(axis=0) + tolerance)
+        if not len(live):
+            return np.full(len(samples), np.inf), np.zeros(len(samples), dtype=np.intp)
+        A, b, tolerance = A[live], b[..., live], tolerance[live]
+        distances, rows = nearest_rows(
+            A, b if b.ndim == 1 else b[which], self.norms(A), self.samples.values[which]
+        )
+        # So far these ignore the support, which is right for a sample that has the room.
+        doubtful = (distances >= self.rooms[samples]) & (distances < np.inf)
+        while doubtful.any():
+            level = np.inf if risk is None else self.tail(distances, risk).beyond
+            if not len(chosen := np.flatnonzero(doubtful & (distances <= level))):
+                break
+            # Some more at once, since those in the tail are about to move out.
+            spare = np.flatnonzero(doubtful)
+            if len(spare) > (count := 2 * len(chosen) + 16):
+                spare = spare[np.argpartition(distances[spare], count)[:count]]
+            for part in (spare[span] for span in chunks(len(spare), len(A))):
+                found = self._nearest_within(A, b, tolerance, samples[part], rows[part])
+                distances[part], rows[part], doubtful[part] = *found, False
+        return distances, live[rows]
+
+    def _nearest_within(
+        self, A: Floats, b: Floats, tolerance: Floats, samples: Ints, guesses: Ints
+    ) -> tuple[Floats, Ints]:
+        """True distances of safe samples: to the rows guessed, then to any that may be nearer."""
+        slacks = (b if b.ndim == 1 else b[samples]) - self.samples.values[samples] @ A.T
+        with np.errstate(divide="ignore", invalid="ignore"):
+            bounds = np.nan_to_num(np.maximum(slacks, 0) / self.norms(A), nan=np.inf, posinf=np.inf)
+        found, places, rows = np.full(bounds.shape, np.inf), np.arange(len(samples)), guesses
+        for _ in range(2):
+            for part in chunks(len(rows), A.shape[1] // 8):
+                pair = places[part], rows[part]
+                paths, rises = self.paths(A, rows[part], samples[pair[0]]), slacks[pair].clip(0)
+                is_beyond = paths.rises(np.inf) <= rises + tolerance[rows[part]]
+                found[pair] = np.where(
+                    is_beyond, np.inf, paths.lengths(np.where(is_beyond, 0, rises))
+                )
+                bounds[pair] = np.inf
+            places, rows = np.nonzero(bounds < found.min(axis=1, keepdims=True) * (1 - 1e-12))
+        return found.min(axis=1), found.argmin(axis=1)
+
+    def holds(self, A: Any, b: Floats, risk: float) -> bool:
+        """Whether the rows hold together at this risk."""
+        return self.keeps(self.distances(A, b, risk), risk)
+
+    def shortfall(self, A: Floats, b: Floats, risk: float) -> float:
+        """The least s at which the rows with limits `b + s * norms` hold together at this risk."""
+        norms = self.norms(A)
+        tail = self.tail(least_distances(A, b, norms, self.samples.values), risk)
+        most, least = tail.shortfall(self.radius, self.p), -tail.beyond
+        if self.support is None or not least < most < np.inf:
+            return most
+        if (np.append(tail.distances, tail.beyond) + most).max() < self.rooms.min():
+            return most
+        from scipy.optimize import brentq
+
+        def surplus(shift: float) -> float:
+            tolerated = self.tolerated_radius(self.distances(A, b + shift * norms, risk), risk)
+            return float(np.clip(tolerated / self.radius, 0, 10)) - 1
+
+        # A row's distances jump where it comes to hold on the whole support: try those first.
+        whole = (self.highest(A) - b)[norms > 0] / norms[norms > 0]
+        spreads = (np.abs(A) * self.samples.typical[1]).max(axis=1)
+        step = 4 * DISTANCE_TOL * float((spreads[norms > 0] / norms[norms > 0]).max())
+        for jump in np.unique(np.append(whole[whole < most], most)):
+            if surplus(jump) > -1e-12:
+                most = jump
+                break
+            least = max(least, jump)
+        if least >= most - step or surplus(most - step) < 0:
+            return float(most)
+        if surplus(least) >= 0:
+            return float(least)
+        return float(brentq(surplus, least, most - step, xtol=step * 1e-5, rtol=1e-15))
 
     def worst_points(self, A: Floats, points: Floats, lengths: Any) -> Floats:
-        """For each row, the point within that length of its own point at which it is highest."""
+        """For each row, the point within that length of its own point at which it is highest.
+
+        This ignores the support: see `paths`.
+        """
         scaled = A * self.scales
         if self.norm == 2:
             steps = scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-300)
@@ -93,12 +241,26 @@ class AmbiguitySet:
     def tail(self, distances: Floats, risk: float) -> Tail:
         return nearest_tail(distances, self.samples.weights, risk)
 
-    def row_tails(self, A: Floats, risk: float) -> list[Tail]:
-        """For each row a, the `risk` of mass where `a @ z` is largest. Distances are `-a @ z`."""
-        blocks = (-A[part] @ self.samples.values.T for part in chunks(len(A), self.samples.count))
+    def row_tails(self, A: Floats, risk: float, length: float = 0.0) -> list[Tail]:
+        """For each row a, the `risk` of mass where `a @ z` is largest. Distances are `-a @ z`.
+
+        Each z is a sample, moved by at most `length` to raise that row.
+        """
+        tails = []
+        for part in chunks(len(A), self.samples.count):
+            block = -A[part] @ self.samples.values.T
+            if length:
+                quantiles = np.array([tail.beyond for tail in self._tails(block, risk)])
+                reach = quantiles + length * self.norms(A[part])
+                rows, samples = np.nonzero(block <= reach[:, None])
+                block[rows, samples] -= self.rises(A[part], rows, samples, length)
+            tails += self._tails(block, risk)
+        return tails
+
+    def _tails(self, distances: Floats, risk: float) -> list[Tail]:
         if self.samples.weights is None:
-            return [tail for block in blocks for tail in even_tails(block, risk)]
-        return [self.tail(row, risk) for block in blocks for row in block]
+            return even_tails(distances, risk)
+        return [self.tail(row, risk) for row in distances]
 
     def tolerated_radius(self, distances: Floats, risk: float) -> float:
         """The largest radius at which these distances keep the risk; -inf if there is none."""
@@ -108,3 +270,12 @@ class AmbiguitySet:
         # At p = inf the risk jumps at the tolerated radius, so nothing may be forgiven there.
         forgiven = 0.0 if self.p == math.inf else RADIUS_TOL
         return self.tolerated_radius(distances, risk) >= self.radius * (1 - forgiven)
+
+
+def supported(samples: Samples, ball: Wasserstein) -> Samples:
+    """The samples, with the ball's support besides their own bounds."""
+    if (given := ball.support) is None:
+        return samples
+    if isinstance(given, tuple):
+        return within(samples, box_of(given, samples, "support"))
+    return within(samples, Support.polyhedron(dense(given.aligned(samples)), given.b))

@@ -107,7 +107,8 @@ class LinearEvent:
     def project(self, samples: Samples, ball: Wasserstein, which: Ints, lengths: Floats) -> Floats:
         """The boundary points nearest to the safe samples `which`, at distances `lengths`."""
         rows = dense(self.aligned(samples)[self.nearest(samples, ball, which)])
-        return AmbiguitySet.of(samples, ball).worst_points(rows, samples.values[which], lengths)
+        paths = AmbiguitySet.of(samples, ball).paths(rows, np.arange(len(rows)), which)
+        return samples.values[which] + paths.moves(lengths)
 
     def evaluated(self, samples: Samples) -> "LinearEvent":
         """This event as plain data, for a result to keep."""

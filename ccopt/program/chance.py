@@ -1,5 +1,6 @@
 """One chance constraint: its rows, its ambiguity set, and the sizes that its tolerances use."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -18,18 +19,44 @@ from ccopt.program.rows import UncertainRows
 
 
 @dataclass(frozen=True, eq=False)
+class Grouping:
+    """Named groups of consecutive rows."""
+
+    of_row: Ints
+    names: Sequence[str]
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Each group's first row."""
+        return np.flatnonzero(np.diff(self.of_row, prepend=-1))
+
+    def take(self, rows: Ints) -> "Grouping":
+        groups, of_row = np.unique(self.of_row[rows], return_inverse=True)
+        return Grouping(of_row, [self.names[group] for group in groups])
+
+
+@dataclass(frozen=True, eq=False)
 class Chance:
-    """The rows hold together with probability `1 - risk`, throughout the `ball`."""
+    """The rows hold together with probability `1 - risk`, throughout the `ball`.
+
+    Attributes:
+        key: Finds this constraint in a result, without holding the user's object.
+        asked: The ball as the user gave it, or as calibration completed it. Its support has gone
+            to the samples.
+        units: `magnitudes` and `unit`, to keep from other samples.
+        written: The user's rows, where a maximum has turned some of them into several.
+        parts: For `joint=False`: the groups of rows, each of which holds by itself.
+    """
 
     name: str
-    key: str  # Finds this constraint in a result, without holding the user's object.
+    key: str
     risk: float
-    asked: Wasserstein  # The ball as the user gave it, or as calibration completed it.
+    asked: Wasserstein
     samples: Samples
     rows: UncertainRows
-    units: tuple[Floats, float] | None = (
-        None  # `magnitudes` and `unit`, to keep from other samples.
-    )
+    units: tuple[Floats, float] | None = None
+    written: Grouping | None = None
+    parts: Grouping | None = None
 
     @cached_property
     def ball(self) -> AmbiguitySet:
@@ -42,7 +69,9 @@ class Chance:
     @property
     def has_exact_form(self) -> bool:
         """Whether the constraint is one mixed-integer convex model."""
-        return self.ball.is_counting or (self.ball.p == 1 and self.shared_norms is not None)
+        ball = self.ball
+        is_linear = ball.p == 1 and ball.support is None  # The distances, in the slacks.
+        return ball.is_counting or (is_linear and self.shared_norms is not None)
 
     @cached_property
     def shared_norms(self) -> Floats | None:
@@ -91,6 +120,8 @@ class Chance:
         if (idle := self.idle(A)).any():
             A = np.where(idle[:, None], 0.0, A)
             tolerance[idle] = NOISE_TOL * (self.magnitudes + rhs_sizes)[idle]
+        if ball.support is not None:  # Noise must not open an unbounded side.
+            A = np.where(sizes <= NOISE_TOL * self.rows.reference, 0.0, A)
         return A, b + tolerance
 
     def event(self, x: Floats) -> LinearEvent:
@@ -100,7 +131,7 @@ class Chance:
         return self.ball.distances(*self.safe_set(x))
 
     def holds(self, x: Floats) -> bool:
-        return self.ball.keeps(self.distances(x), self.risk)
+        return self.ball.holds(*self.safe_set(x), self.risk)
 
     def tail(self, distances: Floats) -> Tail:
         return self.ball.tail(distances, self.risk)
@@ -115,11 +146,17 @@ class Chance:
         shift = np.where((np.abs(middle) > 20 * spread) | (samples.box[1] == 0), middle, 0.0)
         if not shift.any():
             return self
-        moved = replace(samples, values=samples.values - shift)
+        support = samples.support and samples.support.about(shift)
+        moved = replace(samples, values=samples.values - shift, support=support)
         return replace(self, samples=moved, rows=self.rows.about(shift))
 
     def take_rows(self, rows: Ints) -> "Chance":
-        return replace(self, rows=self.rows.take(rows), units=None)
+        written, parts = (None if g is None else g.take(rows) for g in (self.written, self.parts))
+        return replace(self, rows=self.rows.take(rows), units=None, written=written, parts=parts)
+
+    def by_written_row(self, values: Floats) -> Floats:
+        """One number per row, such as its dual, added up by the user's rows."""
+        return values if self.written is None else np.add.reduceat(values, self.written.starts)
 
     def with_radius(self, radius: float | Literal["auto"]) -> "Chance":
         return replace(self, asked=self.asked.with_radius(radius))

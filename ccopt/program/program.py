@@ -7,6 +7,7 @@ from ccopt.data.arrays import Floats
 from ccopt.data.tolerances import BOUND_TOL
 from ccopt.program.chance import Chance
 from ccopt.program.host import Host
+from ccopt.program.measures import RiskMeasure
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,9 +18,26 @@ class Program:
     chances: tuple[Chance, ...]
     maximize: bool = False  # The host always minimises: this is the sense to report in.
     column_names: Sequence[str] | None = None  # For messages.
+    measures: tuple[RiskMeasure, ...] = ()
+
+    @property
+    def uncertain_rows(self) -> tuple[Chance, ...]:
+        """The chance constraints, and then each measure as rows that tie it to its column."""
+        return (*self.chances, *(measure.as_limit() for measure in self.measures))
 
     def map_chances(self, change: Callable[[Chance], Chance]) -> "Program":
-        return replace(self, chances=tuple(change(chance) for chance in self.chances))
+        """The measures that share a constraint's ball follow its radius."""
+        chances = tuple(change(chance) for chance in self.chances)
+        radii = {chance.key: chance.asked.radius for chance in chances}
+        measures = tuple(
+            replace(m, loss=m.loss.with_radius(radii[m.shares])) if m.shares in radii else m
+            for m in self.measures
+        )
+        return replace(self, chances=chances, measures=measures)
+
+    def map_losses(self, change: Callable[[Chance], Chance]) -> "Program":
+        measures = tuple(replace(m, loss=change(m.loss)) for m in self.measures)
+        return replace(self, measures=measures)
 
     def reported(self, objective: float) -> float:
         """An objective of the host, in the user's sense."""

@@ -10,8 +10,8 @@ from scipy import sparse
 from ccopt.data.arrays import Floats
 from ccopt.geometry.ambiguity import AmbiguitySet
 from ccopt.program.affine import totals
+from ccopt.program.bilinear import distinct_rows
 from ccopt.program.rows import UncertainRows
-from ccopt.program.terms import distinct_rows
 
 _TOL = 1e-11  # Relative.
 
@@ -32,13 +32,9 @@ def norm_ratios(rows: UncertainRows, ball: AmbiguitySet) -> Floats | None:
 
 def _stacked(rows: UncertainRows, ball: AmbiguitySet) -> sparse.csr_array:
     """Every M_k, one below the other, on the coordinates as the ball scales them."""
-    dimension = ball.samples.dimension
-    entries = rows.entries
-    places = rows.term_row[entries.rows] * dimension + entries.columns, entries.rows
-    weights = entries.values * ball.scales[entries.columns]
-    by_term = sparse.csr_array((weights, places), (rows.fixed.size, len(rows.term_row)))
-    fixed = sparse.csr_array((rows.fixed * ball.scales).reshape(-1, 1))
-    stacked = sparse.hstack([by_term @ rows.term_matrix, fixed], format="csr")
+    matrix, offset = rows.coefficients()
+    stacked = sparse.hstack([matrix, sparse.csr_array(offset[:, None])], format="csr")
+    stacked = sparse.diags_array(np.tile(ball.scales, len(rows.fixed))) @ stacked
     stacked.eliminate_zeros()
     return stacked
 

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.program.affine import Affine, are_equal, scaled, totals
+from ccopt.program.affine import Affine, are_equal, scaled, spans, totals
+from ccopt.program.bilinear import factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +109,47 @@ class UncertainRows:
         """The rows over x / sizes."""
         terms, rhs = scaled(self.term_matrix, sizes), scaled(self.rhs_matrix, sizes)
         return replace(self, term_matrix=terms, rhs_matrix=rhs)
+
+    def times(self, weight: float) -> "UncertainRows":
+        terms, rhs, offset = (
+            weight * m for m in (self.term_matrix, self.rhs_matrix, self.rhs_offset)
+        )
+        return replace(
+            self, fixed=weight * self.fixed, term_matrix=terms, rhs_matrix=rhs, rhs_offset=offset
+        )
+
+    def widened(self, width: int) -> "UncertainRows":
+        """The same rows over more columns."""
+        terms, rhs = (
+            csr_array((m.data, m.indices, m.indptr), (m.shape[0], max(width, self.width)))
+            for m in (self.term_matrix, self.rhs_matrix)
+        )
+        return replace(self, term_matrix=terms, rhs_matrix=rhs)
+
+    def plus_columns(self, columns: Ints, factors: Any = 1.0) -> "UncertainRows":
+        """The rows with `factors[k] * x[columns[k]]` added to each b_k."""
+        rows, count = self.widened(columns.max() + 1), len(columns)
+        added = (np.ones(count) * factors, columns, np.arange(count + 1))
+        return replace(rows, rhs_matrix=rows.rhs_matrix + csr_array(added, (count, rows.width)))
+
+    def combined(self, weights: csr_array, names: Sequence[str]) -> "UncertainRows":
+        """One row for each row of `weights`: that weighted sum of these."""
+        mixing = Affine.of_matrix(weights)
+        owners, terms = spans(self.term_starts, mixing.columns)
+        products = Affine.of_matrix(self.term_matrix, 0, terms) * mixing.values[owners]
+        row, direction = mixing.rows[owners], self.term_direction[terms]
+        entries = row[products.rows], direction[products.rows], products.columns, products.values
+        new, rhs = factor(*entries, self.directions, self.width), weights @ self.rhs_matrix
+        rhs.sort_indices()
+        bilinear = new.directions, new.row, new.direction, new.matrix
+        return UncertainRows(names, weights @ self.fixed, *bilinear, rhs, weights @ self.rhs_offset)
+
+    def coefficients(self) -> tuple[csr_array, Floats]:
+        """The matrix and offset that give every entry of a(x), in C order."""
+        entries, shape = self.entries, (self.fixed.size, len(self.term_row))
+        matrix = csr_array((entries.values, (self._places, entries.rows)), shape) @ self.term_matrix
+        matrix.eliminate_zeros()
+        return matrix, self.fixed.ravel()
 
     def about(self, origin: Floats) -> "UncertainRows":
         """The rows over ξ - origin."""

@@ -71,7 +71,8 @@ def rescale(program: Program, like: Like = None) -> tuple[Program, Scaling]:
     )
     chances = tuple(replace(c, rows=c.rows.in_units(columns)) for c in program.chances)
     scaling = Scaling(columns, rows, cone_rows, objective)
-    return replace(program, host=new, chances=chances), scaling
+    measures = tuple(measure.in_units(columns) for measure in program.measures)
+    return replace(program, host=new, chances=chances, measures=measures), scaling
 
 
 def _cost_size(costs: Floats, spending: float) -> float:

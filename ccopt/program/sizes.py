@@ -98,7 +98,7 @@ def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
     upper = np.concatenate([host.row_upper, host.upper])
     limits = np.nan_to_num([-lower, upper], posinf=0).max(axis=0)
     tables = [(rows + np.maximum(np.maximum(lower, -upper), 0), limits)]
-    tables += map(_typical_rows, program.chances)
+    tables += map(_typical_rows, program.uncertain_rows)
     if host.cones is not None:
         tables += _cone_rows(host.cones)
     table = Affine.stack([part for part, _ in tables])

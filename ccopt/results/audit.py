@@ -7,7 +7,7 @@ program was the model: nothing here reads an expression, and no value here comes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from ccopt.postsolve.worst_case import WorstCase, worst_case
 from ccopt.program.affine import scaled
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
+from ccopt.program.worst_means import mean_squares, worst_mean
 
 # The least size of a decision over the size that it was expected to have, if it is 0 and if not.
 _FLOORS = 1e-6, 1e-3
 _FINE_TOL = 1e-9  # Like HOST_TOL, for curved rows: `(x - 1e6)**2 <= 1` needs more digits of x.
 _MOST_STEPS = 8
+_PIECEWISE_PROBES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +34,20 @@ class Evaluation:
     objective: float  # In the model's own sense.
     excesses: Floats  # By how much each ordinary row, bound or domain is broken; at most 0 if not.
     sizes: Floats  # The larger of each one's two sides.
-    chances: list[Floats]  # Points by rows: the left side less the right.
+    chances: list[Floats]  # Points by written rows: the left side less the right.
 
 
 class UserModel(Protocol):
     """What a front end implements, with its library's own arithmetic."""
 
     def evaluate(self, x: Floats, points: Sequence[Floats]) -> Evaluation:
-        """`points` has two outcomes of the uncertainty for each chance constraint."""
+        """`points` has outcomes for each chance constraint: two, or more if it has maxima.
+
+        An `Expectation` or `CVaR` has the value that its columns have in x.
+        """
+
+    def losses(self, x: Floats, points: Sequence[Floats]) -> list[Floats]:
+        """The expression inside each `Expectation` and `CVaR`, at each of its outcomes."""
 
     def excesses(self, x: Floats, which: Ints) -> Floats:
         """Some of the last evaluation's excesses, at another decision."""
@@ -56,20 +64,23 @@ class Audit:
     flaw: str | None  # What the decision breaks. The other fields are set only if it is None.
     objective: float = math.inf  # Minimised.
     worst_cases: tuple[WorstCase, ...] = ()
+    measured: Floats | None = None  # The decision, with each measure's columns at their values.
     is_rough: bool = False  # Whether a curved row holds to so few digits that a repair is due.
 
 
 def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit:
     """`sizes` are those that the decisions were expected to have."""
     random = np.random.default_rng(0)
-    points = [
-        chance.samples.typical[0]
-        + chance.ball.spread * random.standard_normal((2, len(chance.ball.spread)))
-        for chance in program.chances
-    ]
+    points = [_probes(chance, chance.written is not None) for chance in program.chances]
     with np.errstate(all="ignore"):
+        x = _measured(model, program, x)
+        if wrong := [m.loss.name for m in program.measures if np.isnan(x[m.column])]:
+            return Audit(f"gives {wrong[0]} another value than ccopt computed for it")
         found = model.evaluate(x, points)
         scales = (np.abs(x) + np.where(x == 0, *_FLOORS) * sizes) * ~program.host.integer
+        for measure in program.measures:
+            slopes = np.abs(measure.loss.rows.at(x)[0])
+            scales[measure.column] += (slopes @ measure.loss.ball.spread).max()
         sides = np.nan_to_num(found.sizes, posinf=0)
         doubtful = np.flatnonzero(~(found.excesses <= HOST_TOL * sides))
         rough = _unexplained(model, found, doubtful, x, _FINE_TOL * scales, random)
@@ -92,8 +103,43 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
         None,
         program.reported(found.objective),
         tuple(worst_cases),
+        x,
         not all(map(model.is_linear, rough.tolist())),
     )
+
+
+def _probes(chance: Chance, has_maxima: bool) -> Floats:
+    return chance.samples.probes(_PIECEWISE_PROBES if has_maxima else 2, chance.ball.spread)
+
+
+def _measured(model: UserModel, program: Program, x: Floats) -> Floats:
+    """x with each measure's columns at their true values, or NaN if the loss is not the user's."""
+    if not program.measures:
+        return x
+    points, measured = [_probes(measure.loss, True) for measure in program.measures], x.copy()
+    for measure, where, theirs in zip(
+        program.measures, points, model.losses(x, points), strict=True
+    ):
+        ours, (A, b) = measure.losses(x, where), measure.loss.rows.at(x)
+        rounding = 100 * ROUNDING_TOL * (np.abs(A) @ np.abs(where).max(axis=0) + np.abs(b)).sum()
+        allowed = HOST_TOL * (np.ptp(ours) + 1e-3 * np.abs(ours).max()) + rounding
+        shift = _common_rise(ours[:, None], theirs[:, None], allowed, measure.loss.size > 1)[0]
+        measured[measure.column] = worst_mean(measure, x) + shift
+        if measure.squares is not None:
+            measured[measure.squares_column] = mean_squares(measure, x)
+    return measured
+
+
+def _common_rise(ours: Floats, theirs: Floats, allowed: Any, has_maxima: Any) -> Floats:
+    """By how much each of the user's functions lies above ours at all the points, or else NaN.
+
+    The two differ where a column of the solver's stood in for a convex term. If that term is inside
+    a maximum, ours may be higher at only some of the points, and then it stands.
+    """
+    with np.errstate(invalid="ignore"):
+        rises = np.where(np.isneginf(theirs), 0.0, theirs - ours)  # A row without a limit.
+        most, is_common = rises.max(axis=0), np.ptp(rises, axis=0) <= allowed
+        return np.where(is_common, most, np.where(has_maxima & (most <= allowed), 0.0, np.nan))
 
 
 def _unexplained(
@@ -127,20 +173,14 @@ def _event(chance: Chance, x: Floats, sizes: Floats, integer: Mask, limits: Floa
 def _limits(chance: Chance, x: Floats, points: Floats, excesses: Floats) -> Floats:
     """The right-hand sides that the user's rows have at x, or NaN where a(x) is not theirs.
 
-    The two points are drawn at random, so rows that agree at both agree everywhere. A limit may
-    differ from ours, where a column of the solver's stood in for a convex term.
+    The points are drawn at random, so affine rows that agree at two agree everywhere.
     """
-    A, ours = chance.rows.at(x)
-    theirs = points @ A.T - excesses
-    theirs = np.where(np.isposinf(theirs), ours, theirs)  # A row without a limit.
-    sizes = (
-        np.abs(A) @ np.abs(points).max(axis=0)
-        + chance.rows.rhs_sizes(x)
-        + np.abs(chance.rows.rhs_offset)
-    )
-    allowed = (
-        HOST_TOL * (np.abs(A) @ chance.ball.spread + 1e-3 * np.abs(ours))
-        + 100 * ROUNDING_TOL * sizes
-    )
-    with np.errstate(invalid="ignore"):
-        return np.where(np.abs(theirs[0] - theirs[1]) <= allowed, theirs.min(axis=0), np.nan)
+    (A, b), rows = chance.rows.at(x), chance.rows
+    sizes = np.abs(A) @ np.abs(points).max(axis=0) + rows.rhs_sizes(x) + np.abs(rows.rhs_offset)
+    allowed = HOST_TOL * (np.abs(A) @ chance.ball.spread + 1e-3 * np.abs(b))
+    ours, allowed = points @ A.T - b, allowed + 100 * ROUNDING_TOL * sizes
+    if (written := chance.written) is None:
+        return b - _common_rise(ours, excesses, allowed, False)
+    ours, allowed = (np.maximum.reduceat(v, written.starts, axis=-1) for v in (ours, allowed))
+    has_maxima = np.bincount(written.of_row) > 1
+    return b - _common_rise(ours, excesses, allowed, has_maxima)[written.of_row]

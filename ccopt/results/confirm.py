@@ -48,6 +48,8 @@ def confirm(
         return replace(
             outcome, status=Status.UNKNOWN, decision=None, bound=None, message=message
         ), None
+    assert outcome.decision is not None and best.measured is not None
+    outcome = replace(outcome, decision=replace(outcome.decision, x=best.measured))
     return _restated(outcome, best.objective, settings.gap), best
 
 

@@ -58,7 +58,8 @@ class ConstraintResult:
         """
         if self._duals is None:
             return None
-        return dict(zip(self._rows.rows.names, self._duals.tolist(), strict=True))
+        names, duals = (self._rows.written or self._rows.rows).names, self._duals
+        return dict(zip(names, self._rows.by_written_row(duals).tolist(), strict=True))
 
     @property
     def duals_of(self) -> str:
