@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.program.affine import are_equal
@@ -136,3 +136,12 @@ class Host:
         """The size of the objective's terms at x."""
         curvature = 0.0 if self.quadratic is None else x @ (self.quadratic @ x)
         return float(np.abs(self.cost) @ np.abs(x) + curvature)
+
+
+def with_second_order_cone(host: Host, matrix: csr_array, offset: Floats) -> Host:
+    """The host with `v[0] >= ‖v[1:]‖₂` for `v = matrix @ x + offset`, after all its own cones."""
+    sizes = np.array([len(offset)])
+    if (own := host.cones) is not None:
+        matrix, offset = vstack([own.matrix, matrix], format="csr"), np.r_[own.offset, offset]
+        sizes = np.r_[own.sizes, sizes]
+    return replace(host, cones=Cones(matrix, offset, sizes))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ccopt.data.errors import SolverError
+from ccopt.program.host import Cones
 from ccopt.solvers.clarabel import Clarabel, is_clarabel_option
 from ccopt.solvers.highs import WarmHighs, is_highs_option
 from ccopt.solvers.interface import Backend, ColdSolver, Request, Solution
@@ -26,7 +27,7 @@ class Solvers:
                 "spelling, or name the solver that they are meant for."
             )
 
-    def backends(self, *, integer: bool, curved: bool) -> list[Backend]:
+    def backends(self, *, integer: bool, curved: bool, cones: Cones | None = None) -> list[Backend]:
         """The one to use, and then any that take over if it fails."""
         if self.named is not None:
             return [_Cold(self.named, self.named.is_conic(integer))]

@@ -1,6 +1,7 @@
 """A host with the columns, rows and cones that formulations have added to it so far."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,6 +44,7 @@ class WorkingModel:
         self.hints: list[tuple[Ints, dict[RowBlock, Mask]]] = []
         self._passing: list[Ints] = []
         self._spare = np.zeros(0, dtype=np.intp)
+        self._all_last = False
 
     @property
     def size(self) -> int:
@@ -52,6 +54,15 @@ class WorkingModel:
     def passing(self) -> Ints:
         """The columns that do not last."""
         return np.concatenate([*self._passing, self._spare])
+
+    @contextmanager
+    def lasting(self) -> Iterator[None]:
+        """Every column and row that is added within this is lasting."""
+        before, self._all_last = self._all_last, True
+        try:
+            yield
+        finally:
+            self._all_last = before
 
     def add_columns(
         self,
@@ -72,7 +83,7 @@ class WorkingModel:
             )
             self.integer = np.concatenate([self.integer, np.zeros(extra, dtype=bool)])
         self.lower[columns], self.upper[columns], self.integer[columns] = lower, upper, integer
-        if not lasting:
+        if not (lasting or self._all_last):
             self._passing.append(columns)
         return columns
 
@@ -80,7 +91,7 @@ class WorkingModel:
         """Add `rows >= 0`, or `rows == 0`."""
         lower = -rows.offset
         upper = lower if equal else np.full(len(lower), np.inf)
-        block = RowBlock(*rows.compressed(self.size), lower, upper, lasting)
+        block = RowBlock(*rows.compressed(self.size), lower, upper, lasting or self._all_last)
         if len(block):
             self.blocks.append(block)
         return block
