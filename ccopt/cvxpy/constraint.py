@@ -16,7 +16,7 @@ from ccopt.data.ball import Wasserstein, check_ball, check_risk
 from ccopt.data.errors import ModelError
 from ccopt.data.parameters import is_parameter
 from ccopt.frontend.errors import OTHER_SOLVER, equality_error, no_event_error
-from ccopt.frontend.rows import Heading, label_rows
+from ccopt.frontend.rows import Heading, check_joint, label_rows
 from ccopt.geometry.events import LinearEvent
 
 
@@ -28,6 +28,7 @@ class ChanceConstraint(Constraint):
             uncertainty and affine in the decisions, plus convex terms free of uncertainty.
         risk: The largest probability of failure: a number, or an expression of parameters.
         ball: The distributions to guard against. By default, `Wasserstein()`.
+        joint: If False, each scalar row holds by itself at `risk`. `abs(e) <= b` is one row.
         name: For messages and reports, and for `result[name]`.
         labels: By the name of an array row, a label for each entry, to show in place of its index.
     """
@@ -38,12 +39,14 @@ class ChanceConstraint(Constraint):
         *,
         risk: float | Expression,
         ball: Wasserstein | None = None,
+        joint: bool = True,
         name: str | None = None,
         labels: Mapping[str, Iterable[Any]] | None = None,
     ) -> None:
         self._warned: set[float] = set()
         self.risk = risk if is_parameter(risk) else check_risk(risk, self._warned)
         self.ball = check_ball(ball)
+        self.joint = check_joint(joint)
         self.key = uuid.uuid4().hex
         self.title = None if name is None else str(name)
         labelled = label_rows(rows)
@@ -75,7 +78,7 @@ class ChanceConstraint(Constraint):
 
     def heading(self, name: str) -> Heading:
         risk, ball = check_risk(self.risk, self._warned), check_ball(self.ball).now()
-        return Heading(name, self.key, risk, ball)
+        return Heading(name, self.key, risk, ball, check_joint(self.joint))
 
     def labelled_rows(self) -> list[tuple[str, Any]]:
         return list(zip(self._row_labels, self.args, strict=True))
@@ -110,7 +113,8 @@ class ChanceConstraint(Constraint):
         count = sum(arg.size for arg in self.args)
         rows = "1 row" if count == 1 else f"{count} rows"
         risk = self.risk if is_parameter(self.risk) else f"{self.risk:g}"
-        return f"ChanceConstraint({self.name()}: {rows}, risk={risk}, ball={self.ball})"
+        each = "" if self.joint else ", joint=False"
+        return f"ChanceConstraint({self.name()}: {rows}, risk={risk}, ball={self.ball}{each})"
 
     __str__ = __repr__
 

@@ -52,6 +52,9 @@ class CvxpyModel:
         excesses, sizes = np.concatenate(values.excesses), np.concatenate(values.sizes)
         return Evaluation(objective, excesses, sizes, chances)
 
+    def losses(self, x: Floats, points: Sequence[Floats]) -> list[Floats]:
+        return []
+
     def excesses(self, x: Floats, which: Ints) -> Floats:
         return self.evaluate(x, self._points).excesses[which]
 

@@ -19,25 +19,32 @@ def new_samples_error(name: str) -> ModelError:
 
 def equality_error(place: str) -> ModelError:
     return ModelError(
-        f"{place} is an equality, which no ball of distributions can keep. Match coefficients in "
-        "ordinary constraints instead: for `p + alpha * xi == demand + xi`, write `p == demand` "
-        "and `alpha == 1`."
+        f"{place} is an equality, which holds for every outcome or almost never. Make it an "
+        "ordinary constraint, outside the chance constraint, where its coefficients are matched."
     )
 
 
 def not_affine_error(place: str, cause: str) -> ModelError:
     return ModelError(
-        f"{place} is not affine in the uncertainty and in the decisions: {cause}. Compute "
-        "nonlinear functions of the samples beforehand, as columns of their own, and write an "
-        "absolute value or a maximum as several rows."
+        f"{place} is not affine in the uncertainty and in the decisions: {cause}. A chance row may "
+        "add maxima and absolute values of such terms to its smaller side. Compute other "
+        "functions of the samples beforehand, as columns of their own."
+    )
+
+
+def not_matchable_error(place: str, cause: str) -> ModelError:
+    return ModelError(
+        f"{place} must hold for every outcome, but is not affine in the uncertainty and in the "
+        f"decisions: {cause}. Compute nonlinear functions of the samples beforehand, as columns "
+        "of their own, or write an inequality in a ChanceConstraint at risk=0."
     )
 
 
 def misplaced_error(uncertain: str, place: str) -> ModelError:
     return ModelError(
-        f"The Uncertain {uncertain} appears in {place}, but has a meaning only inside a "
-        "ChanceConstraint. Move the row into one, or use the samples' mean. For an uncertain cost, "
-        "minimise a variable that a chance constraint keeps above that cost."
+        f"The Uncertain {uncertain} appears in {place}, where it has no meaning. Put an inequality "
+        "in a ChanceConstraint, with risk=0 if it must never fail, and an uncertain cost in an "
+        "Expectation or a CVaR."
     )
 
 

@@ -7,20 +7,22 @@ columns. It reads the pieces of each as further rows, which may hold other stand
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 from scipy import sparse
 
-from ccopt.data.arrays import Ints
+from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.errors import ModelError
+from ccopt.frontend.names import piece_names
+from ccopt.program.affine import scaled, spans, totals
 from ccopt.program.chance import Grouping
 from ccopt.program.rows import UncertainRows
 
 MOST_PIECES = 4096  # Of one row.
 _MERGED_PIECES = 64  # A sum with no more is written as one maximum, which is always exact.
 
-Piece = dict[int, float]  # The weight of each read row in a sum of them.
+# Each piece as a weighted sum of the rows that were read, and the first piece of each maximum.
+Pieces = tuple[sparse.csr_array, Ints]
 
 
 class Maxima:
@@ -30,91 +32,127 @@ class Maxima:
         owners: The stand-in that each piece belongs to, counted from 0.
         titles: Each stand-in's expression, for messages.
         name: Of the constraint or term.
+        squared: The stand-ins that are the sum of their pieces' squares, and not their maximum.
     """
 
-    def __init__(self, rows: UncertainRows, owners: Ints, titles: Sequence[str], name: str) -> None:
+    def __init__(
+        self,
+        rows: UncertainRows,
+        owners: Ints,
+        titles: Sequence[str],
+        name: str,
+        squared: Mask | None = None,
+    ) -> None:
         self._titles, self._name, self._names = titles, name, rows.names
+        self._squared = np.zeros(len(titles), dtype=bool) if squared is None else squared
         self._count, width = len(rows.fixed) - len(owners), rows.width - len(titles)
         self._weights = -rows.rhs_matrix[:, width:]
-        self._members: list[list[int]] = [[] for _ in titles]
-        for row, owner in enumerate(owners.tolist(), self._count):
-            self._members[owner].append(row)
-        self._pieces = cache(self._find_pieces)
-        multiplied = rows.term_matrix[:, width:].tocoo()
-        if multiplied.nnz:
+        self._weights.sum_duplicates()
+        self._weights.eliminate_zeros()
+        order = np.argsort(owners, kind="stable")
+        self._members = self._count + order
+        self._firsts = owners[order].searchsorted(np.arange(len(titles) + 1))
+        if (multiplied := rows.term_matrix[:, width:].tocoo()).nnz:
             raise self._not_convex(multiplied.col[0], "is multiplied by an uncertain term")
         terms, rhs = rows.term_matrix[:, :width], rows.rhs_matrix[:, :width]
         self._rows = replace(rows, term_matrix=terms, rhs_matrix=rhs)
 
     def as_rows(self) -> tuple[UncertainRows, Grouping]:
         """Affine rows that all hold iff the written ones do, and the written row of each."""
-        lists = [self._spelled(row) for row in range(self._count)]
-        names = [
-            name if len(pieces) == 1 else f"{name} (piece {number})"
-            for name, pieces in zip(self._names, lists, strict=False)
-            for number in range(1, len(pieces) + 1)
-        ]
-        rows, of_row = self._combined(lists, names)
-        return rows, Grouping(of_row, self._names[: self._count])
+        rows = np.arange(self._count)
+        mixing, starts = self._spelled(rows, self._weights[rows])
+        written = Grouping(rows.repeat(np.diff(starts)), self._names[: self._count])
+        return self._rows.combined(mixing, piece_names(written)), written
 
     def as_sum(self) -> tuple[UncertainRows, Ints]:
-        """The one written row as a sum of maxima: their pieces, and the maximum of each."""
-        lists = self._summands(0)
-        if math.prod(map(len, lists)) <= _MERGED_PIECES or len(lists) <= 2:
-            lists = [self._summed(lists, 0)]
-        else:  # The affine part joins the first maximum.
-            lists = [self._summed(lists[:2], 0), *lists[2:]]
-        return self._combined(lists, [self._name] * sum(map(len, lists)))
+        """The one written row, but for its `squares`, as pieces and the maximum of each."""
+        owners, weights = self._summands(squared=False)
+        mixing, starts = self._maxima(owners)
+        counts = np.diff(starts)
+        # The affine part joins the first maximum.
+        merged = len(owners) if np.log(counts).sum() <= math.log(_MERGED_PIECES + 0.5) else 1
+        joined = (weights[:merged], owners[:merged], [0, merged])
+        first, _ = self._spelled(np.zeros(1, np.intp), sparse.csr_array(joined, (1, self._size)))
+        others = scaled(mixing, None, 1 / weights.repeat(counts))[starts[merged] :]
+        mixing = sparse.vstack([first, others], format="csr")
+        maxima = np.arange(len(owners) - merged + 1).repeat([first.shape[0], *counts[merged:]])
+        return self._rows.combined(mixing, [self._name] * len(maxima)), maxima
 
-    def _summands(self, row: int) -> list[list[Piece]]:
-        span = slice(*self._weights.indptr[row : row + 2])
-        summands = [[{row: 1.0}]]
-        for owner, weight in zip(
-            self._weights.indices[span], self._weights.data[span], strict=True
-        ):
-            if weight < 0:
-                raise self._not_convex(owner, "has the wrong sign")
-            summands.append(
-                [{k: weight * w for k, w in piece.items()} for piece in self._pieces(int(owner))]
+    def squares(self) -> UncertainRows | None:
+        """The rows whose squares add to the one written row, if there are any."""
+        owners, weights = self._summands(squared=True)
+        places, members = spans(self._firsts, owners)
+        rows, count = self._members[members], len(members)
+        if not count:
+            return None
+        if (inner := self._weights[rows]).nnz:
+            raise ModelError(
+                f"{self._name} squares {self._titles[inner.indices[0]]}, but only what is affine "
+                "in the uncertainty can be squared. Leave out the square, or the maximum."
             )
-        return summands
+        scaling = (np.sqrt(weights)[places], rows, np.arange(count + 1))
+        mixing = sparse.csr_array(scaling, (count, len(self._rows.fixed)))
+        return self._rows.combined(mixing, [self._name] * count)
 
-    def _find_pieces(self, owner: int) -> list[Piece]:
-        return [piece for row in self._members[owner] for piece in self._spelled(row)]
+    @property
+    def _size(self) -> int:
+        return len(self._titles)
 
-    def _spelled(self, row: int) -> list[Piece]:
-        return self._summed(self._summands(row), row)
+    def _summands(self, *, squared: bool) -> tuple[Ints, Floats]:
+        weights = self._weights[[0]]
+        self._check_signs(weights)
+        chosen = self._squared[weights.indices] == squared
+        return weights.indices[chosen], weights.data[chosen]
 
-    def _summed(self, summands: list[list[Piece]], row: int) -> list[Piece]:
+    def _maxima(self, owners: Ints) -> Pieces:
+        if (squares := owners[self._squared[owners]]).size:
+            raise ModelError(
+                f"{self._name} holds {self._titles[squares[0]]} in a row or a maximum, but a "
+                "square of the uncertainty can only be a summand of an Expectation. Use `abs`, the "
+                "1-norm or the inf-norm in its place."
+            )
+        places, members = spans(self._firsts, owners)
+        rows = self._members[members]
+        mixing, starts = self._spelled(rows, self._weights[rows])
+        return mixing, starts[places.searchsorted(np.arange(len(owners) + 1))]
+
+    def _spelled(self, rows: Ints, weights: sparse.csr_array) -> Pieces:
         """A sum of maxima is the maximum over every choice of one piece from each."""
-        if math.prod(map(len, summands)) > max(MOST_PIECES, *map(len, summands)):
+        identity = sparse.eye_array(len(self._rows.fixed), format="csr")
+        if not weights.nnz:
+            return identity[rows], np.arange(len(rows) + 1)
+        self._check_signs(weights)
+        owners, which = np.unique(weights.indices, return_inverse=True)
+        inner, firsts = self._maxima(owners)
+        counts, summands = np.diff(firsts)[which], np.diff(weights.indptr)
+        of_entry, logs = np.arange(len(rows)).repeat(summands), np.log(counts)
+        total = totals(of_entry, logs, len(rows))
+        if (excess := (summands > 1) & (total > math.log(MOST_PIECES + 0.5))).any():
+            row = rows[excess][0]
             place = self._names[row] if row < self._count else "A maximum"
             raise ModelError(
-                f"{place} of {self._name} sums {len(summands) - 1} maxima of the uncertainty, "
-                f"which make more than {MOST_PIECES} affine rows. Bound each by a DecisionRule, "
-                "and sum those."
+                f"{place} of {self._name} sums {summands[excess][0]} maxima of the uncertainty, "
+                f"which make more than {MOST_PIECES} affine rows. Bound each by a DecisionRule in "
+                "a ChanceConstraint, and sum those."
             )
-        pieces: list[Piece] = [{}]
-        for summand in summands:
-            pieces = [
-                one | {k: one.get(k, 0.0) + w for k, w in other.items()}
-                for one in pieces
-                for other in summand
-            ]
-        return pieces
+        # A piece's number within its row spells its choices, as digits of mixed radix.
+        before = np.cumsum(logs) - logs
+        strides = np.rint(np.exp(before - before[weights.indptr[of_entry]])).astype(np.intp)
+        sizes = np.rint(np.exp(total)).astype(np.intp)
+        starts, of_piece = np.append(0, sizes.cumsum()), np.arange(len(rows)).repeat(sizes)
+        pieces, entries = spans(weights.indptr, of_piece)
+        digits = (pieces - starts[of_piece[pieces]]) // strides[entries] % counts[entries]
+        choices = (weights.data[entries], (pieces, firsts[which[entries]] + digits))
+        chosen = sparse.csr_array(choices, (len(of_piece), inner.shape[0]))
+        return identity[rows[of_piece]] + chosen @ inner, starts
 
-    def _combined(self, lists: list[list[Piece]], names: list[str]) -> tuple[UncertainRows, Ints]:
-        pieces = [piece for pieces in lists for piece in pieces]
-        starts = np.cumsum([0, *map(len, pieces)])
-        columns = [row for piece in pieces for row in piece]
-        weights = [weight for piece in pieces for weight in piece.values()]
-        mixing = sparse.csr_array((weights, columns, starts), (len(pieces), len(self._rows.fixed)))
-        owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
-        return self._rows.combined(mixing, names), owners
+    def _check_signs(self, weights: sparse.csr_array) -> None:
+        if (wrong := weights.indices[weights.data < 0]).size:
+            raise self._not_convex(wrong[0], "has the wrong sign")
 
     def _not_convex(self, owner: int, fault: str) -> ModelError:
         return ModelError(
             f"{self._name} is not convex in the uncertainty: {self._titles[owner]} {fault}. A "
-            "maximum or an absolute value may only be added to a loss or to a row's smaller side, "
-            "and a minimum only subtracted. To maximise a gain, minimise its negative."
+            "maximum, an absolute value or a square may only be added to a loss or to a row's "
+            "smaller side, and a minimum only subtracted. For a gain, minimise its negative."
         )

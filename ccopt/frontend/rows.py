@@ -9,8 +9,9 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import CHUNK_ENTRIES, Floats, Ints
 from ccopt.data.ball import Wasserstein
-from ccopt.data.errors import ModelError
+from ccopt.data.errors import InputError, ModelError
 from ccopt.data.samples import Samples
+from ccopt.frontend.names import Listed
 from ccopt.geometry.ambiguity import supported
 from ccopt.program.affine import spans, totals
 from ccopt.program.bilinear import factor
@@ -38,20 +39,33 @@ class Heading:
         """Unless it is `joint`, each of the `parts` holds alone: by default, each written row."""
         if self.ball.scale is not None:  # A bad one fails here, not mid-solve.
             self.ball.scales(samples.dimension, samples.labels)
-        numbers = (rows.term_matrix.data, rows.directions.data, rows.rhs_matrix.data)
-        if not all(np.isfinite(part).all() for part in (*numbers, rows.fixed, rows.rhs_offset)):
-            bad = np.flatnonzero(~np.isfinite(rows.rhs_offset))
-            place = f", in {rows.names[bad[0]]}" if len(bad) else ""
-            raise ModelError(
-                f"The chance constraint {self.name} has a coefficient or a limit that is NaN or "
-                f"infinite{place}. Correct the data, and leave out rows that have no limit."
-            )
+        remedy = "Correct the data, and leave out rows that have no limit."
+        check_finite(rows, f"The chance constraint {self.name}", remedy)
         parts = parts or written or Grouping(np.arange(len(rows.fixed)), rows.names)
         is_joint, ball = self.joint or len(parts.names) == 1, self.ball
         if ball.support is not None:
             samples, ball = supported(samples, ball), replace(ball, support=None)
         fields = self.name, self.key, self.risk, ball, samples, rows
         return Chance(*fields, written=written, parts=None if is_joint else parts)
+
+
+def check_finite(rows: UncertainRows, owner: str, remedy: str) -> None:
+    numbers = (rows.term_matrix.data, rows.directions.data, rows.rhs_matrix.data)
+    if not all(np.isfinite(part).all() for part in (*numbers, rows.fixed, rows.rhs_offset)):
+        bad = np.flatnonzero(~np.isfinite(rows.rhs_offset))
+        place = f", in {rows.names[bad[0]]}" if len(bad) and rows.names[bad[0]] != owner else ""
+        raise ModelError(
+            f"{owner} has a coefficient or a limit that is NaN or infinite{place}. {remedy}"
+        )
+
+
+def check_joint(joint: Any) -> bool:
+    if not isinstance(joint, bool | np.bool_):
+        raise InputError(
+            f"joint is {joint!r:.80}, but must be True, for rows that hold together, or False, "
+            "for rows that each hold by themselves."
+        )
+    return bool(joint)
 
 
 def label_rows(rows: Any) -> list[tuple[str, Any]]:
@@ -70,7 +84,7 @@ def _flatten(rows: Any, name: str | None) -> Iterator[tuple[str | None, Any]]:
         isinstance(rows, np.ndarray) and rows.ndim
     ):
         for k, row in enumerate(rows):
-            yield from _flatten(row, None if name is None else f"{name}[{k}]")
+            yield from _flatten(row, None if name is None else Listed(f"{name}[{k}]"))
     else:
         yield name, rows
 

@@ -46,7 +46,7 @@ def test_bad_rows(row, message):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [(xi @ x == 1, "Match coefficients"), (x == 1, "inequality"), (True, "bool"), ([], "one row")],
+    [(xi @ x == 1, "ordinary constraint"), (x == 1, "inequality"), (True, "bool"), ([], "one row")],
     ids=["uncertain equality", "equality", "bool", "empty"],
 )
 def test_rows_that_are_not_inequalities(row, message):

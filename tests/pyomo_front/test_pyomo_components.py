@@ -129,7 +129,7 @@ def test_an_uncertain_is_neither_a_decision_nor_a_number():
             misuse()
     m.cost, m.floor = pyo.Objective(expr=m.x), pyo.Constraint(expr=m.x >= m.xi[0])
     for solver in ("highs", "appsi_highs"):
-        with pytest.raises(ModelError, match="only inside a ChanceConstraint"):
+        with pytest.raises(ModelError, match="in a ChanceConstraint"):
             pyo.SolverFactory(solver).solve(m)
 
 
@@ -174,7 +174,7 @@ def test_indexed_like_a_constraint():
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda m: ChanceConstraint([m.xi[1] == m.x[1]], risk=0.1), "Match coefficients"),
+        (lambda m: ChanceConstraint([m.xi[1] == m.x[1]], risk=0.1), "ordinary constraint"),
         (lambda m: ChanceConstraint([m.xi[1] < m.x[1]], risk=0.1), "strict"),
         (lambda m: ChanceConstraint([m.xi[1] - m.x[1]], risk=0.1), "not an inequality"),
         (lambda m: ChanceConstraint([], risk=0.1), "at least one row"),
