@@ -11,6 +11,7 @@ from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.ball import Wasserstein, check_ball
 from ccopt.data.samples import Samples, as_samples
 from ccopt.data.tolerances import MASS_TOL
+from ccopt.geometry.ambiguity import supported
 from ccopt.geometry.event_inputs import snapshot
 from ccopt.geometry.events import Event, check_event
 from ccopt.geometry.tail import power_mean
@@ -152,7 +153,7 @@ def worst_case(event: Event, samples: Any, ball: Wasserstein, *, weights: Any = 
         weights: One per sample; equal by default.
     """
     event, ball = check_event(event), check_ball(ball).now()
-    radius, samples = ball.numeric_radius, as_samples(samples, weights)
+    radius, samples = ball.numeric_radius, supported(as_samples(samples, weights), ball)
     event = event.evaluated(samples)
     distances = event.signed_distances(samples, ball)
     curve = _curve_up_to(radius, distances, samples.weights, ball.p)
