@@ -18,7 +18,7 @@ from ccopt.data.ball import Wasserstein, check_ball, check_risk
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.parameters import UnsetParameter
 from ccopt.frontend.errors import OTHER_SOLVER, equality_error
-from ccopt.frontend.rows import Heading, label_rows
+from ccopt.frontend.rows import Heading, check_joint, label_rows
 from ccopt.geometry.events import LinearEvent
 from ccopt.pyomo.components import removed_on_error
 from ccopt.pyomo.growth import KeptRule, check_spans, grown_error, spanned_sets
@@ -49,7 +49,7 @@ class ChanceConstraintData(ConstraintData):
             name = component.title + name.removeprefix(component.name)
         risk, ball = component.numbers(index)
         check_spans(self.name, self.spans)
-        return Heading(name, self.key, risk, ball)
+        return Heading(name, self.key, risk, ball, check_joint(component.joint))
 
     def event(self) -> LinearEvent:
         """The safe set at the variables' current values, whoever solved the model."""
@@ -85,6 +85,7 @@ class ChanceConstraint(Constraint):
         risk: The probability of failure allowed: a number or a Param, or either by index.
         ball: A `Wasserstein` ball, or a dict of them by index. Its radius may be a Param, by index
             too. By default the radius is calibrated.
+        joint: If False, each row holds by itself at `risk`. A range is one row.
         name: For results and messages. By default, the component's name.
         rule: Takes the block and the index, and returns the rows or `ChanceConstraint.Skip`.
     """
@@ -102,6 +103,7 @@ class ChanceConstraint(Constraint):
         *sets: Any,
         risk: Any,
         ball: Wasserstein | Mapping[Any, Wasserstein] | None = None,
+        joint: bool = True,
         name: str | None = None,
         rule: Any = None,
         doc: str | None = None,
@@ -110,6 +112,7 @@ class ChanceConstraint(Constraint):
             raise InputError(f"rule is {rule!r}, but must be a function that returns the rows.")
         Constraint.__init__(self, *sets, doc=doc)
         self.risk, self.ball = risk, ball if isinstance(ball, Mapping) else check_ball(ball)
+        self.joint = check_joint(joint)
         self.title, self.token = name, uuid.uuid4().hex
         self._kept = KeptRule(Initializer(rule))
         self._settled: set[Any] = set()  # The indices that got rows or were left without any.

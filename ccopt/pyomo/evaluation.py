@@ -44,6 +44,9 @@ class PyomoModel:
         excesses, sizes = np.array(rows, dtype=float).reshape(-1, 2).T
         return Evaluation(objective.real, excesses, sizes, chances)
 
+    def losses(self, x: Floats, points: Sequence[Floats]) -> list[Floats]:
+        return []
+
     def excesses(self, x: Floats, which: Ints) -> Floats:
         if which.max() >= len(self.constraints):
             return self.evaluate(x, self._points).excesses[which]

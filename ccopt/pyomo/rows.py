@@ -14,7 +14,7 @@ from ccopt.frontend.errors import no_event_error, no_uncertainty_error, not_affi
 from ccopt.frontend.rows import assemble
 from ccopt.frontend.samples import JointSamples
 from ccopt.geometry.events import LinearEvent
-from ccopt.program.chance import Chance
+from ccopt.program.chance import Chance, Grouping
 from ccopt.pyomo.evaluation import Values
 from ccopt.pyomo.forms import MASK, SHIFT, BadNumber, Form, Unsupported, is_linear, merge, triplets
 from ccopt.pyomo.reader import Reader
@@ -62,7 +62,12 @@ class ReadRows:
         used, direction[uncertain] = np.unique(direction[uncertain], return_inverse=True)
         samples, directions = self._directions(used, joint)
         products = row, (keys & MASK) - 1, direction, values
-        return self.heading.chance(samples, assemble(self.names, products, directions, width))
+        rows = assemble(self.names, products, directions, width)
+        labels, sizes = zip(
+            *((label, row.nargs() - 1) for label, row in self.constraint.rows), strict=True
+        )
+        parts = Grouping(np.arange(len(labels)).repeat(sizes), labels)
+        return self.heading.chance(samples, rows, None, parts)
 
     def _directions(self, used: Ints, joint: JointSamples) -> tuple[Samples, csr_array]:
         """The samples of every `Uncertain` in the used directions, and these over their columns."""

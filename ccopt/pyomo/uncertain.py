@@ -13,6 +13,7 @@ from pyomo.core.base.component import ModelComponentFactory
 from pyomo.core.base.indexed_component import IndexedComponent, IndexedComponent_NDArrayMixin
 from pyomo.core.base.var import VarData
 
+from ccopt.data.bounds import with_bounds
 from ccopt.data.errors import ModelError, SampleError
 from ccopt.data.labels import Labels, match
 from ccopt.data.operands import Operand
@@ -21,6 +22,7 @@ from ccopt.frontend.errors import misplaced_error, new_samples_error
 from ccopt.frontend.samples import Sampled, own_copy
 from ccopt.pyomo.arithmetic import Arithmetic
 from ccopt.pyomo.components import removed_on_error
+from ccopt.pyomo.support import has_parameters, present_bounds
 
 _declarations = itertools.count()
 
@@ -73,6 +75,8 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
     Args:
         samples: An array, DataFrame or Series whose first axis is the samples. It is copied.
         weights: One per sample. They need not sum to 1.
+        bounds: `(lower, upper)`: what the quantities can physically be. Each side is None, a
+            number, an array, or a dict, Series or Param by index. Mutable Params stay live.
         index: A set that labels the coordinates, or one set per axis of a sample. Without it, the
             labels are a DataFrame's columns or count from 0, and 1-D samples give a scalar.
     """
@@ -87,10 +91,18 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
         return object.__new__(ScalarUncertain if is_flat and index is None else IndexedUncertain)
 
     def __init__(
-        self, samples: Any, *, weights: Any = None, index: Any = None, **options: Any
+        self,
+        samples: Any,
+        *,
+        weights: Any = None,
+        bounds: Any = None,
+        index: Any = None,
+        **options: Any,
     ) -> None:
         self._samples = own_copy(as_samples(samples, weights, options.get("name", "Uncertain")))
         self._is_labelled = index is not None
+        self._bounds = bounds  # Once constructed, it is kept only if it holds parameters.
+        self._bounds_read: Any = None
         # The clock keeps the order of declaration across pickling, and the count breaks its ties.
         self.declared = (time.time_ns(), next(_declarations))
         sets = _own_sets(self._samples.sources[0]) if index is None else _as_sets(index)
@@ -98,10 +110,30 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
 
     @Sampled.samples.getter  # type: ignore[attr-defined]
     def samples(self) -> Samples:
-        """The samples, under this component's present name."""
+        """The samples, under this component's present name and within its present bounds."""
         if (source := self._samples.sources[0]).name != self.name:
             self._samples = replace(self._samples, sources=(replace(source, name=self.name),))
+        if self._bounds_read is not None:
+            now = self._present(self._bounds)
+            if not all(map(np.array_equal, now, self._bounds_read)):
+                self._samples, self._bounds_read = with_bounds(self._samples, now), now
         return self._samples
+
+    def update(self, samples: Any, *, weights: Any = None, bounds: Any = None) -> None:
+        bounds = self._bounds if bounds is None else bounds
+        now = None if bounds is None else self._present(bounds)
+        read, self._bounds_read = self._bounds_read, None  # The old samples need not fit them.
+        try:
+            super().update(samples, weights=weights, bounds=now)
+        finally:
+            self._bounds_read = read
+        self._keep(bounds, now)
+
+    def _present(self, bounds: Any) -> tuple[Any, Any]:
+        return present_bounds(bounds, {index: data.position for index, data in self._data.items()})
+
+    def _keep(self, bounds: Any, now: Any) -> None:
+        self._bounds, self._bounds_read = (bounds, now) if has_parameters(bounds) else (None, None)
 
     def construct(self, data: Any = None) -> None:
         if self._constructed:
@@ -111,6 +143,9 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
             for index_set in self._anonymous_sets or ():
                 index_set.construct()
             self._add_coordinates()
+            if self._bounds is not None:
+                self._samples = with_bounds(self.samples, now := self._present(self._bounds))
+                self._keep(self._bounds, now)
 
     def _add_coordinates(self) -> None:
         self._data[None] = self
