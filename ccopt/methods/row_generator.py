@@ -46,7 +46,8 @@ class RowGenerator:
         self.program, self.clock, self.model = program, clock, WorkingModel(host)
         self.sample_rows = [SampleRows(chance, self.model) for chance in program.chances]
         integer = integer or bool(host.integer.any())
-        self._backends = solvers.backends(integer=integer, curved=interior or not host.is_linear)
+        curved = interior or not host.is_linear
+        self._backends = solvers.backends(integer=integer, curved=curved, cones=host.cones)
         self._outer = None if self._backends[0].is_conic else OuterApproximation(self.model)
         self.solvers, self._first_backend, self._most_rows = solvers, self._backends[0], 0
         self.settled: dict[SampleRows, Settled] = {}  # For the next solve to resume from.
@@ -147,7 +148,7 @@ class RowGenerator:
         if duals is None:
             return None
         count = 0 if host.cones is None else len(host.cones.offset)
-        cones = duals.cones[:count] if self._outer is None else np.full(count, np.nan)
+        cones = duals.cones[:count] if len(duals.cones) >= count else np.full(count, np.nan)
         rows = self.row_duals(solution)
         chances = tuple(sample_rows.duals(rows) for sample_rows in self.sample_rows)
         return Duals(duals.rows[: len(host.row_lower)], duals.bounds[: host.size], cones, chances)
