@@ -59,7 +59,10 @@ def attach_values(argv: Sequence[str]) -> list[str]:
     """Join a flag to a value such as "-x<=5" or "-99,9", which argparse would take for a flag."""
     joined: list[str] = []
     for word in argv:
-        if joined[-1:] in (["--event"], ["--missing"]) and word[:1] == "-" != word[1:2]:
+        if (
+            joined[-1:] in (["--event"], ["--bounds"], ["--support"], ["--missing"])
+            and word[:1] == "-" != word[1:2]
+        ):
             joined[-1] += f"={word}"
         else:
             joined.append(word)

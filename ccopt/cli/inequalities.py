@@ -60,6 +60,12 @@ class ParsedEvent:
     columns: tuple[str, ...]  # Those of `event.A`, in order.
     has_strict: bool  # Whether < or > was read as <= or >=.
 
+    def over(self, columns: Sequence[str]) -> LinearEvent:
+        """The event on more columns."""
+        A = np.zeros((len(self.event.b), len(columns)))
+        A[:, [columns.index(name) for name in self.columns]] = self.event.A
+        return LinearEvent(A, self.event.b, names=self.event.names)
+
 
 def parse_events(texts: Sequence[str], column: Callable[[str], str]) -> ParsedEvent:
     """The set where all the inequalities hold. `column` gives a name's spelling in the table."""

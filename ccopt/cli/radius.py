@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ccopt.cli import flags
-from ccopt.cli.inequalities import parse_events
+from ccopt.cli.inequalities import ParsedEvent, parse_events
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _EXAMPLES = """examples:
   ccopt radius errors.csv --event "north + 2*south <= 120"
+  ccopt radius wind.csv --event "north + south >= 40" --bounds "0 <= north <= 250; south >= 0"
   ccopt radius errors.xlsx --event "abs('Actual [MW]' - 'Forecast [MW]') <= 300" --report r.html
 """
 
@@ -36,6 +37,14 @@ def add_parser(subparsers: Any) -> None:
         metavar="INEQUALITY",
         help="what must hold, linear in the columns; repeat it for several that hold together",
     )
+    add(
+        "--bounds",
+        "--support",
+        action="append",
+        default=[],
+        metavar="INEQUALITY",
+        help="what is physically possible, written as an event is; repeat it for several columns",
+    )
     add("--p", type=float, default=1, help="order of the distance, from 1 to inf (default: 1)")
     add("--norm", type=float, default=2, help="ground norm: 1, 2 or inf (default: 2)")
     add("--confidence", type=float, default=0.95, help="in the bound on the risk (default: 0.95)")
@@ -56,22 +65,32 @@ def run(args: argparse.Namespace) -> int:
     table = read_table(args.samples, flags.reader_options(args))
     parsed = parse_events(args.event, table.column)
     weights = None if args.weights is None else table.column(args.weights)
-    needed = [*parsed.columns, weights] if weights else parsed.columns
+    bounds = _bounds(args.bounds, table)
+    columns = list(dict.fromkeys([*parsed.columns, *(bounds.columns if bounds else ())]))
+    needed = [*columns, weights] if weights else columns
     notes = ["Read < and > as <= and >=: a sample on the boundary is safe."] * parsed.has_strict
     frame = _samples(table, needed, args.drop_missing, notes)
     document = event_report(
-        parsed.event,
-        frame[list(parsed.columns)],
+        parsed.over(columns),
+        frame[columns],
         p=ball.p,
         norm=ball.norm,
         confidence=ball.confidence,
         weights=frame[weights].to_numpy() if weights else None,
+        support=bounds and bounds.over(columns),
         independent=args.independent,
         source=table.name,
         notes=table.notes + notes,
     )
     flags.emit(document, args)
     return 0
+
+
+def _bounds(texts: Sequence[str], table: "Table") -> ParsedEvent | None:
+    try:
+        return parse_events(texts, table.column) if texts else None
+    except InputError as error:
+        raise InputError(f"In --bounds, which is written as an event is: {error}") from None
 
 
 def _samples(table: "Table", columns: Sequence[str], drop_missing: bool, notes: list[str]) -> Any:

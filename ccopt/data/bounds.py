@@ -1,5 +1,6 @@
 """Bounds as users give them, and samples held within a support."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, as_floats
 from ccopt.data.errors import InputError, SampleError
-from ccopt.data.labels import match, split_axes
+from ccopt.data.labels import match, only_count, split_axes
 from ccopt.data.operands import Operand
 from ccopt.data.samples import Samples
 from ccopt.data.support import Support
@@ -34,6 +35,12 @@ def box_of(bounds: Any, samples: Samples, name: str) -> Support:
     )
 
 
+def refuse_support(ball: Any, cause: str, remedy: str) -> None:
+    """For what cannot honour a ball's support."""
+    if ball is not None and ball.support not in (None, (None, None)):
+        raise InputError(f"The ball has a support, but {cause}. {remedy}")
+
+
 def with_bounds(samples: Samples, bounds: Any) -> Samples:
     """The samples with these bounds in place of any others. None stands for no bounds."""
     free = replace(samples, support=None)
@@ -53,7 +60,7 @@ def within(samples: Samples, support: Support | None) -> Samples:
         if len(outside := np.argwhere(np.abs(values - samples.values) > SUPPORT_TOL * sizes)):
             row, column = outside[0]
             raise SampleError(
-                f"Sample {row} (counting from 0) has {samples.labels[column]} = "
+                f"{_sample(samples, row)} has {samples.labels[column]} = "
                 f"{samples.values[row, column]:.10g}, outside its bounds {support.lower[column]:g} "
                 f"and {support.upper[column]:g}{_others(outside)}. Bounds are what is physically "
                 "possible: widen them, or clip the samples to them."
@@ -63,11 +70,17 @@ def within(samples: Samples, support: Support | None) -> Samples:
         if len(outside := np.argwhere(excess > SUPPORT_TOL * (np.abs(support.matrix) @ sizes))):
             _check_not_empty(support, samples, thorough=True)
             raise SampleError(
-                f"Sample {outside[0, 0]} (counting from 0) breaks a row of the support by "
+                f"{_sample(samples, outside[0, 0])} breaks a row of the support by "
                 f"{excess[tuple(outside[0])]:.3g}{_others(outside)}. The support is what is "
                 "physically possible: widen it, or drop those samples."
             )
     return replace(samples, values=values, support=support)
+
+
+def _sample(samples: Samples, row: int) -> str:
+    if samples.index is None or only_count(samples.index):
+        return f"Sample {row} (counting from 0)"
+    return f"The sample at {samples.index.name or 'index'} {samples.index[row]}"
 
 
 def _others(outside: Any) -> str:
@@ -105,7 +118,8 @@ def _side(side: Any, samples: Samples, name: str) -> Floats:
         is_named = any(each.columns is not None for each in samples.sources)
         ours = samples.labels if is_named or others else None
         sides = ("The samples' coordinates", f"the labels of {name}")
-        order = match(ours, operand.axes[0], sides, extra=True, repeats=True, remedy=_BY_POSITION)
+        rule = {"extra": True, "repeats": True, "required": is_named and isinstance(side, Mapping)}
+        order = match(ours, operand.axes[0], sides, remedy=_BY_POSITION, **rule)
         side = operand.values if order is None else operand.values[order]
     numbers = as_floats(side, name.capitalize())
     if np.isnan(numbers).any():

@@ -10,6 +10,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, as_floats
 from ccopt.data.ball import Wasserstein
+from ccopt.data.bounds import refuse_support
 from ccopt.data.errors import InputError, SampleError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import aligned, index_of, match, only_count
@@ -92,6 +93,13 @@ class LinearEvent:
     def signed_distances(self, samples: Samples, ball: Wasserstein) -> Floats:
         """Each sample's signed distance to failure."""
         return AmbiguitySet.of(samples, ball).distances(self.aligned(samples), self.limits(samples))
+
+    def holds_on_support(self, samples: Samples) -> bool:
+        """Whether the samples have a support, no point of which fails."""
+        if samples.support is None or self.b.ndim > 1:
+            return False
+        within = AmbiguitySet.of(samples, Wasserstein())
+        return bool(within.nearest(self.aligned(samples), self.b, slice(1))[0][0] == np.inf)
 
     def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
         """Row by row: every sample's slack in the row's own units, and the row's length."""
@@ -179,7 +187,7 @@ class DistanceEvent:
 
     Args:
         distance: One number per sample, or a function from the array of samples to them, in the
-            ball's norm and scale. A sample at 0 or below has failed.
+            ball's norm and scale, and within any support. A sample at 0 or below has failed.
         project: The nearest failing point of each sample, or a function that gives them. Only the
             worst-case distribution needs it.
     """
@@ -195,8 +203,17 @@ class DistanceEvent:
         return f"DistanceEvent({'a function' if callable(self._distance.given) else 'an array'})"
 
     def signed_distances(self, samples: Samples, ball: Wasserstein | None = None) -> Floats:
+        refuse_support(
+            ball,
+            "a DistanceEvent's distances are given, and cannot follow it",
+            "Give each sample's distance to the failing points within the support, with inf where "
+            "there is none, and a ball without `support`. Or use a LinearEvent.",
+        )
         distances = self._distance.numbers(samples, 1)[:, 0]
         return np.where(distances == 0, -np.finfo(float).tiny, distances)
+
+    def holds_on_support(self, samples: Samples) -> bool:
+        return False
 
     def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
         yield self.signed_distances(samples), 1.0

@@ -17,6 +17,11 @@ from ccopt.postsolve.curve import Curve, build_curve, measure
 from ccopt.postsolve.expansion import LeadingTerm
 from ccopt.postsolve.intervals import effective_sample_size, kish_size, lower_bound, upper_bound
 
+_CERTAIN = (
+    "The event holds on the whole support, so it cannot fail at any radius. That rests on the "
+    "support alone, and not on the samples: check that it is a physical limit."
+)
+
 
 class RadiusRule:
     """The radius `constant * n ** -exponent`."""
@@ -85,6 +90,8 @@ class RadiusAdvice(RadiusRule):
             f"  plug-in   {self.plug_in_radius:.4g} by the expansion",
             "  scope     a fixed event; not a decision that was optimised on these samples",
         ]
+        if self.probability_bound == 1:
+            lines[1:] = []
         return "\n".join(lines + [f"  note      {note}" for note in self.notes])
 
 
@@ -97,23 +104,25 @@ def recommend_radius(
     confidence: float = 0.95,
     weights: Any = None,
     scale: Any = None,
+    support: Any = None,
     independent: bool = False,
 ) -> RadiusAdvice:
     """The least radius at which the worst case falls to the Clopper-Pearson bound.
 
     The exponent is the paper's (Yang and Gao, Corollaries 1 and 2). The event must not depend on
     the samples: for a decision optimised on them this radius is far too small, and
-    `result[constraint].advice` is the one to use.
+    `result[constraint].advice` is the one to use. An event that holds on the whole support
+    needs no caution, and gets radius 0.
 
     Args:
         event: The safe set.
         samples: In time order, if they have one. Rows are samples.
-        p, norm, scale: As in `Wasserstein`.
+        p, norm, scale, support: As in `Wasserstein`.
         confidence: That the true probability is at least the worst-case one.
         weights: One per sample; equal by default.
         independent: Whether the samples are known to be independent, whatever their order suggests.
     """
-    ball = Wasserstein(p=p, norm=norm, scale=scale, confidence=confidence)
+    ball = Wasserstein(p=p, norm=norm, scale=scale, confidence=confidence, support=support)
     if ball.confidence < 0.5:
         raise InputError(
             f"confidence is {ball.confidence:g}, so the bound would usually be wrong. "
@@ -124,7 +133,11 @@ def recommend_radius(
     n = effective_sample_size(distances, samples.weights, independent=independent)
     curve = build_curve(distances, samples.weights, ball.p)
     boundary = boundary_of(curve, n, ball.confidence)
-    bound, radius = _calibrate(curve, boundary.atom, n, ball.confidence)
+    if event.holds_on_support(samples):
+        bound, radius, notes = 1.0, 0.0, [_CERTAIN]
+    else:
+        bound, radius = _calibrate(curve, boundary.atom, n, ball.confidence)
+        notes = _notes(curve, boundary, n, samples, distances)
     exponent = boundary.regime.exponent(ball.p)
     constant = radius * n**exponent
     radius = constant * n**-exponent
@@ -140,7 +153,7 @@ def recommend_radius(
         probability_bound=bound,
         plug_in_radius=LeadingTerm.at(boundary, ball.p).radius_for(gap),
         boundary=boundary,
-        notes=tuple(_notes(curve, boundary, n, samples, distances)),
+        notes=tuple(notes),
     )
 
 
@@ -164,7 +177,8 @@ def _calibrate(curve: Curve, atom: float, n: float, confidence: float) -> tuple[
         raise SampleError(
             f"No radius brings the worst case down to the confidence bound of {bound:.4g}, because "
             "the safe samples cannot be moved to failure. Give the event a finite limit on a "
-            "coordinate whose coefficient and scale are not 0; `validate` needs no radius."
+            "coordinate whose coefficient and scale are not 0, and which any support lets it "
+            "pass; `validate` needs no radius."
         )
     return bound, radius
 

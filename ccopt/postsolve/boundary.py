@@ -61,6 +61,8 @@ class Boundary:
 
     def __repr__(self) -> str:
         low, high = self.interval
+        if self.conclusive and self.nearest == math.inf:
+            return f"{self.regime}: no safe sample can be moved to failure"
         text = f"{self.regime}" + (f" {self.margin:.4g}" if self.margin else "")
         if not self.conclusive:
             text += " (the cautious choice: the data cannot tell it from zero margin)"
@@ -79,7 +81,7 @@ def estimate_boundary(
 ) -> Boundary:
     """The boundary density, margin and regime of an event that was not fitted to the samples.
 
-    The ball gives the norm, the scale and the confidence; not the radius.
+    The ball gives the norm, the scale, the support and the confidence; not the radius.
     """
     ball = check_ball(ball)
     samples, distances = measure(event, samples, ball, weights)
@@ -90,6 +92,11 @@ def estimate_boundary(
 def boundary_of(curve: Curve, n: float, confidence: float) -> Boundary:
     """The boundary estimate from a whole curve, at any p, and its effective sample size."""
     distances = curve.distances
+    if curve.nominal_probability > 0 and not len(distances):
+        far = math.inf
+        return Boundary(
+            0.0, (0.0, 0.0), confidence, far, Regime.POSITIVE_MARGIN, True, far, far, 0.0
+        )
     typical = distances[int(0.9 * len(distances))] if len(distances) else 0.0
     on = int(np.searchsorted(distances, ON_BOUNDARY * typical, "right"))
     inside, atom = distances[on:], float(curve.regularizers[on])

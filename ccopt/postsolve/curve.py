@@ -15,6 +15,7 @@ from ccopt.data.ball import Wasserstein, check_ball, check_risk
 from ccopt.data.errors import InputError
 from ccopt.data.samples import Samples, as_samples
 from ccopt.data.tolerances import MASS_TOL
+from ccopt.geometry.ambiguity import supported
 from ccopt.geometry.events import Event, check_event
 from ccopt.geometry.tail import nearest_tail
 from ccopt.postsolve.intervals import share
@@ -40,6 +41,8 @@ class Curve:
     regularizers: Floats
 
     def __repr__(self) -> str:
+        if not len(self.distances):
+            return f"Curve(p={self.p:g}, probability {self.nominal_probability:.4g} at any radius)"
         return (
             f"Curve(p={self.p:g}, probability {self.nominal_probability:.4g} at radius 0, falling "
             f"to {max(self.nominal_probability - self.regularizers[-1], 0):.4g} "
@@ -92,7 +95,7 @@ class Curve:
 def worst_case_curve(
     event: Event, samples: Any, ball: Wasserstein | None = None, *, weights: Any = None
 ) -> Curve:
-    """The worst case at all radii. The ball gives p, the norm and the scale; not the radius."""
+    """The worst case at all radii. The ball gives all but the radius."""
     ball = check_ball(ball)
     samples, distances = measure(event, samples, ball, weights)
     return build_curve(distances, samples.weights, ball.p)
@@ -103,7 +106,8 @@ def tolerated_radius(
 ) -> float:
     """The largest radius at which the worst-case risk is at most `risk`.
 
-    It is -inf if the samples themselves fail more often. The ball's own radius is not used.
+    It is -inf if the samples themselves fail more often, and inf if no radius breaks the risk, as
+    where the event holds on the whole support. The ball's own radius is not used.
     """
     ball, risk = check_ball(ball), check_risk(risk)
     samples, distances = measure(event, samples, ball, weights)
@@ -112,7 +116,7 @@ def tolerated_radius(
 
 def measure(event: Any, data: Any, ball: Wasserstein, weights: Any) -> tuple[Samples, Floats]:
     """The checked samples, and their signed distances to failure."""
-    event, samples = check_event(event), as_samples(data, weights)
+    event, samples = check_event(event), supported(as_samples(data, weights), ball)
     return samples, event.signed_distances(samples, ball.with_radius(0))  # No radius matters.
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ccopt.data.arrays import as_floats
 from ccopt.data.ball import Wasserstein, check_ball
+from ccopt.data.bounds import refuse_support
 from ccopt.data.errors import InputError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import aligned, match, only_count
@@ -61,6 +62,11 @@ def nominal_worst_case(distance: Any, ball: Wasserstein) -> NominalWorstCase:
         ball: With a numeric radius.
     """
     ball = check_ball(ball).now()
+    refuse_support(
+        ball,
+        "a distribution of distances does not say where it lies",
+        "Give the distribution of the distances within the support, and a ball without one.",
+    )
     radius, quantile = ball.numeric_radius, _quantile_function(distance)
     # SciPy's newer distribution classes have both methods, whatever their kind.
     has_mass = hasattr(distance, "pmf") and distance.pmf(quantile(0.5)) > 0
@@ -83,6 +89,11 @@ def gaussian_worst_case(
             "The Gaussian formula is for a LinearEvent with one row and one limit. For any other "
             "event, draw samples and call worst_case."
         )
+    refuse_support(
+        check_ball(ball),
+        "the Gaussian formula holds only without one",
+        "Leave `support` out, or call worst_case on samples that lie within it.",
+    )
     row, covariance = _in_one_order(as_labelled(mean), as_labelled(covariance))
     centre = as_samples(row, name="mean")
     a = dense(event.aligned(centre))

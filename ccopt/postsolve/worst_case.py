@@ -50,7 +50,7 @@ class WorstCase:
         nominal_probability: Its probability under the samples.
         regularizer: Their difference.
         reach: Safe samples nearer than this are moved. It is `multiplier ** (-1/p)`.
-        distances: Each sample's signed distance to failure.
+        distances: Each sample's signed distance to failure; inf where the ball cannot reach any.
     """
 
     probability: float
@@ -83,7 +83,7 @@ class WorstCase:
 
     @cached_property
     def max_radius(self) -> float:
-        """The radius at which everything is lost (at p = inf, beyond which)."""
+        """The radius at which everything is lost (at p = inf, beyond which); inf if none is."""
         safe = (self.distances > 0) & (self.samples.masses > 0)
         if self.ball.p == math.inf:
             return float(self.distances[safe].max(initial=0))

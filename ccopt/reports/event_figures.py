@@ -62,10 +62,12 @@ def distance_figure(case: WorstCase, term: LeadingTerm | None) -> Figure:
     ]
     marks = []
     caption = f"{percent(1 - case.nominal_probability)} of the samples lie beyond the boundary."
-    if term is not None and term.margin > 0:
+    if beyond := case.samples.masses[case.distances == math.inf].sum():
+        caption += f" {percent(beyond)} cannot be moved to failure, and are not shown."
+    if term is not None and 0 < term.margin < math.inf:
         marks.append(Mark(f"Margin {number(term.margin)}", "x", term.margin))
         caption += f" No safe sample is nearer to it than {number(term.margin)}."
-    elif term is not None:
+    elif term is not None and term.margin == 0:
         marks.append(Mark(f"g(0) = {number(term.density, 3)}", "y", term.density))
         caption += (
             f" The density just inside it, g(0), is {number(term.density, 3)}: the higher that is, "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.samples import Samples, as_samples
+from ccopt.geometry.ambiguity import supported
 from ccopt.geometry.events import Event
 from ccopt.postsolve.advice import RadiusAdvice, recommend_radius
 from ccopt.postsolve.curve import Curve, build_curve
@@ -37,6 +38,7 @@ def event_report(
     confidence: float = 0.95,
     weights: Any = None,
     scale: Any = None,
+    support: Any = None,
     independent: bool = False,
     source: str = "",
     notes: Sequence[str] = (),
@@ -48,38 +50,50 @@ def event_report(
         notes: What a reader should know about how they were prepared.
     """
     samples = as_samples(samples, weights)
-    advice = recommend_radius(
-        event, samples, p=p, norm=norm, confidence=confidence, scale=scale, independent=independent
-    )
+    ball = {"p": p, "norm": norm, "confidence": confidence, "scale": scale, "support": support}
+    advice = recommend_radius(event, samples, independent=independent, **ball)
+    samples = supported(samples, advice.ball)
     periods, labels = _periods(samples)
     rates = validate(event, samples, by=periods, confidence=confidence, independent=independent)
     by_period = {labels[period]: rate for period, rate in rates.by_group.items()}
     doubts = [*advice.notes, *_drift(by_period)]
-    sections = [
-        _verdict(advice, rates, notes, len(doubts)),
-        Section("Evidence", _figures(event, samples, advice, rates, by_period)),
-        Section("In numbers", _tables(advice, rates, by_period)),
-        wording.assumptions_section(
-            (
-                _FIXED,
-                wording.STABLE,
-                "The samples are independent, as declared." if independent else wording.DEPENDENCE,
-                wording.UNBOUNDED,
-            ),
-            doubts,
-        ),
-    ]
+    assumptions = [wording.support(samples)]
+    if advice.probability_bound == 1:
+        sections = [_certain_verdict(rates, notes)]
+    else:
+        order = "The samples are independent, as declared." if independent else wording.DEPENDENCE
+        assumptions = [_FIXED, wording.STABLE, order, *assumptions]
+        sections = [
+            _verdict(advice, rates, notes, len(doubts)),
+            Section("Evidence", _figures(event, samples, advice, rates, by_period)),
+            Section("In numbers", _tables(advice, rates, by_period)),
+        ]
+    sections.append(wording.assumptions_section(assumptions, doubts))
     data = _data(advice, rates, by_period) | {"doubts": doubts, "notes": list(notes)}
+    data["support"] = wording.support_data(samples)
     origin = f"{samples.count:,} samples{f' from {source}' if source else ''}"
     subtitle = f"A fixed event · {origin} · {wording.metric(advice.ball)}"
     return Document("Wasserstein radius report", sections, data, subtitle)
 
 
-def _verdict(advice: RadiusAdvice, rates: Validation, notes: Sequence[str], doubts: int) -> Section:
-    risk, confidence = 1 - advice.probability_bound, percent(advice.confidence, 6)
+def _certain_verdict(rates: Validation, notes: Sequence[str]) -> Section:
+    text = f"No radius is needed: the event {_quoted(rates)} holds on the whole support."
+    facts = [
+        ("Radius", "0", "any other gives the same worst case"),
+        ("Risk at most", percent(0.0), "if the support is right"),
+    ]
+    return Section("Verdict", (Paragraph(text, "good"), Facts(facts), *map(Paragraph, notes)))
+
+
+def _quoted(rates: Validation) -> str:
     names = list(rates.by_row)
     event = " and ".join(f"“{shorten(name, 120)}”" for name in names[:3])
-    event += f" and {len(names) - 3:,} more rows" * (len(names) > 3)
+    return event + f" and {len(names) - 3:,} more rows" * (len(names) > 3)
+
+
+def _verdict(advice: RadiusAdvice, rates: Validation, notes: Sequence[str], doubts: int) -> Section:
+    risk, confidence = 1 - advice.probability_bound, percent(advice.confidence, 6)
+    event = _quoted(rates)
     text = (
         f"Use a radius of {number(advice.radius)}. With {confidence} confidence, the event {event} "
         f"fails at most {percent(risk)} of the time, and this is the smallest radius whose worst "

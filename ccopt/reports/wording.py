@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ccopt.data.ball import Wasserstein
+from ccopt.data.samples import Samples
 from ccopt.postsolve.advice import RadiusAdvice
 from ccopt.reports.blocks import Block, Paragraph, Section, Table
-from ccopt.reports.formats import number
+from ccopt.reports.formats import number, shorten
 from ccopt.reports.records import ModelAdvice
 
 STABLE = (
@@ -18,6 +21,7 @@ DEPENDENCE = (
     "effective sample size, which is itself an estimate."
 )
 UNBOUNDED = "The worst case may move a sample anywhere: it knows of no physical limits."
+_RANGES_SHOWN = 8
 _SOURCE = (
     "The exponent and the expansion are from Yang and Gao, “Wasserstein Regularization for 0-1 "
     "Loss”."
@@ -47,6 +51,43 @@ def rule_table(advice: RadiusAdvice | ModelAdvice, *more: tuple[str, str, str]) 
 def metric(ball: Wasserstein) -> str:
     scaled = "" if ball.scale is None else ", on scaled coordinates"
     return f"order p = {number(ball.p)}, {number(ball.norm)}-norm{scaled}"
+
+
+def support(*all_samples: Samples) -> str:
+    """What keeps the worst case in, over the coordinates of all these samples."""
+    ranges: dict[str, None] = {}
+    faces = 0
+    for samples in all_samples:
+        if (own := samples.support) is not None:
+            faces += len(own.limits)
+            for k in np.flatnonzero(np.isfinite(own.lower) | np.isfinite(own.upper)):
+                ranges[_range(samples.labels[k], own.lower[k], own.upper[k])] = None
+    if not (ranges or faces):
+        return UNBOUNDED
+    parts = list(ranges)[:_RANGES_SHOWN]
+    if len(ranges) > len(parts):
+        parts.append(f"{len(ranges) - len(parts):,} more bounded")
+    if faces:
+        parts.append(f"{faces:,} limit{'s' * (faces > 1)} on several coordinates together")
+    return f"No outcome leaves the support, nor does the worst case: {'; '.join(parts)}."
+
+
+def support_data(samples: Samples) -> dict[str, Any] | None:
+    """The points z with `lower <= z <= upper` and `A @ z <= b`."""
+    if (own := samples.support) is None:
+        return None
+    arrays = {"lower": own.lower, "upper": own.upper, "A": own.matrix, "b": own.limits}
+    labels = {"columns": [str(label) for label in samples.labels]}
+    return labels | {name: (array + 0.0).tolist() for name, array in arrays.items()}
+
+
+def _range(label: Any, lower: float, upper: float) -> str:
+    name, low, high = shorten(str(label), 60), f"{lower:z.6g}", f"{upper:z.6g}"
+    if lower == upper:
+        return f"{name} = {low}"
+    if upper == np.inf:
+        return f"{name} ≥ {low}"
+    return f"{low} ≤ " * bool(lower > -np.inf) + f"{name} ≤ {high}"
 
 
 def units(ball: Wasserstein) -> str:

@@ -129,3 +129,37 @@ def test_a_code_stops_the_command_and_its_advice_works(frame, path, answer, caps
     assert "--missing -99.99," in capsys.readouterr().err
     assert answer(path, "--missing", "-99,99")["radius"] == radius
     assert answer(path, "--missing", "none")["sample_count"] == 400
+
+
+def test_bounds_keep_the_worst_case_in(frame, path, answer):
+    frame.clip(upper=[99, 12]).to_csv(path)
+    north, south = frame.clip(upper=[99, 12]).to_numpy().T
+    slacks = 40 - north - 2 * south
+    # Under the 1-norm the south moves first, as far as its bound.
+    distances = slacks - np.minimum(slacks / 2, 12 - south)
+    safe = np.sort(distances[slacks >= 0])
+    bound = stats.beta.ppf(0.05, len(safe), 400 - len(safe) + 1)
+    moved = np.clip(len(safe) - 400 * bound - np.arange(len(safe)), 0, 1)
+    found = answer(path, "--norm", "1", "--bounds", "-50 <= south_farm <= 12", "--independent")
+    assert found["radius"] == pytest.approx(moved @ safe / 400)
+    assert found["support"]["lower"] == ["-inf", -50]
+    assert answer(path)["support"] is None
+
+
+def test_bounds_on_other_columns_can_make_the_event_certain(path, answer):
+    bounds = ["--bounds", "north + south_farm <= 60", "--support", "south_farm >= -40"]
+    assert answer(path, *bounds, event="north <= 100")["risk_bound"] == 0
+    assert answer(path, *bounds, event="north <= 99")["risk_bound"] > 0
+
+
+@pytest.mark.parametrize(
+    ("bounds", "message"),
+    [
+        ("north >= 0", "The sample at time 2024-01-01 0"),
+        ("5 <= north <= 1", "The support is empty"),
+        ("north=0:5", "In --bounds"),
+    ],
+)
+def test_bad_bounds(path, capsys, bounds, message):
+    assert main(["radius", str(path), "--event", EVENT, "--bounds", bounds]) == 2
+    assert message in capsys.readouterr().err
