@@ -6,7 +6,10 @@ For p = 1 and rows whose norms are N_k ν (Chen, Kuhn and Wiesemann; Xie):
     ε t - sum(w_i r_i) >= ρ ν,                sum(w_i z_i) <= ε
 
 Constant rows keep only the samples beyond their quantile q_k, and add `b_k - q_k >= N_k t`
-(Ho-Nguyen, Kılınç-Karzan, Küçükyavuz and Lee). For p = inf or ρ = 0, and any rows:
+(Ho-Nguyen, Kılınç-Karzan, Küçükyavuz and Lee). Where a box leaves a row's distances alone
+until the row holds on all of it, one more binary says that it does.
+
+For p = inf or ρ = 0, and any rows:
 
     slack_ik + M_ik z_i >= ρ ‖a_k‖,           sum(w_i z_i) <= ε
 """
@@ -17,10 +20,13 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import MASS_TOL
+from ccopt.formulations.adversary import moved_slacks
+from ccopt.formulations.multipliers import cleared_slacks
 from ccopt.formulations.pooled_cvar import require_quantiles
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import tail_pairs, thresholds
-from ccopt.program.affine import Affine
+from ccopt.geometry.tail import Tail
+from ccopt.program.affine import Affine, Slots
 from ccopt.program.chance import Chance
 
 
@@ -34,6 +40,16 @@ class BigMs:
     levels: tuple[float, float]  # The range of t.
 
 
+def has_exact_form(chance: Chance) -> bool:
+    """Whether the constraint is one mixed-integer convex model."""
+    ball = chance.ball
+    if ball.is_counting or ball.p > 1 or chance.shared_norms is None:
+        return ball.is_counting
+    if ball.support is None:
+        return True
+    return chance.rows.are_constant and bool(ball.are_straight(chance.rows.fixed).all())
+
+
 def level_range(chance: Chance, deepest: float, largest_norm: float = 1.0) -> tuple[float, float]:
     """Where the ε-quantile of the distances lies, or may be cut off without loss.
 
@@ -41,7 +57,7 @@ def level_range(chance: Chance, deepest: float, largest_norm: float = 1.0) -> tu
     """
     radius, p, samples = chance.ball.radius * largest_norm, chance.ball.p, chance.samples
     least = radius * chance.risk ** (-1 / p)
-    most = least + deepest
+    most = min(least + deepest, least * MASS_TOL ** (-1 / p))
     if samples.weights is None:
         # The tail's last sample has this much of its mass in the tail, and can pay alone.
         count = chance.risk * samples.count
@@ -52,16 +68,16 @@ def level_range(chance: Chance, deepest: float, largest_norm: float = 1.0) -> tu
 
 def constant_big_ms(chance: Chance) -> BigMs:
     """For constant rows, big-Ms follow from the data: b_k is at least the row's own threshold."""
-    tails, norms = (
-        chance.ball.row_tails(chance.rows.fixed, chance.risk),
-        chance.ball.norms(chance.rows.fixed),
-    )
-    samples, rows, demands = tail_pairs(tails)
-    if chance.ball.is_counting:
-        demands = demands + chance.ball.radius * norms[rows]
-    big_m = np.maximum(demands - thresholds(chance, chance.rows.fixed, tails)[rows], 0)
+    ball, A = chance.ball, chance.rows.fixed
+    tails, norms = ball.row_tails(A, chance.risk), ball.norms(A)
+    floors = thresholds(chance, A, tails, chance.risk)
     depths = [(t.beyond - t.distances[0]) / n for t, n in zip(tails, norms, strict=True) if n > 0]
-    return BigMs(samples, rows, big_m, level_range(chance, max(depths, default=0.0)))
+    is_straight = ball.support is None or ball.are_straight(A).all()
+    levels = level_range(chance, max(depths, default=0.0) if is_straight else np.inf)
+    if ball.is_counting:
+        tails = ball.row_tails(A, chance.risk, ball.radius)
+    samples, rows, demands = tail_pairs(tails)
+    return BigMs(samples, rows, np.maximum(demands - floors[rows], 0), levels)
 
 
 def require_exact(sample_rows: SampleRows, big_ms: BigMs, radius: float | None = None) -> None:
@@ -71,15 +87,18 @@ def require_exact(sample_rows: SampleRows, big_ms: BigMs, radius: float | None =
     failing = np.unique(big_ms.samples[big_ms.big_m > 0])
     switches = np.zeros(count, dtype=np.intp)
     switches[failing] = model.add_columns(len(failing), 0, 1, integer=True)
-    slacks = sample_rows.slacks(rows, chance.samples.values[big_ms.samples])
+    if radius is None:
+        radius = chance.ball.radius * chance.ball.is_counting
+        slacks = cleared_slacks(sample_rows, rows, big_ms.samples, radius)
+    else:  # Only a bound, so a sample need not move further than it can in every direction.
+        lengths = np.minimum(chance.ball.rooms, radius)[big_ms.samples]
+        slacks = moved_slacks(sample_rows, chance.rows.fixed, rows, big_ms.samples, lengths)
     slacks += Affine.of(switches[big_ms.samples], big_ms.big_m / chance.magnitudes[rows])
     allowed = chance.risk * (1 + MASS_TOL)
-    if radius is None and not chance.ball.is_counting:
+    if radius == 0 < chance.ball.radius:
         slacks -= _require_budget(sample_rows, big_ms, failing, switches[failing])
         if chance.ball.scales.all():  # Then some of the tail must be left to pay for the radius.
             allowed = chance.risk * (1 - MASS_TOL)
-    elif radius := chance.ball.radius if radius is None else radius:
-        slacks -= sample_rows.norms(rows).affine(radius / chance.unit)
     model.require(slacks)
     allowed = np.floor(allowed * count) if chance.samples.weights is None else allowed * count
     weights = np.ones(len(failing)) if chance.samples.weights is None else masses[failing] * count
@@ -104,11 +123,13 @@ def _require_budget(
         Affine.of(level)
         - Affine.of(reliefs[used], chance.samples.masses[used] / chance.risk).summed()
     )
+    bonus = Slots.constant(np.zeros(chance.size))
     if chance.rows.are_constant:
         model.require(budget - premium)
-        require_quantiles(
-            sample_rows, chance.ball.row_tails(chance.rows.fixed, chance.risk), level[0], row_norms
-        )
+        tails = chance.ball.row_tails(chance.rows.fixed, chance.risk)
+        if chance.ball.support is not None:
+            bonus = _whole_support_switches(sample_rows, tails, row_norms * most)
+        require_quantiles(sample_rows, tails, level[0], row_norms, bonus.affine())
     else:
         model.require(budget - sample_rows.norms(np.arange(1)).affine(premium / row_norms[0]))
 
@@ -118,4 +139,18 @@ def _require_budget(
     model.require(Affine.of(switches, -most) + most - clearances(failing))
     if least > 0:
         model.require(Affine.of(reliefs[failing]) - Affine.of(switches, least))
-    return clearances(big_ms.samples) * row_norms[big_ms.rows]
+    return clearances(big_ms.samples) * row_norms[big_ms.rows] - bonus[big_ms.rows].affine()
+
+
+def _whole_support_switches(sample_rows: SampleRows, tails: list[Tail], sizes: Floats) -> Slots:
+    """For each row, more slack of that size if a binary holds the row on the whole support."""
+    chance, model = sample_rows.chance, sample_rows.model
+    tops = chance.ball.highest(chance.rows.fixed)
+    rows = np.flatnonzero(tops < np.inf)
+    floors = thresholds(chance, chance.rows.fixed, tails, chance.risk)[rows]
+    switches = model.add_columns(len(rows), 0, 1, integer=True)
+    steps = Affine.of(switches, (tops[rows] - floors) / chance.magnitudes[rows])
+    model.require(sample_rows.surplus(rows, floors) - steps)
+    bonus = Slots.constant(np.zeros(chance.size))
+    bonus[rows] = Slots(switches, sizes[rows], np.zeros(len(rows)))
+    return bonus

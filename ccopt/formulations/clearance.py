@@ -1,19 +1,27 @@
 """Each kept sample at a given distance from failure: `b_k - a_k @ ξ_i >= c_i ‖a_k‖`.
 
-Convex for any rows, and it implies the exact constraint whenever the clearances c do.
+Convex for any rows, and it implies the exact constraint whenever the clearances c do. Where a
+support is nearer than c_i, the row must hold at the worst point within it.
 """
+
+import math
 
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
+from ccopt.formulations.adversary import moved_slacks
 from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.formulations.multipliers import cleared_slacks
 from ccopt.formulations.sample_rows import SampleRows
+
+_OVERSHOOT = 1e-5  # A cut at a worst point asks this share more clearance, so that few are needed.
 
 
 class FixedClearance:
     def __init__(self, sample_rows: SampleRows, clearances: Floats, kept: Mask, rows: Ints) -> None:
-        self._sample_rows, self._rows = sample_rows, rows
+        self._sample_rows, self._rows, self._samples = sample_rows, rows, np.flatnonzero(kept)
         self._points = np.column_stack([sample_rows.chance.samples.values[kept], clearances[kept]])
+        self._is_hemmed = (clearances > sample_rows.chance.ball.rooms)[kept]
         self._pairs: set[int] = set()
 
     def seed(self, x: Floats) -> None:
@@ -28,28 +36,68 @@ class FixedClearance:
     def separate(self, x: Floats) -> bool:
         return self._add_worst(*self._sample_rows.at(x), VIOLATION_TOL)
 
-    def _add_worst(self, A: Floats, b: Floats, tolerance: float) -> bool:
+    def _add_worst(self, whole: Floats, b: Floats, tolerance: float) -> bool:
         """For each row, add the samples that violate it most: as many as it takes to pin it."""
         chance, rows, count = self._sample_rows.chance, self._rows, len(self._points)
-        A = np.column_stack([A[rows], chance.ball.norms(A[rows])])
-        limits = b[rows] + tolerance * chance.magnitudes[rows]
-        near = np.flatnonzero(self._sample_rows.least_slacks(A, limits, self._points[:, -1]) < 0)
+        A = np.column_stack([whole[rows], chance.ball.norms(whole[rows])])
+        limits, lengths = b[rows] + tolerance * chance.magnitudes[rows], self._points[:, -1]
+        is_near = self._sample_rows.least_slacks(A, limits, lengths) < 0
+        if is_hemmed := self._is_hemmed.any():
+            is_near &= chance.ball.highest(whole[rows]) > limits
+        near, keys = np.flatnonzero(is_near), []
         most = min(1 + int(chance.rows.term_counts.max()), count)
-        keys = []
-        for part in chunks(len(near), count):
-            slacks = limits[near[part], None] - A[near[part]] @ self._points.T
+        for part in (near[span] for span in chunks(len(near), count)):
+            slacks = limits[part, None] - A[part] @ self._points.T
+            if is_hemmed:
+                own, at = np.nonzero((slacks < 0) & self._is_hemmed)
+                rises = chance.ball.rises(whole, rows[part[own]], self._samples[at], lengths[at])
+                slacks[own, at] += A[part[own], -1] * lengths[at] - rises
             worst = np.argpartition(slacks, most - 1, axis=1)[:, :most]
             violated = np.take_along_axis(slacks, worst, axis=1) < 0
-            keys += (rows[near[part], None] * count + worst)[violated].tolist()
+            keys += (rows[part, None] * count + worst)[violated].tolist()
         fresh = np.array([key for key in keys if key not in self._pairs], dtype=np.intp)
         if len(fresh):
-            self._pairs.update(keys)
-            self._require(fresh % count, fresh // count)
+            own, at = np.divmod(fresh, count)
+            is_final = ~self._is_hemmed[at] | (chance.rows.term_counts[own] == 0)
+            self._pairs.update(fresh[is_final].tolist())
+            moves = self._samples[at], lengths[at] * (1 + _OVERSHOOT * ~is_final)
+            self._sample_rows.model.require(moved_slacks(self._sample_rows, whole, own, *moves))
         return bool(len(fresh))
 
-    def _require(self, samples: Ints, rows: Ints) -> None:
-        sample_rows, points = self._sample_rows, self._points[samples]
-        slacks = sample_rows.slacks(rows, points[:, :-1])
-        if points[:, -1].any():
-            slacks += sample_rows.norms(rows).affine(-points[:, -1] / sample_rows.chance.unit)
-        sample_rows.model.require(slacks)
+
+class NoFailure:
+    """A constraint of risk 0: every row holds as far from every sample as the ball can move it."""
+
+    def __init__(self, sample_rows: SampleRows) -> None:
+        chance = sample_rows.chance
+        self._sample_rows, self._length = sample_rows, chance.ball.tail_shift(0.0)
+        self._lazy = None
+        if self._length == math.inf or chance.rows.are_constant:
+            self._require(*self._deciding_pairs())
+        else:
+            kept, rows = np.ones(chance.samples.count, dtype=bool), np.arange(chance.size)
+            self._lazy = FixedClearance(sample_rows, self._length * kept, kept, rows)
+
+    def separate(self, x: Floats) -> bool:
+        return self._lazy is not None and self._lazy.separate(x)
+
+    def complete(self) -> None:
+        if self._lazy is not None:
+            self._require(*self._every_pair(np.arange(self._sample_rows.chance.samples.count)))
+
+    def _deciding_pairs(self) -> tuple[Ints, Ints]:
+        chance, ball = self._sample_rows.chance, self._sample_rows.chance.ball
+        if self._length < math.inf:
+            tails = ball.row_tails(chance.rows.fixed, 0.5 * ball.samples.masses.min(), self._length)
+            return np.arange(chance.size), np.array([tail.samples[0] for tail in tails])
+        # On the whole support, samples differ only in the coordinates that cannot move.
+        fixed = ball.samples.values[:, ball.scales == 0]
+        return self._every_pair(np.unique(fixed, axis=0, return_index=True)[1])
+
+    def _every_pair(self, samples: Ints) -> tuple[Ints, Ints]:
+        size = self._sample_rows.chance.size
+        return np.tile(np.arange(size), len(samples)), np.repeat(samples, size)
+
+    def _require(self, rows: Ints, samples: Ints) -> None:
+        slacks = cleared_slacks(self._sample_rows, rows, samples, self._length)
+        self._sample_rows.model.require(slacks)

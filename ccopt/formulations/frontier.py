@@ -7,7 +7,6 @@ diagonal, and between two points the curve stays above and to the right of their
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.geometry.tail import nearest_tail
 from ccopt.program.chance import Chance
 
 _FIRST_POINTS = 7
@@ -16,14 +15,14 @@ _MOST_POINTS = 60
 
 def frontier_cuts(chance: Chance, floors: Floats) -> Floats:
     """Rows (c₁, c₂, γ) with `c₁ b₁ + c₂ b₂ >= γ`. `floors` are the rows' own thresholds."""
-    norms, weights = chance.ball.norms(chance.rows.fixed), chance.samples.weights
+    norms = chance.ball.norms(chance.rows.fixed)
     if not norms.all():
         return np.zeros((0, 3))
     demands, floors = chance.rows.fixed @ chance.samples.values.T / norms[:, None], floors / norms
 
     def point(skew: float) -> Floats:
-        tail = nearest_tail(np.minimum(skew - demands[0], -skew - demands[1]), weights, chance.risk)
-        return np.array([skew, -skew]) + tail.shortfall(chance.ball.radius, chance.ball.p)
+        limits = np.array([skew, -skew])
+        return limits + chance.ball.shortfall(chance.rows.fixed, limits * norms, chance.risk)
 
     tops = np.maximum(demands.max(axis=1), floors) + chance.ball.radius / chance.risk
     skews = np.linspace(floors[0] - tops[1], tops[0] - floors[1], _FIRST_POINTS) / 2

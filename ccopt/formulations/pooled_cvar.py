@@ -47,6 +47,7 @@ class CVaRTerms:
     bound_norms: bool = True  # Whether ν is the largest norm over its N_k, or 1.
     clearances: Floats | None = None
     credit: bool = False
+    is_mean: bool = False  # Whether the prices add up to 1. Then t is 0, and reliefs have any sign.
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +75,14 @@ def cvar_terms(chance: Chance, risk: float) -> CVaRTerms:
 
 
 def require_quantiles(
-    sample_rows: SampleRows, tails: list[Tail], level: int, row_norms: Floats
+    sample_rows: SampleRows, tails: list[Tail], level: int, row_norms: Floats, bonus: Any = 0.0
 ) -> None:
     """`b_k - q_k >= N_k t`, which stands for all the samples within each row's quantile q_k.
 
     Nothing is lost, as the best level t is itself a quantile of the distances.
     """
     surplus = sample_rows.surplus(np.arange(len(tails)), -np.array([tail.beyond for tail in tails]))
-    sample_rows.model.require(surplus - Affine.of(np.full(len(tails), level), row_norms))
+    sample_rows.model.require(surplus + bonus - Affine.of(np.full(len(tails), level), row_norms))
 
 
 class PooledCVaR:
@@ -113,6 +114,10 @@ class PooledCVaR:
         columns = model.add_columns(4, 0.0, [np.inf, np.inf, np.inf, np.inf if elastic else 0.0])
         self._level, root, self._norm, self._overspend = columns
         model.cost[self._overspend] = float(elastic)
+        self._least_relief = -np.inf if terms.is_mean else 0.0
+        if terms.is_mean:
+            model.upper[self._level], model.lower[root] = 0.0, -np.inf
+        self._tolerance = VIOLATION_TOL * chance.unit
         self._unbounded_norms = self._prepare_norms()
         # Group 0 holds the dropped samples, and has no relief of its own.
         self._group = (terms.prices > 0).astype(np.intp)
@@ -126,6 +131,12 @@ class PooledCVaR:
         factors = np.array([1.0, -self._masses[1], -terms.premium / chance.unit, 1.0])
         self._budget = Affine.of(columns, factors).summed()
         self._budget_row = model.require(self._budget)
+
+    def begin(self) -> None:
+        """Start with every row at the mean of the samples, which bounds the model."""
+        mean = self._terms.prices @ self._values / self._masses[1]
+        self._pairs.update((self._chance.size + self._live).tolist())
+        self._require(np.ones_like(self._live), self._live, np.tile(mean, (len(self._live), 1)))
 
     def seed(self, x: Floats, count: int, margin: float = 0.02, *, then: bool = False) -> None:
         """Start with the `count` kept samples that are nearest to failure at x.
@@ -187,22 +198,24 @@ class PooledCVaR:
         A, b = self._rows_at(x)
         level = x[self._level] * unit
         added = self._bound_norms(A[:, : self._chance.samples.dimension], x[self._norm])
-        distances, nearest = self._distances(A, b, level)
-        spent = terms.prices * np.maximum(level - distances, 0.0)
+        distances, nearest = self._distances(A, b, np.inf if terms.is_mean else level)
+        spent = terms.prices * np.maximum(level - distances, self._least_relief)
         reliefs = x[self._reliefs] * unit
         unspent = self._budget.at(x)[0] * unit + self._masses[1] * reliefs[1] - spent.sum()
-        if unspent >= -max(VIOLATION_TOL * unit, self._looseness * level):
+        if unspent >= -max(self._tolerance, self._looseness * level):
             return added
         count = len(reliefs)
         short = np.bincount(self._group, spent, count) / self._masses - reliefs
-        chosen = np.flatnonzero((short > VIOLATION_TOL * unit)[self._group] & (spent > 0))
+        is_short = (short > VIOLATION_TOL * unit)[self._group]
+        chosen = np.flatnonzero(is_short & (spent > self._least_relief))
         if not len(chosen):
             return added
 
         def depth(groups: Ints, least: Floats) -> Floats:
             # A new group has no relief yet: take the rows at least half as violated as its worst.
             known = level - reliefs[np.minimum(groups, count - 1)]
-            return np.where(groups < count, known, (level + least) / 2)
+            fresh = least + unit if terms.is_mean else (level + least) / 2
+            return np.where(groups < count, known, fresh)
 
         mixed = chosen[self._mixed(chosen, nearest[chosen])]
         if len(mixed):
@@ -212,19 +225,13 @@ class PooledCVaR:
 
     def complete(self) -> None:
         chance, kept = self._chance, np.flatnonzero(self._group)
-        if chance.rows.are_constant:
+        if chance.rows.are_constant and not self._terms.is_mean:
             tails = chance.ball.row_tails(chance.rows.fixed, 1 / self._masses[1])
             require_quantiles(self.sample_rows, tails, self._level, self._row_norms)
             samples, rows, _ = tail_pairs(tails)
         else:
             samples, rows = np.repeat(kept, len(self._live)), np.tile(self._live, len(kept))
-        # With a relief per sample there is no tree. Its root makes interior points stall.
-        model, (used, groups) = self._model, np.unique(samples, return_inverse=True)
-        model.remove([self._budget_row])
-        model.upper[self._reliefs], model.lower[self._level] = 0.0, -np.inf
-        self._reliefs = model.add_columns(len(used))
-        model.require(self._budget - Affine.of(self._reliefs, self._terms.prices[used]).summed())
-        self._require(groups, rows, self._values[samples])
+        self._require(self._relieve_each(samples), rows, self._values[samples])
         self._tie_norms(np.flatnonzero(self._unbounded_norms))
 
     def distances(self, x: Floats) -> Floats:
@@ -237,6 +244,16 @@ class PooledCVaR:
         for block, groups, rows in self._blocks:
             totals += np.bincount(groups, row_duals[block] * self._row_norms[rows], len(totals))
         return (totals / self._masses)[self._group] * self._terms.prices
+
+    def _relieve_each(self, samples: Ints) -> Ints:
+        """Give each sample its own group. The tree goes, since its root stalls interior points."""
+        model, (used, groups) = self._model, np.unique(samples, return_inverse=True)
+        model.remove([self._budget_row])
+        model.lower[self._reliefs] = model.upper[self._reliefs] = 0.0
+        model.lower[self._level] = 0.0 if self._terms.is_mean else -np.inf
+        self._reliefs = model.add_columns(len(used), self._least_relief)
+        model.require(self._budget - Affine.of(self._reliefs, self._terms.prices[used]).summed())
+        return groups
 
     def _prepare_norms(self) -> Mask:
         """Give ν its lower bound, and return the rows whose norms can raise it."""
@@ -323,7 +340,7 @@ class PooledCVaR:
 
     def _grow(self, parents: Ints, masses: Floats) -> None:
         """Add groups, and make each parent's relief the mean of its children's."""
-        reliefs = self._model.add_columns(len(parents))
+        reliefs = self._model.add_columns(len(parents), self._least_relief)
         self._reliefs = np.concatenate([self._reliefs, reliefs])
         self._masses = np.concatenate([self._masses, masses])
         self._parents = np.concatenate([self._parents, parents])
@@ -333,23 +350,14 @@ class PooledCVaR:
 
     def _add_rows(self, chosen: Ints, A: Floats, b: Floats, depth: Depth, *, thin: bool) -> bool:
         """For the groups that `chosen` fills, add the rows whose distance is below their depth."""
-        chosen = chosen[np.argsort(self._group[chosen], kind="stable")]
-        groups, firsts = np.unique(self._group[chosen], return_index=True)
+        chosen, groups, firsts = self._members(chosen)
         sums = np.add.reduceat(self._values[chosen] * self._terms.prices[chosen, None], firsts)
         means = sums / self._masses[groups, None]
         found = []
         for part in chunks(len(groups), len(A)):
             distances = (b - means[part] @ A.T) / self._terms.row_norms[self._live]
             depths = depth(groups[part], distances.min(axis=1))[:, None] - distances
-            wanted = depths >= 0
-            if thin and len(depths) > _GROUPS_PER_ROW:
-                # Each group's worst row, and each row's worst groups: the rest often follow.
-                weighted = depths * self._masses[groups[part], None]
-                worst = (
-                    weighted >= np.partition(weighted, -_GROUPS_PER_ROW, axis=0)[-_GROUPS_PER_ROW]
-                )
-                worst[np.arange(len(depths)), depths.argmax(axis=1)] = True
-                wanted &= worst
+            wanted = self._wanted(groups[part], depths, thin)
             found.append(np.argwhere(wanted) + np.array([part.start, 0]))
         places, rows = np.concatenate(found).T
         rows = self._live[rows]
@@ -360,13 +368,31 @@ class PooledCVaR:
             self._require(groups[places[fresh]], rows[fresh], means[places[fresh]])
         return bool(fresh.any())
 
+    def _members(self, chosen: Ints) -> tuple[Ints, Ints, Ints]:
+        """The samples in the order of their groups, those groups, and where each begins."""
+        chosen = chosen[np.argsort(self._group[chosen], kind="stable")]
+        return chosen, *np.unique(self._group[chosen], return_index=True)
+
+    def _wanted(self, groups: Ints, depths: Floats, thin: bool) -> Mask:
+        wanted = depths >= 0
+        if thin and len(depths) > _GROUPS_PER_ROW:
+            # Each group's worst row, and each row's worst groups: the rest often follow.
+            weighted = depths * self._masses[groups, None]
+            worst = weighted >= np.partition(weighted, -_GROUPS_PER_ROW, axis=0)[-_GROUPS_PER_ROW]
+            worst[np.arange(len(depths)), depths.argmax(axis=1)] = True
+            wanted &= worst
+        return wanted
+
     def _require(self, groups: Ints, rows: Ints, points: Floats) -> None:
-        chance, row_norms = self._chance, self._row_norms[rows]
+        chance = self._chance
         slacks = self.sample_rows.slacks(rows, points[:, : chance.samples.dimension])
-        slacks += Affine.of(self._reliefs[groups], row_norms)
-        slacks += Affine.of(np.full(len(rows), self._level), -row_norms)
         if self._terms.clearances is not None:
             clearances = points[:, -1] / chance.unit
             slacks += self.sample_rows.norms(rows).affine(-clearances)
-            slacks += self._terms.credit * clearances * row_norms
+            slacks += self._terms.credit * clearances * self._row_norms[rows]
+        self._require_slacks(groups, rows, slacks)
+
+    def _require_slacks(self, groups: Ints, rows: Ints, slacks: Affine) -> None:
+        slacks += Affine.of(self._reliefs[groups], self._row_norms[rows])
+        slacks += Affine.of(np.full(len(rows), self._level), -self._row_norms[rows])
         self._blocks.append((self._model.require(slacks), groups, rows))

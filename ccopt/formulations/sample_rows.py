@@ -1,18 +1,14 @@
 """Chance rows inside a working model: the only builder of (sample, row) rows."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, chunks
+from ccopt.formulations.cones import bound_norms
 from ccopt.program.affine import Affine, Slots, spans
 from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock, WorkingModel
-
-# A norm's column stays this much above the norm, so that it is still an upper bound when the cone
-# holds only to a solver's tolerance.
-NORM_MARGIN = 1e-7
 
 _CANCELLING = 100  # Decisions of size 1 cancel no constant that is this many times their terms.
 
@@ -39,6 +35,7 @@ class SampleRows:
         self.model = model
         self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
         self.rise = np.zeros(chance.size)  # Of the limits, since the last solve.
+        self.is_reusable = True  # Until cones are added that other samples would not need.
         self._base = _base(chance)
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []
@@ -51,7 +48,9 @@ class SampleRows:
         own, ball = self.chance, chance.ball
         if ball.norm != own.ball.norm or not np.array_equal(ball.scales, own.ball.scales):
             return False
-        if not (ball.scales.all() and own.rows.has_same_coefficients(chance.rows)):
+        if not (
+            self.is_reusable and ball.scales.all() and own.rows.has_same_coefficients(chance.rows)
+        ):
             return False
         ratios = np.append(chance.magnitudes / own.magnitudes, chance.unit / own.unit)
         drift = np.abs(_base(chance) - self._base)
@@ -109,9 +108,18 @@ class SampleRows:
         """An upper bound on the norm of each row."""
         self._activate(rows)
         for row in np.unique(rows[self._norm_missing[rows]]):
-            self._norms[[row]] = Slots.of(self._bound_norm(self._coordinates(row)))
+            entries, order = self._coordinates(row), self.chance.ball.dual_norm
+            owners = np.zeros(len(entries), dtype=np.intp)
+            self._norms[[row]] = Slots.of(bound_norms(self.model, entries, owners, 1, order))
             self._norm_missing[row] = False
         return self._norms[rows]
+
+    def coefficients(self, rows: Ints, coordinates: Ints) -> Affine:
+        """The entries of a(x) at these pairs, as the slack that one unit of distance takes."""
+        chance, (matrix, offset) = self.chance, self.chance.rows.coefficients()
+        entries = rows * chance.samples.dimension + coordinates
+        factors = chance.ball.scales[coordinates] * chance.unit / chance.magnitudes[rows]
+        return Affine.of_matrix(matrix, offset[entries], entries) * factors
 
     def duals(self, row_duals: dict[RowBlock, Floats]) -> Floats:
         """The objective's sensitivity to each b_k."""
@@ -155,18 +163,3 @@ class SampleRows:
         owners, used = np.nonzero(table[:, :-1])
         products = self._terms[terms[used]].affine(table[owners, used])
         return products.summed(owners, len(table)) + table[:, -1]
-
-    def _bound_norm(self, coordinates: Affine) -> Ints:
-        model, count, order = self.model, len(coordinates), self.chance.ball.dual_norm
-        bound = model.add_columns(1, lasting=True)
-        if order == 2 and count > 1:
-            head = Slots(bound, np.array([1 - NORM_MARGIN]), np.zeros(1))
-            model.cones.append(Slots.stack([head, model.shorten(coordinates)]))
-            return bound
-        if order == math.inf or count <= 1:
-            sizes = Affine.of(np.repeat(bound, count))
-        else:
-            sizes = Affine.of(model.add_columns(count, lasting=True))
-            model.require(Affine.of(bound) - sizes.summed(), lasting=True)
-        model.require(Affine.stack([sizes - coordinates, sizes + coordinates]), lasting=True)
-        return bound

@@ -11,9 +11,11 @@ losses are steps at the radius, and there is no t.
 Within one row all these losses are functions of the scalar b_k. As b_k comes down a staircase of
 levels, each loss jumps once and is then concave, so it lies above its chords. Ordered fractions
 of the steps describe the convex hull of the whole row; binary gates between them make it exact.
+With a support a distance is convex in b_k, so all of that still holds.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import MASS_TOL
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import thresholds
+from ccopt.geometry.tail import Tail
 from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
 
@@ -30,9 +33,10 @@ class Staircase:
 
     def __init__(self, chance: Chance) -> None:
         self.chance = chance
-        self._tails = chance.ball.row_tails(chance.rows.fixed, chance.risk)
         self._norms = chance.ball.norms(chance.rows.fixed)
-        self._thresholds = thresholds(chance, chance.rows.fixed, self._tails)
+        self._moved: dict[float, list[Tail]] = {}
+        self._tails = chance.ball.row_tails(chance.rows.fixed, chance.risk)
+        self._thresholds = thresholds(chance, chance.rows.fixed, self._tails, chance.risk)
         self._extra_levels: list[Floats] = []
 
     def add_levels(self, b: Floats) -> None:
@@ -40,12 +44,11 @@ class Staircase:
         self._extra_levels.append(b)
 
     def floors(self, near: float) -> Floats:
-        quantiles = -np.array([tail.beyond for tail in self._tails])
-        return np.maximum(self._thresholds, quantiles + near * self._norms)
+        return np.maximum(self._thresholds, [-tail.beyond for tail in self._reached(near)])
 
     def tops(self, near: float) -> Floats:
         """The b_k from which up a row has no loss."""
-        return np.array([-tail.distances[0] for tail in self._tails]) + near * self._norms
+        return np.array([-tail.distances[0] for tail in self._reached(near)])
 
     def require(
         self,
@@ -59,7 +62,7 @@ class Staircase:
         """Add the relaxation for t in `levels`: the staircases of `rows`, and the budget."""
         chance, model, (near, far) = self.chance, sample_rows.model, levels
         samples, gated = chance.samples, integer and not chance.ball.is_counting
-        used = np.unique(np.concatenate([self._tails[k].samples for k in rows]))
+        used = np.unique(np.concatenate([self._reached(near)[k].samples for k in rows]))
         shares = np.zeros(samples.count, dtype=np.intp)
         shares[used] = model.add_columns(len(used), 0, 1, integer=integer and not gated)
         floors, tops, descents, parts = self.floors(near), [], [], []
@@ -85,14 +88,26 @@ class Staircase:
         )
         model.require(Affine.stack(parts))
 
+    def _reached(self, near: float) -> list[Tail]:
+        """Each row's tail once the samples have moved that far towards failure."""
+        chance = self.chance
+        if near not in self._moved and chance.ball.support is not None:
+            self._moved[near] = chance.ball.row_tails(chance.rows.fixed, chance.risk, near)
+        elif near not in self._moved:
+            self._moved[near] = [
+                replace(tail, distances=tail.distances - rise, beyond=tail.beyond - rise)
+                for tail, rise in zip(self._tails, near * self._norms, strict=True)
+            ]
+        return self._moved[near]
+
     def _stairs(
         self, row: int, floor: float, near: float, far: float, gated: bool, most_steps: int
     ) -> tuple[Ints, Floats, Floats]:
         """The samples that can lose in this row, its falling levels, and their losses there."""
-        tail, norm = self._tails[row], self._norms[row]
-        entries = -tail.distances + near * norm
-        count = int((entries > floor).sum())
-        demands, entries = -tail.distances[:count], entries[:count]
+        tail, norm, ball = self._reached(near)[row], self._norms[row], self.chance.ball
+        count = int((-tail.distances > floor).sum())
+        who, entries = tail.samples[:count], -tail.distances[:count]
+        demands = ball.samples.values[who] @ self.chance.rows.fixed[row]
         breaks = [entries] if self.chance.ball.is_counting else [entries, demands]
         stairs = np.unique(np.concatenate([*breaks, [floor], [b[row] for b in self._extra_levels]]))
         stairs = stairs[(stairs >= floor) & (stairs <= entries.max(initial=floor))][::-1]
@@ -105,7 +120,13 @@ class Staircase:
         # A sample counts from the step after the one on which it enters.
         entered = entries[:, None] >= np.concatenate([[np.inf], stairs[:-1]])
         losses = entered.astype(float)
-        if norm > 0 and not self.chance.ball.is_counting:
-            share = np.clip((stairs - demands[:, None]) / (far * norm), 0, 1)
-            losses *= 1 - share**self.chance.ball.p
-        return tail.samples[:count], stairs, losses
+        if norm > 0 and not ball.is_counting:
+            slacks = np.maximum(stairs - demands[:, None], 0)
+            distances = slacks / norm
+            if ball.support is not None:  # Just short of its entry, where a distance may jump.
+                slacks = np.minimum(slacks, (entries - demands)[:, None] * (1 - 1e-9)).clip(0)
+                places, steps = np.nonzero(entered & (distances > ball.rooms[who, None]))
+                paths = ball.paths(self.chance.rows.fixed, 0 * places + row, who[places])
+                distances[places, steps] = np.minimum(paths.lengths(slacks[places, steps]), near)
+            losses *= 1 - np.minimum(distances / far, 1) ** ball.p
+        return who, stairs, losses

@@ -6,6 +6,7 @@ Exact for one row, at every p. For a joint constraint, each row's threshold is a
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.formulations.clearance import NoFailure
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.frontier import frontier_cuts
 from ccopt.formulations.sample_rows import SampleRows
@@ -22,11 +23,18 @@ def tail_pairs(tails: list[Tail]) -> tuple[Ints, Ints, Floats]:
     )
 
 
-def thresholds(chance: Chance, A: Floats, tails: list[Tail]) -> Floats:
-    """The least b at which each `a @ ξ <= b` keeps, alone, the risk that its tail was cut at."""
-    radius, p = chance.ball.radius, chance.ball.p
-    pairs = zip(tails, chance.ball.norms(A), strict=True)
-    return np.array([tail.shortfall(radius * norm, p) for tail, norm in pairs])
+def thresholds(chance: Chance, A: Floats, tails: list[Tail], risk: float) -> Floats:
+    """The least b at which each `a @ ξ <= b` alone keeps the risk, at which `tails` were cut."""
+    ball, norms = chance.ball, chance.ball.norms(A)
+    pairs = zip(tails, norms, strict=True)
+    levels = np.array([tail.shortfall(ball.radius * norm, ball.p) for tail, norm in pairs])
+    if ball.support is None or not len(A):
+        return levels
+    if ball.is_counting:
+        return -np.array([tail.beyond for tail in ball.row_tails(A, risk, ball.radius)])
+    for row in np.flatnonzero(~ball.are_straight(A) & (norms > 0)):
+        levels[row] = ball.shortfall(A[[row]], np.zeros(1), risk) * norms[row]
+    return np.minimum(levels, ball.highest(A))
 
 
 class Thresholds:
@@ -38,7 +46,10 @@ class Thresholds:
     """
 
     def __init__(self, chance: Chance, risk: float, *, joint: bool = True) -> None:
-        counts = chance.rows.term_counts
+        counts, self.is_robust = chance.rows.term_counts, risk == 0
+        if self.is_robust:  # No sample may be given up, so the constraint is convex.
+            self.is_exact = self.is_tight = True
+            return
         self.rows = np.flatnonzero(counts == 0)
         self.points = _critical_points(chance, chance.rows.fixed[self.rows], risk)
         self.cuts = np.zeros((0, 3))
@@ -67,6 +78,9 @@ class ClosedForm:
     """Rows that must hold at given points."""
 
     def __init__(self, sample_rows: SampleRows, thresholds: Thresholds) -> None:
+        self._robust = NoFailure(sample_rows) if thresholds.is_robust else None
+        if self._robust is not None:
+            return
         self._sample_rows, self._rows, self._points = (
             sample_rows,
             thresholds.rows,
@@ -86,6 +100,8 @@ class ClosedForm:
             sample_rows.model.require((sums - cuts[:, 2]) * (1 / sizes.max(axis=1)))
 
     def separate(self, x: Floats) -> bool:
+        if self._robust is not None:
+            return self._robust.separate(x)
         if not self._missing.any():
             return False
         A, b = self._sample_rows.at(x)
@@ -94,7 +110,10 @@ class ClosedForm:
         return self._add(np.flatnonzero(violated & self._missing))
 
     def complete(self) -> None:
-        self._add(np.flatnonzero(self._missing))
+        if self._robust is not None:
+            self._robust.complete()
+        else:
+            self._add(np.flatnonzero(self._missing))
 
     def _add(self, chosen: Ints) -> bool:
         if len(chosen):
@@ -107,7 +126,7 @@ class ClosedForm:
 
 def _critical_points(chance: Chance, A: Floats, risk: float) -> Floats:
     """For each row a of A, a point where `a @ ξ` equals its threshold."""
-    levels = thresholds(chance, A, chance.ball.row_tails(A, risk))
+    levels = thresholds(chance, A, chance.ball.row_tails(A, risk), risk)
     points = np.zeros_like(A)
     rows, largest = np.arange(len(A)), np.abs(A).argmax(axis=1)
     points[rows, largest] = levels / A[rows, largest]

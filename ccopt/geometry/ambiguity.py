@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints, chunks
+from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.data.ball import Wasserstein
 from ccopt.data.bounds import box_of, within
 from ccopt.data.samples import Samples
@@ -82,7 +82,9 @@ class AmbiguitySet:
 
     def tail_shift(self, risk: float) -> float:
         """How far the ball can move a tail of this mass, all of it alike."""
-        return float(self.radius * risk ** (-1 / self.p))
+        if self.is_counting:
+            return self.radius
+        return float(self.radius * risk ** (-1 / self.p)) if risk else math.inf
 
     def norms(self, A: Any) -> Floats:
         """How fast each row of `A @ z` can change per unit of distance."""
@@ -126,6 +128,15 @@ class AmbiguitySet:
         lower = np.where(moving, support.lower, centre - half_width)
         upper = np.where(moving, support.upper, centre + half_width)
         return np.einsum("ij,ij->i", A, np.where(A > 0, upper, np.where(A < 0, lower, 0.0)))
+
+    def are_straight(self, A: Floats) -> Mask:
+        """Which rows' distances the support leaves alone, until the row holds on all of it."""
+        support = self.support or Support.everything(self.samples.dimension)
+        ends = np.where(A > 0, support.upper, support.lower)
+        is_free = ~((A != 0) & (self.scales > 0) & np.isfinite(ends)).any(axis=1)
+        is_free &= self.highest(A) == np.inf
+        is_single = (np.count_nonzero(A, axis=1) == 1) & (self.norms(A) > 0)
+        return np.asarray((is_free | is_single) & support.is_box)
 
     def distances(self, A: Any, b: Floats, risk: float | None = None) -> Floats:
         """Each sample's signed distance to failure. It is inf if no point of the support fails.
@@ -201,7 +212,7 @@ class AmbiguitySet:
         most, least = tail.shortfall(self.radius, self.p), -tail.beyond
         if self.support is None or not least < most < np.inf:
             return most
-        if (np.append(tail.distances, tail.beyond) + most).max() < self.rooms.min():
+        if not self.is_counting and (tail.distances + most < self.rooms[tail.samples]).all():
             return most
         from scipy.optimize import brentq
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccopt.data.arrays import Floats
+from ccopt.formulations.clearance import NoFailure
 from ccopt.formulations.formulation import Formulation, WholeFormulation
+from ccopt.formulations.moved_cvar import MovedCVaR, RowCVaRs
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.tail_cuts import TailCuts
@@ -31,10 +33,17 @@ Lead = Settled | Floats | None
 def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[Formulation]:
     """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily."""
     chance = sample_rows.chance
-    if chance.size == 1 and (chance.rows.are_constant or not (whole or lead is not None)):
+    is_moved = chance.ball.support is not None
+    if (
+        chance.size == 1
+        and not is_moved
+        and (chance.rows.are_constant or not (whole or lead is not None))
+    ):
         cuts = TailCuts(sample_rows, chance.risk, np.arange(1))
         return [] if chance.rows.are_constant else [cuts]  # Its first cut is the closed form.
-    pooled = PooledCVaR(sample_rows, cvar_terms(chance, chance.risk))
+    pooled = (MovedCVaR if is_moved else PooledCVaR)(sample_rows, cvar_terms(chance, chance.risk))
+    if is_moved and chance.size == 1 and not whole:
+        pooled.begin()
     if whole or lead is None:
         return _begun([pooled], whole)
     # For one row, the samples about the level matter more than the last basis.
@@ -56,14 +65,22 @@ def bonferroni(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> li
         ClosedForm(sample_rows, Thresholds(chance, share, joint=False))
     ]
     if not chance.rows.are_constant:
-        parts.append(TailCuts(sample_rows, share, np.unique(chance.rows.term_row)))
+        each = TailCuts if chance.ball.support is None else RowCVaRs
+        parts.append(each(sample_rows, share, np.unique(chance.rows.term_row)))
     return _begun(parts, whole)
 
 
 @dataclass(frozen=True)
 class Approximation:
-    formulate: Callable[..., list[Formulation]]
+    convexify: Callable[..., list[Formulation]]
     is_joint: bool  # Whether it holds all rows by one CVaR, or each by itself.
+
+    def formulate(
+        self, sample_rows: SampleRows, *, whole: bool, lead: Lead = None
+    ) -> list[Formulation]:
+        if sample_rows.chance.risk == 0:
+            return _begun([NoFailure(sample_rows)], whole)
+        return self.convexify(sample_rows, whole=whole, lead=lead)
 
     def write(self, program: Program, place: int, sample_rows: SampleRows) -> None:
         self.formulate(sample_rows, whole=True)
@@ -121,6 +138,8 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
 
 def _is_small(chance: Chance, entries: float, is_joint: bool, cheap_rounds: bool) -> bool:
     """Whether to write every row at once, in a model with this many entries in all."""
+    if chance.ball.support is not None:
+        return not cheap_rounds and entries <= _WHOLE_ENTRIES
     if not is_joint and chance.size > 1:
         return chance.rows.are_constant and not cheap_rounds
     if chance.size == 1 and len(chance.rows.term_row) <= 2:
@@ -139,6 +158,8 @@ def _begun(parts: list[WholeFormulation], whole: bool) -> list[Formulation]:
 def _entries(chance: Chance) -> float:
     """About how many entries the sample rows have in all."""
     count = chance.samples.count * (chance.risk if chance.rows.are_constant else 1)
+    if chance.ball.support is not None:  # Each pair has multipliers of its own.
+        count = chance.samples.count * chance.samples.dimension
     return count * (3 * chance.size + len(chance.rows.term_row))
 
 

@@ -16,6 +16,7 @@ from ccopt.methods.row_generator import RowGenerator
 from ccopt.methods.settings import Settings
 from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Decision, Duals, Program
+from ccopt.program.worst_means import worst_mean
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Solution
 
@@ -110,7 +111,7 @@ class Incumbent:
             candidate = tidied(host, x[: host.size], noise)
             if tried is not None and np.array_equal(candidate, tried):
                 continue
-            tried = candidate
+            tried, candidate = candidate, self._with_measures(candidate)
             if (
                 satisfies_host(host, candidate)
                 and all(chance.holds(candidate) for chance in self.program.chances)
@@ -118,6 +119,13 @@ class Incumbent:
             ):
                 return candidate
         return None
+
+    def _with_measures(self, x: Floats) -> Floats:
+        """x with no measure's column below its value, for the host to judge."""
+        for measure in self.program.measures:
+            value = max(x[measure.column], worst_mean(measure, x))
+            x = np.where(np.arange(len(x)) == measure.column, value, x)
+        return x
 
     def offer(self, x: Floats, duals: Callable[[], Duals | None] = lambda: None) -> bool:
         """Keep x if it is certified and the best so far. Returns whether it is certified."""
@@ -161,7 +169,7 @@ class Incumbent:
             certified = self.offer(x, partial(generator.host_duals, solution))
             if certified or padding is None:
                 break
-            for sample_rows in generator.sample_rows:
+            for sample_rows in generator.padded_rows:
                 chance = sample_rows.chance
                 sample_rows.padding = (
                     padding * chance.magnitudes * ~chance.idle(chance.rows.at(x)[0])

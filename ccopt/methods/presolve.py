@@ -6,7 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from ccopt.data.arrays import Ints
+from ccopt.data.support import Support
+from ccopt.formulations.big_m import level_range
 from ccopt.methods.outcome import Outcome
+from ccopt.program.chance import Chance
+from ccopt.program.moments import with_moments, without_moments
 from ccopt.program.program import Decision, Program
 from ccopt.program.scaling import Like, Scaling, rescale
 
@@ -33,7 +37,9 @@ class Presolved:
         if duals is None:
             return decision
         counts = [len(self._original.host.row_lower), *map(len, self._certain)]
-        rows, *moved = np.split(duals.rows, np.cumsum(counts)[:-1])
+        rows, *moved, _ = np.split(duals.rows, np.cumsum(counts))
+        cones = self._original.host.cones
+        duals = replace(duals, cones=duals.cones[: 0 if cones is None else len(cones.offset)])
         kept, chances = iter(duals.chances), []
         for chance, certain, prices in zip(
             self._original.chances, self._certain, moved, strict=True
@@ -56,17 +62,8 @@ def presolve(program: Program, like: Like = None) -> Presolved:
                 (chance.rows.rhs_matrix[certain[-1]], -chance.rows.rhs_offset[certain[-1]])
             )
             chance = chance.take_rows(np.flatnonzero(uncertain))
-        weights = chance.samples.weights
-        if weights is not None and not weights.all():
-            chance = chance.with_samples(chance.samples.take(weights > 0))
-        if (
-            chance.size
-            and not chance.ball.scales.all()
-            and not chance.ball.norms(chance.rows.reference).any()
-        ):
-            chance = chance.with_radius(0.0)  # Nothing that the rows depend on can move.
         if chance.size:
-            chances.append(chance.centred())
+            chances.append(_simplified(chance, normalised=chance.rows.are_constant).centred())
     if moved:
         matrices, limits = zip(*moved, strict=True)
         lower = np.concatenate([host.row_lower, *limits])
@@ -81,6 +78,47 @@ def presolve(program: Program, like: Like = None) -> Presolved:
         lower = np.where(host.integer, np.ceil(host.lower - 1e-9), host.lower)
         upper = np.where(host.integer, np.floor(host.upper + 1e-9), host.upper)
         host = replace(host, lower=lower, upper=upper)
-    return Presolved(
-        *rescale(replace(program, host=host, chances=tuple(chances)), like), program, certain
+    program, original = program.map_losses(_simplified), program
+    host, measures = with_moments(host, program.measures), without_moments(program.measures)
+    program = replace(program, host=host, chances=tuple(chances), measures=measures)
+    return Presolved(*rescale(program.map_losses(Chance.centred), like), original, certain)
+
+
+def _simplified(chance: Chance, *, normalised: bool = False) -> Chance:
+    """Without samples of weight 0, and without a radius or a support that changes nothing.
+
+    `normalised`: whether a CVaR of the rows divides them by their norms.
+    """
+    weights = chance.samples.weights
+    if weights is not None and not weights.all():
+        chance = chance.with_samples(chance.samples.take(weights > 0))
+    if not chance.ball.scales.all() and not chance.ball.norms(chance.rows.reference).any():
+        chance = chance.with_radius(0.0)  # Nothing that the rows depend on can move.
+    if (support := chance.ball.support) is None:
+        return chance
+    if support.is_box:  # A bound matters only if some row can rise towards it.
+        rows = chance.rows
+        varies = np.isin(np.arange(chance.samples.dimension), rows.entries.columns)
+        rises, falls = ((varies | (sign * rows.fixed > 0)).any(axis=0) for sign in (1, -1))
+        lower, upper = (
+            np.where(falls, support.lower, -np.inf),
+            np.where(rises, support.upper, np.inf),
+        )
+        chance = chance.with_samples(replace(chance.samples, support=Support.box(lower, upper)))
+    return (
+        chance.with_samples(replace(chance.samples, support=None))
+        if _is_out_of_reach(chance, normalised or chance.size == 1)
+        else chance
     )
+
+
+def _is_out_of_reach(chance: Chance, is_alike: bool) -> bool:
+    """Whether every sample has room for any move that could decide the constraint, or its CVaR.
+
+    Unless all rows gain alike from a move, the worst CVaR sends little mass very far.
+    """
+    ball = chance.ball
+    if ball.radius == 0 or (room := ball.rooms.min()) == np.inf:
+        return True
+    reach = level_range(chance, np.inf)[1] if 0 < chance.risk < 1 else ball.tail_shift(chance.risk)
+    return bool(is_alike and room >= reach)

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from ccopt.data.errors import InputError
+from ccopt.formulations.measures import MeasureRows
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.methods.method import Method
 from ccopt.methods.presolve import presolve
 from ccopt.methods.registry import METHODS
 from ccopt.program.host import Cones, Host
+from ccopt.program.moments import with_moments, without_moments
 from ccopt.program.program import Program
 from ccopt.program.scaling import unscaled
 from ccopt.solvers.working_model import WorkingModel
@@ -36,7 +38,7 @@ def reformulation(program: Program, method: Method) -> Host:
             "`ball=ccopt.Wasserstein(radius=...)`. To find one, reformulate at radius 0, solve, "
             "and give `constraint.event()` to `ccopt.recommend_radius` with other samples."
         )
-    presolved = presolve(program)
+    presolved = presolve(replace(program, measures=without_moments(program.measures)))
     scaled, host = presolved.program, presolved.program.host
     # Presolve moves the chance rows without uncertainty to the end of the host.
     moved = slice(len(program.host.row_lower), None)
@@ -51,8 +53,10 @@ def reformulation(program: Program, method: Method) -> Host:
     )
     for place, chance in enumerate(scaled.chances):
         method.write(scaled, place, SampleRows(chance, model))
+    for measure in scaled.measures:
+        MeasureRows(measure, model, whole=True)
     whole = _without_fixed_columns(model.snapshot(conic=True), host.size)
-    return unscaled(whole, presolved.scaling.columns)
+    return with_moments(unscaled(whole, presolved.scaling.columns), program.measures)
 
 
 def _without_fixed_columns(host: Host, first: int) -> Host:

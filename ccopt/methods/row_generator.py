@@ -10,6 +10,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.measures import MeasureRows
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.program.program import Duals, Program
@@ -25,6 +26,7 @@ from ccopt.solvers.working_model import RowBlock, WorkingModel
 _BOXES = (1e3, 1e6, 1e9)
 _OVERHEAD_ROWS = 200  # A round's fixed cost, in rows.
 _GROWTH = 3  # Lasting rows may gather from solve to solve until they are this many times more.
+_WHOLE_ENTRIES = 20_000  # Of a measure, up to which a cold solver gets all its rows at once.
 _MOST_ROUNDS = 20_000
 _MOST_VISITS = 2  # To one point. A formulation may need one round to get ready to cut it off.
 
@@ -49,6 +51,10 @@ class RowGenerator:
         curved = interior or not host.is_linear
         self._backends = solvers.backends(integer=integer, curved=curved, cones=host.cones)
         self._outer = None if self._backends[0].is_conic else OuterApproximation(self.model)
+        self.measures = [
+            MeasureRows(m, self.model, whole=not self.is_warm and m.entries <= _WHOLE_ENTRIES)
+            for m in program.measures
+        ]
         self.solvers, self._first_backend, self._most_rows = solvers, self._backends[0], 0
         self.settled: dict[SampleRows, Settled] = {}  # For the next solve to resume from.
         self.failure = ""  # How a named solver last ended without an answer.
@@ -60,6 +66,10 @@ class RowGenerator:
         """Whether another round costs much less than the first."""
         return self._backends[0].is_warm
 
+    @property
+    def padded_rows(self) -> list[SampleRows]:
+        return [*self.sample_rows, *(measure.sample_rows for measure in self.measures)]
+
     def move_to(self, program: Program, clock: Clock) -> bool:
         """Go on with other samples, limits and costs, if the lasting rows hold for them too."""
         pairs = list(zip(self.sample_rows, program.chances, strict=False))
@@ -68,6 +78,8 @@ class RowGenerator:
         self._most_rows = self._most_rows or _GROWTH * (count + _OVERHEAD_ROWS)
         if (
             count > self._most_rows
+            or program.measures
+            or self.measures
             or self._backends[0] is not self._first_backend
             or not len(pairs) == len(self.sample_rows) == len(program.chances)
             or not self.program.host.has_same_coefficients(program.host)
@@ -99,7 +111,7 @@ class RowGenerator:
             self._outer.prune()
 
     def unpad(self) -> None:
-        for sample_rows in self.sample_rows:
+        for sample_rows in self.padded_rows:
             sample_rows.padding = np.zeros(sample_rows.chance.size)
 
     def relax(
@@ -263,7 +275,10 @@ class RowGenerator:
 
     def _separate(self, formulations: Sequence[Formulation], x: Floats, looseness: float) -> bool:
         added = self._outer is not None and self._outer.separate(x, looseness)
-        return sum(formulation.separate(x) for formulation in formulations) + added > 0
+        return (
+            sum(formulation.separate(x) for formulation in (*formulations, *self.measures)) + added
+            > 0
+        )
 
     def _run(self, request: Request) -> Solution:
         if self.clock.expired:

@@ -164,6 +164,11 @@ def _idle_limits(chance: Chance, extent: Floats) -> Floats | float:
     if not np.isfinite(factors).all() or not chance.ball.scales.all():
         return math.inf
     largest = chance.rows.largest(factors)
+    if chance.ball.support is not None or chance.risk == 0:  # Then only the whole support will do.
+        most = np.maximum(
+            chance.ball.highest(np.eye(len(centre))), chance.ball.highest(-np.eye(len(centre)))
+        )
+        return largest @ most if np.isfinite(most).all() else math.inf
     distance = chance.ball.tail_shift(chance.risk / chance.size) + chance.ball.diameter
     return largest @ (np.abs(centre) + half_width) + chance.ball.norms(largest).max() * distance
 

@@ -69,6 +69,20 @@ class RiskMeasure:
             return True
         return ball.p == 1 and ball.support is None and (ball.norm == 1 or self.is_separable)
 
+    @property
+    def entries(self) -> int:
+        """About how many entries its rows have in all."""
+        loss = self.loss
+        each = 1 if self.is_lipschitz or loss.ball.support is None else 3 * loss.samples.dimension
+        return loss.samples.count * (3 * loss.size * each + len(loss.rows.term_row))
+
+    def slope(self, A: Floats) -> float:
+        """How fast the loss can rise. That of a sum is bounded coordinate by coordinate."""
+        if self.is_sum:
+            sums = [np.maximum.reduceat(sign * A, self.starts).sum(axis=0) for sign in (1, -1)]
+            A = np.max(sums, axis=0)[None]
+        return float(self.loss.ball.norms(A).max())
+
     def losses(self, x: Floats, points: Floats) -> Floats:
         """The loss at each outcome, squares included."""
         A, b = self.loss.rows.at(x)

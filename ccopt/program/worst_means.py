@@ -29,7 +29,7 @@ def worst_mean(measure: RiskMeasure, x: Floats) -> float:
         losses = np.concatenate(
             [np.maximum.reduceat(v, starts, axis=1).sum(axis=1) for v in pieces]
         )
-        premium = ball.tail_shift(loss.risk) * _slope(measure, A)
+        premium = ball.tail_shift(loss.risk) * measure.slope(A)
         return _tail_mean(measure, losses, 0 * losses)[0] + premium
     dual = _dual(measure, A, values @ A.T - b)
     steepest = float(ball.norms(A).max())
@@ -47,14 +47,6 @@ def mean_squares(measure: RiskMeasure, x: Floats) -> float:
         float(samples.masses[part] @ ((samples.values[part] @ A.T - b) ** 2).sum(axis=1))
         for part in chunks(samples.count, len(A))
     )
-
-
-def _slope(measure: RiskMeasure, A: Floats) -> float:
-    """How fast the loss can rise. That of a sum is bounded coordinate by coordinate."""
-    if not measure.is_sum:
-        return float(measure.loss.ball.norms(A).max())
-    sums = [np.maximum.reduceat(sign * A, measure.starts).sum(axis=0) for sign in (1, -1)]
-    return float(measure.loss.ball.norms(np.max(sums, axis=0)[None])[0])
 
 
 def _dual(measure: RiskMeasure, A: Floats, pieces: Floats) -> Dual:

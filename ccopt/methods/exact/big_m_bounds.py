@@ -51,13 +51,12 @@ class BigMBounds:
             for row in range(part.size)
         ])  # fmt: skip
         levels = (0.0, math.inf)
-        if chance.shared_norms is not None and not chance.ball.is_counting:
+        largest = part.rows.largest(np.maximum(-lower, upper))
+        if chance.ball.support is not None:  # A safe sample may clear less than a failing one must.
+            big_m += chance.ball.tail_shift(chance.risk) * part.ball.norms(largest)[:, None]
+        elif chance.shared_norms is not None and not chance.ball.is_counting:
             row_norms = chance.shared_norms[rows]
-            terms = slice(0, part.rows.term_starts[1])
-            sizes = np.maximum(-lower, upper)[terms] @ abs(
-                part.rows.directions[part.rows.term_direction[terms]]
-            )
-            norm = part.ball.norms(np.abs(part.rows.fixed[:1]) + sizes)[0] / row_norms[0]
+            norm = part.ball.norms(largest[:1])[0] / row_norms[0]
             deepest = (_deepest(part, lower, upper, totals) / row_norms).max()
             levels = (0.0, level_range(chance, deepest, norm)[1])
         count = chance.samples.count

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ccopt.data.arrays import Floats, Mask
-from ccopt.formulations.big_m import BigMs, constant_big_ms, require_exact
+from ccopt.formulations.big_m import BigMs, constant_big_ms, has_exact_form, require_exact
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.staircase import Staircase
@@ -33,7 +33,7 @@ class ConstantRows:
         self.levels: Levels = (
             (chance.ball.radius,) * 2 if chance.ball.is_counting else self._big_ms.levels
         )
-        self.is_exact = chance.has_exact_form
+        self.is_exact = has_exact_form(chance)
         self.uses_big_m = self.is_exact and not chance.ball.is_counting
 
     def activate_all(self) -> bool:
@@ -78,7 +78,7 @@ class VaryingRows:
         few = chance.size <= _FEW_ROWS or chance.shared_norms is not None
         self._active: Mask = np.full(chance.size, few)
         self._big_ms: BigMs | None = None
-        self.is_exact = chance.has_exact_form
+        self.is_exact = has_exact_form(chance)
         # The tail's farthest sample is at least this far, or the tail could not pay for the radius.
         self._shift = chance.ball.tail_shift(chance.risk)
         self._usable = True
@@ -109,7 +109,7 @@ class VaryingRows:
             incumbent.note(str(error))
             return
         require_exact(
-            sample_rows, self._big_ms, None if self.chance.has_exact_form else self._shift
+            sample_rows, self._big_ms, None if has_exact_form(self.chance) else self._shift
         )
 
     def notice(self, x: Floats, levels: Levels) -> bool:

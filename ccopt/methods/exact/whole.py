@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ccopt.data.errors import ModelError
-from ccopt.formulations.big_m import constant_big_ms, require_exact
+from ccopt.formulations.big_m import constant_big_ms, has_exact_form, require_exact
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.exact.big_m_bounds import BigMBounds
@@ -20,12 +20,12 @@ def write_exact(program: Program, place: int, sample_rows: SampleRows) -> None:
     ClosedForm(sample_rows, thresholds).complete()
     if thresholds.is_exact:
         return
-    if not chance.has_exact_form:
+    if not has_exact_form(chance):
         raise ModelError(
             f"No exact mixed-integer form is known for {chance.name!r}: at a positive radius that "
-            "takes p=inf, or p=1 with one row or with constant coefficients. "
-            'Reformulate with method="cvar". For a model that `solve` takes, solve(method="exact") '
-            "gives a decision and a bound."
+            "takes p=inf, or p=1 with one row or with constant coefficients. On a support, p=1 "
+            'takes constant rows on one coordinate each. Reformulate with method="cvar". For a '
+            'model that `solve` takes, solve(method="exact") gives a decision and a bound.'
         )
     if chance.rows.are_constant:
         require_exact(sample_rows, constant_big_ms(chance))

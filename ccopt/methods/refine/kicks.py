@@ -10,6 +10,7 @@ from ccopt.methods.refine.pattern import Pattern, View
 from ccopt.program.chance import Chance
 
 _FEW_ROWS = 16
+_NEAR_SUPPORT, _MOST_JUMPS = 3.0, 3  # In units of distance; and how many such moves to try.
 _TURNING_SHARE = 0.85
 _TURNS = 0.15, 0.65  # In standard deviations of the distances.
 
@@ -17,6 +18,9 @@ _TURNS = 0.15, 0.65  # In standard deviations of the distances.
 def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
     """Patterns near the point's own, the most promising first, without end."""
     own = point.patterns
+    for place, pattern in enumerate(own):
+        for view in _on_whole_support(pattern):
+            yield [*own[:place], Pattern(view, tight=True), *own[place + 1 :]]
     yield point.tight_patterns()
     ranked = [
         _costliest(pattern, pressures)
@@ -40,6 +44,22 @@ def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
 def freedom(chance: Chance) -> int:
     """In how many directions a constraint of few rows can turn. Each brings more local optima."""
     return max(len(chance.rows.term_row) - chance.size, 0) if chance.size <= _FEW_ROWS else 0
+
+
+def _on_whole_support(pattern: Pattern) -> Iterator[View]:
+    """Views without the binding rows that are nearest to holding on the whole support.
+
+    Their distances would jump to infinity there, which no small step can see.
+    """
+    chance, view = pattern.chance, pattern.view
+    if chance.ball.support is None or pattern.is_slack:
+        return
+    (A, b), live = chance.rows.at(view.x), np.flatnonzero(view.row_norms)
+    slacks = b[live] - (chance.samples.values @ A[live].T).max(axis=0)
+    live = live[slacks < pattern.clearances.max() * view.row_norms[live]]
+    gaps = (chance.ball.highest(A[live]) - b[live]) / view.row_norms[live] / chance.unit
+    for gap in np.unique(gaps[gaps < _NEAR_SUPPORT].round(3))[:_MOST_JUMPS]:
+        yield view.without(np.isin(np.arange(chance.size), live[gaps.round(3) <= gap]))
 
 
 def _costliest(pattern: Pattern, pressures: Floats | None) -> Ints:

@@ -8,6 +8,7 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.formulations.clearance import FixedClearance
 from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.moved_cvar import MovedCVaR
 from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.slacks import least_distances
@@ -35,6 +36,8 @@ class View:
         A, b = chance.rows.at(x)
         usual, row_norms = chance.magnitudes / chance.unit, chance.ball.norms(A)
         flat = row_norms <= _SMALL_NORM * usual
+        if chance.ball.support is not None:
+            return View._on_support(chance, x, A, b, row_norms, flat, distances)
         if distances is not None:
             return View(chance, x, np.where(flat, 0.0, row_norms), distances)
         values = chance.samples.values
@@ -52,10 +55,44 @@ class View:
             chance, x, row_norms, least_distances(A[live], b[live], row_norms[live], values)
         )
 
+    @staticmethod
+    def _on_support(
+        chance: Chance,
+        x: Floats,
+        A: Floats,
+        b: Floats,
+        row_norms: Floats,
+        flat: Mask,
+        distances: Floats | None,
+    ) -> "View":
+        """A row that holds on the whole support has no distance either."""
+        ball, room = chance.ball, _TINY * chance.magnitudes
+        flat = flat | (ball.highest(A) <= b + room)
+        if distances is None:
+            distances = ball.distances(A[~flat], (b + room / 100)[~flat], chance.risk)
+        return View(chance, x, np.where(flat, 0.0, row_norms), _finite(chance, distances))
+
+    def without(self, rows: Mask) -> "View":
+        """As if those rows held on the whole support."""
+        A, b = self.chance.rows.at(self.x)
+        flat = rows | (self.row_norms == 0)
+        return View._on_support(self.chance, self.x, A, b, self.row_norms, flat, None)
+
+
+def _finite(chance: Chance, distances: Floats) -> Floats:
+    """The distances, with infinite ones cut down to what pays for the radius."""
+    if (is_finite := distances < np.inf).all():
+        return distances
+    tail = chance.tail(distances)
+    mass = tail.masses[tail.distances == np.inf].sum() or chance.risk
+    most = max(chance.ball.tail_shift(mass), distances[is_finite].max(initial=0))
+    return np.minimum(distances, most)
+
 
 def is_linearised(chance: Chance) -> bool:
     """Whether the soft model only approximates the exact constraint, rather than implies it."""
-    return not chance.ball.is_counting and chance.shared_norms is None
+    is_curved = not chance.ball.is_counting and chance.shared_norms is None
+    return is_curved or chance.ball.support is not None
 
 
 class Pattern:
@@ -89,7 +126,8 @@ class Pattern:
     ) -> list[Formulation]:
         """The model in which samples may trade clearances. Any `PooledCVaR` is first."""
         chance, row_norms = self.chance, self.view.row_norms
-        if chance.shared_norms is not None:
+        is_moved = chance.ball.support is not None
+        if chance.shared_norms is not None and not is_moved:
             terms = CVaRTerms(row_norms, self.prices, self.premium, not chance.rows.are_constant)
         elif chance.ball.is_counting:
             clearances = self.clearances if chance.ball.radius else None
@@ -101,9 +139,8 @@ class Pattern:
             )
         parts: list[Formulation] = []
         if row_norms.any():
-            parts.append(
-                tail := PooledCVaR(sample_rows, terms, elastic=elastic, looseness=looseness)
-            )
+            kind = MovedCVaR if is_moved else PooledCVaR
+            parts.append(tail := kind(sample_rows, terms, elastic=elastic, looseness=looseness))
             tail.seed(self.view.x, self.tail_count)
         if not row_norms.all():
             parts.append(self._fixed(sample_rows, self.kept, np.flatnonzero(row_norms == 0)))

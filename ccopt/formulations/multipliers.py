@@ -1,0 +1,125 @@
+"""The support, dualised: rows at the worst point that a sample can reach, with no search for it.
+
+With multipliers γ >= 0 on the support's faces `C η <= d`, every η in the support has
+
+    a @ η  <=  a @ ξ + γ @ (d - C ξ) + ‖a - Cᵀγ‖ ‖η - ξ‖,
+
+and some γ makes that exact for the worst η, whether its distance is limited or priced.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.support import Support
+from ccopt.formulations.cones import bound_norms, require_below_mean
+from ccopt.formulations.sample_rows import SampleRows
+from ccopt.program.affine import Affine, spans
+
+
+class Multipliers:
+    """One γ for each of the given rows, which may repeat. Sizes are as in `SampleRows`."""
+
+    def __init__(self, sample_rows: SampleRows, rows: Ints) -> None:
+        chance, model, count = sample_rows.chance, sample_rows.model, len(rows)
+        self._sample_rows, self._count, ball = sample_rows, count, chance.ball
+        support = ball.support or Support.everything(chance.samples.dimension)
+        faces, limits = support.faces()
+        sizes = (
+            np.maximum((np.abs(faces) * ball.scales).max(axis=1, initial=0), 1e-300) * chance.unit
+        )
+        self._faces, self._limits = csr_array(faces / sizes[:, None]), limits / sizes
+        used = ((chance.rows.reference > 0) | support.matrix.any(axis=0)) & (ball.scales > 0)
+        used = csr_array(used)[rows].astype(float)
+        touched = csr_array(used @ abs(self._faces).T)
+        self._starts, self._face = touched.indptr, touched.indices
+        self._columns = model.add_columns(len(self._face))
+        # The entries of a - Cᵀγ that can move, in the ball's scale.
+        self._owners, dimension = np.repeat(np.arange(count), np.diff(used.indptr)), used.shape[1]
+        used.sort_indices()
+        own = sample_rows.coefficients(rows[self._owners], used.indices)
+        normals = Affine.of_matrix(self._faces, 0, self._face)
+        moving = ball.scales[normals.columns] > 0
+        owners = np.repeat(np.arange(count), np.diff(self._starts))[normals.rows]
+        keys = self._owners * dimension + used.indices
+        places = keys.searchsorted((owners * dimension + normals.columns)[moving])
+        values = (normals.values * ball.scales[normals.columns] * chance.unit)[moving]
+        columns = self._columns[normals.rows[moving]]
+        self.residuals = own - Affine(places, columns, values, np.zeros(len(own)))
+
+    def norms(self) -> Ints:
+        """A column above each `‖a - Cᵀγ‖`. It is lasting, so γ must have been made so."""
+        sample_rows = self._sample_rows
+        sample_rows.is_reusable = False
+        order = sample_rows.chance.ball.dual_norm
+        return bound_norms(sample_rows.model, self.residuals, self._owners, self._count, order)
+
+    def penalties(self, which: Ints, points: Floats) -> Affine:
+        """`γ @ (d - C ξ)` for each pair of a γ and a point."""
+        pairs, entries = spans(self._starts, which)
+        normals = Affine.of_matrix(self._faces, 0, self._face[entries])
+        loads = normals.values * points[pairs[normals.rows], normals.columns]
+        rooms = self._limits[self._face[entries]] - np.bincount(normals.rows, loads, len(entries))
+        return Affine(pairs, self._columns[entries], rooms.clip(0), np.zeros(len(which)))
+
+
+def cleared_slacks(sample_rows: SampleRows, rows: Ints, samples: Ints, length: float) -> Affine:
+    """Each row's least slack within `length` of its sample. That may be inf: the whole support."""
+    chance, model, ball = sample_rows.chance, sample_rows.model, sample_rows.chance.ball
+    points, count = ball.samples.values[samples], len(rows)
+    slacks = sample_rows.slacks(rows, points)
+    if length == 0:
+        return slacks
+    is_constant = chance.rows.term_counts[rows] == 0
+    if len(own := np.flatnonzero(is_constant)):
+        rises = ball.rises(chance.rows.fixed, rows[own], samples[own], length)
+        slacks -= np.bincount(own, rises / chance.magnitudes[rows[own]], count)
+    is_hemmed = (ball.rooms[samples] < length) | (length == math.inf)
+    if len(own := np.flatnonzero(~is_constant & ~is_hemmed)):
+        slacks -= sample_rows.norms(rows[own]).affine(length / chance.unit).summed(own, count)
+    if len(own := np.flatnonzero(~is_constant & is_hemmed)):
+        if length == math.inf:
+            multipliers = Multipliers(sample_rows, rows[own])
+            model.require(multipliers.residuals, equal=True)
+        else:
+            with model.lasting():
+                multipliers = Multipliers(sample_rows, rows[own])
+            slacks -= Affine.of(multipliers.norms(), length / chance.unit).summed(own, count)
+        slacks -= multipliers.penalties(np.arange(len(own)), points[own]).summed(own, count)
+    is_finite = np.isfinite(slacks.offset)  # If not, no limit is enough.
+    return replace(slacks, offset=0 * is_finite) * (1.0 * is_finite) + np.where(
+        is_finite, slacks.offset, -1.0
+    )
+
+
+def priced_slacks(
+    sample_rows: SampleRows, rows: Ints, samples: Ints, price: int, row_norms: Floats, shift: float
+) -> Affine:
+    """Each row's least slack if its sample may move by ℓ for `N_k ν s (ℓ / s)**p`.
+
+    Here s is the `shift`, and ν the column `price`. At p = inf it moves by the radius.
+    """
+    model, ball = sample_rows.model, sample_rows.chance.ball
+    if ball.p == math.inf:
+        return cleared_slacks(sample_rows, rows, samples, ball.radius)
+    points, p = ball.samples.values[samples], ball.p
+    slacks, (owners, which) = sample_rows.slacks(rows, points), np.unique(rows, return_inverse=True)
+    if ball.support is None:
+        norms = sample_rows.norms(owners).affine()
+    else:
+        if not (ball.support.is_box and (p, ball.norm) == (1, 1)):  # There one γ suits all samples.
+            owners, which = rows, np.arange(len(rows))
+        with model.lasting():
+            multipliers = Multipliers(sample_rows, owners)
+        slacks -= multipliers.penalties(which, points)
+        norms = Affine.of(multipliers.norms())
+    ratios, prices = norms * (1 / row_norms[owners]), Affine.of(np.full(len(owners), price))
+    if p == 1:
+        model.require(prices - ratios)
+        return slacks
+    gains, sample_rows.is_reusable = model.add_columns(len(owners), lasting=True), False
+    require_below_mean(model, ratios * (1 / p), prices, Affine.of(gains, 1 / (p - 1)), 1 / p)
+    return slacks - Affine.of(gains[which], row_norms[rows] * shift)

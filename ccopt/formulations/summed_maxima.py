@@ -1,0 +1,211 @@
+"""A `RiskMeasure` of a long sum of maxima, whose pieces are too many to multiply out.
+
+    column >= τ + premium * ν + sum(mass_g * r_g) / ε,     r_g >= max(sum(y_gm) - τ, 0)
+
+Here y_gm is the mean of maximum m over a group g of samples. A cut on it takes for each sample the
+piece that is largest now. Groups are split along the edge of the tail, or else to need fewer cuts.
+ν bounds the slope of the sum, or is the price of an `Adversary`.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints, chunks
+from ccopt.formulations.adversary import CUT_TOL, Adversary
+from ccopt.formulations.cones import bound_norms
+from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.formulations.multipliers import priced_slacks
+from ccopt.formulations.sample_rows import SampleRows
+from ccopt.program.affine import Affine, spans, totals
+from ccopt.program.measures import RiskMeasure
+
+_MOST_MEANS = 1500  # Columns y, up to which groups are split only to need fewer cuts.
+
+
+class SummedMaxima:
+    def __init__(self, measure: RiskMeasure, sample_rows: SampleRows) -> None:
+        loss, model = sample_rows.chance, sample_rows.model
+        self._measure, self._sample_rows, self._loss, self._model = (
+            measure,
+            sample_rows,
+            loss,
+            model,
+        )
+        self._is_mean, self._size = loss.risk == 1, len(measure.starts)
+        free = 0.0 if self._is_mean else np.inf
+        self._level, self._price, self._top = model.add_columns(
+            3, [-free, 0, -np.inf], [free, np.inf, np.inf]
+        )
+        self._slope = float(loss.magnitudes.max() / loss.unit)
+        self._premium = loss.ball.tail_shift(loss.risk) * self._slope
+        self._tolerance = max(
+            VIOLATION_TOL * loss.magnitudes.sum(),
+            CUT_TOL * self._premium * (not measure.is_lipschitz),
+        )
+        columns = np.array([measure.column, self._level, self._price, self._top])
+        self._budget = Affine.of(
+            columns, np.array([1, -1, -self._premium, -1 / loss.risk])
+        ).summed()
+        model.require(self._budget)
+        self._adversary = None
+        if not measure.is_lipschitz:
+            norms = np.full(loss.size, self._slope)
+            self._adversary = Adversary(sample_rows, norms, loss.risk, self._price)
+        elif self._premium:
+            self._bound_slope()
+        self._group = np.zeros(loss.samples.count, dtype=np.intp)
+        self._reliefs, self._means = np.zeros(0, dtype=np.intp), np.zeros((0, self._size), np.intp)
+
+    def begin(self) -> None:
+        """Start with every piece at the mean of the samples."""
+        loss, rows = self._loss, np.arange(self._loss.size)
+        self._add_groups(np.ones(1))
+        mean = np.tile(loss.samples.masses @ loss.samples.values, (loss.size, 1))
+        self._require(0 * rows, rows, self._sample_rows.slacks(rows, mean))
+
+    def complete(self) -> None:
+        loss, sample_rows, count = self._loss, self._sample_rows, self._loss.samples.count
+        self._add_groups(loss.samples.masses)
+        samples, rows = np.repeat(np.arange(count), loss.size), np.tile(np.arange(loss.size), count)
+        if self._adversary is None:
+            slacks = sample_rows.slacks(rows, loss.samples.values[samples])
+        else:
+            norms = sample_rows.row_norms(np.full(loss.size, self._slope))
+            slacks = priced_slacks(sample_rows, rows, samples, self._price, norms, 0.0)
+        self._require(samples, rows, slacks)
+
+    def separate(self, x: Floats) -> bool:
+        A, b = self._sample_rows.at(x)
+        if (adversary := self._adversary) is None:
+            return self._cut(x, A, b)
+        added = adversary.read(x, A)
+        while not (added := self._cut(x, A, b) or added) and adversary.go_further():
+            pass
+        return added
+
+    def _cut(self, x: Floats, A: Floats, b: Floats) -> bool:
+        loss, masses = self._loss, self._loss.samples.masses
+        tops, choices = self._largest(A, b)
+        excess = tops.sum(axis=1) - x[self._level]
+        in_tail = self._is_mean | (excess > 0)
+        spent = masses @ (excess * in_tail) - x[self._top]
+        if spent / loss.risk - self._budget.at(x)[0] <= self._tolerance:
+            return False
+        count = len(self._reliefs)
+        members, sizes = self._members(count)
+        short = (
+            members @ (excess * in_tail) - x[self._reliefs] * (sizes > 0)
+            > self._tolerance / 2 * loss.risk
+        )
+        gaps = members @ tops - x[self._means]
+        inside = np.bincount(self._group, in_tail * 1.0, count)
+        is_mixed = (inside > 0) & (inside < np.bincount(self._group, minlength=count))
+        worst = choices[np.arange(len(choices)), gaps.argmax(axis=1)[self._group]]
+        kinds = np.where(is_mixed[self._group], in_tail, worst * (self._means.size < _MOST_MEANS))
+        self._split(np.where(short[self._group], kinds, 0))
+        wanted = np.ones(self._means.shape, dtype=bool)
+        wanted[:count] = short[:, None] & (gaps > self._tolerance / 2 * loss.risk / self._size)
+        samples, maxima = np.nonzero(wanted[self._group])
+        if len(samples):
+            self._add_cuts(A, samples, choices[samples, maxima])
+        return bool(len(samples))
+
+    def _largest(self, A: Floats, b: Floats) -> tuple[Floats, Ints]:
+        """Samples by maxima: the value, and the piece that has it."""
+        values, starts, count = self._loss.samples.values, self._measure.starts, self._loss.size
+        tops = np.empty((self._size, len(values)))
+        choices, lengths = np.empty(tops.shape, dtype=np.intp), np.diff(starts, append=count)
+        matrix = csr_array(A) if np.count_nonzero(A) < A.size / 16 else A
+        for part in chunks(len(values), count // 8):
+            pieces = matrix @ values[part].T - b[:, None]
+            if self._adversary is not None:
+                steep = np.flatnonzero(self._adversary.most_gains(A) > 0)
+                rows, samples = np.meshgrid(steep, np.arange(part.start, part.stop), indexing="ij")
+                moves = self._adversary.moves(A, rows.ravel(), samples.ravel())
+                pieces[steep] += moves.gains.reshape(rows.shape)
+            tops[:, part] = -np.inf
+            for step in range(lengths.max()):
+                rows = starts + np.minimum(step, lengths - 1)
+                np.copyto(choices[:, part], rows[:, None], where=pieces[rows] > tops[:, part])
+                np.maximum(tops[:, part], pieces[rows], out=tops[:, part])
+        return tops.T, choices.T
+
+    def _members(self, count: int) -> tuple[csr_array, Floats]:
+        """Each group's weights on its samples, and its mass. A group that was split has none."""
+        masses = self._loss.samples.masses
+        sizes = totals(self._group, masses, count)
+        entries = masses / sizes[self._group], (self._group, np.arange(len(masses)))
+        return csr_array(entries, (count, len(masses))), sizes
+
+    def _split(self, kinds: Ints) -> None:
+        keys, children = np.unique(self._group * (self._loss.size + 1) + kinds, return_inverse=True)
+        parents = keys // (self._loss.size + 1)
+        is_new = np.bincount(parents)[parents] > 1
+        if is_new.any():
+            masses = np.bincount(children, self._loss.samples.masses)
+            shares = masses / np.bincount(parents, masses)[parents]
+            self._group = np.where(is_new, len(self._reliefs) + is_new.cumsum() - 1, parents)[
+                children
+            ]
+            self._add_groups(shares[is_new], parents[is_new])
+
+    def _add_groups(self, shares: Floats, parents: Ints | None = None) -> None:
+        """With these shares of their parents' mass, or else of all of it."""
+        model, count, size = self._model, len(shares), self._size
+        reliefs = model.add_columns(count, -np.inf if self._is_mean else 0.0)
+        means = model.add_columns(count * size, -np.inf).reshape(count, size)
+        sums = Affine.of(means.ravel()).summed(np.repeat(np.arange(count), size), count)
+        model.require(Affine.of(reliefs) + Affine.of(np.full(count, self._level)) - sums)
+        if parents is None:
+            model.require(Affine.of(np.array([self._top])) - Affine.of(reliefs, shares).summed())
+        else:
+            split, owners = np.unique(parents, return_inverse=True)
+            old = np.column_stack([self._reliefs, self._means])[split].ravel()
+            new = Affine.of(np.column_stack([reliefs, means]).ravel(), np.repeat(shares, size + 1))
+            places = (owners[:, None] * (size + 1) + np.arange(size + 1)).ravel()
+            model.require(Affine.of(old) - new.summed(places, len(old)))
+        self._reliefs, self._means = np.r_[self._reliefs, reliefs], np.vstack([self._means, means])
+
+    def _add_cuts(self, A: Floats, samples: Ints, rows: Ints) -> None:
+        """One for each group and maximum that these pairs fill."""
+        loss, size = self._loss, self._loss.size
+        keys, which = np.unique(self._group[samples] * size + rows, return_inverse=True)
+        weights = loss.samples.masses[samples]
+        masses, (groups, own) = np.bincount(which, weights), np.divmod(keys, size)
+        entries = weights / masses[which]
+        if self._adversary is None:
+            pools = csr_array((entries, (which, samples)), (len(keys), loss.samples.count))
+            slacks = self._sample_rows.slacks(own, pools @ loss.samples.values)
+        else:
+            pools = csr_array((entries, (which, np.arange(len(which)))))
+            slacks = self._adversary.slacks(A, rows, samples, pools)
+        shares = masses / np.bincount(self._group, loss.samples.masses)[groups]
+        columns, cuts = np.unique(
+            self._means[groups, self._measure.maxima[own]], return_inverse=True
+        )
+        pieces = (slacks * (shares * loss.magnitudes[own])).summed(cuts, len(columns))
+        self._model.require(Affine.of(columns) + pieces)
+
+    def _require(self, groups: Ints, rows: Ints, slacks: Affine) -> None:
+        means = self._means[groups, self._measure.maxima[rows]]
+        self._model.require(Affine.of(means) + slacks * self._loss.magnitudes[rows])
+
+    def _bound_slope(self) -> None:
+        """By coordinate and sign, the maxima's largest slopes add up to at most the sum's."""
+        measure, loss, model = self._measure, self._loss, self._model
+        if loss.rows.are_constant:
+            model.lower[self._price] = measure.slope(loss.rows.fixed) / self._slope
+            return
+        used = np.logical_or.reduceat(loss.rows.reference > 0, measure.starts)
+        maxima, coordinates = np.nonzero(used)
+        pairs, rows = spans(np.append(measure.starts, loss.size), maxima)
+        slopes = self._sample_rows.coefficients(rows, coordinates[pairs])
+        slopes *= loss.magnitudes[rows] / loss.magnitudes.max()
+        seen, which = np.unique(coordinates, return_inverse=True)
+        sizes = Affine.of(model.add_columns(len(seen), lasting=True))
+        for sign in (1.0, -1.0):
+            largest = model.add_columns(len(maxima), -np.inf)
+            model.require(Affine.of(largest[pairs]) - slopes * sign)
+            model.require(sizes - Affine.of(largest).summed(which, len(seen)))
+        bound = bound_norms(model, sizes, 0 * seen, 1, loss.ball.dual_norm)
+        model.require(Affine.of(np.array([self._price])) - Affine.of(bound))
