@@ -74,11 +74,9 @@ class Adversary:
         self._stage, self._was_capped = 0, False
         self._untied = (chance.rows.term_counts > 0) & (row_norms > 0) & (chance.ball.p == 1)
         self._floors = np.zeros(chance.size)  # Below these prices, a move would never end.
-        lowest = float(chance.ball.p == math.inf)
         if chance.ball.p == 1 and len(rows := np.flatnonzero((row_norms > 0) & ~self._untied)):
             self._floors[rows] = chance.ball.escape_rates(chance.rows.fixed[rows]) / row_norms[rows]
-            lowest = self._floors.max()
-        sample_rows.model.lower[price] = lowest
+        sample_rows.model.lower[price] = self._floors.max()
 
     def read(self, x: Floats, A: Floats) -> bool:
         """Take the price from x. Returns whether rows were added to keep it high enough."""
