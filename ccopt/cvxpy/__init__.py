@@ -2,7 +2,17 @@
 
 from ccopt.cvxpy.constraint import ChanceConstraint
 from ccopt.cvxpy.reformulation import reformulate
+from ccopt.cvxpy.rules import DecisionRule
 from ccopt.cvxpy.solving import solve
+from ccopt.cvxpy.terms import CVaR, Expectation
 from ccopt.cvxpy.uncertain import Uncertain
 
-__all__ = ["ChanceConstraint", "Uncertain", "reformulate", "solve"]
+__all__ = [
+    "CVaR",
+    "ChanceConstraint",
+    "DecisionRule",
+    "Expectation",
+    "Uncertain",
+    "reformulate",
+    "solve",
+]

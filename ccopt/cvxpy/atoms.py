@@ -57,11 +57,36 @@ def linear_map(atom: Any) -> Forms:
         rows = sources.nonzero()[0]
         return Forms.of_entries(rows, sources[rows] - 1, np.ones(len(rows)), atom.size)
     if isinstance(atom, Sum):
-        shape = atom.args[0].shape
-        kept = np.broadcast_to(0, shape).sum(axis=atom.axis, keepdims=True).shape
-        rows = np.broadcast_to(_numbered(kept), shape).ravel()
-        return Forms.of_entries(rows, np.arange(count), np.ones(count), atom.size)
-    return _probe(atom, count)
+        return axis_map(atom)
+    return prefix_map(atom) if isinstance(atom, cp.cumsum) else _probe(atom, count)
+
+
+def axis_map(atom: Any) -> Forms:
+    """The entries that each entry of a reduction along axes gathers."""
+    shape, count = atom.args[0].shape, atom.args[0].size
+    kept = np.broadcast_to(0, shape).sum(axis=atom.axis, keepdims=True).shape
+    rows = np.broadcast_to(_numbered(kept), shape).ravel()
+    return Forms.of_entries(rows, np.arange(count), np.ones(count), atom.size)
+
+
+def prefix_map(atom: Any) -> Forms:
+    """The same for a cumulative atom."""
+    entries = _numbered(atom.args[0].shape)
+    is_flat = atom.axis is None or not entries.ndim
+    lines = entries.ravel() if is_flat else np.moveaxis(entries, atom.axis, 0)
+    later, earlier = np.tril_indices(len(lines))
+    rows = lines[later].ravel()
+    return Forms.of_entries(rows, lines[earlier].ravel(), np.ones(len(rows)), atom.size)
+
+
+def entrywise_map(atom: Any) -> Forms:
+    """The same for an atom that broadcasts its arguments, whose entries are laid end to end."""
+    ends = np.cumsum([arg.size for arg in atom.args])
+    parts = [
+        end - arg.size + _numbered(arg.shape) for arg, end in zip(atom.args, ends, strict=True)
+    ]
+    sources = np.stack(np.broadcast_arrays(*parts), axis=-1).ravel()
+    return Forms(np.arange(atom.size + 1) * len(parts), sources, np.ones(len(sources)))
 
 
 def product_entries(atom: Any) -> tuple[Ints, Ints, Ints]:

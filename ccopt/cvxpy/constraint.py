@@ -4,18 +4,18 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
-import numpy as np
 from cvxpy import Expression
 from cvxpy.constraints import Constraint, Equality, Inequality, NonNeg, NonPos, Zero
 
-from ccopt.cvxpy.atoms import dense
+from ccopt.cvxpy.parameters import parameters_of
 from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
-from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
+from ccopt.cvxpy.uncertain import Uncertain, in_order, uncertains_in
 from ccopt.data.ball import Wasserstein, check_ball, check_risk
 from ccopt.data.errors import ModelError
 from ccopt.data.parameters import is_parameter
 from ccopt.frontend.errors import OTHER_SOLVER, equality_error, no_event_error
+from ccopt.frontend.names import stem_of
 from ccopt.frontend.rows import Heading, check_joint, label_rows
 from ccopt.geometry.events import LinearEvent
 
@@ -25,12 +25,14 @@ class ChanceConstraint(Constraint):
 
     Args:
         rows: A list, or a dict by name, of CVXPY inequalities of any shape. Each is affine in the
-            uncertainty and affine in the decisions, plus convex terms free of uncertainty.
+            uncertainty and affine in the decisions, plus convex terms free of uncertainty, and
+            maxima or absolute values of such terms.
         risk: The largest probability of failure: a number, or an expression of parameters.
         ball: The distributions to guard against. By default, `Wasserstein()`.
         joint: If False, each scalar row holds by itself at `risk`. `abs(e) <= b` is one row.
         name: For messages and reports, and for `result[name]`.
-        labels: By the name of an array row, a label for each entry, to show in place of its index.
+        labels: By the name of an array row, a label for each entry, to show in place of its index
+            or of the samples' own label.
     """
 
     def __init__(
@@ -72,9 +74,7 @@ class ChanceConstraint(Constraint):
         for variable in self.variables():
             if variable.value is None:
                 raise no_event_error(f"The Variable {variable.name()}", self.name())
-        terms = {epigraph.variable: epigraph.term for epigraph in reader.epigraphs}
-        values = [dense(terms.get(leaf, leaf).value).ravel("F") for leaf in reader.variables]
-        return reader.assemble()[0].event(np.concatenate([np.zeros(0), *values]))
+        return reader.assemble()[0][0].event(reader.values())
 
     def heading(self, name: str) -> Heading:
         risk, ball = check_risk(self.risk, self._warned), check_ball(self.ball).now()
@@ -85,6 +85,14 @@ class ChanceConstraint(Constraint):
 
     def row_names(self) -> list[str]:
         return [name for row in self.labelled_rows() for name in self._entry_names(*row)]
+
+    def row_stems(self) -> list[str | None]:
+        """For each scalar row, what a label of the samples would follow in its name."""
+        stems: list[str | None] = []
+        for label, arg in self.labelled_rows():
+            stem = label if arg.shape else stem_of(label)
+            stems += [None if label in self._entry_labels else stem] * arg.size
+        return stems
 
     def _entry_names(self, label: str, expression: Any) -> list[str]:
         if label in self._entry_labels:
@@ -97,10 +105,11 @@ class ChanceConstraint(Constraint):
         return [leaf for leaf in leaves.values() if not isinstance(leaf, Uncertain)]
 
     def heading_parameters(self) -> list[Any]:
-        given = (self.risk, check_ball(self.ball).radius)
-        return [
-            leaf for part in given if isinstance(part, Expression) for leaf in part.parameters()
-        ]
+        return parameters_of([self.risk, check_ball(self.ball).radius])
+
+    def uncertains(self) -> list[Uncertain]:
+        """The quantities that its ball is over."""
+        return in_order(leaf for arg in self.args for leaf in uncertains_in(arg))
 
     def save_dual_value(self, value: Any) -> None:
         """Give each row its share of the duals, in its own shape."""

@@ -17,10 +17,12 @@ from cvxpy.transforms.indicator import indicator
 from scipy.sparse import issparse
 
 from ccopt.cvxpy.constraint import ChanceConstraint
-from ccopt.cvxpy.host import CompiledHost
+from ccopt.cvxpy.lowering import Lowering
 from ccopt.cvxpy.reader import describe
-from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
+from ccopt.cvxpy.terms import Term
+from ccopt.cvxpy.uncertain import Uncertain
 from ccopt.data.arrays import Floats, Ints
+from ccopt.program.measures import RiskMeasure
 from ccopt.results.audit import Evaluation
 
 _KEEP_SPARSE = (MulExpression, NegExpression, cp.transpose, QuadForm, Wrap)
@@ -32,28 +34,50 @@ class CvxpyModel:
     """A `UserModel`. The compiled host serves only to give each variable its value."""
 
     problem: Any
-    chances: Sequence[ChanceConstraint]
-    compiled: CompiledHost
+    lowering: Lowering
+    measures: Sequence[RiskMeasure]
     _points: Sequence[Floats] = ()
     _owners: Sequence[Any] = ()
 
     def evaluate(self, x: Floats, points: Sequence[Floats]) -> Evaluation:
-        self._points = points
-        values = _Values(self.compiled.solution(x).primal_vars)
+        self._points, values = points, self._values(x)
         objective = float(np.real(np.sum(values.of(self.problem.objective.expr))))
+        matched = {id(each.equality): each.uncertains for each in self.lowering.matchings}
         for constraint in self.problem.constraints:
-            if not isinstance(constraint, ChanceConstraint):
+            if id(constraint) in matched:
+                for point in _probes(matched[id(constraint)]):
+                    values.move_to(matched[id(constraint)], point)
+                    values.check(constraint)
+            elif not isinstance(constraint, ChanceConstraint):
                 values.check(constraint)
         chances = [
-            np.array([values.rows(chance, point) for point in pair])
-            for chance, pair in zip(self.chances, points, strict=True)
+            values.rows(chance.args, chance.uncertains(), outcomes)
+            for chance, outcomes in zip(self.lowering.chances, points, strict=True)
         ]
         self._owners = values.owners
         excesses, sizes = np.concatenate(values.excesses), np.concatenate(values.sizes)
         return Evaluation(objective, excesses, sizes, chances)
 
     def losses(self, x: Floats, points: Sequence[Floats]) -> list[Floats]:
-        return []
+        values = self._values(x)
+        return [
+            values.rows([term.loss], term.uncertains(), outcomes)[:, 0]
+            for term, outcomes in zip(self.lowering.terms, points, strict=True)
+        ]
+
+    def means(self, x: Floats) -> list[tuple[Term, float]]:
+        """Each term, with what x has for the measure of its loss."""
+        return [
+            (
+                term,
+                x[measure.column] + (0 if measure.squares is None else x[measure.squares_column]),
+            )
+            for term, measure in zip(self.lowering.terms, self.measures, strict=True)
+        ]
+
+    def _values(self, x: Floats) -> "_Values":
+        terms = {id(term): term.factor * mean for term, mean in self.means(x)}
+        return _Values(self.lowering.compiled.solution(x).primal_vars, terms)
 
     def excesses(self, x: Floats, which: Ints) -> Floats:
         return self.evaluate(x, self._points).excesses[which]
@@ -69,8 +93,8 @@ class CvxpyModel:
 class _Values:
     """The values of expressions at one decision. A shared subexpression is computed once."""
 
-    def __init__(self, variables: dict[int, Any]) -> None:
-        self._variables = variables
+    def __init__(self, variables: dict[int, Any], terms: dict[int, float]) -> None:
+        self._variables, self._terms = variables, terms
         self._known: dict[int, tuple[Any, Any]] = {}  # By id, with the node that keeps it taken.
         self._varying: set[int] = set()  # The known nodes that depend on the uncertainty.
         self.owners: list[Any] = []  # Of each entry of the excesses.
@@ -95,17 +119,22 @@ class _Values:
             excess = np.abs(excess)
         self._record(constraint if owner is None else owner, np.real(excess), size)
 
-    def rows(self, chance: ChanceConstraint, point: Floats) -> Floats:
-        """Each row's left side less its right, with the uncertainty at the point."""
+    def rows(self, rows: Sequence[Any], uncertains: list[Uncertain], points: Floats) -> Floats:
+        """The entries of these expressions, at each outcome of these quantities."""
+        found = []
+        for point in points:
+            self.move_to(uncertains, point)
+            found.append(np.concatenate([_dense(self.of(row)).ravel() for row in rows]))
+        return np.array(found)
+
+    def move_to(self, uncertains: list[Uncertain], point: Floats) -> None:
         for key in self._varying:
             del self._known[key]
         self._varying, start = set(), 0
-        mentioned = {id(leaf): leaf for row in chance.args for leaf in uncertains_in(row)}
-        for leaf in sorted(mentioned.values(), key=lambda leaf: leaf.serial):
+        for leaf in uncertains:
             self._known[id(leaf)] = point[start : start + leaf.size].reshape(leaf.shape), leaf
             self._varying.add(id(leaf))
             start += leaf.size
-        return np.concatenate([_dense(self.of(row)).ravel() for row in chance.args])
 
     def _record(self, owner: Any, excess: Any, size: Any) -> None:
         self.owners += [owner] * np.size(excess)
@@ -126,6 +155,8 @@ class _Values:
             return node.numeric(args)
         if isinstance(node, cp.Variable):
             return self._variable(node)
+        if isinstance(node, Term):
+            return np.asarray(self._terms[id(node)])
         if isinstance(node, indicator):
             for constraint in node.args:
                 self.check(constraint)
@@ -151,6 +182,11 @@ class _Values:
                 signed.add(id(constraint.args[1]))
         for arg, value in zip(atom.args, args, strict=True):
             yield np.maximum(value, _EDGE) if id(arg) in signed else value
+
+
+def _probes(uncertains: list[Uncertain]) -> Floats:
+    """Two outcomes. Each quantity takes other probes, lest they move in step."""
+    return np.hstack([xi.samples.probes(2 * k + 2)[-2:] for k, xi in enumerate(uncertains)])
 
 
 def _dense(value: Any) -> Any:

@@ -13,6 +13,8 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 from ccopt.cvxpy import atoms, forms
 from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.forms import DECISION_SHIFT, FEW_ENTRIES, Forms
+from ccopt.cvxpy.pieces import StandIn, Unfolding
+from ccopt.cvxpy.rules import DecisionRule
 from ccopt.cvxpy.symbols import Symbols
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
 from ccopt.data.errors import ModelError
@@ -23,6 +25,8 @@ _BLOW_UP = 4
 
 class NotAffineError(Exception):
     """Carries the cause up to where the row's name is known."""
+
+    place = 0  # Among the expressions that were read together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +52,7 @@ class Walk:
     """The forms of expressions over shared symbols. A shared subexpression is visited once.
 
     A term of parameters that only shifts a row's limit gets symbols, as if it were a decision.
-    Other parameters are built in as numbers.
+    Other parameters are built in as numbers. A maximum of uncertain terms gets symbols too.
     """
 
     def __init__(self, earlier: Sequence[Epigraph] = ()) -> None:
@@ -56,38 +60,53 @@ class Walk:
         self.decisions = Symbols(DECISION_SHIFT)
         self.coordinates = Symbols(0)
         self.epigraphs: list[Epigraph] = []
+        self.stand_ins: list[StandIn] = []
         self.built_in: list[Any] = []
         self._earlier = {id(epigraph.term): epigraph for epigraph in earlier}
         # Holding the expression keeps its id from being reused.
-        self._seen: dict[tuple[int, bool], tuple[Any, frozenset[Uncertain], Any]] = {}
+        self._seen: dict[tuple[int, bool], tuple[Any, frozenset[Any], Any]] = {}
         self._fixed: dict[int, bool] = {}
+        self._uncertain: dict[int, bool] = {}
 
-    def form(self, expression: Any) -> tuple[Forms, frozenset[Uncertain]]:
-        """The expression's entries in C order, and the uncertain quantities that it mentions."""
+    def form(self, expression: Any) -> tuple[Forms, frozenset[Any]]:
+        """The expression's entries in C order, and the `Uncertain`s and stand-ins in it."""
         has_parameters = not all(isinstance(p, Uncertain) for p in expression.parameters())
         value, mentioned, _ = self._visit(expression, has_parameters)
         return _as_form(value), mentioned
 
-    def _visit(self, node: Any, shifts: bool) -> tuple[Any, frozenset[Uncertain], Any]:
+    def _visit(self, node: Any, shifts: bool) -> tuple[Any, frozenset[Any], Any]:
         """A form, or a plain array where the node is constant.
 
         `shifts` says that only constants multiply the node on its way into the row.
         """
-        is_linear = atoms.is_known_linear(node)
         is_shift = shifts and self._is_fixed(node) and bool(node.size and node.parameters())
-        shifts = is_shift or (shifts and is_linear and not self._is_fixed(node))
+        shifts = is_shift or (shifts and self._opens(node) and not self._is_fixed(node))
         if (seen := self._seen.get((id(node), shifts))) is None:
-            mentioned = frozenset([node] if isinstance(node, Uncertain) else [])
+            mentioned = frozenset[Any]([node] if isinstance(node, Uncertain) else [])
             if is_shift:
                 value = self._decision(node)
-            elif is_linear:
+            elif atoms.is_known_linear(node):
                 args = [self._visit(a, shifts and self._passes(node, a)) for a in node.args]
-                value = self._affine_atom(node, [arg[0] for arg in args])
                 mentioned = mentioned.union(*(arg[1] for arg in args))
+                value = self._affine_atom(node, [arg[0] for arg in args], mentioned)
+            elif isinstance(node, DecisionRule):
+                value, mentioned = self._rule(node), frozenset(node.args[:1])
+            elif self._opens(node):
+                value, mentioned = self._unfolded(node, shifts)
             else:
                 value = self._leaf(node)
             seen = self._seen[id(node), shifts] = value, mentioned, node
         return seen
+
+    def _opens(self, node: Any) -> bool:
+        """Whether it is an atom that is read through its arguments."""
+        if atoms.is_known_linear(node):
+            return True
+        if isinstance(node, DecisionRule | cp.Variable | cp.Parameter | cp.Constant):
+            return False
+        if id(node) not in self._uncertain:
+            self._uncertain[id(node)] = bool(uncertains_in(node))
+        return self._uncertain[id(node)]
 
     def _is_fixed(self, node: Any) -> bool:
         """Whether it holds neither decisions nor uncertainty."""
@@ -95,9 +114,42 @@ class Walk:
             self._fixed[id(node)] = (
                 all(map(self._is_fixed, node.args))
                 if atoms.is_known_linear(node)
-                else not (node.variables() or uncertains_in(node))
+                else _is_constant(node) and not uncertains_in(node)
             )
         return self._fixed[id(node)]
+
+    def _rule(self, rule: DecisionRule) -> Forms:
+        xi, constant, *gains = (self._visit(arg, False)[0] for arg in rule.args)
+        if not gains:
+            return _as_form(constant)
+        symbols = gains[0].symbols + xi.symbols[rule.coordinates]
+        answers = Forms.of_entries(rule.entries, symbols, np.ones(len(symbols)), rule.size)
+        return forms.add([constant, answers])
+
+    def _unfolded(self, atom: Any, shifts: bool) -> tuple[Any, frozenset[Any]]:
+        """A nonlinear atom of the uncertainty."""
+        mentioned = set[Any]()
+
+        def form(arg: Any) -> Forms:
+            value, leaves, _ = self._visit(arg, shifts)
+            mentioned.update(leaves)
+            return _as_form(value)
+
+        def number(arg: Any) -> Any:
+            return dense(self._visit(arg, False)[0]) if self._is_fixed(arg) else None
+
+        def symbols(stand_in: StandIn) -> Forms:
+            self.stand_ins.append(stand_in)
+            mentioned.add(stand_in)
+            return Forms.of_symbols(self.decisions.add_leaf(stand_in))
+
+        value = Unfolding(form, number, symbols).of(atom) if atom.size else np.zeros(atom.shape)
+        if value is None:
+            kind = type(atom).__name__.removesuffix("Approx")
+            raise NotAffineError(
+                f"{describe(atom)} is a nonlinear function of the uncertainty, through {kind}"
+            )
+        return value, frozenset(mentioned)
 
     def _passes(self, atom: Any, arg: Any) -> bool:
         """Whether only constants multiply this argument in an atom that is not fixed."""
@@ -118,12 +170,7 @@ class Walk:
             if node.is_complex():
                 raise _complex_error(node)
             return self._decision(node)
-        if uncertains_in(node):
-            atom = type(node).__name__
-            raise NotAffineError(
-                f"{describe(node)} is a nonlinear function of the uncertainty, through {atom}"
-            )
-        if not node.variables():
+        if _is_constant(node):
             self.built_in += node.parameters()
             return constant_value(node)
         if node.is_complex():
@@ -136,7 +183,7 @@ class Walk:
         )
         return self._leaf(self.epigraphs[-1].variable)
 
-    def _affine_atom(self, atom: Any, args: list[Any]) -> Any:
+    def _affine_atom(self, atom: Any, args: list[Any], mentioned: frozenset[Any]) -> Any:
         if atom.size == 0:
             return np.zeros(atom.shape)
         if not any(isinstance(arg, Forms) for arg in args):
@@ -154,6 +201,12 @@ class Walk:
             scaling = Forms(np.arange(atom.size + 1), np.arange(atom.size), inverse)
             return forms.apply(scaling, self._broadcast(args[0], atom.args[0], atom))
         if isinstance(atom, atoms.PRODUCTS):
+            is_varying = all(isinstance(arg, Forms) and arg.symbols.any() for arg in args)
+            if is_varying and any(isinstance(leaf, StandIn) for leaf in mentioned):
+                raise NotAffineError(
+                    f"{describe(atom)} multiplies a nonlinear function of the uncertainty by what "
+                    "is not constant"
+                )
             return self._product(atom, *args)
         return self._apply(atoms.linear_map(atom), forms.stack([_as_form(arg) for arg in args]))
 
@@ -217,9 +270,14 @@ def constant_value(node: Any) -> Any:
 
 def _complex_error(node: Any) -> ModelError:
     return ModelError(
-        f"{describe(node)} is complex, but a chance row takes only real terms. Use real Variables "
-        "in the row, and tie them to it in ordinary constraints such as `x == cp.real(z)`."
+        f"{describe(node)} is complex, but only real terms go with uncertainty. Use real Variables "
+        "there, and tie them to it in ordinary constraints such as `x == cp.real(z)`."
     )
+
+
+def _is_constant(node: Any) -> bool:
+    """An `Expectation` is no constant, even without variables."""
+    return not node.variables() and bool(node.is_constant())
 
 
 def _as_form(value: Any) -> Forms:

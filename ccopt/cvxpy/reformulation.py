@@ -1,4 +1,4 @@
-"""Replaces a problem's chance constraints by plain CVXPY constraints."""
+"""Replaces a problem's chance constraints and cost terms by plain CVXPY constraints."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,10 +11,9 @@ from scipy.sparse import csr_array
 
 from ccopt.cvxpy.emit import Emission
 from ccopt.cvxpy.host import HostCompiler, flattened
-from ccopt.cvxpy.lowering import column_names, take_apart
-from ccopt.cvxpy.parameters import Snapshot
-from ccopt.cvxpy.rows import RowReader
-from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
+from ccopt.cvxpy.lowering import Parts, column_names
+from ccopt.cvxpy.parameters import Snapshot, as_dpp
+from ccopt.cvxpy.uncertain import Uncertain
 from ccopt.data.samples import Samples
 from ccopt.frontend.errors import stale_error
 from ccopt.frontend.samples import warn_of_unused_columns
@@ -25,7 +24,7 @@ from ccopt.program.program import Program
 def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
     """A new, plain problem over the same variables, for any CVXPY solver.
 
-    Only the chance rows are lowered, so the rest may use any cone. Except under "exact",
+    Only the uncertain parts are lowered, so the rest may use any cone. Except under "exact",
     parameters that enter only their limits stay parameters. Their other ones, the samples, the
     risks and the radii are read now: the new problem refuses to solve once they have changed.
 
@@ -33,33 +32,35 @@ def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
         model: A problem whose chance constraints have numeric radii.
         method: "cvar", "bonferroni" or "exact".
     """
-    chosen, (ordinary, chances) = writable_method(method), take_apart(model)
-    reader = RowReader(chances)
-    ordinary += [epigraph.constraint for epigraph in reader.epigraphs]
-    built_in = [*reader.built_in.leaves, *(p for c in chances for p in c.heading_parameters())]
+    chosen, parts = writable_method(method), Parts(model)
+    reader, (objective, ordinary) = parts.reader, parts.host()
+    owners: list[Any] = [*parts.chances, *parts.terms]
+    built_in = [*reader.built_in.leaves, *(p for c in owners for p in c.heading_parameters())]
     marked = [cp.Variable(v.shape) if _is_semidefinite(v) else v for v in reader.variables]
     bounding, shifts = [], reader.shifts
     if chosen.uses_host:  # Big-Ms come from the limits and from the linear constraints.
         bounding, shifts = list(filter(_is_linear, ordinary)), []
-        built_in = [p for row in (*chances, *bounding) for p in row.parameters()]
+        built_in = [p for row in (*owners, *bounding) for p in row.parameters()]
     elif shifts:  # Each gets columns of its own, whose present values only give them a size.
         reader.assemble()  # Refuses values that are not finite.
         sizes = [np.where(np.isfinite(value), value, 0.0) for value in reader.shift_values()]
         marked += [cp.Variable(size.shape, bounds=[size, size]) for size in sizes]
     compiled = HostCompiler(cp.Minimize(0), bounding, marked).compiled()
-    rows = (reader.assemble_with_shifts if shifts else reader.assemble)(compiled.entries)
+    rows, measures = (reader.assemble_with_shifts if shifts else reader.assemble)(compiled.entries)
     warn_of_unused_columns(rows)
-    leaves = [*reader.variables, *map(_as_dpp, shifts)]
-    program = Program(compiled.host, rows, column_names=column_names(compiled, leaves))
+    leaves = [*reader.variables, *map(as_dpp, shifts)]
+    program = Program(compiled.host, rows, False, column_names(compiled, leaves), measures)
     if leaves:
         given = _columns_from(compiled.entries), flattened(leaves)
     else:
         given = csr_array((program.host.size, 1)), np.zeros(1)
     constraints = [*ordinary, *Emission(reformulation(program, chosen), given).constraints]
+    built_in += [p for matching in parts.matchings for p in matching.built_in.leaves]
     if built_in:
         constraints.append(cp.CallbackParam(partial(_unchanged, Snapshot(built_in))) <= 1)
-    plain = _Plain(model.objective, constraints)
-    plain.read = [(xi, xi.samples) for c in chances for arg in c.args for xi in uncertains_in(arg)]
+    plain = _Plain(objective, constraints)
+    read = [*(owner.uncertains() for owner in owners), *(m.uncertains for m in parts.matchings)]
+    plain.read = [(xi, xi.samples) for uncertains in read for xi in uncertains]
     return plain
 
 
@@ -76,13 +77,6 @@ class _Plain(cp.Problem):  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return cp.Problem, (self.objective, self.constraints)
-
-
-def _as_dpp(term: Any) -> Any:
-    """A term of parameters, as one parameter where CVXPY would compile it anew for each value."""
-    if (term == cp.Variable(term.shape)).is_dpp():
-        return term
-    return cp.CallbackParam(partial(getattr, term, "value"), term.shape)
 
 
 def _unchanged(built_in: Snapshot) -> float:

@@ -10,6 +10,7 @@ from cvxpy.reductions.solution import Solution
 from ccopt.cvxpy.evaluation import CvxpyModel
 from ccopt.cvxpy.lowering import Lowering, check_problem
 from ccopt.cvxpy.named import NamedSolver
+from ccopt.cvxpy.terms import terms_in
 from ccopt.frontend.records import Record
 from ccopt.frontend.solving import FrontEnd
 from ccopt.methods.outcome import Status
@@ -24,13 +25,14 @@ class Cvxpy(FrontEnd):
             record.lowering = Lowering(model)
         self.model, self.program = model, record.lowering.program()
         self._chances, self._compiled = record.lowering.chances, record.lowering.compiled
-        self.written = CvxpyModel(model, self._chances, self._compiled)
+        self.written: CvxpyModel = CvxpyModel(model, record.lowering, self.program.measures)
 
     @staticmethod
     def marks(model: Any) -> list[Hashable]:
         """A problem cannot be changed, so it is what it was made of. Ids alone recur in others."""
         objective = check_problem(model).objective
         rows = tuple(getattr(row, "key", row.id) for row in model.constraints)
+        rows += tuple(term.key for term in terms_in([objective, *model.constraints]))
         mark = objective.NAME, getattr(objective.expr, "id", None), rows
         return [mark] if any(isinstance(row, str) for row in rows) else []
 
@@ -41,8 +43,13 @@ class Cvxpy(FrontEnd):
             solution = self._compiled.solution(decision.x, decision.duals)
             solution.status = cp.OPTIMAL if status is Status.OPTIMAL else cp.OPTIMAL_INACCURATE
             if decision.duals is not None:
-                for chance, duals in zip(self._chances, decision.duals.chances, strict=False):
-                    solution.dual_vars[chance.id] = 0.0 - duals
+                parts = self._chances, self.program.chances, decision.duals.chances
+                for constraint, chance, duals in zip(*parts, strict=False):
+                    solution.dual_vars[constraint.id] = 0.0 - chance.by_written_row(duals)
+            for term, mean in self.written.means(decision.x):
+                for variable in term.variables():
+                    variable.save_value(solution.primal_vars[variable.id])
+                term.remember(mean)
             problem.unpack(solution)
             solution.opt_val = problem.value
         elif status is not Status.UNKNOWN:

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -49,6 +49,8 @@ class _Labelled(cp.Expression):
     __sub__ = _operator("__sub__")
     __rsub__ = _operator("__rsub__")
     __truediv__ = _operator("__truediv__")
+    __eq__ = _operator("__eq__")
+    __hash__ = cp.Expression.__hash__
     __le__ = _operator("__le__")
     __ge__ = _operator("__ge__")
     __matmul__ = _operator("__matmul__", "ours @ theirs")
@@ -197,3 +199,8 @@ class _SampleIndexError(SampleError, IndexError):
 def uncertains_in(item: Any) -> list[Uncertain]:
     """The uncertain quantities in an expression, a constraint or an objective."""
     return [leaf for leaf in item.parameters() if isinstance(leaf, Uncertain)]
+
+
+def in_order(uncertains: Iterable[Uncertain]) -> list[Uncertain]:
+    """Each once, in the order of their coordinates."""
+    return sorted({id(leaf): leaf for leaf in uncertains}.values(), key=lambda leaf: leaf.serial)

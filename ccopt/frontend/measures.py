@@ -16,7 +16,7 @@ from ccopt.program.measures import RiskMeasure
 from ccopt.program.rows import UncertainRows
 
 
-def check_tail_share(value: Any, warned: set[float]) -> float:
+def check_tail_share(value: Any, warned: set[float] | None = None) -> float:
     """The `risk` of a CVaR. `warned` gathers those that look like a level, so each warns once."""
     name = f"risk, the parameter {value}," if is_parameter(value) else "risk"
     risk = as_number(present_value(value, "risk"), name)
@@ -27,6 +27,7 @@ def check_tail_share(value: Any, warned: set[float]) -> float:
             else "Write the worst 5% as 0.05"
         )
         raise InputError(f"{name} is {risk:g}, but a CVaR's is above 0 and at most 1. {remedy}.")
+    warned = set() if warned is None else warned
     if 0.5 < risk < 1 and risk not in warned:
         warned.add(risk)
         warnings.warn(
@@ -78,7 +79,12 @@ def not_convex_error(name: str, cause: str) -> ModelError:
     )
 
 
-def wrong_side_error(name: str, place: str) -> ModelError:
+def wrong_side_error(name: str, place: str, *, is_concave: bool = False) -> ModelError:
+    if is_concave:
+        return ModelError(
+            f"{name} is concave, so {place} is not convex: it can only be maximised or bounded "
+            "from below. A loss may add maxima, absolute values and squares, and subtract minima."
+        )
     return ModelError(
         f"{name} is convex, so {place} is not: the term can be minimised or bounded from above, "
         "but not maximised or bounded from below. For the worst case of a gain, write "

@@ -22,7 +22,12 @@ def problem_with(row, *others, cost=None):
     ("row", "message"),
     [
         (cp.norm(xi) + x[0] <= 1, "limit of safe .* nonlinear function of the uncertainty"),
-        (cp.abs(xi @ x) <= 1, "limit of safe .* nonlinear function of the uncertainty"),
+        (cp.abs(xi @ x) >= 1, r"safe is not convex in the uncertainty: abs\(wind @ x\) .* sign"),
+        (cp.abs(cp.abs(xi[0]) - x[0]) <= 1, r"abs\(wind\[0\]\) has the wrong sign"),
+        (x[0] * cp.abs(xi[0]) <= 1, "multiplies a nonlinear function"),
+        (cp.sum_squares(xi - x) <= 1, "only be a summand of an Expectation"),
+        (cp.abs(xi[0] + cp.norm(x)) <= 1, "wrong side"),
+        (cp.norm1(np.ones((13, 2)) @ xi) <= x[0], "sums 13 maxima"),
         (xi[0] * xi[1] <= x[0], "multiplies two uncertain terms"),
         ((xi @ x) * x[0] <= 1, "multiplies two decision terms"),
         (x[0] * x[1] <= xi[0], "multiplies two decision terms"),

@@ -156,7 +156,9 @@ def test_coordinates_follow_creation_and_samples_are_shared():
     first, second = Uncertain(data), Uncertain(-data[:, 0])
     data[:] = 0
     rows = [second + 2 * first[1] <= y, first[0] + second <= y, first <= y, second <= y]
-    both, again, alone, last = RowReader([ChanceConstraint(r, risk=0.1) for r in rows]).assemble()
+    both, again, alone, last = RowReader([ChanceConstraint(r, risk=0.1) for r in rows]).assemble()[
+        0
+    ]
     assert both.rows.fixed.tolist() == [[0, 2, 1]]
     assert both.samples.values[1].tolist() == [2, 3, -2]
     assert both.samples.labels == ("xi1[0]", "xi1[1]", "xi2")
@@ -169,9 +171,9 @@ def test_columns_and_rows_by_name():
     wind = Uncertain(pd.DataFrame(rng.normal(size=(6, 3)), columns=["north", "south", "east"]))
     rows = {"one": wind["south"] <= y, "two": wind[["east", "north"]] <= y, "all": [wind[:2] <= 1]}
     chance = ChanceConstraint(rows, risk=0.1, labels={"two": ["E", "N"]})
-    (lowered,) = RowReader([chance]).assemble()
+    (lowered,) = RowReader([chance]).assemble()[0]
     assert lowered.rows.fixed.argmax(axis=1).tolist() == [1, 2, 0, 0, 1]
-    assert lowered.rows.names == ["one", "two[E]", "two[N]", "all[0][0]", "all[0][1]"]
+    assert lowered.rows.names == ["one", "two[E]", "two[N]", "all[0][north]", "all[0][south]"]
 
 
 def test_event_evaluates_convex_terms():
