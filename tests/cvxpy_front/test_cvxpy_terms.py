@@ -1,11 +1,14 @@
 """`Expectation` and `CVaR`, against sums over the samples and duals written by hand."""
 
+import copy
+import pickle
+
 import cvxpy as cp
 import numpy as np
 import pytest
 
 import ccopt
-from ccopt.cvxpy import (
+from ccopt.cvxpy import ChanceConstraint, CVaR, DecisionRule, Expectation, Uncertain, reformulate, solve
     ChanceConstraint,
     CVaR,
     Expectation,
@@ -67,7 +70,9 @@ def portfolio_by_hand(data=DATA, risk=0.2, radius=0.1):
     x, level = cp.Variable(8, nonneg=True), cp.Variable()
     tail = level + (cp.sum(cp.pos(-data @ x - level)) / len(data) + radius * cp.norm(x)) / risk
     floor = data.mean(axis=0) @ x >= 0.4
-    return cp.Problem(cp.Minimize(tail), [cp.sum(x) == 1, floor]).solve("CLARABEL"), floor.dual_value
+    return cp.Problem(cp.Minimize(tail), [cp.sum(x) == 1, floor]).solve(
+        "CLARABEL"
+    ), floor.dual_value
 
 
 def test_solving_copies_and_reformulations():
@@ -109,7 +114,7 @@ def test_a_concave_mean_is_maximised():
     problem = cp.Problem(cp.Maximize(term := Expectation(profit(demand))))
     by_hand, result = cp.Problem(cp.Maximize(sum(map(profit, DATA + 5)) / 30)), None
     for weight.value, target.value in ((0.0, 5.0), (0.5, 5.0), (0.5, 12.0)):
-        expected = by_hand.solve("CLARABEL")
+        expected = by_hand.solve("CLARABEL", ignore_dpp=True)
         result = solve(problem, start=result)
         assert result.objective == pytest.approx(expected, rel=1e-4) == term.value
         assert reformulate(problem, method="cvar").solve("CLARABEL") == pytest.approx(expected)
@@ -159,7 +164,9 @@ def test_a_policy_with_a_quadratic_cost():
     result = solve(cp.Problem(cp.Minimize(cost), [balance, limits]))
     # No limit binds, so each outcome is dispatched at equal marginal costs.
     best = (load - errors.sum(axis=2))[..., None] / 2 + [0.5, -0.5]
-    assert result.objective == pytest.approx((best @ price + (best**2).sum(2) / 10).sum() / 30, 1e-5)
+    assert result.objective == pytest.approx(
+        (best @ price + (best**2).sum(2) / 10).sum() / 30, 1e-5
+    )
     np.testing.assert_allclose(output.at(errors), best, atol=1e-2)
 
 
