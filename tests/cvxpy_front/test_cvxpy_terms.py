@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import ccopt
-from ccopt.cvxpy import ChanceConstraint, CVaR, DecisionRule, Expectation, Uncertain, reformulate, solve
+from ccopt.cvxpy import (
     ChanceConstraint,
     CVaR,
+    DecisionRule,
     Expectation,
     Uncertain,
+    reformulate,
     solve,
 )
 
