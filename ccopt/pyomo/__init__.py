@@ -5,8 +5,21 @@ decorator.
 """
 
 from ccopt.pyomo.constraint import ChanceConstraint
+from ccopt.pyomo.functions import maximum, minimum
+from ccopt.pyomo.measures import CVaR, Expectation
+from ccopt.pyomo.policies import DecisionRule
 from ccopt.pyomo.reformulation import reformulate
 from ccopt.pyomo.solving import solve
 from ccopt.pyomo.uncertain import Uncertain
 
-__all__ = ["ChanceConstraint", "Uncertain", "reformulate", "solve"]
+__all__ = [
+    "CVaR",
+    "ChanceConstraint",
+    "DecisionRule",
+    "Expectation",
+    "Uncertain",
+    "maximum",
+    "minimum",
+    "reformulate",
+    "solve",
+]

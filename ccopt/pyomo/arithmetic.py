@@ -39,6 +39,10 @@ class Arithmetic:
     def __neg__(self) -> Any:
         return self._apply(np.multiply, -1, False)
 
+    def __abs__(self) -> Any:
+        ours = self._operand()
+        return Entries(Operand(np.abs(ours.values), ours.axes), self._labels(), self._is_keyed)
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         self._check_caller(sys._getframe(1))
         if method == "__call__" and len(inputs) == 2 and not options:

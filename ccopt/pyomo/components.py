@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
 from pyomo.core import Constraint
@@ -30,6 +31,17 @@ def check_model(model: Any) -> Any:
     if not model.parent_component().is_constructed():
         raise ModelError("The model is abstract. Pass model.create_instance(...) instead.")
     return model
+
+
+def as_scalar(given: Any, place: str, remedy: str) -> Any:
+    """A float, or one Pyomo expression."""
+    if getattr(given, "ndim", None) is not None and getattr(given, "size", 0) == 1:
+        given = given.item()
+    if isinstance(given, Real):
+        return float(given)
+    if not (hasattr(type(given), "is_numeric_type") and given.is_numeric_type()):
+        raise InputError(f"{place} is {given!s:.80}, but must be one numeric expression. {remedy}")
+    return given
 
 
 def active_constraints(model: Any) -> tuple[list[Any], list[Any]]:

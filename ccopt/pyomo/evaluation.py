@@ -2,37 +2,42 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from pyomo.common.numeric_types import native_types
 from pyomo.core import Objective
 from pyomo.core import expr as nodes
+from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.samples import Samples
 from ccopt.pyomo.components import active_constraints
+from ccopt.pyomo.lowering import Lowered
 from ccopt.pyomo.recursion import deep_expressions
 from ccopt.pyomo.uncertain import UncertainData
 from ccopt.results.audit import Evaluation
 
 _PRODUCTS = (nodes.MonomialTermExpression, nodes.ProductExpression)
+_UNCERTAIN = (complex, np.ndarray)
 _SUMS = (nodes.LinearExpression, nodes.SumExpression)
 
 
 class PyomoModel:
-    """A `UserModel`. It is told only whose the columns are: of x, and of each chance constraint."""
+    """A `UserModel`. It is told only whose the columns are: of x, and of the samples."""
 
-    def __init__(self, model: Any, variables: Sequence[Any], samples: Sequence[Samples]) -> None:
+    def __init__(self, model: Any, lowered: Lowered) -> None:
         self.objective = next(model.component_data_objects(Objective, active=True), None)
         self.chances, self.constraints = active_constraints(model)
-        self.variables, self._samples = variables, samples
+        self.variables, self._lowered = lowered.variables, lowered
+        self._samples = [chance.samples for chance in lowered.program.chances]
         self._points: Sequence[Floats] = ()
         self._owners: list[Any] = []
 
     def evaluate(self, x: Floats, points: Sequence[Floats]) -> Evaluation:
-        self._points, values = points, Values(self.variables, x)
+        self._points, values = points, self._values(x)
         with deep_expressions():
             rows = [values.sides(constraint) for constraint in self.constraints]
             objective = 0.0 if self.objective is None else values.of(self.objective.expr)
@@ -45,12 +50,19 @@ class PyomoModel:
         return Evaluation(objective.real, excesses, sizes, chances)
 
     def losses(self, x: Floats, points: Sequence[Floats]) -> list[Floats]:
-        return []
+        values, lowered = Values(self.variables, x), self._lowered
+        with deep_expressions():
+            return [
+                loss.sign * values.at_each(loss.term.loss, measure.loss.samples, where)
+                for loss, measure, where in zip(
+                    lowered.losses, lowered.program.measures, points, strict=True
+                )
+            ]
 
     def excesses(self, x: Floats, which: Ints) -> Floats:
         if which.max() >= len(self.constraints):
             return self.evaluate(x, self._points).excesses[which]
-        values = Values(self.variables, x)
+        values = self._values(x)
         with deep_expressions():
             return np.array([values.sides(self.constraints[k])[0] for k in which.tolist()])
 
@@ -64,17 +76,29 @@ class PyomoModel:
             return f"the constraint {owner.name}"
         return f"the domain of {owner!s:.80}"
 
+    def _values(self, x: Floats) -> "Values":
+        """For the ordinary constraints and the objective."""
+        terms = {id(loss.term): loss.value(x) for loss in self._lowered.losses}
+        values = Values(self.variables, x, terms)
+        if (probes := self._lowered.equalities.probes) is not None:
+            values.set_outcomes(probes, probes.values)
+        return values
+
 
 class Values:
     """The values of expressions at one decision. A shared sum is computed once.
 
-    An uncertain coordinate is a complex number that holds two outcomes. Rows are affine in it, so
-    one pass gives both: in the real part, and in the real part plus the imaginary one.
+    An uncertain coordinate is an array of outcomes. Where there are only two, the rows are affine
+    in it, and a complex number is far quicker: one outcome is its real part, the other the sum of
+    both parts.
     """
 
-    def __init__(self, variables: Sequence[Any], x: Floats) -> None:
+    def __init__(
+        self, variables: Sequence[Any], x: Floats, terms: dict[int, float] | None = None
+    ) -> None:
         self._known: dict[int, Any] = dict(zip(map(id, variables), x.tolist(), strict=False))
-        self._outcomes: dict[str, list[complex]] = {}  # By the name of an Uncertain.
+        self._known.update(terms or {})
+        self._outcomes: dict[str, list[Any]] = {}  # By the name of an Uncertain.
         self._uncertain: dict[int, Any] = {}  # Like `_known`, for the present outcomes.
         self._held: list[Any] = []  # Keeps the ids of expressions that are made on demand taken.
         self.roots: list[tuple[Any, float]] = []  # With how far each one's argument is below 0.
@@ -88,7 +112,10 @@ class Values:
         if not hasattr(relation, "args"):
             return 0.0 if relation is None or relation else math.inf, 0.0
         self._held.append(relation)
-        sides = [self.of(side).real for side in relation.args if side is not None]
+        sides = [self.of(side) for side in relation.args if side is not None]
+        if complex in map(type, sides):  # An equality that is to hold for every outcome.
+            both = _both_outcomes(sides)
+            return float(np.ptp(both, axis=1).max()), float(np.abs(both).max())
         if len(sides) == 2:
             left, right = sides
             excess = 0.0 if left == right else left - right
@@ -108,10 +135,22 @@ class Values:
 
     def rows(self, chance: Any, samples: Samples, points: Floats) -> Floats:
         """Points by rows: each row's smaller side less its larger."""
-        outcomes, self._uncertain = (points[0] + 1j * (points[1] - points[0])).tolist(), {}
+        self.set_outcomes(samples, points)
+        sides = (itertools.pairwise(map(self.of, row.args)) for _, row in chance.rows)
+        excesses = [low - high for low, high in itertools.chain.from_iterable(sides)]
+        if len(points) == 2:
+            return _both_outcomes(excesses)
+        return np.array([excess + np.zeros(len(points)) for excess in excesses]).T
+
+    def at_each(self, node: Any, samples: Samples, points: Floats) -> Floats:
+        """At more than two outcomes."""
+        self.set_outcomes(samples, points)
+        return np.zeros(len(points)) + self.of(node)
+
+    def set_outcomes(self, samples: Samples, points: Floats) -> None:
+        is_pair, self._uncertain = len(points) == 2, {}
+        outcomes = (points[0] + 1j * (points[1] - points[0])).tolist() if is_pair else [*points.T]
         self._outcomes = {source.name: outcomes[columns] for source, columns in samples.places}
-        excesses = np.array(list(self.excesses(chance)), dtype=complex)
-        return np.array([excesses.real, excesses.real + excesses.imag])
 
     def of(self, node: Any) -> Any:
         kind = node.__class__
@@ -129,23 +168,18 @@ class Values:
             value = self._sum(node.args)
         elif isinstance(node, UncertainData):
             value = self._coordinate(node)
-        elif not node.is_expression_type():
-            value = node()
+        elif not node.is_expression_type():  # A term that has no column has a certain loss.
+            value = self.of(node.loss) if hasattr(node, "is_term") else node()
         else:
             value = self._function(node)
-        (self._uncertain if value.__class__ is complex else self._known)[key] = value
+        (self._uncertain if value.__class__ in _UNCERTAIN else self._known)[key] = value
         return value
 
-    def _coordinate(self, node: UncertainData) -> complex:
+    def _coordinate(self, node: UncertainData) -> Any:
         component = node.parent_component()
         if (outcomes := self._uncertain.get(-id(component))) is None:
             outcomes = self._uncertain[-id(component)] = self._outcomes.get(component.name, ())
-        return outcomes[node.position] if outcomes else 0j  # As in a term with the factor 0.
-
-    def excesses(self, chance: Any) -> Iterator[Any]:
-        """Of its rows, at the present outcomes. At first those are 0."""
-        for _, row in chance.rows:
-            yield from (low - high for low, high in itertools.pairwise(map(self.of, row.args)))
+        return outcomes[node.position] if outcomes else 0.0  # As in a term with the factor 0.
 
     def _sum(self, terms: Sequence[Any]) -> Any:
         total, known, monomial = 0.0, self._known, nodes.MonomialTermExpression
@@ -165,6 +199,8 @@ class Values:
         if isinstance(node, nodes.Expr_ifExpression):
             return self.of(node.args[1 if self.of(node.args[0]) else 2])
         args = [self.of(arg) for arg in node.args]
+        if isinstance(node, MaxExpression | MinExpression) and np.ndarray in map(type, args):
+            return reduce(np.maximum if isinstance(node, MaxExpression) else np.minimum, args)
         is_power = isinstance(node, nodes.PowExpression)
         if (is_power and args[1] % 1) or (
             isinstance(node, nodes.UnaryFunctionExpression) and node.getname() == "sqrt"
@@ -176,3 +212,8 @@ class Values:
         except ZeroDivisionError:
             return math.inf if is_power or args[0] else 0.0  # x² / y tends to 0 with both.
         return value.item() if isinstance(value, np.generic) else value
+
+
+def _both_outcomes(values: Sequence[Any]) -> Floats:
+    numbers = np.array(values, dtype=complex)
+    return np.array([numbers.real, numbers.real + numbers.imag])

@@ -35,15 +35,25 @@ class BadNumber(Unsupported):
 
 @dataclass(frozen=True)
 class Atom:
-    kind: Literal["square", "root", "max", "ratio"]
+    kind: Literal["square", "root", "max", "ratio", "term"]
     arguments: tuple[Form, ...]
+    loss: Any = None  # The `ReadLoss` of an `Expectation` or a `CVaR`.
 
     @property
     def is_nonnegative(self) -> bool:
         """Whether it cannot be negative: of the maxima, that holds for an absolute value."""
-        return self.kind != "ratio" and (
+        return self.kind not in ("ratio", "term") and (
             self.kind != "max" or combine((-1.0, self.arguments[0])) in self.arguments
         )
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A maximum of uncertain forms, or the square of one. It is keyed like a direction."""
+
+    pieces: tuple[Form, ...]
+    node: Any  # For messages.
+    is_square: bool = False
 
 
 def combine(*parts: tuple[float, Form]) -> Form:

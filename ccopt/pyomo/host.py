@@ -61,6 +61,10 @@ class Builder:
         """The number of columns. A model whose variables are all fixed gets one, held at 0."""
         return max(len(self.reader.variables), 1)
 
+    @property
+    def height(self) -> int:
+        return len(self._rows)
+
     def add_row(self, form: Form, lower: float, upper: float) -> int:
         self._rows.append((form, lower, upper))
         return len(self._rows) - 1
@@ -130,9 +134,9 @@ class Builder:
                 merge(self._estimate(key, is_above=weight > 0), weight, linear)
         return linear
 
-    def keep_domains(self) -> None:
+    def keep_domains(self, skipped: int = 0) -> None:
         """Keep the argument of every root at 0 or above, even where its row always holds."""
-        for key, atom in enumerate(list(self.reader.atoms), 1):
+        for key, atom in enumerate(self.reader.atoms[skipped:], skipped + 1):
             if atom.kind == "root" and not self._estimates.keys() & {(-key, True), (-key, False)}:
                 squares = completed_squares(atom.arguments[0], self.reader)
                 if squares.subtracted or squares.rest:
@@ -170,6 +174,8 @@ class Builder:
     def _estimate(self, key: int, is_above: bool) -> Form:
         if (key, is_above) not in self._estimates:
             atom = self.reader.atom(key)
+            if atom.kind == "term":
+                return atom.loss.estimate(is_above)
             self._estimates[key, is_above] = self._above(atom) if is_above else self._below(atom)
         return self._estimates[key, is_above]
 

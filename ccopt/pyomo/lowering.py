@@ -9,16 +9,17 @@ from pyomo import core as pyo
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ActiveComponent
 from pyomo.core.base.var import VarData
-from pyomo.core.expr import identify_variables
+from pyomo.core.expr import EqualityExpression, identify_variables
 
 from ccopt.data.errors import ModelError
 from ccopt.data.tolerances import HOST_TOL
-from ccopt.frontend.errors import OTHER_SOLVER, misplaced_error
+from ccopt.frontend.errors import OTHER_SOLVER, misplaced_error, not_matchable_error
 from ccopt.frontend.samples import JointSamples
-from ccopt.program.host import Host
 from ccopt.program.program import Program
 from ccopt.pyomo.components import active_constraints
+from ccopt.pyomo.equalities import Equalities
 from ccopt.pyomo.forms import (
+    MASK,
     BadNumber,
     Form,
     Unsupported,
@@ -28,15 +29,16 @@ from ccopt.pyomo.forms import (
     is_uncertain,
 )
 from ccopt.pyomo.host import Builder
-from ccopt.pyomo.parameters import Parameters
+from ccopt.pyomo.losses import Losses, ReadLoss, WrongSide
+from ccopt.pyomo.measures import Term
 from ccopt.pyomo.recursion import deep_expressions
-from ccopt.pyomo.rows import ReadRows
+from ccopt.pyomo.rows import ReadRows, unreadable_error
 from ccopt.pyomo.uncertain import Uncertain, UncertainData
 
 _UNDERSTOOD = (
     *(pyo.Block, pyo.Constraint, pyo.Objective, pyo.Suffix, pyo.Var, pyo.BooleanVar, pyo.Param),
     *(pyo.Expression, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.BuildAction, pyo.BuildCheck),
-    *(pyo.ExternalFunction, Uncertain),
+    *(pyo.ExternalFunction, Uncertain, Term),
 )
 _HARMLESS = ("ContinuousSet", "Port")  # By name, so that their packages need not be loaded.
 
@@ -57,6 +59,28 @@ class Lowered:
     variables: Sequence[VarData | None]  # By column, with None for an added one.
     chances: Sequence[ReadRows]
     links: Sequence[Link]
+    losses: Sequence[ReadLoss]  # One for each of the program's measures.
+    equalities: Equalities
+
+
+class Lowering:
+    """The parts of one model as they are read. The chance constraints come first."""
+
+    def __init__(self, model: Any, chances: list[Any]) -> None:
+        self.builder = builder = Builder()
+        self.chances = [ReadRows(each, builder.reader, builder.overestimate) for each in chances]
+        self.equalities = Equalities(model, builder.reader)
+        self.losses = Losses(model, builder.reader, builder.overestimate)
+
+    def lowered(self, links: list[Link], is_maximum: bool = False) -> Lowered:
+        builder, joint, variables = self.builder, JointSamples(), self.builder.reader.variables
+        chances = tuple(rows.chance(builder.width, joint) for rows in self.chances)
+        measures = self.losses.measures(builder.width, joint, self.chances, chances)
+        names = ["a convex term" if v is None else v.name for v in variables or [None]]
+        for loss in (losses := self.losses.uncertain):
+            names[loss.columns[0]] = loss.name
+        program = Program(builder.host(), chances, is_maximum, names, measures)
+        return Lowered(program, variables, self.chances, links, losses, self.equalities)
 
 
 def lower(model: Any) -> Lowered:
@@ -67,38 +91,17 @@ def lower(model: Any) -> Lowered:
     if len(objectives) > 1:
         names = ", ".join(objective.name for objective in objectives)
         raise ModelError(f"The model has several objectives: {names}. Deactivate all but one.")
-    builder = Builder()
     with deep_expressions():
-        read = [ReadRows(chance, builder.reader, builder.overestimate) for chance in chances]
-        links = _add_constraints(constraints, builder)
+        parts = Lowering(model, chances)
+        builder = parts.builder
+        builder.reader.read_term = parts.losses.form
+        links = _add_constraints(constraints, builder, parts.equalities)
         for objective in objectives:
             _set_objective(objective, builder)
-        _keep_domains(builder)
-        is_maximum = any(objective.sense == pyo.maximize for objective in objectives)
-        return _lowered(read, builder, links, is_maximum)
-
-
-def lower_chances(model: Any, parameters: Parameters) -> tuple[Lowered, Host]:
-    """The chance rows over the linear part of any model, and what their convex terms add to it."""
-    chances, constraints = active_constraints(model)
-    builder = Builder()
-    with deep_expressions():
-        read = [ReadRows(chance, builder.reader, builder.overestimate) for chance in chances]
-        _keep_domains(builder)
-        convex_terms = builder.host()
-        for rows in read:
-            parameters.take_from(rows, builder.reader)
-        for constraint in constraints:
-            try:
-                form, low, high = _read(constraint, builder)
-            except Unsupported:
-                _check_certain(constraint, "constraint")
-                continue
-            if is_linear(form):
-                builder.add_row(form, low, high)
-        for objective in model.component_data_objects(pyo.Objective, active=True):
-            _check_certain(objective, "objective")
-        return _lowered(read, builder, [], is_maximum=False), convex_terms
+        for loss in parts.losses.uncertain:
+            loss.settle()
+        keep_domains(builder)
+        return parts.lowered(links, any(each.sense == pyo.maximize for each in objectives))
 
 
 def _check_components(model: BlockData) -> None:
@@ -121,9 +124,9 @@ def _component_error(name: str, kind: str) -> ModelError:
     )
 
 
-def _keep_domains(builder: Builder) -> None:
+def keep_domains(builder: Builder, skipped: int = 0) -> None:
     try:
-        builder.keep_domains()
+        builder.keep_domains(skipped)
     except Unsupported:
         raise ModelError(
             "The model has a square root whose argument is neither concave nor a sum of squares, "
@@ -132,16 +135,18 @@ def _keep_domains(builder: Builder) -> None:
         ) from None
 
 
-def _lowered(
-    read: list[ReadRows], builder: Builder, links: list[Link], is_maximum: bool
-) -> Lowered:
-    joint, variables = JointSamples(), builder.reader.variables
-    chances = tuple(rows.chance(builder.width, joint) for rows in read)
-    names = ["a convex term" if v is None else v.name for v in variables or [None]]
-    return Lowered(Program(builder.host(), chances, is_maximum, names), variables, read, links)
+def add_matched(equalities: Equalities, builder: Builder) -> list[Link]:
+    """An equality's dual is that of its constants."""
+    first = builder.height
+    rows = [
+        None if always_holds(form, 0.0, 0.0) else builder.add_row(form, 0.0, 0.0)
+        for form in equalities.matched(builder.width)
+    ]
+    equalities.rows = slice(first, builder.height)
+    return list(map(Link, equalities.constraints, rows))
 
 
-def _read(constraint: Any, builder: Builder) -> tuple[Form, float, float]:
+def read_constraint(constraint: Any, builder: Builder) -> tuple[Form, float, float]:
     try:
         low, body, high = constraint.to_bounded_expression()
     except ValueError:
@@ -150,7 +155,7 @@ def _read(constraint: Any, builder: Builder) -> tuple[Form, float, float]:
     form = reader.read(0 if body is None else body)
     low = -math.inf if low is None else reader.number(low)
     high = math.inf if high is None else reader.number(high)
-    if is_uncertain(form):
+    if is_uncertain(form) and low != high:
         raise Unsupported("it is uncertain")
     if not (math.isfinite(sum(form.values())) and low < math.inf and high > -math.inf):
         if form.get(0) in (low, high) and math.isinf(form[0]):  # As in `x <= y + inf`.
@@ -159,20 +164,25 @@ def _read(constraint: Any, builder: Builder) -> tuple[Form, float, float]:
     return form, low, high
 
 
-def _add_constraints(constraints: list[Any], builder: Builder) -> list[Link]:
+def _add_constraints(
+    constraints: list[Any], builder: Builder, equalities: Equalities
+) -> list[Link]:
     """Linear constraints go first, because they may give the sign that makes a cone convex."""
     links, curved = [], []
     try:
         for constraint in constraints:
-            form, low, high = _read(constraint, builder)
+            form, low, high = read_constraint(constraint, builder)
             if not is_linear(form):
                 form = {key: weight for key, weight in form.items() if weight}
-            if not is_linear(form):
+            if is_uncertain(form):
+                equalities.add(constraint, form, low)
+            elif not is_linear(form):
                 curved.append((constraint, form, low, high))
-            elif _always_holds(form, low, high):
+            elif always_holds(form, low, high):
                 links.append(Link(constraint, None))
             else:
                 links.append(Link(constraint, builder.add_row(form, low, high)))
+        links += add_matched(equalities, builder)
         for constraint, form, low, high in curved:
             links += _add_curved(constraint, form, low, high, builder)
     except Unsupported as cause:
@@ -180,7 +190,7 @@ def _add_constraints(constraints: list[Any], builder: Builder) -> list[Link]:
     return links
 
 
-def _always_holds(form: Form, low: float, high: float) -> bool:
+def always_holds(form: Form, low: float, high: float) -> bool:
     """Variables fixed at a solver's values meet their rows only to that solver's tolerance."""
     if not is_constant(form):
         return False
@@ -192,6 +202,9 @@ def _add_curved(
     constraint: Any, form: Form, low: float, high: float, builder: Builder
 ) -> list[Link]:
     if low == high:
+        for key in form:
+            if -MASK <= key < 0 and (loss := builder.reader.atom(key).loss) is not None:
+                raise WrongSide(loss.name)
         raise Unsupported("it is a nonlinear equality, which is not convex")
     links = []
     for sign, limit in ((1.0, high), (-1.0, low)):
@@ -211,17 +224,26 @@ def _set_objective(objective: Any, builder: Builder) -> None:
         raise _explain(objective, "objective", cause) from None
 
 
-def _check_certain(component: Any, kind: str) -> None:
+def check_certain(component: Any, kind: str, cause: Unsupported | None = None) -> None:
+    """`cause` is why it could not be read."""
     for variable in identify_variables(component.expr, include_fixed=True):
-        if isinstance(variable, UncertainData):
+        if not isinstance(variable, UncertainData):
+            continue
+        if not isinstance(component.expr, EqualityExpression):
             raise misplaced_error(variable.name, f"the {kind} {component.name}") from None
+        place = f"The equality {component.name}"
+        if isinstance(cause, BadNumber):
+            raise unreadable_error(place, cause) from None
+        raise not_matchable_error(place, str(cause)) from None
 
 
 def _explain(component: Any, kind: str, cause: Unsupported) -> ModelError:
     if component.expr is not None:
-        _check_certain(component, kind)
+        check_certain(component, kind, cause)
+    if isinstance(cause, WrongSide):
+        return cause.at(f"the {kind} {component.name}")
     if isinstance(cause, BadNumber):
-        return ModelError(f"The {kind} {component.name} cannot be read: {cause}. Correct the data.")
+        return unreadable_error(f"The {kind} {component.name}", cause)
     return ModelError(
         f"The {kind} {component.name} cannot be solved: {cause}. `solve` takes linear, convex "
         f"quadratic and second-order cone models. For others, {OTHER_SOLVER}."

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pyomo import core as pyo
@@ -10,8 +10,10 @@ from pyomo.core import expr as nodes
 from pyomo.core.base.constraint import ScalarConstraint
 from pyomo.core.expr.visitor import identify_mutable_parameters
 
+from ccopt.data.errors import ModelError
 from ccopt.frontend.errors import stale_error
 from ccopt.frontend.samples import Sampled
+from ccopt.pyomo.forms import Form
 from ccopt.pyomo.reader import Reader
 from ccopt.pyomo.rows import ReadRows
 
@@ -23,31 +25,36 @@ class Parameters:
         self._block, self._keep_limits = block, keep_limits
         self._built_in: dict[int, Any] = {}
         self._shifts: dict[int, Any] = {}  # By the id of a node.
-        self._coordinates_seen = 0
+        self.signs: list[tuple[Any, float]] = []  # The factors of terms, which may not change sign.
         block.limits = pyo.VarList()
 
     def take_from(self, rows: ReadRows, reader: Reader) -> None:
-        """Give each limit that holds parameters a column, whose bounds are that part of it."""
         risk, ball = rows.constraint.parent_component().arguments(rows.constraint.index())
         self.build_in([risk, ball.radius])
-        for coordinate in itertools.islice(
-            reader.coordinates.values(), self._coordinates_seen, None
-        ):
+        pairs = [pair for _, row in rows.constraint.rows for pair in itertools.pairwise(row.args)]
+        for form, sides in zip(rows.forms.written, pairs, strict=True):
+            self.take_limit(form, sides, reader)
+
+    def take_limit(self, form: Form, sides: Sequence[Any], reader: Reader) -> None:
+        """Give a limit that holds parameters a column, whose bounds are that part of it."""
+        if self._keep_limits and any(form.values()):  # A row without a limit is all zeros.
+            shift = self._shift(sides[0]) - self._shift(sides[1])
+            if not hasattr(shift, "is_expression_type"):
+                return
+            if math.isfinite(number := pyo.value(shift)):
+                column = self._block.limits.add()
+                column.bounds = shift, shift
+                form[reader.new_column(column)], form[0] = 1.0, form.get(0, 0.0) - number
+                return
+        self.build_in(sides)
+
+    def take_term(self, term: Any) -> None:
+        self.build_in([self._shift(term.loss), term.risk, getattr(term.ball, "radius", None)])
+
+    def take_samples(self, reader: Reader) -> None:
+        for coordinate in reader.coordinates.values():
             if (owner := coordinate.parent_component()) is not None:
                 self._built_in[id(owner)] = owner
-        self._coordinates_seen = len(reader.coordinates)
-        pairs = [pair for _, row in rows.constraint.rows for pair in itertools.pairwise(row.args)]
-        for form, sides in zip(rows.forms, pairs, strict=True):
-            if self._keep_limits and any(form.values()):  # A row without a limit is all zeros.
-                shift = self._shift(sides[0]) - self._shift(sides[1])
-                if not hasattr(shift, "is_expression_type"):
-                    continue
-                if math.isfinite(number := pyo.value(shift)):
-                    column = self._block.limits.add()
-                    column.bounds = shift, shift
-                    form[reader.new_column(column)], form[0] = 1.0, form.get(0, 0.0) - number
-                    continue
-            self.build_in(sides)
 
     def build_in(self, expressions: Iterable[Any]) -> None:
         for expression in expressions:
@@ -59,6 +66,7 @@ class Parameters:
             self._block.guarded = pyo.Var(bounds=(0, 0))
             self._block.guard = guard = Guard(expr=self._block.guarded <= 1)
             guard.read = [(p, _content(p)) for p in self._built_in.values()]
+            guard.signs = self.signs
 
     def _shift(self, node: Any) -> Any:
         """The terms of parameters that a node adds to its row. Its other ones are built in."""
@@ -90,6 +98,7 @@ class Guard(ScalarConstraint):
     """A row that holds, but that no solver can read once a parameter in `read` has changed."""
 
     read: Iterable[tuple[Any, Any]] = ()
+    signs: Iterable[tuple[Any, float]] = ()
 
     @property
     def expr(self) -> Any:
@@ -104,11 +113,17 @@ class Guard(ScalarConstraint):
         for parameter, content in self.read:
             if _content(parameter) != content:
                 kind = "Uncertain" if isinstance(parameter, Sampled) else "Param"
-                raise stale_error(
-                    f"The {kind} {parameter.name}",
-                    " on the original model. If that was transformed in place, first delete its "
-                    f"block {self.parent_block().name} and activate the chance constraints",
-                )
+                raise self._stale(f"The {kind} {parameter.name}")
+        for factor, sign in self.signs:
+            if sign * pyo.value(factor) < 0:
+                raise self._stale(f"The sign of {factor}")
+
+    def _stale(self, what: str) -> ModelError:
+        return stale_error(
+            what,
+            " on the original model. If that was transformed in place, first delete its "
+            f"block {self.parent_block().name} and activate what it replaced",
+        )
 
 
 def _content(given: Any) -> Any:

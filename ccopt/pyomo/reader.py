@@ -1,6 +1,7 @@
 """Reads Pyomo expressions into forms, without expanding sums of uncertain terms."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyomo.common.numeric_types import native_numeric_types
@@ -9,12 +10,15 @@ from pyomo.core import value
 from pyomo.core.base.var import VarData
 from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
 
+from ccopt.data.errors import ModelError
+from ccopt.frontend.measures import nested_error
 from ccopt.pyomo.forms import (
     MASK,
     SHIFT,
     Atom,
     BadNumber,
     Form,
+    StandIn,
     Unsupported,
     combine,
     is_constant,
@@ -30,6 +34,14 @@ _CONSTANT, _DECISIONS, _UNCERTAIN, _MIXED = 0, 1, 2, 3
 _LONG_SUM = 8  # A longer sum is cheaper to remember at once than to read twice.
 
 
+class NoValue(ModelError):
+    """A variable that is needed has no value."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} has no value. Solve the model, or set its `.value`.")
+        self.variable = name
+
+
 class Reader:
     """Reads the expressions of one model, and numbers what it meets. All numbering is from 1."""
 
@@ -38,6 +50,8 @@ class Reader:
         self.coordinates: dict[int, UncertainData] = {}  # The directions along one coordinate.
         self.directions: list[Form] = []  # Each as a form in those.
         self.atoms: list[Atom] = []
+        self.stand_ins: dict[int, StandIn] = {}  # By direction.
+        self.read_term: Callable[[Any], Form] = refuse_terms("a chance constraint")
         self._keys: dict[int, int] = {}
         self._direction_keys: dict[tuple[tuple[int, float], ...], int] = {}
         self._kinds: dict[type, int] = {}
@@ -45,11 +59,36 @@ class Reader:
         # These two are by id, and hold their nodes so that no id is reused.
         self._forms: dict[int, tuple[Form, Any]] = {}
         self._factors: dict[int, tuple[int, Form, Any]] = {}
+        self._within_losses: Any = {}, {}  # The same two, where no term may stand.
 
     def read(self, node: Any) -> Form:
         form: Form = {}
         self._add((node,), 1.0, form)
         return form
+
+    def read_loss(self, node: Any, name: str) -> Form:
+        outside = self._forms, self._factors, self.read_term
+        (self._forms, self._factors), self.read_term = self._within_losses, refuse_terms(name)
+        try:
+            return self.read(node)
+        finally:
+            self._forms, self._factors, self.read_term = outside
+
+    def value(self, form: Form) -> float:
+        """Of a form without uncertainty, at the variables' present values."""
+        return math.fsum(weight * self._value_of(key) for key, weight in form.items() if weight)
+
+    def frozen(self, form: Form) -> Form:
+        """The form with its curved terms in the decisions replaced by their present values."""
+        linear = {key: weight for key, weight in form.items() if key >= 0}
+        curved = self.value({key: weight for key, weight in form.items() if key < 0})
+        return linear | {0: linear.get(0, 0.0) + curved}
+
+    def has_decisions(self, form: Form) -> bool:
+        inner = (self.stand_ins[key >> SHIFT] for key in form if key >> SHIFT in self.stand_ins)
+        return any(key & MASK for key in form) or any(
+            self.has_decisions(piece) for stand_in in inner for piece in stand_in.pieces
+        )
 
     def number(self, node: Any) -> float:
         if node.__class__ in native_numeric_types:
@@ -68,6 +107,22 @@ class Reader:
 
     def atom(self, key: int) -> Atom:
         return self.atoms[-key - 1]
+
+    def _value_of(self, key: int) -> float:
+        if key < -MASK:
+            return self._value_of(-key >> SHIFT) * self._value_of(-key & MASK)
+        if key == 0:
+            return 1.0
+        if key > 0:
+            variable: Any = self.variables[key - 1]
+            if variable.value is None:
+                raise NoValue(variable.name)
+            return float(variable.value)
+        kind, values = self.atom(key).kind, list(map(self.value, self.atom(key).arguments))
+        if kind == "ratio":  # x² / y tends to 0 with both.
+            return values[0] / values[1] if values[1] else math.inf if values[0] else 0.0
+        top = max(values)
+        return top if kind == "max" else top**2 if kind == "square" else math.sqrt(max(top, 0.0))
 
     def _add(self, terms: Sequence[Any], outer: float, form: Form) -> None:
         """Add `outer * sum(terms)` to the form. Nearly all the time of lowering is spent here."""
@@ -114,8 +169,9 @@ class Reader:
                 self._seen.add(identity)
                 self._add(terms, scale, form)
                 return
-            known = self._forms[identity] = ({}, node)
+            known = ({}, node)
             self._add(terms, 1.0, known[0])
+            self._forms[identity] = known  # Only now, since reading may fail halfway.
         merge(known[0], scale, form)
 
     def _add_product(self, left: Any, right: Any, scale: float, form: Form) -> None:
@@ -135,8 +191,10 @@ class Reader:
                 for other, b in second.items():
                     key = one + other
                     form[key] = form.get(key, 0.0) + scale * a * b
-        elif len(first) > 1 and first == second:
-            merge(self._square(first), scale, form)
+        elif first == second:
+            merge(self._square(right), scale, form)
+        elif isinstance(left, nodes.ProductExpression) and left.args[1] is right:  # `c * y * y`.
+            merge(multiply(self.read(left.args[0]), self._square(right)), scale, form)
         else:
             merge(multiply(first, second), scale, form)
 
@@ -149,7 +207,7 @@ class Reader:
             kind = _MIXED
         elif not is_uncertain(form):
             kind = _DECISIONS
-        elif any(key & MASK for key in form):
+        elif any(key & MASK or key >> SHIFT in self.stand_ins for key in form):
             kind = _MIXED
         else:
             kind, constant = _UNCERTAIN, form.pop(0, 0.0)
@@ -182,6 +240,10 @@ class Reader:
         return key
 
     def _function(self, node: Any) -> Form:
+        if hasattr(node, "is_term"):
+            return self.read_term(node)
+        if (known := self._forms.get(id(node))) is not None:
+            return known[0]
         if isinstance(node, nodes.Expr_ifExpression):
             condition, if_true, if_false = node.args
             return self.read(if_true if _evaluate(condition, node) else if_false)
@@ -198,9 +260,27 @@ class Reader:
         power = last.get(0, 0.0) if isinstance(node, nodes.PowExpression) and by_number else None
         if power in (0, 1):
             return first if power else {0: 1.0}
+        if power == 2:
+            return self._squared(first, node)
         if any(map(is_uncertain, forms)):
-            raise Unsupported(f"{_short(node)} is nonlinear in the uncertainty")
-        return self._square(first) if power == 2 else self._nonlinear(node, forms, power)
+            self._forms[id(node)] = self._piecewise(node, forms), node
+            return self._forms[id(node)][0]
+        return self._nonlinear(node, forms, power)
+
+    def _piecewise(self, node: Any, forms: list[Form]) -> Form:
+        negated = [combine((-1.0, form)) for form in forms]
+        if isinstance(node, nodes.AbsExpression):
+            return {self._stand_in_key(StandIn((*forms, *negated), node)): 1.0}
+        if isinstance(node, MaxExpression):
+            return {self._stand_in_key(StandIn(tuple(forms), node)): 1.0}
+        if isinstance(node, MinExpression):
+            return {self._stand_in_key(StandIn(tuple(negated), node)): -1.0}
+        raise Unsupported(f"{short(node)} is nonlinear in the uncertainty")
+
+    def _stand_in_key(self, stand_in: StandIn) -> int:
+        self.directions.append({})
+        self.stand_ins[len(self.directions)] = stand_in
+        return len(self.directions) << SHIFT
 
     def _nonlinear(self, node: Any, forms: list[Form], power: float | None) -> Form:
         first, negated = forms[0], tuple(combine((-1.0, form)) for form in forms)
@@ -216,12 +296,24 @@ class Reader:
             return {self.new_atom(Atom("ratio", ({0: 1.0}, first))): 1.0}
         if isinstance(node, nodes.DivisionExpression):
             return {self.new_atom(Atom("ratio", tuple(forms))): 1.0}
-        raise Unsupported(f"{_short(node)} is not a function that ccopt can reformulate")
+        raise Unsupported(f"{short(node)} is not a function that ccopt can reformulate")
 
-    def _square(self, form: Form) -> Form:
-        if len(form) > 1 and is_linear(form) and not is_uncertain(form):
+    def _square(self, node: Any) -> Form:
+        return self._squared(self._factors[id(node)][1], nodes.PowExpression((node, 2)))
+
+    def _squared(self, form: Form, node: Any) -> Form:
+        if is_linear(form) and is_uncertain(form):
+            return {self._stand_in_key(StandIn((form,), node, is_square=True)): 1.0}
+        if len(form) > 1 and is_linear(form):
             return {self.new_atom(Atom("square", (form,))): 1.0}
         return multiply(form, form)
+
+
+def refuse_terms(place: str) -> Callable[[Any], Form]:
+    def refuse(term: Any) -> Form:
+        raise nested_error(term.name, place)
+
+    return refuse
 
 
 def _kind(node: Any) -> int:
@@ -229,6 +321,8 @@ def _kind(node: Any) -> int:
         raise BadNumber("it holds an Expression that is empty")
     if node.__class__ in native_numeric_types or not hasattr(node, "is_expression_type"):
         return _NUMBER
+    if hasattr(node, "is_term"):
+        return _OTHER
     if not node.is_expression_type():
         return _VARIABLE if node.is_variable_type() else _PARAMETER
     if node.is_named_expression_type():
@@ -254,19 +348,19 @@ def _apply(node: Any, arguments: list[float]) -> float:
     try:
         return float(node._apply_operation(arguments))
     except (ArithmeticError, TypeError, ValueError) as cause:
-        raise BadNumber(f"{_short(node)} cannot be computed ({cause})") from None
+        raise BadNumber(f"{short(node)} cannot be computed ({cause})") from None
 
 
 def _evaluate(part: Any, node: Any) -> float:
     """The value of a part of a node that has to be free of decisions and of uncertainty."""
     variables = nodes.identify_variables(part, include_fixed=True)
     if any(isinstance(variable, UncertainData) or not variable.fixed for variable in variables):
-        raise Unsupported(f"{_short(node)} is not a function that ccopt can reformulate")
+        raise Unsupported(f"{short(node)} is not a function that ccopt can reformulate")
     if (number := value(part, exception=False)) is None:
-        raise BadNumber(f"{_short(node)} has no numeric value")
+        raise BadNumber(f"{short(node)} has no numeric value")
     return float(number)
 
 
-def _short(node: Any) -> str:
+def short(node: Any) -> str:
     text = str(node)
     return f"`{text if len(text) <= 80 else text[:77] + '...'}`"

@@ -16,6 +16,7 @@ from ccopt.pyomo.constraint import ChanceConstraint
 from ccopt.pyomo.evaluation import PyomoModel
 from ccopt.pyomo.lowering import Link, lower
 from ccopt.pyomo.named import NamedSolver
+from ccopt.pyomo.uncertain import Uncertain
 
 
 class Pyomo(FrontEnd):
@@ -24,15 +25,20 @@ class Pyomo(FrontEnd):
     def __init__(self, model: Any, record: Record) -> None:
         self.model, self._lowered = model, lower(model)
         self.program = self._lowered.program
-        samples = [chance.samples for chance in self.program.chances]
-        self.written = PyomoModel(model, self._lowered.variables, samples)
+        self.written = PyomoModel(model, self._lowered)
 
     @staticmethod
     def marks(model: Any) -> list[Hashable]:
-        """One for each chance constraint, active or not. A block is not the model around it."""
+        """One for each chance constraint, active or not, or else for each `Uncertain`.
+
+        A block is not the model around it, and a reformulation not the model that it shares with.
+        """
         block = None if check_model(model).parent_block() is None else model.name
         constraints = model.component_objects(Constraint)
-        return [(block, c.mark) for c in constraints if isinstance(c, ChanceConstraint)]
+        marked = [c for c in constraints if isinstance(c, ChanceConstraint)] or [
+            xi for xi in model.component_objects(Uncertain) if xi.model() is model.model()
+        ]
+        return [(block, component.mark) for component in marked]
 
     def write_back(self, status: Status, decision: Decision | None) -> None:
         if decision is None and status is not Status.UNKNOWN:
@@ -54,8 +60,9 @@ class Pyomo(FrontEnd):
             for link in self._lowered.links:
                 price = reported(_dual(link, duals, decision.x))
                 dual[link.constraint] = dual.get(link.constraint, 0.0) + price
-            for rows, prices in zip(self._lowered.chances, duals.chances, strict=False):
-                dual[rows.constraint] = reported(float(prices @ rows.signs))
+            chances = zip(self._lowered.chances, self.program.chances, duals.chances, strict=False)
+            for rows, chance, prices in chances:
+                dual[rows.constraint] = reported(float(chance.by_written_row(prices) @ rows.signs))
         if rc is not None:
             rc.update((variable, reported(float(duals.bounds[k]))) for k, variable in variables)
 

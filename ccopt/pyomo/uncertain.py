@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+import uuid
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -138,7 +139,7 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
     def construct(self, data: Any = None) -> None:
         if self._constructed:
             return
-        self._constructed = True
+        self._constructed, self.mark = True, uuid.uuid4().hex
         with removed_on_error(self):
             for index_set in self._anonymous_sets or ():
                 index_set.construct()

@@ -188,7 +188,10 @@ def test_deep_and_shared_expressions():
     [
         (lambda m: m.xi[0] * m.xi[1] <= m.x[0], "uncertain quantities together"),
         (lambda m: pyo.sqrt(m.xi[0] ** 2) + m.x[0] <= 1, "nonlinear in the uncertainty"),
-        (lambda m: abs(m.eta * m.x[0]) <= 1, "nonlinear in the uncertainty"),
+        (lambda m: m.eta**2 <= m.x[0], "nonlinear in the uncertainty"),
+        (lambda m: abs(m.eta * m.x[0]) >= 1, r"`abs\(eta.*wrong sign"),
+        (lambda m: abs(m.eta) * m.x[0] <= 1, "a decision multiplies"),
+        (lambda m: (m.xi[0] + abs(m.eta)) * m.x[0] <= 1, "a decision multiplies"),
         (lambda m: m.x[0] / m.eta <= 1, "nonlinear in the uncertainty"),
         (lambda m: m.x[0] * m.x[1] * m.eta <= 1, "already multiplied"),
         (lambda m: m.x[0] * m.eta * m.x[1] <= 1, "already multiplied"),

@@ -1,0 +1,104 @@
+"""Lowers only what `reformulate` replaces. The rest of the model may be anything."""
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from pyomo import core as pyo
+from pyomo.core.expr import EqualityExpression
+
+from ccopt.data.errors import ModelError
+from ccopt.program.host import Host
+from ccopt.pyomo.components import active_constraints
+from ccopt.pyomo.forms import Unsupported, is_linear, is_uncertain
+from ccopt.pyomo.losses import Losses, WrongSide
+from ccopt.pyomo.lowering import (
+    Lowered,
+    Lowering,
+    add_matched,
+    check_certain,
+    keep_domains,
+    read_constraint,
+)
+from ccopt.pyomo.parameters import Parameters
+from ccopt.pyomo.recursion import deep_expressions
+from ccopt.pyomo.sides import terms_in
+
+
+@dataclass(frozen=True)
+class Partial:
+    lowered: Lowered  # Its host is the linear part of the model.
+    convex_terms: Host  # What the convex terms of rows and losses add to the model.
+    with_terms: list[Any]  # The constraints and objectives that hold an Expectation or a CVaR.
+    certain_terms: list[Any]
+
+
+def lower_uncertain_parts(model: Any, parameters: Parameters) -> Partial:
+    chances, constraints = active_constraints(model)
+    with deep_expressions():
+        parts = Lowering(model, chances)
+        builder, reader, linear, unread = parts.builder, parts.builder.reader, [], []
+        keep_domains(builder)
+        for rows in parts.chances:
+            parameters.take_from(rows, reader)
+        reader.read_term = _leave_unread
+        for constraint in constraints:
+            try:
+                form, low, high = read_constraint(constraint, builder)
+                if is_uncertain(form):
+                    parts.equalities.add(constraint, form, low)
+                    _, body, limit = constraint.to_bounded_expression()
+                    parameters.take_limit(parts.equalities.forms.written[-1], (body, limit), reader)
+                elif is_linear(form):
+                    linear.append((form, low, high))
+            except Unsupported as cause:
+                check_certain(constraint, "constraint", cause)
+                unread.append(constraint)
+        for objective in model.component_data_objects(pyo.Objective, active=True):
+            check_certain(objective, "objective")
+            unread.append(objective)
+        host_atoms = len(reader.atoms)
+        with_terms = [data for data in unread if _place_terms(data, parts.losses, parameters)]
+        keep_domains(builder, host_atoms)
+        for loss in parts.losses.uncertain:
+            parameters.take_term(loss.term)
+        parameters.take_samples(reader)
+        convex_terms = builder.host()
+        for row in linear:
+            builder.add_row(*row)
+        lowered = parts.lowered(add_matched(parts.equalities, builder))
+    return Partial(lowered, convex_terms, with_terms, parts.losses.certain_terms)
+
+
+def _leave_unread(term: Any) -> NoReturn:
+    raise Unsupported(f"it holds {term.name}")
+
+
+def _place_terms(data: Any, losses: Losses, parameters: Parameters) -> bool:
+    """Give each term of a constraint or an objective its side, and say whether there are any."""
+    is_objective, found = data.ctype is pyo.Objective, False
+    place = f"the {'objective' if is_objective else 'constraint'} {data.name}"
+    for node, sign in [(data.expr, float(data.sense))] if is_objective else _sides(data.expr):
+        for term, slope, factors in terms_in(node):
+            found, loss = True, losses.of(term)
+            if not is_uncertain(loss.form):
+                continue
+            if not (slope or loss.is_affine):
+                raise ModelError(
+                    f"{loss.name} is inside a product or a function in {place}, which is not known "
+                    "to rise with it. Keep a variable above the term in a Constraint of its own, "
+                    "and use that variable here."
+                )
+            try:
+                loss.estimate(is_above=sign * slope > 0)
+            except WrongSide as cause:
+                raise cause.at(place) from None
+            parameters.signs += () if loss.is_affine else factors
+    return found
+
+
+def _sides(relation: Any) -> list[tuple[Any, float]]:
+    """Each argument of a relation, with 1 if it is to be small and -1 if large; or with both."""
+    sides = list(getattr(relation, "args", ()))
+    if isinstance(relation, EqualityExpression):
+        return [(side, sign) for side in sides for sign in (1.0, -1.0)]
+    return [(side, 1.0) for side in sides[:-1]] + [(side, -1.0) for side in sides[1:]]
