@@ -116,7 +116,7 @@ class Guard(ScalarConstraint):
                 raise self._stale(f"The {kind} {parameter.name}")
         for factor, sign in self.signs:
             if sign * pyo.value(factor) < 0:
-                raise self._stale(f"The sign of {factor}")
+                raise self._stale(f"The sign of the factor `{factor}`")
 
     def _stale(self, what: str) -> ModelError:
         return stale_error(

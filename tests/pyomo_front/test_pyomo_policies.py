@@ -109,6 +109,15 @@ def test_maximum_refuses_what_is_no_list_of_expressions(given):
         maximum(*given)
 
 
+def balance(m, t):
+    return sum(m.y[t, :]) + m.wind[t] == m.load_[t]
+
+
+def cost(m):
+    planned = m.p if hasattr(m, "p") else m.y.constant
+    return sum(planned[:, "coal"]) + 3 * sum(planned[:, "gas"])
+
+
 def dispatch(kind=pyo.ConcreteModel, by_hand=False):
     """Two units meet the load less the wind in each of three hours."""
     m = kind()
@@ -128,14 +137,11 @@ def dispatch(kind=pyo.ConcreteModel, by_hand=False):
         m.match = pyo.Constraint(m.T, m.T, rule=lambda m, t, s: sum(m.k[t, :, s]) == -(s == t))
     else:
         m.y = DecisionRule(m.wind, (m.T, m.G), lags=range(2))
-        m.balance = pyo.Constraint(m.T, rule=lambda m, t: sum(m.y[t, :]) + m.wind[t] == m.load_[t])
+        m.balance = pyo.Constraint(m.T, rule=balance)
     m.safe = ChanceConstraint(
         rule=lambda m: [(0, m.y[index], 7) for index in m.T * m.G], risk=0.2, ball=BALL
     )
-    price = {"coal": 1, "gas": 3}
-    m.cost = pyo.Objective(
-        rule=lambda m: sum(price[g] * (m.p if by_hand else m.y.constant)[t, g] for t, g in m.y)
-    )
+    m.cost = pyo.Objective(rule=cost)
     m.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
     return m
 
