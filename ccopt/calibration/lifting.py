@@ -6,7 +6,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Mask
 from ccopt.data.tolerances import HOST_TOL
-from ccopt.program.host import Cones, Host
+from ccopt.program.host import Host
 
 USED_UP = 0.2  # Of a limit's slack at radius 0: with less left, it is what stops the radius.
 
@@ -33,10 +33,6 @@ def without(host: Host, limits: Mask) -> Host:
     row_lower = np.where(below, -np.inf, host.row_lower)
     row_upper = np.where(above, np.inf, host.row_upper)
     rows = np.isfinite(row_lower) | np.isfinite(row_upper)
-    fewer = None
-    if host.cones is not None and not cones.all():
-        kept = np.repeat(~cones, host.cones.sizes)
-        fewer = Cones(host.cones.matrix[kept], host.cones.offset[kept], host.cones.sizes[~cones])
     return replace(
         host,
         lower=np.where(lower, -np.inf, host.lower),
@@ -44,5 +40,5 @@ def without(host: Host, limits: Mask) -> Host:
         matrix=host.matrix[rows],
         row_lower=row_lower[rows],
         row_upper=row_upper[rows],
-        cones=fewer,
+        cones=host.cones and host.cones.take(~cones),
     )

@@ -1,14 +1,24 @@
 """Writes a host's rows, bounds and cones as CVXPY constraints."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.constraints import PSD, SOC, ExpCone, PowCone3D
 from scipy.sparse import csr_array, eye_array, vstack
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.program.cone_kinds import Exponential, Kind, Power, SecondOrder, Semidefinite
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
+
+FORMS: dict[type[Kind], Any] = {
+    SecondOrder: SOC,
+    Semidefinite: PSD,
+    Exponential: ExpCone,
+    Power: PowCone3D,
+}
 
 
 class Emission:
@@ -31,7 +41,8 @@ class Emission:
                 variable = cp.Variable(len(columns), integer=integer)
                 self._blocks.append((identity[:, columns], variable))
         self._sides = self._linear(vstack([host.matrix, identity[self._first :]], format="csr"))
-        self._cones = [] if host.cones is None else self._conic(host.cones)
+        groups = [] if host.cones is None else host.cones.groups
+        self._cones = [part for group in groups for part in self._conic(group)]
         self.constraints: list[Any] = [part[0] for part in (*self._sides, *self._cones)]
 
     def times(self, matrix: csr_array) -> Any:
@@ -56,8 +67,12 @@ class Emission:
             linear[rows] += sign * constraint.dual_value
         conic = np.zeros(0 if self._host.cones is None else len(self._host.cones.offset))
         for constraint, rows in self._cones:
-            heads, tails = constraint.dual_value
-            conic[rows[0]], conic[rows[1:]] = heads, np.reshape(tails, rows[1:].shape)
+            parts = [
+                np.reshape(dual.value, (-1, rows.shape[1])) for dual in constraint.dual_variables
+            ]
+            if isinstance(constraint, PSD):
+                parts = [Semidefinite.packing(constraint.shape[0]) @ parts[0]]
+            conic[rows] = np.concatenate(parts)
         return Duals(linear[:count], linear[count:], conic)
 
     def _linear(self, matrix: csr_array) -> list[tuple[Any, Ints, int]]:
@@ -74,14 +89,22 @@ class Emission:
             sides.append((self.times(matrix[rows]) >= lower[rows], rows, 1))
         return sides
 
-    def _conic(self, cones: Any) -> list[tuple[Any, Ints]]:
-        """One constraint for all cones of a size, and their rows with one column per cone."""
-        groups: list[tuple[Any, Ints]] = []
-        for size in np.unique(cones.sizes):
-            rows = cones.starts[cones.sizes == size] + np.arange(size)[:, None]
-            heads, tails = (
-                self.times(cones.matrix[part]) + cones.offset[part]
-                for part in (rows[0], rows[1:].ravel("F"))
-            )
-            groups.append((cp.SOC(heads, cp.reshape(tails, rows[1:].shape, order="F")), rows))
-        return groups
+    def _conic(self, group: Kind) -> Iterator[tuple[Any, Ints]]:
+        """Constraints, each with the host's rows that it holds: a column of them per cone."""
+
+        def entries(rows: Ints) -> Any:
+            return self.times(group.matrix[rows]) + group.offset[rows]
+
+        for size in np.unique(group.sizes):
+            rows = group.starts[group.sizes == size] + np.arange(size)[:, None]
+            if isinstance(group, Semidefinite):
+                unpacking, shape = group.packing(group.order).T, (group.order, group.order)
+                for own in rows.T:
+                    square = cp.reshape(unpacking @ entries(own), shape, order="F")
+                    yield PSD(square), group.rows[own, None]
+            elif isinstance(group, SecondOrder):
+                tails = cp.reshape(entries(rows[1:].ravel("F")), rows[1:].shape, order="F")
+                yield cp.SOC(entries(rows[0]), tails), group.rows[rows]
+            else:
+                exponents = [group.exponents] if isinstance(group, Power) else []
+                yield FORMS[type(group)](*map(entries, rows), *exponents), group.rows[rows]

@@ -9,23 +9,24 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy import settings
-from cvxpy.constraints import SOC, NonNeg, Zero
+from cvxpy.constraints import PSD, SOC, ExpCone, NonNeg, PowCone3D, Zero
 from cvxpy.reductions.solution import Solution
 from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array, eye_array
 
 from ccopt.cvxpy.parameters import Snapshot
-from ccopt.cvxpy.reader import check_values, describe
+from ccopt.cvxpy.reader import check_values
 from ccopt.cvxpy.roots import with_plain_roots
 from ccopt.data.arrays import Floats, Mask
 from ccopt.data.errors import ModelError
-from ccopt.frontend.errors import OTHER_SOLVER
 from ccopt.program.affine import are_equal
-from ccopt.program.host import Cones, Host
+from ccopt.program.cone_kinds import Exponential, Power, SecondOrder, Semidefinite
+from ccopt.program.cones import KINDS, Cones
+from ccopt.program.host import Host
 from ccopt.program.program import Duals
 
-_CONES: list[Any] = [Zero, NonNeg, SOC]
+_CONES: list[Any] = [Zero, NonNeg, SOC, PSD, ExpCone, PowCone3D]  # CVXPY splits longer power cones.
 _DPP_ENTRIES = 10_000  # With more in the parameters, CVXPY's tensor may not fit in memory.
 
 
@@ -34,6 +35,7 @@ class _StandardForm(ConicSolver):
 
     MIP_CAPABLE = True
     BOUNDED_VARIABLES = True
+    EXP_CONE_ORDER: Any = (0, 1, 2)
     SUPPORTED_CONSTRAINTS = MI_SUPPORTED_CONSTRAINTS = _CONES
 
     def name(self) -> str:
@@ -59,6 +61,7 @@ class CompiledHost:
     host: Host
     entries: csr_array  # The marked variables, each in Fortran order, are `entries @ x`.
     _linear_rows: Mask  # Which of CVXPY's linear rows are the host's, rather than the marker's.
+    _packing: csr_array | None  # Takes CVXPY's rows of cones to the host's, where they differ.
     _chain: Any
     _inverse_data: Any
 
@@ -68,6 +71,8 @@ class CompiledHost:
         conic = np.full(0 if self.host.cones is None else len(self.host.cones.offset), np.nan)
         if duals is not None:
             linear[self._linear_rows], conic = 0.0 - duals.rows, duals.cones
+        if self._packing is not None:
+            conic = conic @ self._packing
         answer = x.copy(), np.concatenate([linear, conic])
         solution = self._chain.invert(answer, self._inverse_data)
         solution.dual_vars = {
@@ -105,8 +110,11 @@ class HostCompiler:
             form = _standard_form(dpp or self._rewritten(), self._target, ignore_dpp=dpp is None)
         except cp.DCPError as cause:
             raise ModelError(f"The problem is not convex. {cause}") from None
-        except cp.SolverError:
-            raise _cone_error(self._written) from None
+        except cp.SolverError as cause:
+            raise ModelError(
+                f"CVXPY cannot write the problem in conic form ({str(cause).strip()}) "
+                "Write it with CVXPY's convex atoms and cones."
+            ) from None
         compiled = _compiled(form, self._marker, self._marked_size)
         if self._last is not None:
             last = self._last[0]
@@ -141,9 +149,10 @@ def _compiled(form: Any, marker: Any, marked: int) -> CompiledHost:
     linear_rows[start : start + marker.size] = False
     matrix = csr_array(data[settings.A])
     matrix.eliminate_zeros()
-    host = _host(data, matrix, linear_rows, float(inverse_data[-1][settings.OFFSET]))
+    packing = _packing(data["dims"])
+    host = _host(data, matrix, linear_rows, packing, float(inverse_data[-1][settings.OFFSET]))
     entries = matrix[start : start + marked]
-    return CompiledHost(host, entries, linear_rows, chain, inverse_data)
+    return CompiledHost(host, entries, linear_rows, packing, chain, inverse_data)
 
 
 def _is_known(dual: Any) -> bool:
@@ -158,7 +167,13 @@ def _standard_form(problem: Any, target: Any, ignore_dpp: bool = True) -> Any:
         return problem.get_problem_data(target, ignore_dpp=ignore_dpp)
 
 
-def _host(data: dict[str, Any], matrix: csr_array, linear_rows: Mask, offset: float) -> Host:
+def _host(
+    data: dict[str, Any],
+    matrix: csr_array,
+    linear_rows: Mask,
+    packing: csr_array | None,
+    offset: float,
+) -> Host:
     """From CVXPY's `A @ x + s == b`, where s is zero, then nonnegative, then in the cones."""
     cost, limits, dims = np.asarray(data[settings.C], dtype=float), data[settings.B], data["dims"]
     quadratic = csr_array(data[settings.P]) if settings.P in data else csr_array((0, 0))
@@ -174,9 +189,11 @@ def _host(data: dict[str, Any], matrix: csr_array, linear_rows: Mask, offset: fl
             "Check the constants and the parameters' values."
         )
     cones = None
-    if dims.soc:
-        first = len(linear_rows)
-        cones = Cones(-matrix[first:], limits[first:], np.array(dims.soc, dtype=np.intp))
+    if (first := len(linear_rows)) < len(limits):
+        parts = -matrix[first:], limits[first:]
+        if packing is not None:
+            parts = packing @ parts[0], packing @ parts[1]
+        cones = _cones(*parts, dims)
     return Host(
         cost,
         *_columns(data),
@@ -187,6 +204,28 @@ def _host(data: dict[str, Any], matrix: csr_array, linear_rows: Mask, offset: fl
         quadratic=csr_array((quadratic + quadratic.T) / 2) if quadratic.nnz else None,
         cones=cones,
     )
+
+
+def _packing(dims: Any) -> csr_array | None:
+    if not dims.psd:
+        return None
+    before, after = eye_array(sum(dims.soc)), eye_array(3 * (dims.exp + len(dims.p3d)))
+    return csr_array(block_diag([before, *map(Semidefinite.packing, dims.psd), after]))
+
+
+def _cones(matrix: csr_array, offset: Floats, dims: Any) -> Cones:
+    by_kind = {
+        SecondOrder: dims.soc,
+        Semidefinite: [order * (order + 1) // 2 for order in dims.psd],
+        Exponential: [3] * dims.exp,
+        Power: [3] * len(dims.p3d),
+    }
+    sizes = np.concatenate(list(by_kind.values())).astype(np.intp)
+    if len(sizes) == len(dims.soc):
+        return Cones(matrix, offset, sizes)
+    kinds = np.repeat(list(map(KINDS.index, by_kind)), list(map(len, by_kind.values())))
+    exponents = np.r_[np.zeros(len(sizes) - len(dims.p3d)), dims.p3d]
+    return Cones(matrix, offset, sizes, kinds, exponents)
 
 
 def _columns(data: dict[str, Any]) -> tuple[Floats, Floats, Mask]:
@@ -201,24 +240,3 @@ def _columns(data: dict[str, Any]) -> tuple[Floats, Floats, Mask]:
     integer = np.zeros(x.size, dtype=bool)
     integer[binary + [index[0] for index in x.integer_idx]] = True
     return lower, upper, integer
-
-
-def _cone_error(problem: Any) -> ModelError:
-    """Names the first part of the problem that needs a cone other than the second-order one."""
-    parts = [(f"The Variable {v.name()}", cp.Minimize(0), [v == 0]) for v in problem.variables()]
-    parts.append((f"The objective, {describe(problem.objective)},", problem.objective, []))
-    parts += [(describe(row), cp.Minimize(0), [row]) for row in problem.constraints]
-    place = next((name for name, cost, rows in parts if not _compiles(cost, rows)), "The problem")
-    return ModelError(
-        f"{place} needs an exponential, power or semidefinite cone, but `solve` takes linear, "
-        "quadratic and second-order cone problems, with or without integers. For others, "
-        f"{OTHER_SOLVER}."
-    )
-
-
-def _compiles(objective: Any, constraints: list[Any]) -> bool:
-    try:
-        _standard_form(cp.Problem(objective, constraints), _StandardForm())
-    except cp.SolverError:
-        return False
-    return True

@@ -12,9 +12,11 @@ from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 from cvxpy.reductions.solvers.solver import Solver
 from scipy.sparse import csr_array, eye_array
 
-from ccopt.cvxpy.emit import Emission
+from ccopt.cvxpy.emit import FORMS, Emission
 from ccopt.data.errors import SolverError
+from ccopt.program.cone_kinds import Kind, SecondOrder
 from ccopt.program.host import Host
+from ccopt.solvers.clarabel import RETRIES
 from ccopt.solvers.dialect import Dialect, Options
 from ccopt.solvers.interface import Ending, Request, Solution
 from ccopt.solvers.named import Named
@@ -27,7 +29,9 @@ def _milliseconds(seconds: float) -> int:
 _DIALECTS = {
     "CBC": Dialect("maximumSeconds", "allowableFractionGap", absolute_gap=1e-5),
     "CLARABEL": Dialect(
-        "time_limit", defaults=dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), 1e-10)
+        "time_limit",
+        defaults=dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), 1e-10),
+        retries=RETRIES,
     ),
     "COPT": Dialect("TimeLimit", "RelGap"),
     "CPLEX": Dialect(
@@ -58,6 +62,9 @@ _BOUNDS: dict[str, Callable[[Any], float | None]] = {
     "SCIP": lambda raw: raw["model"].getDualbound(),  # Of a continuous one too.
     "SCIPY": lambda raw: raw["mip_dual_bound"],
 }
+_NEEDS_INTEGERS = (
+    'Integer variables and method="exact" need a mixed-integer solver, such as HIGHS. '
+)
 _ENDINGS = {
     settings.OPTIMAL: Ending.OPTIMAL,
     settings.INFEASIBLE: Ending.INFEASIBLE,
@@ -91,9 +98,16 @@ class NamedSolver(Named):
         # others give no duals that would bound a continuous model.
         if self.name == "SCIP" or (self.name in ("CPLEX", "GUROBI") and not integer):
             return False
+        return self.takes(SecondOrder, integer)
+
+    def takes(self, kind: type[Kind], integer: bool) -> bool:
         solver = self.solver if isinstance(self.solver, Solver) else SOLVER_MAP_CONIC.get(self.name)
         kinds = "MI_SUPPORTED_CONSTRAINTS" if integer else "SUPPORTED_CONSTRAINTS"
-        return cp.SOC in getattr(solver, kinds, ())
+        # Some name the packed form of a cone, such as `SvecPSD`.
+        name = FORMS[kind].__name__
+        return any(
+            form.__name__.removeprefix("Svec") == name for form in getattr(solver, kinds, ())
+        )
 
     def solve(self, host: Host, request: Request) -> Solution:
         if self.name == "GLPK_MI" and not host.integer.any():  # Only this interface gives duals.
@@ -123,7 +137,7 @@ class NamedSolver(Named):
         try:
             data, chain, inverse_data = problem.get_problem_data(self.solver, solver_opts=options)
         except cp.SolverError as cause:
-            needs = 'Integer variables and method="exact" need a mixed-integer solver. ' * integer
+            needs = _NEEDS_INTEGERS * integer
             raise SolverError(
                 f"{self.name} cannot take this model ({str(cause).strip()}) {needs}"
                 "Name another solver, or leave `solver` out."

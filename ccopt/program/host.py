@@ -7,60 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.data.arrays import Floats, Mask
 from ccopt.program.affine import are_equal
+from ccopt.program.cones import Cones, extended
 
-
-@dataclass(frozen=True, eq=False)
-class Cones:
-    """Second-order cones: `matrix @ x + offset` is cut into pieces v with `v[0] >= ‖v[1:]‖₂`."""
-
-    matrix: csr_array
-    offset: Floats
-    sizes: Ints
-
-    @property
-    def starts(self) -> Ints:
-        return np.cumsum(self.sizes) - self.sizes
-
-    @cached_property
-    def owners(self) -> Ints:
-        """The cone of each row."""
-        return np.repeat(np.arange(len(self.sizes)), self.sizes)
-
-    @cached_property
-    def rotated(self) -> Mask:
-        """Which cones are written `‖v[2:]‖² <= u * w`, with u = v[0] + v[1] and w = v[0] - v[1].
-
-        Any cone can be read so. It is meant so where the two rows share a column.
-        """
-        long = np.flatnonzero(self.sizes > 2)
-        heads, seconds = (self.matrix[self.starts[long] + k] != 0 for k in (0, 1))
-        rotated = np.zeros(len(self.sizes), dtype=bool)
-        rotated[long] = np.diff(heads.multiply(seconds).tocsr().indptr) > 0
-        return rotated
-
-    @cached_property
-    def in_norm(self) -> Mask:
-        """The rows that are entries of a norm, and neither its bound nor a factor."""
-        return np.arange(len(self.offset)) - self.starts[self.owners] > self.rotated[self.owners]
-
-    @cached_property
-    def factors(self) -> list[tuple[csr_array, Floats]]:
-        """The matrices and offsets of u and of w, with a row for each rotated cone."""
-        first = self.starts[self.rotated]
-        heads, seconds = self.matrix[first], self.matrix[first + 1]
-        return [
-            (heads + sign * seconds, self.offset[first] + sign * self.offset[first + 1])
-            for sign in (1, -1)
-        ]
-
-    def sides(self, x: Floats) -> tuple[Floats, Floats]:
-        """Each cone's `v[0]` and `‖v[1:]‖₂` at x."""
-        entries = self.matrix @ x + self.offset
-        heads = entries[self.starts]
-        entries[self.starts] = 0
-        return heads, np.sqrt(np.add.reduceat(entries**2, self.starts))
+__all__ = ["Cones", "Host", "with_second_order_cone"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +63,7 @@ class Host:
         pairs.append((self.quadratic, other.quadratic))
         pairs += [
             (getattr(self.cones, part, None), getattr(other.cones, part, None))
-            for part in ("matrix", "offset", "sizes")
+            for part in ("matrix", "offset", "sizes", "kinds", "exponents")
         ]
         return all(are_equal(*pair) for pair in pairs)
 
@@ -140,8 +91,7 @@ class Host:
 
 def with_second_order_cone(host: Host, matrix: csr_array, offset: Floats) -> Host:
     """The host with `v[0] >= ‖v[1:]‖₂` for `v = matrix @ x + offset`, after all its own cones."""
-    sizes = np.array([len(offset)])
+    sizes = [len(offset)]
     if (own := host.cones) is not None:
         matrix, offset = vstack([own.matrix, matrix], format="csr"), np.r_[own.offset, offset]
-        sizes = np.r_[own.sizes, sizes]
-    return replace(host, cones=Cones(matrix, offset, sizes))
+    return replace(host, cones=extended(own, matrix, offset, sizes))

@@ -1,20 +1,19 @@
 """Rescale a program so that its decisions, rows and costs are of size 1.
 
 Solvers' tolerances are absolute, so without this an answer in megawatts differs from one in watts.
-All factors are powers of two, which change no digit.
+The factors of columns, rows and costs are powers of two, which change no digit.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Mask
-from ccopt.program.affine import Affine, scaled
-from ccopt.program.host import Cones, Host
+from ccopt.program.affine import scaled
+from ccopt.program.host import Host
 from ccopt.program.program import Decision, Duals, Program
-from ccopt.program.sizes import column_sizes, power_of_two
+from ccopt.program.sizes import column_sizes, power_of_two, resolved
 
 _LARGEST_COST = 1e8
 _DRIFT = 200  # The unit of cost is kept from an earlier solve until it is off by this factor.
@@ -53,10 +52,10 @@ def rescale(program: Program, like: Like = None) -> tuple[Program, Scaling]:
     quadratic = None if host.quadratic is None else scaled(host.quadratic, columns, 1 / columns)
     costs = np.abs(cost if quadratic is None else np.concatenate([cost, quadratic.diagonal()]))
     x = like.x if isinstance(like, Decision) else like
-    objective = _cost_size(costs, 0.0 if x is None else host.spending(x))
+    objective = _cost_size(costs, 0.0 if x is None else host.spending(resolved(program, x)))
     if isinstance(like, Decision) and 1 / _DRIFT < objective / like.cost_size < _DRIFT:
         objective = like.cost_size
-    cones, cone_rows = (None, None) if host.cones is None else _cones(host.cones, columns)
+    cones, cone_rows = (None, None) if host.cones is None else host.cones.balanced(columns)
     new = Host(
         cost / objective,
         host.lower / columns,
@@ -106,36 +105,3 @@ def _row_sizes(matrix: csr_array, integer: Mask) -> Floats:
     largest = np.where(continuous > 0, np.clip(1024 * continuous, largest / 1e10, largest), largest)
     sizes[filled] = np.maximum(np.sqrt(largest * least), largest / 1024)
     return power_of_two(np.where(sizes > 0, sizes, 1.0))
-
-
-def _cones(cones: Cones, columns: Floats) -> tuple[Cones, csr_array]:
-    """The cones with entries of size 1, and the map from their rows to the new ones.
-
-    In `‖v‖² <= u * w` each factor gets a size of its own. As written, a square of 1e8 is compared
-    with 1 in `‖(w - 1, 2 v)‖ <= w + 1`, where a tolerance on the norm hides all of v.
-    """
-
-    def largest(matrix: csr_array) -> Floats:
-        entries, sizes = Affine.of_matrix(matrix), np.zeros(matrix.shape[0])
-        np.maximum.at(sizes, entries.rows, np.abs(entries.values) * columns[entries.columns])
-        return sizes
-
-    def rounded(sizes: Floats) -> Floats:  # To powers of four, whose roots are exact.
-        return power_of_two(np.sqrt(np.where(sizes > 0, sizes, 1.0))) ** 2
-
-    sizes = rounded(np.maximum.reduceat(largest(cones.matrix), cones.starts))
-    u, w = (rounded(np.maximum(largest(part), np.abs(offset))) for part, offset in cones.factors)
-    sizes[cones.rotated] = np.sqrt(u * w)
-    first, own = cones.starts[cones.rotated], np.arange(len(cones.offset))
-    plain = np.setdiff1d(own, [first, first + 1])
-    places = np.r_[plain, first, first, first + 1, first + 1], np.r_[plain, *(first, first + 1) * 2]
-
-    def mixing(singles: Any, *pairs: Any) -> csr_array:
-        parts = [np.broadcast_to(pair, len(first)) for pair in pairs]
-        return csr_array((np.r_[np.broadcast_to(singles, len(plain)), *parts], places))
-
-    # In two steps, so that what cancels in u and w does so before it is scaled.
-    split = mixing(1.0, 1.0, 1.0, 1.0, -1.0)
-    merge = mixing(1 / sizes[cones.owners[plain]], 0.5 / u, 0.5 / w, 0.5 / u, -0.5 / w)
-    matrix = scaled(merge @ (split @ cones.matrix), columns)
-    return Cones(matrix, merge @ (split @ cones.offset), cones.sizes), merge @ split

@@ -7,7 +7,7 @@ numbers.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,19 +17,23 @@ from scipy.sparse.csgraph import connected_components
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.program.affine import Affine, totals
 from ccopt.program.chance import Chance
-from ccopt.program.host import Cones, Host
+from ccopt.program.cone_kinds import Curved, Means, SecondOrder
+from ccopt.program.cones import curved_cones, second_order
+from ccopt.program.host import Host
 from ccopt.program.program import Program
 
 # Weights of the evidence. A demand, which 0 does not meet, has weight 1, as has an ordinary term.
 _KNOWN_WEIGHT = 100.0  # A decision's value in an earlier solve.
 _CONE_WEIGHT = 4.0
 _LIMIT_WEIGHT = 0.05  # It may be far from tight.
+_LOGARITHM_WEIGHT = 0.01  # A logarithm's argument may be anything, but is often near 1.
 _COST_WEIGHT = 0.003  # A penalty is dear because it is not used.
 _FAINT_WEIGHT = 1e-4  # Decides only where nothing else does.
 
 _LOOSE_LIMIT = 1e4  # Looks like a stand-in for infinity. Relative to the row's largest entry.
 _NEGLIGIBLE = 1e-13  # Likewise: looks like rounding in whatever computed the row.
 _VISIBLE = 1e-5  # A term's share of the largest beside it.
+_FINEST = 1 / 32  # Likewise, the least at which a column of an exponential or such cone is sized.
 # A demand or a limit is missed if its row is off by this power of two. On a curve, that is squared.
 _LINEAR_CONFLICT, _CURVED_CONFLICT = 10, 2
 _MOST_CHANCE_ENTRIES = 100_000
@@ -40,7 +44,7 @@ _DEMAND, _LIMIT = 1, -1
 
 @dataclass(frozen=True, eq=False)
 class _Terms:
-    """Terms `size * x[column] * x[partner]`, which should be alike within each row."""
+    """Terms `size * x[column] * x[partner]**power`, which should be alike within each row."""
 
     row: Ints
     column: Ints
@@ -49,6 +53,7 @@ class _Terms:
     weight: Floats
     side: Ints  # Whether the other terms are at least or at most this one, or 0 for neither.
     loose: Mask
+    power: Floats
 
     @staticmethod
     def of(
@@ -60,8 +65,9 @@ class _Terms:
         partner: Any = _ONE,
         side: Any = 0,
         loose: Any = False,
+        power: Any = 1.0,
     ) -> "_Terms":
-        given = (row, column, partner, size, weight, side, loose)
+        given = (row, column, partner, size, weight, side, loose, power)
         parts: list[Any] = [part if np.ndim(part) else np.full(len(row), part) for part in given]
         return _Terms(*parts)
 
@@ -99,33 +105,76 @@ def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
     limits = np.nan_to_num([-lower, upper], posinf=0).max(axis=0)
     tables = [(rows + np.maximum(np.maximum(lower, -upper), 0), limits)]
     tables += map(_typical_rows, program.uncertain_rows)
-    if host.cones is not None:
-        tables += _cone_rows(host.cones)
+    if (plain := second_order(host.cones)) is not None:
+        tables += _cone_rows(plain)
     table = Affine.stack([part for part, _ in tables])
     is_bound = np.zeros(len(table), dtype=bool)
     is_bound[: len(rows)] = np.bincount(rows.rows, minlength=len(rows)) == 1
     parts = _linear_terms(table, np.concatenate([limit for _, limit in tables]), is_bound, host)
     height, width = len(table), host.size
-    if host.cones is not None and (count := int(host.cones.rotated.sum())):
-        parts += _products(height - 3 * count, width, count)
+    if plain is not None and (count := int(plain.rotated.sum())):
+        v, u, w = np.arange(3 * count).reshape(3, count)
+        parts.append(
+            _Terms.of(
+                np.arange(height - 3 * count, height),
+                width + np.arange(3 * count),
+                1.0,
+                _CONE_WEIGHT,
+            )
+        )
+        parts += _products(Means(v, u, w, np.full(count, 0.5)), height, width, _CONE_WEIGHT)
         height, width = height + count, width + 3 * count
+    for group in curved_cones(host.cones):
+        parts += _curved_terms(group, host, height, width)
+        height, width = (
+            max(height, *(p.row.max(initial=0) + 1 for p in parts)),
+            width + len(group.offset),
+        )
     if like is not None:
-        known = np.flatnonzero(_matters(like, table, is_bound, host) & ~host.integer)
+        like = _known_sizes(program, like, table, is_bound)
+        known = np.flatnonzero((like > 0) & ~host.integer)
         own, height = height + np.arange(len(known)), height + len(known)
         parts.append(_Terms.of(own, known, 1.0, _KNOWN_WEIGHT))
-        parts.append(_Terms.of(own, _ONE, np.abs(like[known]), _KNOWN_WEIGHT, side=_DEMAND))
+        parts.append(_Terms.of(own, _ONE, like[known], _KNOWN_WEIGHT, side=_DEMAND))
     return _Terms.join([*parts, *_cost_terms(host, height)]), width + 1
 
 
-def _matters(x: Floats, table: Affine, is_bound: Mask, host: Host) -> Mask:
-    """Which decisions have a visible share of the cost or of a row. Others are noise, or 1e-9."""
+def resolved(program: Program, x: Floats) -> Floats:
+    """x, but no smaller than its cones can tell from 0: a logarithm of 1e-12 is still of size 1."""
+    if not (groups := curved_cones(program.host.cones)):
+        return x
+    least = np.full(len(x), np.inf)
+    for group in groups:
+        rows = Affine.of_matrix(group.matrix, rows=group.means.v)
+        means = group.means.at(group.at(x))[rows.rows]
+        np.minimum.at(least, rows.columns, _FINEST * means / np.maximum(np.abs(rows.values), 1))
+    for chance in program.uncertain_rows:
+        least[chance.rows.columns] = 0
+    return np.where(np.isfinite(least) & (np.abs(x) < least), least, x)
+
+
+def _known_sizes(program: Program, x: Floats, table: Affine, is_bound: Mask) -> Floats:
+    """Of the decisions with a visible share of the cost or a row. Others are noise, or 1e-9."""
+    host, x = program.host, np.abs(resolved(program, x))
     terms, largest = np.abs(table.values * x[table.columns]), np.zeros(len(table))
     np.maximum.at(largest, table.rows, terms * ~host.integer[table.columns])
-    visible = (terms > _VISIBLE * largest[table.rows]) & ~is_bound[table.rows]
+    in_row = ~is_bound[table.rows]
+    visible = (terms > _VISIBLE * largest[table.rows]) & in_row
     spent = np.abs(host.cost * x)
     if host.quadratic is not None:
         spent += host.quadratic.diagonal() * x**2
-    return (spent > _VISIBLE * spent.max()) | np.isin(np.arange(len(x)), table.columns[visible])
+    matters = (spent > _VISIBLE * spent.max()) | np.isin(np.arange(len(x)), table.columns[visible])
+    if not (groups := curved_cones(host.cones)):
+        return x * matters
+    # Of thousands of scenarios some are always near 0, and would not be at the next decision.
+    in_cone = np.isin(np.arange(len(x)), np.concatenate([group.matrix.indices for group in groups]))
+    shares = np.where(spent > 0, spent / max(spent.max(), 1e-300), 0.0)
+    np.maximum.at(shares, table.columns[visible], terms[visible] / largest[table.rows[visible]])
+    is_alone = (spent == 0) & ~np.isin(np.arange(len(x)), table.columns[in_row])
+    raised = x * np.where(
+        matters & in_cone, np.maximum(_FINEST / np.maximum(shares, _VISIBLE), 1), 1
+    )
+    return np.asarray(raised * (matters | (in_cone & is_alone)))
 
 
 def _typical_rows(chance: Chance) -> tuple[Affine, Floats]:
@@ -146,7 +195,7 @@ def _typical_rows(chance: Chance) -> tuple[Affine, Floats]:
     return rows, chance.rows.rhs_offset
 
 
-def _cone_rows(cones: Cones) -> Iterator[tuple[Affine, Floats]]:
+def _cone_rows(cones: SecondOrder) -> Iterator[tuple[Affine, Floats]]:
     """A row for each plain cone. Then, for those `‖v‖² <= u * w`, rows for all v, u and w."""
     rotated, owners, in_norm = cones.rotated, cones.owners, cones.in_norm
     entries = Affine.of_matrix(cones.matrix, np.abs(cones.offset) * in_norm)
@@ -191,15 +240,38 @@ def _linear_terms(table: Affine, limits: Floats, is_bound: Mask, host: Host) -> 
     return [entries, _Terms.of(rows, _ONE, sizes, weights, side=sides, loose=loose)]
 
 
-def _products(first_row: int, first_column: int, count: int) -> list[_Terms]:
-    """A column for each of the rotated cones' rows v, u and w, and a row that likens v² to uw."""
-    own = np.arange(3 * count)
-    v, u, w = np.split(first_column + own, 3)
-    rows = first_row + 3 * count + np.arange(count)
+def _curved_terms(group: Curved, host: Host, first_row: int, first_column: int) -> list[_Terms]:
+    """A row and a column for each row of the cones, and rows that liken those to their means."""
+    matrix, means, own = group.matrix, group.means, np.arange(len(group.offset))
+    is_number, is_mean = np.diff(matrix.indptr) == 0, np.isin(own, means.v)
+    demands = np.where(is_number | is_mean, np.abs(group.offset), np.maximum(-group.offset, 0))
+    rows = Affine.of_matrix(matrix, demands)
+    # A thousand scenarios over the same decisions say no more of their size than one does.
+    crowds = np.ones(len(own))
+    np.maximum.at(crowds, rows.rows, np.bincount(rows.columns, minlength=host.size)[rows.columns])
+    parts = _linear_terms(rows, group.offset, np.zeros(len(own), dtype=bool), host)
+    parts.append(_Terms.of(own, first_column + own, 1.0, _CONE_WEIGHT))
+    parts = [replace(p, row=first_row + p.row, weight=p.weight / crowds[p.row]) for p in parts]
+    is_zero = is_number & (group.offset == 0)
+    weights = np.where(is_zero[means.v] | is_zero[means.u] | is_zero[means.w], 0.0, 1.0)
+    first_row += len(own)
+    parts += _products(means, first_row, first_column, weights)
+    if not group.is_even:
+        near = replace(means, v=np.setdiff1d(own, [means.v, means.u]))
+        parts += _products(
+            near, first_row + len(weights), first_column, _LOGARITHM_WEIGHT / crowds[near.v]
+        )
+    return parts
+
+
+def _products(means: Means, first_row: int, first_column: int, weight: Any) -> list[_Terms]:
+    """A row for each mean, that likens v**(1 + k) to u * w**k, with k at most 1."""
+    v, share = first_column + means.v, np.maximum(means.share, 1 - means.share)
+    u, w = first_column + np.where(means.share >= 0.5, [means.u, means.w], [means.w, means.u])
+    rows, power = first_row + np.arange(len(v)), 1 / share - 1
     return [
-        _Terms.of(first_row + own, first_column + own, 1.0, _CONE_WEIGHT),
-        _Terms.of(rows, v, 1.0, _CONE_WEIGHT, partner=v),
-        _Terms.of(rows, u, 1.0, _CONE_WEIGHT, partner=w),
+        _Terms.of(rows, v, 1.0, weight, partner=v, power=power),
+        _Terms.of(rows, u, 1.0, weight, partner=w, power=power),
     ]
 
 
@@ -220,7 +292,7 @@ def _fit(terms: _Terms, weights: Floats, width: int, conflict: int) -> Floats:
     logs = np.log2(terms.size)
     fitted = _least_squares(terms, logs, weights, width)
     for _ in range(_MOST_FITS - 1):
-        levels = logs + fitted[terms.column] + fitted[terms.partner]
+        levels = logs + fitted[terms.column] + terms.power * fitted[terms.partner]
         largest = np.full(terms.row.max(initial=0) + 1, -np.inf)
         np.maximum.at(largest, terms.row, np.where(terms.side == 0, levels, -np.inf))
         # It is the largest demand that counts, and else the least limit: not their mean.
@@ -252,29 +324,31 @@ def _is_tied(terms: _Terms, width: int) -> Mask:
 
 
 def _least_squares(terms: _Terms, logs: Floats, weights: Floats, width: int) -> Floats:
-    """The c that minimises `sum(weights * (logs + c[column] + c[partner] - r[row])**2)`, c[-1] = 0.
+    """The c that minimises `sum(weights * (logs + c[column] + power * c[partner] - r[row])**2)`.
 
-    By conjugate gradients on the normal equations, with r eliminated. They converge sooner with
-    c[-1] left free: adding one number to every c changes nothing, so it is taken off at the end.
+    By conjugate gradients on the normal equations, with r eliminated. c[-1] is 0, but they converge
+    sooner with it left free: adding one number to every c changes nothing, so it is taken off last.
     """
     rows, columns, height = terms.row, terms.column % width, terms.row.max(initial=0) + 1
     products = np.flatnonzero(terms.partner != _ONE)
-    partners = terms.partner[products]
+    partners, powers = terms.partner[products], terms.power[products]
     row_weight = np.maximum(totals(rows, weights, height), 1e-12)
-    column_weight = totals(columns, weights, width) + totals(partners, weights[products], width)
+    column_weight = totals(columns, weights, width) + totals(
+        partners, weights[products] * powers, width
+    )
     unseen, column_weight = column_weight == 0, np.maximum(column_weight, 1e-12)
 
     def pull(entries: Floats) -> Floats:
         forces = weights * (entries - (totals(rows, weights * entries, height) / row_weight)[rows])
         pulled = totals(columns, forces, width)
         if len(products):
-            pulled += totals(partners, forces[products], width)
-            pulled[_ONE] -= forces[products].sum()
+            pulled += totals(partners, forces[products] * powers, width)
+            pulled[_ONE] -= (forces[products] * powers).sum()
         return pulled
 
     def levels(fitted: Floats) -> Floats:
         entries = fitted[columns]
-        entries[products] += fitted[partners] - fitted[_ONE]
+        entries[products] += powers * (fitted[partners] - fitted[_ONE])
         return entries
 
     residual = -pull(logs)

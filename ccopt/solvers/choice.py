@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ccopt.data.errors import SolverError
-from ccopt.program.host import Cones
+from ccopt.program.cones import Cones, curved_cones
 from ccopt.solvers.clarabel import Clarabel, is_clarabel_option
+from ccopt.solvers.conic import Cold, ConicAndLinear
 from ccopt.solvers.highs import WarmHighs, is_highs_option
-from ccopt.solvers.interface import Backend, ColdSolver, Request, Solution
-from ccopt.solvers.working_model import WorkingModel
+from ccopt.solvers.interface import Backend, ColdSolver
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,17 @@ class Solvers:
 
     def backends(self, *, integer: bool, curved: bool, cones: Cones | None = None) -> list[Backend]:
         """The one to use, and then any that take over if it fails."""
-        if self.named is not None:
-            return [_Cold(self.named, self.named.is_conic(integer))]
-        highs = WarmHighs({n: value for n, value in self.options.items() if is_highs_option(n)})
-        if integer or not curved:
-            return [highs]
+        others = curved_cones(cones)
         own = {name: value for name, value in self.options.items() if is_clarabel_option(name)}
-        return [_Cold(Clarabel(own), True), highs]
-
-
-@dataclass(frozen=True)
-class _Cold:
-    solver: ColdSolver
-    is_conic: bool
-    is_warm = False
-
-    def solve(self, model: WorkingModel, request: Request) -> Solution:
-        return self.solver.solve(model.snapshot(conic=self.is_conic), request)
+        linear: Backend
+        if (named := self.named) is None:
+            linear = WarmHighs({n: v for n, v in self.options.items() if is_highs_option(n)})
+        elif named.is_conic(integer) and all(named.takes(type(k), integer) for k in others):
+            return [Cold(named, True)]
+        else:
+            linear = Cold(named, False)
+        if integer and others:
+            return [ConicAndLinear(Clarabel(own), linear)]
+        if integer or not curved or named is not None:
+            return [linear]
+        return [Cold(Clarabel(own), True), linear]

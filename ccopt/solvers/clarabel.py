@@ -1,5 +1,7 @@
 """Clarabel, for continuous models with cones or quadratic costs."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +12,8 @@ from scipy import sparse
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
 from ccopt.program.affine import Affine, totals
+from ccopt.program.cone_kinds import Curved, Exponential, Kind, Power, SecondOrder, Semidefinite
+from ccopt.program.cones import KINDS, Cones
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
 from ccopt.solvers.interface import Ending, Request, Solution
@@ -32,6 +36,18 @@ _OPTIONS = {
     "reduced_tol_gap_rel": 1e-7,
     "max_threads": 1,
 }
+# Long steps lead it too near the edge of an exponential or power cone, where it stalls.
+RETRIES: tuple[dict[str, Any], ...] = (
+    {"max_step_fraction": 0.9},
+    {"max_step_fraction": 0.8, "equilibrate_enable": False},
+    {"max_step_fraction": 0.7, "min_switch_step_length": 0.01, "max_iter": 400},
+)
+_FORMS: dict[type[Kind], Callable[[int, float], Any]] = {
+    SecondOrder: lambda size, _: clarabel.SecondOrderConeT(size),
+    Semidefinite: lambda size, _: clarabel.PSDTriangleConeT(math.isqrt(2 * size)),
+    Exponential: lambda *_: clarabel.ExponentialConeT(),
+    Power: lambda _, exponent: clarabel.PowerConeT(exponent),
+}
 _HUGE = 1e6
 _BOUND_TOL = 1e-6  # The share of the cost that the duals may leave unexplained.
 
@@ -47,7 +63,19 @@ class Clarabel:
     def is_conic(self, integer: bool) -> bool:
         return not integer
 
+    def takes(self, kind: type[Curved], integer: bool) -> bool:
+        return not integer
+
     def solve(self, host: Host, request: Request) -> Solution:
+        if host.cones is None or host.cones.kinds is None:
+            return self._solve(host, request)
+        for retry in RETRIES:
+            solution = Clarabel(retry | self.options)._solve(host, request)
+            if solution.ending is not Ending.STOPPED or request.stop():
+                break
+        return solution
+
+    def _solve(self, host: Host, request: Request) -> Solution:
         lower = np.concatenate([host.row_lower, host.lower])
         upper = np.concatenate([host.row_upper, host.upper])
         # Huge limits wreck an interior point's accuracy, so they are left out unless they bind.
@@ -75,7 +103,7 @@ class Clarabel:
         ends = np.cumsum([len(part) for part in parts])
         if host.cones is not None:
             parts.append(Affine.of_matrix(host.cones.matrix, host.cones.offset))
-            cones += [clarabel.SecondOrderConeT(int(size)) for size in host.cones.sizes]
+            cones += _forms(host.cones)
         slacks = Affine.stack(parts)
         found = self._run(host, request, slacks, cones)
         ending, message = (
@@ -84,7 +112,7 @@ class Clarabel:
         )
         if _is_doubtful(ending, found, host, slacks):
             return Solution(Ending.STOPPED, message=f"{message}, but not to enough digits")
-        if ending is not Ending.OPTIMAL:
+        if ending not in (Ending.OPTIMAL, Ending.INFEASIBLE):
             return Solution(ending, message=message)
         *multipliers, cone_duals = np.split(np.array(found.z), ends)
         prices = np.zeros(len(lower))
@@ -92,6 +120,8 @@ class Clarabel:
             prices[rows] += sign * multiplier
         count = len(host.row_lower)
         duals = Duals(prices[:count], prices[count:], cone_duals)
+        if ending is Ending.INFEASIBLE:
+            return Solution(ending, duals=duals, message=message)
         bound = min(found.obj_val, found.obj_val_dual) + host.offset
         return Solution(ending, np.array(found.x), bound, duals, message)
 
@@ -104,6 +134,13 @@ class Clarabel:
         )
         solver.set_termination_callback(lambda _: request.stop())
         return solver.solve()
+
+
+def _forms(cones: Cones) -> list[Any]:
+    if cones.kinds is None or cones.exponents is None:
+        return list(map(clarabel.SecondOrderConeT, cones.sizes.tolist()))
+    parts = zip(cones.kinds.tolist(), cones.sizes.tolist(), cones.exponents.tolist(), strict=True)
+    return [_FORMS[KINDS[kind]](size, exponent) for kind, size, exponent in parts]
 
 
 def _is_doubtful(ending: Ending, found: Any, host: Host, slacks: Affine) -> bool:

@@ -20,6 +20,7 @@ class Dialect:
     ticks: Callable[[float], float] = float  # Seconds in the solver's own unit.
     defaults: Options = field(default_factory=dict)  # Ours, where the solver's own are too rough.
     strict: Options = field(default_factory=dict)  # More of those, where a big-M has leaked.
+    retries: tuple[Options, ...] = ()  # More, to try in turn where it stalls on its harder cones.
     # For a solver that reports no bound: the absolute gap that its "optimal" leaves.
     absolute_gap: float | None = None
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.program.host import Cones, Host
+from ccopt.program.host import Host
 from ccopt.program.program import Duals
 
 _RESIDUAL_TOL = 1e-7  # Solvers' usual tolerance on a reduced cost. Relative to its terms.
@@ -43,18 +43,9 @@ def admissible(host: Host, x: Floats, duals: Duals) -> Duals:
     if host.quadratic is not None:
         reduced += host.quadratic @ x
     if host.cones is not None:
-        cones = _within(host.cones, cones)
+        cones = host.cones.into_dual(cones)
         reduced -= host.cones.matrix.T @ cones
     return Duals(rows, reduced, cones)
-
-
-def _within(cones: Cones, duals: Floats) -> Floats:
-    """Each cone's multipliers, with the head raised to the norm of the rest where it is less."""
-    raised = duals.copy()
-    raised[cones.starts] = 0
-    norms = np.sqrt(np.add.reduceat(raised**2, cones.starts))
-    raised[cones.starts] = np.maximum(duals[cones.starts], norms)
-    return raised
 
 
 def _reduced_cost_sizes(host: Host, x: Floats, duals: Duals) -> Floats:

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from ccopt.data.arrays import Floats, Mask
+from ccopt.program.cone_kinds import Curved
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
 from ccopt.solvers.working_model import WorkingModel
@@ -25,7 +26,7 @@ class Solution:
     ending: Ending
     x: Floats | None = None
     bound: float | None = None  # Proved by the solver or its duals, offset included.
-    duals: Duals | None = None
+    duals: Duals | None = None  # If infeasible, they may be Farkas's proof of that.
     message: str = ""
     basic: Mask | None = None  # From the simplex method: over the columns, and then the rows.
 
@@ -49,6 +50,9 @@ class ColdSolver(Protocol):
 
         If not, it is only ever given linear models, which approximate those from outside.
         """
+
+    def takes(self, kind: type[Curved], integer: bool) -> bool:
+        """Whether a conic solver takes these cones too."""
 
     def solve(self, host: Host, request: Request) -> Solution:
         """Solve. Raises `SolverError` only for a missing solver, bad options or a refused model."""

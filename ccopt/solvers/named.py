@@ -9,6 +9,8 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
+from ccopt.program.cone_kinds import Curved
+from ccopt.program.cones import curved_cones
 from ccopt.program.host import Host
 from ccopt.solvers.dialect import Dialect, Options
 from ccopt.solvers.duality import admissible, dual_bound
@@ -39,6 +41,9 @@ class Named(ABC):
     @abstractmethod
     def is_conic(self, integer: bool) -> bool: ...
 
+    def takes(self, kind: type[Curved], integer: bool) -> bool:
+        return False
+
     @abstractmethod
     def ask(self, host: Host, options: Options, seconds: float) -> Solution:
         """The solver's claims, unchecked. A bound must be its dual bound, never a primal value."""
@@ -58,9 +63,16 @@ class Named(ABC):
         either = solution.ending is Ending.UNBOUNDED and "infeasible" in solution.message
         if either and again(tidy.without_cost(), dialect).ending in _WITHOUT_OPTIMUM:
             return replace(solution, ending=Ending.INFEASIBLE)
-        fell_short = solution.ending is Ending.STOPPED and time.monotonic() < deadline
-        if fell_short and dialect.defaults and not host.integer.any():
-            return again(tidy, replace(dialect, defaults={}))  # Our accuracy was out of its reach.
+        if host.integer.any() or not dialect.defaults:
+            return solution
+        # Our accuracy may be out of its reach.
+        retries = [
+            dialect.defaults | retry for retry in dialect.retries if curved_cones(host.cones)
+        ]
+        for defaults in (*retries, {}):
+            if solution.ending is not Ending.STOPPED or time.monotonic() >= deadline:
+                break
+            solution = again(tidy, replace(dialect, defaults=defaults))
         return solution
 
     def _attempt(self, host: Host, request: Request, dialect: Dialect) -> Solution:

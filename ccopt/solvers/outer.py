@@ -3,6 +3,7 @@
 Both are split into pieces `v² <= s * t` of three variables: a cone `t >= ‖v‖` into one per entry
 with `sum(s) <= t` (Vielma, Dunning, Huchette and Lubin), and a cost into one per square with t = 1.
 Tangents to the pieces converge in a few rounds, where tangents to a whole cone need hundreds.
+Cones that are not second-order ones are left to `Tangents`.
 """
 
 import numpy as np
@@ -11,6 +12,8 @@ from scipy.sparse.csgraph import connected_components
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.program.affine import Affine, Slots
+from ccopt.program.cones import curved_cones, second_order
+from ccopt.solvers.tangents import Tangents
 from ccopt.solvers.working_model import RowBlock, WorkingModel
 
 _CONE_TOL = 5e-8  # Relative.
@@ -32,21 +35,33 @@ class OuterApproximation:
             tuple[RowBlock, Ints, Floats, Floats]
         ] = []  # With pieces, slopes and zooms.
         self._last = np.zeros(0)
+        self._squares: set[Slots] = set()  # The model's cones that only repeat the cost's pieces.
         host = model.host
+        self._others = [Tangents(model, group) for group in curved_cones(host.cones)]
         if host.quadratic is not None:
             self._add_cost(host.quadratic)
-        if host.cones is not None:
-            entries = model.shorten(Affine.of_matrix(host.cones.matrix, host.cones.offset))
-            self._add_cones(entries, host.cones.sizes)
+        if (cones := second_order(host.cones)) is not None:
+            entries = model.shorten(Affine.of_matrix(cones.matrix, cones.offset))
+            self._add_cones(entries, cones.sizes)
 
     def update(self) -> None:
         """Take in the cones that the working model has gained."""
-        if cones := self._model.cones[self._model_cones_seen :]:
-            self._model_cones_seen += len(cones)
+        new, self._model_cones_seen = (
+            self._model.cones[self._model_cones_seen :],
+            len(self._model.cones),
+        )
+        if cones := [cone for cone in new if cone not in self._squares]:
             self._add_cones(Slots.stack(cones), np.array([len(cone) for cone in cones]))
 
     def separate(self, x: Floats, looseness: float = 0.0) -> bool:
         """Add tangents that cut x off. `looseness` is a relative error that may stay."""
+        if x is self._model.within_cones:
+            return False
+        self._last = x
+        added = [tangents.separate(x, looseness) for tangents in self._others]
+        return self._separate_pieces(x, looseness) or any(added)
+
+    def _separate_pieces(self, x: Floats, looseness: float) -> bool:
         if not len(self._shares):
             return False
         entries, heads, shares = self._entries.at(x), self._heads.at(x), x[self._shares]
@@ -67,7 +82,6 @@ class OuterApproximation:
         cut = np.flatnonzero(
             needed & (excess > largest[owners] / 100) & (excess * zoom > _RESOLVED)
         )
-        self._last = x
         lopsided = self._cut_lopsided(x, looseness)
         if len(costs := cut[is_cost[cut]]):
             self._add_tangents(costs, slopes[costs])
@@ -78,6 +92,8 @@ class OuterApproximation:
 
     def prune(self) -> None:
         """If cones have gathered many tangents, keep those that were tightest at the last point."""
+        for tangents in self._others:
+            tangents.prune(self._last)
         count = sum(len(block) for block, *_ in self._cuts)
         if count <= 100 + _MOST_TANGENTS * np.count_nonzero(self._owners):
             return
@@ -88,15 +104,15 @@ class OuterApproximation:
         rank = np.arange(count) - pieces[order].searchsorted(pieces[order])
         kept = order[rank < _KEPT_TANGENTS]
         self._model.remove(blocks)
-        tangents = pieces[kept], slopes[kept], zoom[kept]
-        self._cuts = [(self._add_tangents(*tangents), *tangents)]
+        cuts = pieces[kept], slopes[kept], zoom[kept]
+        self._cuts = [(self._add_tangents(*cuts), *cuts)]
 
     def _cut_lopsided(self, x: Floats, looseness: float) -> bool:
         """Tangents `2 ‖v‖ <= λ u + w / λ` to the host's cones `‖v‖² <= u * w` with u far below w.
 
         There the tolerance on the whole cone would hide its root in v: 1e-4 for a factor of 0.
         """
-        cones = self._model.host.cones
+        cones = second_order(self._model.host.cones)
         if cones is None or not cones.rotated.any():
             return False
         x = x[: self._model.host.size]
@@ -122,7 +138,7 @@ class OuterApproximation:
         )
         for (matrix, offset), weights in zip(cones.factors, (slopes, 1 / slopes), strict=True):
             tangents += Affine.of_matrix(matrix, offset[chosen], chosen) * weights[chosen]
-        self._model.require(tangents, lasting=True)
+        self._model.add_tangents(tangents)
         return True
 
     def _add_tangents(self, pieces: Ints, slopes: Floats, zoom: Floats | float = 1.0) -> RowBlock:
@@ -131,7 +147,7 @@ class OuterApproximation:
             + self._entries[pieces].affine(-2 * slopes)
             + self._heads[pieces].affine(slopes**2)
         )
-        return self._model.require(tangents * zoom, lasting=True)
+        return self._model.add_tangents(tangents * zoom)
 
     def _add_pieces(self, entries: Slots, heads: Slots, owners: Ints) -> Ints:
         first = len(self._shares)
@@ -159,6 +175,11 @@ class OuterApproximation:
         count = len(entries)
         pieces = self._add_pieces(entries, Slots.constant(np.ones(count)), np.zeros(count, np.intp))
         model.cost[self._shares[pieces]] = 1.0
+        if self._others:  # A conic solver may then see this model, and not its tangents.
+            for piece, share in enumerate(self._shares[pieces]):
+                sides = Slots(np.full(2, share), np.full(2, 0.5), np.array([0.5, -0.5]))
+                model.cones.append(Slots.stack([sides, entries[piece : piece + 1]]))
+            self._squares = set(model.cones[len(model.cones) - count :])
         low = np.maximum(
             model.lower[entries.column], np.minimum(model.upper[entries.column], 2) - 4
         )

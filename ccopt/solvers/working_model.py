@@ -10,7 +10,8 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.program.affine import Affine, Slots
-from ccopt.program.host import Cones, Host
+from ccopt.program.cones import Cones, extended
+from ccopt.program.host import Host
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class RowBlock:
     lower: Floats
     upper: Floats
     lasting: bool
+    is_tangent: bool = False  # Whether the cones imply them.
 
     def __len__(self) -> int:
         return len(self.lower)
@@ -41,6 +43,7 @@ class WorkingModel:
         rows = (matrix.indptr, matrix.indices, matrix.data, host.row_lower, host.row_upper)
         self.blocks = [RowBlock(*rows, lasting=True)]
         self.cones: list[Slots] = []  # Each v means v[0] >= ‖v[1:]‖₂. All are lasting.
+        self.within_cones: Floats | None = None  # A conic solver's point: it needs no tangents.
         self.hints: list[tuple[Ints, dict[RowBlock, Mask]]] = []
         self._passing: list[Ints] = []
         self._spare = np.zeros(0, dtype=np.intp)
@@ -96,6 +99,13 @@ class WorkingModel:
             self.blocks.append(block)
         return block
 
+    def add_tangents(self, rows: Affine) -> RowBlock:
+        """Add lasting `rows >= 0` that only a solver without cones needs."""
+        block = self.require(rows, lasting=True)
+        if len(block):
+            block = self.blocks[-1] = replace(block, is_tangent=True)
+        return block
+
     def define(self, rows: Affine) -> tuple[Ints, RowBlock]:
         """A lasting column equal to each of `rows`, and the block that says so."""
         columns = self.add_columns(len(rows), -np.inf, lasting=True)
@@ -144,9 +154,9 @@ class WorkingModel:
         if not np.array_equal((first.lower, first.upper), (host.row_lower, host.row_upper)):
             self.blocks[0] = replace(first, lower=host.row_lower, upper=host.row_upper)
 
-    def snapshot(self, *, conic: bool) -> Host:
+    def snapshot(self, *, conic: bool, tangents: bool = True) -> Host:
         """The whole model; without its cones and quadratic cost unless `conic`."""
-        rows = stack(self.blocks)
+        rows = stack(self.blocks if tangents else [b for b in self.blocks if not b.is_tangent])
         quadratic = self.host.quadratic if conic else None
         return replace(
             self.host,
@@ -169,9 +179,8 @@ class WorkingModel:
             return None
         rows = Affine.stack(parts)
         starts, columns, values = rows.compressed(self.size)
-        sizes = [*([] if own is None else own.sizes), *map(len, self.cones)]
         matrix = csr_array((values, columns, starts), (len(rows), self.size))
-        return Cones(matrix, rows.offset, np.array(sizes))
+        return extended(own, matrix, rows.offset, [len(cone) for cone in self.cones])
 
 
 def stack(blocks: list[RowBlock]) -> RowBlock:

@@ -64,9 +64,6 @@ def test_rows_that_are_not_inequalities(row, message):
     [
         ([xi @ x <= 1], None, "wind appears in the ordinary constraint at position 1"),
         ([], xi @ x, "wind appears in the objective"),
-        ([x >= 0, cp.exp(x[0]) <= 4], None, r"exp\(x\[0\]\) <= 4.0 needs .* `reformulate"),
-        ([], cp.log_sum_exp(x), "The objective"),
-        ([cp.Variable((2, 2), PSD=True, name="S") <= 1], None, "The Variable S"),
         ([cp.norm(x) >= 1], None, "not convex"),
         ([x <= cp.Parameter(name="cap")], None, "Parameter cap has no value"),
         ([x <= cp.Variable() * np.inf], None, "infinite coefficient"),

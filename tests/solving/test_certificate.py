@@ -263,7 +263,7 @@ def test_a_solver_that_gives_up_is_named_as_the_cause():
     assert "chance constraint" not in result.message
 
 
-def test_the_advice_for_another_cone_can_be_followed():
+def test_a_reformulation_keeps_another_cone():
     returns = np.random.default_rng(0).normal(0.001, [0.01, 0.015, 0.02, 0.03], (300, 4))
     w, loss, level = cp.Variable(4, nonneg=True), cp.Variable(), cp.Variable()
     budget = cp.sum(cp.log(w)) >= 0
@@ -272,8 +272,6 @@ def test_the_advice_for_another_cone_can_be_followed():
         limit = ChanceConstraint([-Uncertain(returns) @ w <= loss], risk=0.05, ball=ball)
         return cp.Problem(cp.Minimize(loss), [budget, limit])
 
-    with pytest.raises(ccopt.ModelError, match=r"numeric radius.*reformulate"):
-        solve(problem(None))
     textbook = cp.Problem(cp.Minimize(level + cp.sum(cp.pos(-returns @ w - level)) / 15), [budget])
     plain = reformulate(problem(ccopt.Wasserstein(0)), method="cvar")
     assert plain.solve(solver="CLARABEL") == approx(textbook.solve(solver="CLARABEL"), abs=1e-6)

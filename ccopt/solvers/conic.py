@@ -1,0 +1,90 @@
+"""Backends for a solver that takes each model whole: alone, or beside a mixed-integer one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ccopt.program.affine import Affine
+from ccopt.program.cones import curved_cones
+from ccopt.program.host import Host
+from ccopt.solvers.clarabel import Clarabel
+from ccopt.solvers.highs import WarmHighs
+from ccopt.solvers.interface import Backend, ColdSolver, Ending, Request, Solution
+from ccopt.solvers.outer import OuterApproximation
+from ccopt.solvers.tangents import dual_tangents
+from ccopt.solvers.working_model import WorkingModel
+
+_MOST_ROUNDS = 50  # Of tangents, to confirm that a model is infeasible.
+
+
+@dataclass(frozen=True)
+class Cold:
+    solver: ColdSolver
+    is_conic: bool
+    is_warm = False
+
+    def solve(self, model: WorkingModel, request: Request) -> Solution:
+        return _checked(self.solver, model.snapshot(conic=self.is_conic), request)
+
+
+class ConicAndLinear:
+    """Clarabel while no column is an integer, and a linear solver with tangents while some are.
+
+    Tangents alone take thousands of rounds to settle on a point of a semidefinite cone. Clarabel
+    finds that point, and its duals give the few tangents that the integer model needs there.
+    """
+
+    is_warm = is_conic = False
+
+    def __init__(self, conic: Clarabel, linear: Backend) -> None:
+        self._conic, self._linear = conic, linear
+        self._pending: Affine | None = None  # The last continuous solve's tangents.
+        self._has_stalled = False
+
+    def solve(self, model: WorkingModel, request: Request) -> Solution:
+        integer = bool(model.integer.any())
+        if not (integer or self._has_stalled):
+            solution = self._solve_conic(model, request)
+            if solution.ending is not Ending.STOPPED:
+                return solution
+        self._has_stalled = not integer
+        if self._pending is not None:
+            model.add_tangents(self._pending)
+            self._pending = None
+        return self._linear.solve(model, request)
+
+    def _solve_conic(self, model: WorkingModel, request: Request) -> Solution:
+        # The quadratic cost is in the model's own columns and cones by now.
+        host = replace(model.snapshot(conic=True, tangents=False), quadratic=None)
+        solution = _checked(self._conic, host, request)
+        if (duals := solution.duals) is None or host.cones is None:
+            return solution
+        self._pending, model.within_cones = dual_tangents(host.cones, duals.cones), solution.x
+        is_seen = np.concatenate([np.full(len(b), not b.is_tangent) for b in model.blocks])
+        rows = np.zeros(len(is_seen))
+        rows[is_seen] = duals.rows
+        return replace(solution, duals=replace(duals, rows=rows))
+
+
+def _checked(solver: ColdSolver, host: Host, request: Request) -> Solution:
+    """A conic solver calls `exp(x) <= z` infeasible once x must be 40. Tangents know better."""
+    solution = solver.solve(host, request)
+    if (
+        solution.ending is not Ending.INFEASIBLE
+        or not curved_cones(host.cones)
+        or host.integer.any()
+    ):
+        return solution
+    host = host.without_cost()
+    assert host.cones is not None
+    model, highs = WorkingModel(host), WarmHighs({})
+    outer = OuterApproximation(model)
+    if (duals := solution.duals or Clarabel().solve(host, request).duals) is not None:
+        model.add_tangents(dual_tangents(host.cones, duals.cones))
+    for _ in range(_MOST_ROUNDS):
+        found = highs.solve(model, request)
+        if found.ending is Ending.INFEASIBLE:
+            return solution
+        if found.x is None or not outer.separate(found.x):
+            break
+    return Solution(Ending.STOPPED, message=f"{solution.message}, which could not be confirmed")
