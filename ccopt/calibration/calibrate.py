@@ -23,6 +23,7 @@ from ccopt.data.errors import CcoptError, InputError
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.registry import method_named
 from ccopt.methods.settings import Settings
+from ccopt.program.chance import Chance
 from ccopt.program.program import Program
 from ccopt.reports.records import FrontierPoint, ModelAdvice, caveat
 
@@ -53,11 +54,13 @@ class Calibration:
     @property
     def radius(self) -> float:
         """The recommended radius, in a model with one chance constraint."""
-        if self.advice and len(self.program.chances) > 1:
+        first, *others = targets_of(self.program)
+        if self.advice and others:
             raise InputError("Each constraint has its own radius: see `calibration[constraint]`.")
-        return self.at(0).radius
+        return self.at(first).radius
 
     def at(self, position: int) -> ModelAdvice:
+        check_calibrable(self.program.chances[position])
         if position not in self.advice:
             raise CcoptError(f"No radius can be recommended. {self.message}")
         return self.advice[position]
@@ -73,6 +76,14 @@ class Calibration:
 
 
 Calibrated = tuple[Calibration, Program, Outcome]
+
+
+def check_calibrable(chance: Chance) -> None:
+    if chance.risk == 0:
+        raise InputError(
+            f"{chance.name} has risk 0, which no samples can show, so no radius is recommended for "
+            "it. Only rows that hold on the whole of a bounded support never fail."
+        )
 
 
 def calibrate(program: Program, settings: Settings, options: Options) -> Calibrated:

@@ -31,8 +31,8 @@ def frontier_at(program: Program, settings: Settings, options: Options, radii: A
     chosen = np.unique(as_floats(radii, "radii"))
     if not (len(chosen) and np.all(np.isfinite(chosen) & (chosen >= 0))):
         raise InputError("radii must hold at least one number, all finite and at least 0.")
-    if not program.chances:
-        raise InputError("The model has no chance constraint, so no frontier.")
+    if not targets_of(program):
+        raise InputError("The model has no chance constraint with a risk above 0, so no frontier.")
     path = RadiusPath(program, settings, options)
     for chance in path.chances:
         if np.count_nonzero(chance.samples.masses) < FOLDS:

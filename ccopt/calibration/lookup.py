@@ -15,13 +15,23 @@ class UnknownConstraint(InputError, KeyError):
     __str__ = InputError.__str__  # KeyError would put the message in quotes.
 
 
-def look_up(chances: Sequence[Chance], constraint: Any, entry: Callable[[int], Any]) -> Any:
+def positions_of(chances: Sequence[Chance], constraint: Any) -> list[int]:
+    found = look_up(chances, constraint, int)
+    return list(found.values()) if isinstance(found, dict) else [found]
+
+
+def look_up(
+    chances: Sequence[Chance],
+    constraint: Any,
+    entry: Callable[[int], Any],
+    kind: str = "chance constraint",
+) -> Any:
     """The `entry` of a constraint or its name; for an indexed constraint, a dict by index."""
     if isinstance(constraint, str):
         found = [j for j, chance in enumerate(chances) if chance.name == constraint]
         if len(found) > 1:
             raise UnknownConstraint(
-                f"{len(found)} chance constraints are named {constraint!r}. Give the object itself."
+                f"{len(found)} {kind}s are named {constraint!r}. Give the object itself."
             )
         if found:
             return entry(found[0])
@@ -33,8 +43,9 @@ def look_up(chances: Sequence[Chance], constraint: Any, entry: Callable[[int], A
         if isinstance(key, Mapping) and (active := [i for i in key if key[i] in positions]):
             return {index: entry(positions[key[index]]) for index in active}
     names = ", ".join(repr(chance.name) for chance in chances[:NAMES_SHOWN]) or "none"
+    name = getattr(constraint, "name", constraint)
     raise UnknownConstraint(
-        f"{getattr(constraint, 'name', constraint)!r:.80} is not a chance constraint of this "
+        f"{name() if callable(name) else name!r:.80} is not a {kind} of this "
         f"solve, which has {names}{', ...' if len(chances) > NAMES_SHOWN else ''}. Give the "
-        "constraint that was in the model, or its name."
+        "object that was in the model, or its name."
     )

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ccopt.calibration.calibrate import Calibration
 from ccopt.methods.settings import Settings
+from ccopt.program import parts
 from ccopt.program.chance import Chance
 from ccopt.program.program import Decision, Program
 from ccopt.reports.records import ModelAdvice, Verdict
@@ -40,9 +41,7 @@ def _verdict(
     least, most = (advice.radius * factor ** (2 * advice.exponent) for factor in ABOUT_RIGHT)
     tolerated = 0.0  # The approximations always leave room, so there it shows nothing.
     if decision is not None and not settings.method.is_approximation:
-        tolerated = chance.ball.tolerated_radius(
-            chance.ball.distances(*decision.safe_set(chance)), chance.risk
-        )
+        tolerated = parts.tolerated_radius(chance, *decision.safe_set(chance))
     if used < least and tolerated < advice.radius and not advice.negligible:
         return Verdict.TOO_SMALL
     binds = tolerated <= SLACK * used or solved.host.integer.any()

@@ -14,6 +14,7 @@ from ccopt.methods.registry import method_named
 from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision, Program
 from ccopt.results.audit import UserModel
+from ccopt.results.least_risk import solve_least_risk
 from ccopt.results.result import Result
 from ccopt.results.solve import solve_program
 from ccopt.solvers.choice import Solvers
@@ -72,12 +73,7 @@ class FrontEnd(ABC):
                 parameters. Without it, the same model always gives the same decision.
         """
         began = time.perf_counter()
-        if not isinstance(solver_options, Mapping | None):
-            raise InputError(f"solver_options is {solver_options!r}, but must be a dict.")
-        options = dict(solver_options or {})
-        named = None if solver is None else cls.named_solver(solver, options)
-        solvers = Solvers(named, {} if named else options)
-        settings = Settings(method_named(method), time_limit, gap, solvers, verbose)
+        settings = cls._settings(method, time_limit, gap, solver, solver_options, verbose)
         folds, identity = Options(n_jobs, calibrate_on), identity_of(model, cls.marks(model))
         check_start(start, identity)
         with borrowed_record(model, resume=start is not None) as record:
@@ -95,3 +91,56 @@ class FrontEnd(ABC):
             )
             front.write_back(result.status, decision)
         return result
+
+    @classmethod
+    def least_risk(
+        cls,
+        model: Any,
+        constraint: Any,
+        *,
+        method: str = "refine",
+        time_limit: float | None = None,
+        gap: float = 1e-4,
+        solver: Any = None,
+        solver_options: dict[str, Any] | None = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+        calibrate_on: Literal["model", "relaxation"] = "model",
+        start: Result | None = None,
+    ) -> Result:
+        """Find the least risk that a constraint can reach, and write that decision into the model.
+
+        `result[constraint].risk` is that risk, and the status is "optimal" if it is proved the
+        least within the relative `gap`. The objective is ignored, so there is no bound and no dual.
+        Radii must be numbers. The options are those of `solve`; a `start` suggests the first risk.
+        """
+        began = time.perf_counter()
+        settings = cls._settings(method, time_limit, gap, solver, solver_options, verbose)
+        folds, identity = Options(n_jobs, calibrate_on), identity_of(model, cls.marks(model))
+        check_start(start, identity)
+        with borrowed_record(model, resume=False) as record:
+            front = cls(model, record)
+            warn_of_unused_columns(front.program.chances)
+            result, decision = solve_least_risk(
+                front.program,
+                front.written,
+                constraint,
+                settings,
+                folds,
+                began=began,
+                start=start,
+                identity=identity,
+            )
+            front.write_back(result.status, decision)
+        return result
+
+    @classmethod
+    def _settings(
+        cls, method: str, limit: float | None, gap: float, solver: Any, given: Any, verbose: bool
+    ) -> Settings:
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"solver_options is {given!r}, but must be a dict.")
+        options = dict(given or {})
+        named = None if solver is None else cls.named_solver(solver, options)
+        solvers = Solvers(named, {} if named else options)
+        return Settings(method_named(method), limit, gap, solvers, verbose)

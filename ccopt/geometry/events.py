@@ -28,6 +28,13 @@ from ccopt.geometry.event_inputs import (
 from ccopt.geometry.slacks import dense, row_slacks
 
 
+def distinct(names: Sequence[Any]) -> tuple[str, ...]:
+    """Rows' names, with any that repeats numbered, so that results can be keyed by name."""
+    texts = [str(name) for name in names]
+    counts = Counter(texts)
+    return tuple(f"{name} (row {k})" if counts[name] > 1 else name for k, name in enumerate(texts))
+
+
 class LinearEvent:
     """The safe set `{z : A @ z <= b}`.
 
@@ -81,14 +88,9 @@ class LinearEvent:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The rows' names. A repeated name is numbered, so that results can be keyed by name."""
         if self._names is None:
             return tuple(f"row {k}" for k in range(self.A.shape[0]))
-        names = [str(name) for name in self._names]
-        counts = Counter(names)
-        return tuple(
-            f"{name} (row {k})" if counts[name] > 1 else name for k, name in enumerate(names)
-        )
+        return distinct(self._names)
 
     def signed_distances(self, samples: Samples, ball: Wasserstein) -> Floats:
         """Each sample's signed distance to failure."""

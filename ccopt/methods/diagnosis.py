@@ -3,29 +3,31 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from decimal import ROUND_UP, Context
 
 import numpy as np
 
+from ccopt.methods.least_risk import RiskSearch, Solve
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.registry import REFINE
 from ccopt.methods.settings import Settings
+from ccopt.program import parts
 from ccopt.program.chance import Chance
 from ccopt.program.program import Decision, Program
-
-Solve = Callable[[Program, Settings], Outcome]
 
 _BISECTIONS = 14
 _FEW_BISECTIONS = 6  # For large models, where each is a long solve.
 _LARGE_PAIRS, _LARGE_INTEGER_PAIRS = 50_000, 100
+_DOUBLINGS = 7  # Of a risk, until it can be met.
+_RISK_GAP = 1e-3
 _MOST_NAMED = 3
-_HIGHEST_RISK = 0.999
 
 
 def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve) -> Outcome:
     """The outcome, with a message that says what is at fault."""
     if outcome.status is Status.UNBOUNDED or outcome.solver_failed or not program.chances:
         return outcome
-    parts = [outcome.message]
+    said = [outcome.message]
     doctor = _Doctor(program, settings, solve)
     try:
         if doctor.attempt(()).status is Status.INFEASIBLE:
@@ -34,19 +36,19 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
         if outcome.status is Status.UNKNOWN and doctor.attempt(program.chances).decision:
             return outcome  # The constraints can be met, so none is to blame.
         if settings.method.is_approximation and doctor.refine_succeeds():
-            parts.append('That approximation is cautious: method="refine" finds a decision.')
+            said.append('That approximation is cautious: method="refine" finds a decision.')
         culprits = doctor.culprits()
         names = " and ".join(repr(chance.name) for chance in culprits)
         verdict = "cannot be met" if outcome.status is Status.INFEASIBLE else "was not met"
         if len(culprits) == 1:
-            parts.append(f"The chance constraint {names} {verdict}.")
+            said.append(f"The chance constraint {names} {verdict}.")
         else:
-            parts.append(f"The chance constraints {names} conflict.")
+            said.append(f"The chance constraints {names} conflict.")
         for chance in culprits[:_MOST_NAMED]:
-            parts.append(doctor.remedies(chance, culprits))
+            said.append(doctor.remedies(chance, culprits))
     except _OutOfTime:
-        parts.append("The search for the cause was cut short.")
-    return replace(outcome, message=" ".join(parts))
+        said.append("The search for the cause was cut short.")
+    return replace(outcome, message=" ".join(said))
 
 
 class _OutOfTime(Exception):
@@ -91,7 +93,7 @@ class _Doctor:
         def decision(changed: Chance) -> Decision | None:
             return self.attempt((*others, changed), thorough=False).decision
 
-        radius, risk = self._largest_radius(chance, decision), self._smallest_risk(chance, decision)
+        radius, risk = self._largest_radius(chance, decision), self._smallest_risk(chance, others)
         at_risk, at_radius = f"at risk {chance.risk:g}", f"at radius {chance.ball.radius:g}"
         first = (
             f"no radius gave a decision {at_risk}"
@@ -115,32 +117,21 @@ class _Doctor:
             found = decision(chance.with_radius(radius))
             if found is None or self._settings.method.is_approximation:
                 return None if found is None else radius
-            return max(
-                radius,
-                min(
-                    chance.ball.tolerated_radius(
-                        chance.ball.distances(*found.safe_set(chance)), chance.risk
-                    ),
-                    chance.ball.radius,
-                ),
-            )
+            tolerated = parts.tolerated_radius(chance, *found.safe_set(chance))
+            return max(radius, min(tolerated, chance.ball.radius))
 
         least = reached(0.0) if chance.ball.radius else None
         return None if least is None else self._bisect(least, chance.ball.radius, reached)
 
-    def _smallest_risk(
-        self, chance: Chance, decision: Callable[[Chance], Decision | None]
-    ) -> float | None:
-        def reached(risk: float) -> float | None:
-            return None if decision(replace(chance, risk=risk)) is None else risk
-
-        bad = chance.risk
-        while bad < _HIGHEST_RISK:
-            good = min(2 * bad, _HIGHEST_RISK)
-            if reached(good) is not None:
-                return self._bisect(good, bad, reached)
-            bad = good
-        return None
+    def _smallest_risk(self, chance: Chance, others: tuple[Chance, ...]) -> float | None:
+        program = replace(self._program, chances=(chance, *others))
+        search = RiskSearch(program, [0], replace(self._settings, gap=_RISK_GAP), self._solve)
+        search.find(chance.risk, self._steps + _DOUBLINGS, is_beyond_reach=True)
+        if search.stopped:
+            raise _OutOfTime
+        if search.decision is None:
+            return None
+        return float(Context(3, ROUND_UP).create_decimal(f"{search.risk:.12g}"))
 
     def _bisect(self, good: float, bad: float, reached: Callable[[float], float | None]) -> float:
         """The value nearest `bad` that works, in few digits and never rounded past what works."""

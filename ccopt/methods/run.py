@@ -1,11 +1,14 @@
 """Run one method on a program whose radii are numbers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from ccopt.data.arrays import Floats
 from ccopt.methods.diagnosis import explain
 from ccopt.methods.incumbent import Incumbent, Start
+from ccopt.methods.individual import solve_by_parts
+from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.presolve import Presolved
 from ccopt.methods.progress import Progress
@@ -67,15 +70,16 @@ def _solve(
     space = workspace or Workspace()
     last = space.start(program)
 
-    def solve(presolved: Presolved) -> Incumbent:
+    def search(presolved: Presolved, method: Method) -> Incumbent:
         sizes = presolved.scaling.columns
         start = None if last is None else Start(last.x / sizes, partial(space.novelty, program))
         test = None if accepts is None else lambda x: accepts(x * sizes, sizes)
-        incumbent = Incumbent(presolved.program, settings, clock, space, start, test)
+        own = settings if method is settings.method else replace(settings, method=method)
+        incumbent = Incumbent(presolved.program, own, clock, space, start, test)
         progress = Progress(incumbent, presolved.scaling.objective)
         clock.on_poll = progress.tick
         try:
-            settings.method.search(incumbent)
+            method.search(incumbent)
         except KeyboardInterrupt:  # A second Ctrl-C, or one that a named solver raised itself.
             clock.cancel()
         progress.close()
@@ -83,4 +87,9 @@ def _solve(
         return incumbent
 
     units = last if like is None and space.keeps_units(program) else like
-    return solve_with_switches(program, partial(solve_in_units, solve=solve, like=units))
+
+    def solve(joint: Program, method: Method) -> Outcome:
+        in_units = partial(solve_in_units, solve=partial(search, method=method), like=units)
+        return solve_with_switches(joint, in_units)
+
+    return solve_by_parts(program, settings, solve, last, plain=accepts is not None)

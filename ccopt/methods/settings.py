@@ -1,12 +1,14 @@
 """What a solve is asked."""
 
 import math
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 
 from ccopt.data.arrays import as_number
 from ccopt.data.errors import InputError
 from ccopt.methods.method import Method
 from ccopt.solvers.choice import Solvers
+from ccopt.solvers.clock import grace_seconds
 
 
 @dataclass(frozen=True)
@@ -23,3 +25,10 @@ class Settings:
             raise InputError("time_limit is negative. Give seconds, or None for no limit.")
         if not 0 <= as_number(self.gap, "gap") < math.inf:
             raise InputError(f"gap is {self.gap}, but must be at least 0. Write 0.1% as 0.001.")
+
+    def left_since(self, began: float, *, grace: bool = False) -> "Settings":
+        """With the time that is left, by `time.perf_counter`; or enough to certify, if `grace`."""
+        if self.time_limit is None:
+            return self
+        left = self.time_limit - (time.perf_counter() - began)
+        return replace(self, time_limit=max(left, grace_seconds(self.time_limit) * grace))

@@ -14,6 +14,7 @@ from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, RADIUS_SHARE_TOL, ROU
 from ccopt.geometry.ambiguity import AmbiguitySet
 from ccopt.geometry.events import LinearEvent
 from ccopt.geometry.tail import Tail
+from ccopt.program.affine import spans
 from ccopt.program.proportional import norm_ratios
 from ccopt.program.rows import UncertainRows
 
@@ -65,6 +66,30 @@ class Chance:
     @property
     def size(self) -> int:
         return len(self.rows.fixed)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The rows of each part. A joint constraint is one part."""
+        starts = [0] if self.parts is None else self.parts.starts.tolist()
+        return list(map(slice, starts, [*starts[1:], self.size]))
+
+    @cached_property
+    def user_rows(self) -> Grouping:
+        """The rows as results name them."""
+        return self.parts or self.written or Grouping(np.arange(self.size), self.rows.names)
+
+    def rows_of(self, parts: Ints) -> Ints:
+        assert self.parts is not None
+        return spans(np.append(self.parts.starts, self.size), parts)[1]
+
+    def part(self, k: int) -> "Chance":
+        """One of the parts, as a joint constraint."""
+        assert self.parts is not None
+        rows = self.rows.take(np.arange(self.spans[k].start, self.spans[k].stop))
+        name = f"{self.name} ({self.parts.names[k]})"
+        part = Chance(name, f"{self.key} {k}", self.risk, self.asked, self.samples, rows)
+        vars(part)["ball"] = self.ball  # With all that it has computed.
+        return part
 
     @property
     def has_exact_form(self) -> bool:

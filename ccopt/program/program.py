@@ -35,6 +35,12 @@ class Program:
         )
         return replace(self, chances=chances, measures=measures)
 
+    def at_risk(self, risk: float, positions: Sequence[int]) -> "Program":
+        chances = (
+            replace(c, risk=risk) if j in positions else c for j, c in enumerate(self.chances)
+        )
+        return replace(self, chances=tuple(chances))
+
     def map_losses(self, change: Callable[[Chance], Chance]) -> "Program":
         measures = tuple(replace(m, loss=change(m.loss)) for m in self.measures)
         return replace(self, measures=measures)

@@ -27,6 +27,14 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
+class RowRisk:
+    """How often one row fails by itself: at worst over the ball, and in the samples."""
+
+    worst_case_risk: float
+    empirical_risk: float
+
+
+@dataclass(frozen=True)
 class HeldOutRisk:
     """How often decisions failed on samples that they had not seen.
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ccopt.calibration.calibrate import Calibration, calibrate
+from ccopt.calibration.calibrate import Calibration, calibrate, check_calibrable
 from ccopt.calibration.frontier import Frontier, frontier_around, frontier_at
 from ccopt.calibration.options import Options
 from ccopt.calibration.verdict import judge
@@ -17,18 +17,23 @@ from ccopt.reports.records import ModelAdvice
 class Adviser:
     """Shared by a result and its constraints, so that one calibration serves them all."""
 
-    program: Program  # As the user gave it.
+    program: Program  # As the user gave it, except that "auto" at risk 0 has become a number.
     settings: Settings
     options: Options
     solved: Program  # With the radii that were used.
     decision: Decision | None
     own: Calibration | None  # The solve's, if it had an "auto" radius.
+    asked: Program | None = None  # Before that.
     _complete: Calibration | None = field(default=None, init=False)  # Of every constraint.
     _frontier: Frontier | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        if all(chance.asked.is_auto for chance in self.program.chances):
+        if all(chance.asked.is_auto or chance.risk == 0 for chance in self.program.chances):
             self._complete = self.own
+
+    @property
+    def can_calibrate(self) -> bool:
+        return any(chance.risk > 0 for chance in self.program.chances)
 
     def calibrate(
         self,
@@ -37,8 +42,10 @@ class Adviser:
         time_limit: float | None = None,
     ) -> Calibration:
         """The calibration of every constraint, as if each had radius="auto"."""
-        if not self.program.chances:
-            raise InputError("The model has no chance constraint, so no radius to calibrate.")
+        if not self.can_calibrate:
+            raise InputError(
+                "The model has no chance constraint with a risk above 0, so no radius to calibrate."
+            )
         options = Options(
             self.options.n_jobs if n_jobs is None else n_jobs,
             self.options.calibrate_on if calibrate_on is None else calibrate_on,
@@ -54,6 +61,7 @@ class Adviser:
         return known
 
     def advice(self, position: int) -> ModelAdvice:
+        check_calibrable(self.program.chances[position])
         if (
             self.own is not None
             and self.program.chances[position].asked.is_auto
@@ -82,4 +90,4 @@ class Adviser:
         return self._frontier
 
     def _all_auto(self) -> Program:
-        return self.program.map_chances(lambda c: c.with_radius("auto"))
+        return self.program.map_chances(lambda c: c.with_radius("auto") if c.risk > 0 else c)

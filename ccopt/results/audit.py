@@ -14,7 +14,7 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.tolerances import HOST_TOL, ROUNDING_TOL
 from ccopt.geometry.events import LinearEvent
-from ccopt.postsolve.worst_case import WorstCase, worst_case
+from ccopt.program import parts
 from ccopt.program.affine import scaled
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
@@ -60,10 +60,19 @@ class UserModel(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Finding:
+    """A chance constraint at the decision: its safe set, and the risks of each of its parts."""
+
+    event: LinearEvent
+    worst_case_risks: Floats
+    empirical_risks: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Audit:
     flaw: str | None  # What the decision breaks. The other fields are set only if it is None.
     objective: float = math.inf  # Minimised.
-    worst_cases: tuple[WorstCase, ...] = ()
+    findings: tuple[Finding, ...] = ()
     measured: Floats | None = None  # The decision, with each measure's columns at their values.
     is_rough: bool = False  # Whether a curved row holds to so few digits that a repair is due.
 
@@ -89,20 +98,24 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
         return Audit(f"breaks {model.describe(broken[0])} by {found.excesses[broken[0]]:.3g}")
     if not math.isfinite(found.objective):
         return Audit(f"makes the objective {found.objective}")
-    worst_cases = []
+    findings = []
     for chance, where, excesses in zip(program.chances, points, found.chances, strict=True):
         limits = _limits(chance, x, where, excesses)
         if np.isnan(limits).any():
             row = chance.rows.names[int(np.isnan(limits).argmax())]
             return Audit(f"gives {row} of {chance.name} another value than ccopt computed for it")
         event = _event(chance, x, sizes, program.host.integer, limits)
-        worst_cases.append(worst_case(event, chance.samples, chance.asked))
-        if not chance.ball.keeps(worst_cases[-1].distances, chance.risk):
-            return Audit(f"breaks the chance constraint {chance.name}")
+        risks = []
+        for k, distances in enumerate(parts.distances(chance, event.A, event.b, chance.risk)):
+            if not chance.ball.keeps(distances, chance.risk):
+                name = chance.name if chance.parts is None else chance.part(k).name
+                return Audit(f"breaks the chance constraint {name}")
+            risks.append(parts.risks(chance, distances))
+        findings.append(Finding(event, *np.transpose(risks)))
     return Audit(
         None,
         program.reported(found.objective),
-        tuple(worst_cases),
+        tuple(findings),
         x,
         not all(map(model.is_linear, rough.tolist())),
     )

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 from ccopt.data.errors import InputError
 from ccopt.data.labels import index_of
+from ccopt.geometry.events import distinct
 from ccopt.postsolve.groups import check_one_order, split_off_labels
 from ccopt.postsolve.validation import Validation, validate
+from ccopt.program import parts
+from ccopt.reports.records import RowRisk
+from ccopt.results.balls import final_ball
 
 if TYPE_CHECKING:
     from ccopt.data.arrays import Floats
+    from ccopt.data.ball import Wasserstein
     from ccopt.geometry.events import LinearEvent
     from ccopt.program.chance import Chance
     from ccopt.reports.records import ModelAdvice
     from ccopt.results.adviser import Adviser
+    from ccopt.results.audit import Finding
 
 
 @dataclass(frozen=True, eq=False)
 class ConstraintResult:
     """One chance constraint at the returned decision. Without a decision, its risks are None.
+
+    With `joint=False` each of the two risks is that of its worst row, and `by_row` has them all.
 
     Attributes:
         risk: The risk that was allowed.
@@ -38,9 +48,34 @@ class ConstraintResult:
     empirical_risk: float | None
     event: LinearEvent | None = field(repr=False)
     _rows: Chance = field(repr=False)
+    _finding: Finding | None = field(repr=False)
     _duals: Floats | None = field(repr=False)
     _adviser: Adviser = field(repr=False)
     _position: int = field(repr=False)
+
+    @property
+    def joint(self) -> bool:
+        return self._rows.parts is None
+
+    @property
+    def ball(self) -> Wasserstein:
+        """With the final radius and support. It is still "auto" if calibration found no radius."""
+        return final_ball(self._rows)
+
+    @cached_property
+    def by_row(self) -> dict[str, RowRisk] | None:
+        """By row name, the risks of that row alone. None without a decision."""
+        chance, finding = self._rows, self._finding
+        if finding is None:
+            return None
+        risks = zip(
+            finding.worst_case_risks.tolist(), finding.empirical_risks.tolist(), strict=True
+        )
+        if chance.parts is not None:
+            return dict(zip(distinct(chance.parts.names), starmap(RowRisk, risks), strict=True))
+        chance, event = replace(chance, parts=chance.user_rows), finding.event
+        each = (parts.risks(chance, own) for own in parts.distances(chance, event.A, event.b))
+        return dict(zip(distinct(chance.user_rows.names), starmap(RowRisk, each), strict=True))
 
     @property
     def regularizer(self) -> float | None:
@@ -58,7 +93,7 @@ class ConstraintResult:
         """
         if self._duals is None:
             return None
-        names, duals = (self._rows.written or self._rows.rows).names, self._duals
+        names, duals = distinct((self._rows.written or self._rows.rows).names), self._duals
         return dict(zip(names, self._rows.by_written_row(duals).tolist(), strict=True))
 
     @property
@@ -99,7 +134,11 @@ class ConstraintResult:
         calibrated = (
             " (calibrated)" if self._adviser.program.chances[self._position].asked.is_auto else ""
         )
-        text = f"{self.name}: risk {self.risk:.4g} allowed, radius {self.radius:.4g}{calibrated}"
+        each = "" if self.joint else f" in each of {len(self._rows.spans)} rows"
+        text = (
+            f"{self.name}: risk {self.risk:.4g} allowed{each}, radius {self.radius:.4g}{calibrated}"
+        )
         if self.event is None:
             return text
-        return f"{text}; worst case {self.worst_case_risk:.4g}, empirical {self.empirical_risk:.4g}"
+        risks = f"worst case {self.worst_case_risk:.4g}, empirical {self.empirical_risk:.4g}"
+        return f"{text}; {risks}{'' if self.joint else ' at most'}"

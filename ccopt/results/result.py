@@ -9,9 +9,11 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from ccopt.calibration.lookup import look_up
+from ccopt.data.errors import InputError
 from ccopt.methods.outcome import Status
 from ccopt.reports.records import Study, caveat
 from ccopt.results.constraint import ConstraintResult
+from ccopt.results.term import TermResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,6 +36,7 @@ class Result:
     Attributes:
         objective: In the model's own sense. None without a decision.
         bound: No decision of the model that was solved is better. None where none is known.
+        terms: Each `Expectation` and `CVaR`.
         seconds: How long the solve took, calibration included.
     """
 
@@ -44,6 +47,7 @@ class Result:
     method: str
     seconds: float
     constraints: tuple[ConstraintResult, ...]
+    terms: tuple[TermResult, ...]
     _adviser: Adviser = field(repr=False)
     _identity: Any = field(repr=False)
 
@@ -58,8 +62,11 @@ class Result:
         return difference / abs(self.objective)
 
     def __getitem__(self, constraint: Any) -> Any:
-        """The `ConstraintResult`; for an indexed Pyomo constraint, a dict of them by index."""
-        return look_up(self._adviser.program.chances, constraint, self.constraints.__getitem__)
+        """The `ConstraintResult` or `TermResult`; for an indexed one in Pyomo, a dict by index."""
+        program, entries = self._adviser.program, (*self.constraints, *self.terms)
+        known = (*program.chances, *(measure.loss for measure in program.measures))
+        kind = "chance constraint" + " or term" * bool(self.terms)
+        return look_up(known, constraint, entries.__getitem__, kind)
 
     def __iter__(self) -> Iterator[ConstraintResult]:
         return iter(self.constraints)
@@ -77,13 +84,30 @@ class Result:
         """
         return self._adviser.calibrate(calibrate_on, n_jobs, time_limit)
 
-    def frontier(self, radii: Sequence[float] | None = None) -> pd.DataFrame:
+    def frontier(
+        self,
+        radii: Sequence[float] | None = None,
+        *,
+        risks: Sequence[float] | None = None,
+        constraint: Any = None,
+    ) -> pd.DataFrame:
         """Cost against held-out risk: one row per constraint and radius.
 
         By default the radii spread around the recommended one. Each costs a solve per fold.
+
+        Given `risks`, it is cost against allowed risk. The model is solved with each in turn, for
+        the `constraint` or else for all whose risk is not 0. An "auto" radius is calibrated anew.
         """
         from ccopt.calibration.frontier import frontier_table
+        from ccopt.results.risk_frontier import risk_frontier
 
+        if risks is not None and radii is None:
+            return risk_frontier(self._adviser, risks, constraint)
+        if risks is not None or constraint is not None:
+            raise InputError(
+                "A frontier runs over either radii or risks. Give `radii` alone, or `risks` with "
+                "or without a `constraint`."
+            )
         return frontier_table(self._adviser.program, self._adviser.frontier(radii))
 
     def study(self, *, calibrate: bool = True) -> Study:
@@ -114,9 +138,10 @@ class Result:
         if self._adviser.settings.method.is_approximation and self.constraints:
             text += f" {caveat(self.method)}"
         lines = textwrap.wrap(text, 98, break_long_words=False, break_on_hyphens=False)
-        lines += [str(constraint) for constraint in self.constraints[:CONSTRAINTS_SHOWN]]
-        if (hidden := len(self.constraints) - CONSTRAINTS_SHOWN) > 0:
-            lines.append(f"... and {hidden} more, in `result.constraints`")
+        for field_name, entries in (("constraints", self.constraints), ("terms", self.terms)):
+            lines += map(str, entries[:CONSTRAINTS_SHOWN])
+            if (hidden := len(entries) - CONSTRAINTS_SHOWN) > 0:
+                lines.append(f"... and {hidden} more, in `result.{field_name}`")
         return "\n  ".join(["Result: " + ", ".join(figures), *lines])
 
     def _repr_html_(self) -> str:

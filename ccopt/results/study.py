@@ -18,7 +18,7 @@ def study_of(result: Result, adviser: Adviser, solve: bool) -> Study:
     frontier: Frontier = {}
     notes = []
     try:
-        calibration = adviser.reported(solve and bool(result.constraints))
+        calibration = adviser.reported(solve and adviser.can_calibrate)
     except SampleError as error:
         calibration = None
         notes.append(f"No radius can be recommended. {error}")

@@ -1,0 +1,111 @@
+"""The parts of a `joint=False` constraint that have a closed form, as linear rows all at once.
+
+| Part | Holds iff |
+|---|---|
+| `a @ ξ <= b(x)` | b(x) is at least the level of a |
+| `z(x) * (u @ ξ) <= b(x)` | b(x) is at least z(x) times the level of u, and -z(x) times that of -u |
+| Constant rows that move out alike, as in `abs(a @ ξ) <= b(x)` | They have moved far enough |
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.tolerances import ROUNDING_TOL
+from ccopt.formulations.thresholds import thresholds
+from ccopt.geometry.slacks import least_distances
+from ccopt.program.affine import scaled
+from ccopt.program.bilinear import distinct_rows
+from ccopt.program.chance import Chance
+
+CVaRRisk = Callable[[Chance], float | None]  # As in `Method`.
+
+
+@dataclass(frozen=True, eq=False)
+class LevelRows:
+    """`matrix @ x >= lower`. Each is one of the constraint's `rows`, at a critical point."""
+
+    rows: Ints
+    matrix: csr_array
+    lower: Floats
+
+
+def level_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> LevelRows:
+    """A part has all its rows among these, or none."""
+    assert chance.parts is not None
+    rows, counts = chance.rows, chance.rows.term_counts
+    is_alone = (np.bincount(chance.parts.of_row) == 1)[chance.parts.of_row]
+    kinds = (
+        (np.flatnonzero(is_alone & (counts == 0)), _constant),
+        (np.flatnonzero(is_alone & (counts == 1) & ~rows.fixed.any(axis=1)), _rays),
+        (_moving_alike(chance, ~is_alone), _bands),
+    )
+    found = [(np.zeros(0, dtype=np.intp), np.zeros(0))]
+    for chosen, find in kinds:
+        if len(chosen):
+            risk = cvar_risk and cvar_risk(chance.part(chance.parts.of_row[chosen[0]]))
+            if risk is None or (risk == chance.risk and chance.ball.support is None):
+                found.append(find(chance, chosen, risk is not None))
+    chosen, levels = map(np.concatenate, zip(*found, strict=True))
+    matrix, is_ray = rows.rhs_matrix[chosen], counts[chosen] > 0
+    if is_ray.any():
+        terms = rows.term_matrix[np.where(is_ray, rows.term_starts[chosen], 0)]
+        matrix = matrix - csr_array(terms.multiply((levels * is_ray)[:, None]))
+    return LevelRows(chosen, matrix, levels * ~is_ray - rows.rhs_offset[chosen])
+
+
+def _levels(chance: Chance, A: Floats, by_cvar: bool) -> Floats:
+    """The least b at which each `a @ ξ <= b` holds alone."""
+    ball, risk = chance.ball, chance.risk
+    tails = ball.row_tails(A, risk)
+    if not by_cvar:
+        return thresholds(chance, A, tails)
+    means = np.array([tail.masses @ tail.distances for tail in tails]) / risk
+    return ball.tail_shift(risk) * ball.norms(A) - means
+
+
+def _constant(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
+    return rows, _levels(chance, chance.rows.fixed[rows], by_cvar)
+
+
+def _rays(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
+    directions = chance.rows.term_direction[chance.rows.term_starts[rows]]
+    used, which = np.unique(directions, return_inverse=True)
+    A = chance.rows.directions[used].toarray()
+    up, down = (sign * _levels(chance, sign * A, by_cvar)[which] for sign in (1, -1))
+    convex = up >= down
+    return np.tile(rows[convex], 2), np.concatenate([up[convex], down[convex]])
+
+
+def _moving_alike(chance: Chance, eligible: np.ndarray) -> Ints:
+    """The rows of the parts whose limits are all their norms times one function, plus constants."""
+    assert chance.parts is not None
+    rows, of_row, starts = chance.rows, chance.parts.of_row, chance.parts.starts
+    norms = chance.ball.norms(rows.fixed)
+    eligible = eligible & (rows.term_counts == 0) & (norms > 0)
+    if not eligible.any():
+        return np.flatnonzero(eligible)
+    matrix = scaled(rows.rhs_matrix, None, np.where(eligible, norms, 1.0)).copy()
+    _, kinds, sizes = distinct_rows(matrix)
+    first = starts[of_row]
+    eligible &= (kinds == kinds[first]) & np.isclose(sizes, sizes[first], ROUNDING_TOL, 0)
+    return np.flatnonzero(np.logical_and.reduceat(eligible, starts)[of_row])
+
+
+def _bands(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
+    assert chance.parts is not None
+    ball, risk, levels = chance.ball, chance.risk, []
+    for part in np.unique(chance.parts.of_row[rows]):
+        span = chance.spans[part]
+        A, b = chance.rows.fixed[span], chance.rows.rhs_offset[span]
+        norms = ball.norms(A)
+        if by_cvar:
+            tail = chance.tail(least_distances(A, b, norms, chance.samples.values))
+            shift = ball.tail_shift(risk) - float(tail.masses @ tail.distances) / risk
+        else:
+            shift = ball.shortfall(A, b, risk)
+        levels.append(b + shift * norms)
+    return rows, np.concatenate(levels)
