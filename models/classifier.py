@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ccopt import InputError, LinearEvent, Wasserstein, worst_case
-from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
+from ccopt import InputError, Wasserstein
+from ccopt.cvxpy import ChanceConstraint, Uncertain, least_risk
 from ccopt.data.labels import aligned
 
 _LARGEST_WEIGHT = 100  # Of a standardised feature, against 1 along the line between class means.
@@ -22,7 +22,7 @@ _SIDES = ("The rows of X", "those of y")
 
 
 class RobustClassifier(ClassifierMixin, BaseEstimator):
-    """A scikit-learn classifier for two classes. It bisects on the risk that it can certify.
+    """A scikit-learn classifier for two classes. It finds the least risk that it can certify.
 
     Args:
         radius: In the features' units, so standardise features that differ in kind. "rate" takes
@@ -74,7 +74,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         ball = Wasserstein(self._radius_for(X), self.p, self.norm, scale=np.append(1 / spread, 0))
         signs = np.where(y == classes[1], 1.0, -1.0)
         standardised = np.column_stack([(X - centre) / spread * varies, np.ones(len(X))])
-        boundary, self.worst_case_risk_ = self._search(signs[:, None] * standardised, ball)
+        boundary, self.worst_case_risk_ = self._boundary(signs[:, None] * standardised, ball)
         self.coef_ = (boundary[:-1] * varies / spread)[None]
         self.intercept_ = boundary[-1] - self.coef_ @ centre
         self.classes_, self.radius_ = classes, ball.numeric_radius
@@ -114,31 +114,27 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f'radius is {self.radius!r}. Give a positive number, or "rate".')
         return self.radius
 
-    def _search(self, samples: np.ndarray, ball: Wasserstein) -> tuple[np.ndarray, float]:
-        """The best (w, r) found and its worst-case risk, from always guessing the larger class."""
+    def _boundary(self, samples: np.ndarray, ball: Wasserstein) -> tuple[np.ndarray, float]:
+        """The best (w, r) found and its worst-case risk; at worst, always the larger class."""
         signs = samples[:, -1]
-        best = np.append(np.zeros(samples.shape[1] - 1), 1.0 if signs.mean() > 0 else -1.0)
-        too_low, least_risk = 0.0, float(np.mean(signs != best[-1]))
+        guess = np.append(np.zeros(samples.shape[1] - 1), 1.0 if signs.mean() > 0 else -1.0)
+        guess_risk = float(np.mean(signs != guess[-1]))
         apart = samples[signs > 0, :-1].mean(axis=0) + samples[signs < 0, :-1].mean(axis=0)
-        while least_risk - too_low > self.tolerance and np.linalg.norm(apart) > _NEGLIGIBLE:
-            risk = (too_low + least_risk) / 2
-            boundary = self._widest_margin(samples, ball, risk, apart / np.linalg.norm(apart))
-            attained = worst_case(LinearEvent(-boundary[None], [0.0]), samples, ball).risk
-            if attained < least_risk:
-                best, least_risk = boundary, attained
-            if attained > risk:
-                too_low = risk
-        return best, least_risk
-
-    def _widest_margin(
-        self, samples: np.ndarray, ball: Wasserstein, risk: float, direction: np.ndarray
-    ) -> np.ndarray:
-        """The margin comes out negative if `risk` is out of reach. `direction` rules out w = 0."""
-        boundary, margin = cp.Variable(samples.shape[1]), cp.Variable()
-        correct = ChanceConstraint([Uncertain(samples) @ boundary >= margin], risk=risk, ball=ball)
-        sized = [direction @ boundary[:-1] == 1, cp.abs(boundary) <= _LARGEST_WEIGHT]
-        solve(cp.Problem(cp.Maximize(margin), [*sized, correct]), method=self.method)
-        return np.asarray(boundary.value)
+        if np.linalg.norm(apart) <= _NEGLIGIBLE:
+            return guess, guess_risk
+        boundary = cp.Variable(samples.shape[1])
+        right = ChanceConstraint(
+            [Uncertain(samples) @ boundary >= 0], risk=guess_risk / 2, ball=ball
+        )
+        along = apart / np.linalg.norm(apart) @ boundary[:-1]  # Fixing this rules out w = 0.
+        problem = cp.Problem(
+            cp.Minimize(0), [along == 1, cp.abs(boundary) <= _LARGEST_WEIGHT, right]
+        )
+        gap = min(self.tolerance / guess_risk, 0.5)
+        risk = least_risk(problem, right, method=self.method, gap=gap)[right].worst_case_risk
+        if risk is None or risk >= guess_risk:
+            return guess, guess_risk
+        return np.asarray(boundary.value), risk
 
 
 def _index(X: Any) -> Any:

@@ -19,6 +19,7 @@ NO_MARGIN = (
     "The decisions were safe with next to no radius: the method is cautious enough by itself, or "
     "something else holds them back."
 )
+ON_SUPPORT = "The rows hold on the whole support, so a larger radius would change nothing."
 
 
 def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str]) -> ModelAdvice:
@@ -27,6 +28,7 @@ def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str
     chance, evidence, radius = path.chances[c], trial.evidence[c], float(final.radii[c])
     by_fold = tuple(_by_fold(path, trial, c))
     negligible = bool(radius <= path.floor[c])
+    is_robust = chance.ball.support is not None and not any(own.rows for own in final.sights[c])
     curve = build_curve(evidence.distances, chance.samples.weights, np.inf)
     return ModelAdvice(
         name=chance.name,
@@ -40,12 +42,18 @@ def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str
         held_out=evidence.overall,
         objective=path.program.reported(final.outcome.decision.objective),
         negligible=negligible,
+        joint=chance.parts is None,
         verdict=Verdict.CALIBRATED,
         used_radius=radius,
         cost=0.0,
         by_fold=by_fold,
         by_row=_by_row(path, trial, c),
-        doubts=(*_doubts(path, trial, c, by_fold), *[NO_MARGIN] * negligible, *notes),
+        doubts=(
+            *_doubts(path, trial, c, by_fold),
+            *[ON_SUPPORT] * is_robust,
+            *[NO_MARGIN] * (negligible and not is_robust),
+            *notes,
+        ),
     )
 
 
@@ -67,22 +75,25 @@ def _by_fold(path: RadiusPath, trial: Trial, c: int) -> Iterator[HeldOutRisk]:
 
 def _by_row(path: RadiusPath, trial: Trial, c: int) -> tuple[HeldOutRisk, ...]:
     chance, evidence = path.chances[c], trial.evidence[c]
-    if chance.size == 1:
-        return (replace(evidence.overall, label=chance.rows.names[0]),)
-    position = targets_of(path.program)[c]
-    rates = np.zeros(chance.size)
+    if evidence.by_part:
+        ranked = sorted((own.overall for own in evidence.by_part), key=lambda held: -held.upper)
+        return tuple(ranked[:ROWS_SHOWN])
+    rows, position = chance.user_rows, targets_of(path.program)[c]
+    if len(rows.names) == 1:
+        return (replace(evidence.overall, label=rows.names[0]),)
+    rates = np.zeros(len(rows.names))
     for fold, fit in zip(path.folds, trial.fits, strict=True):
         assert fit.decision is not None
         A, b = fit.decision.safe_set(fold.training.chances[position])
-        failed = fold.periods[c].start + np.flatnonzero(fit.sights[c].held_out < 0)
+        failed = fold.periods[c].start + np.flatnonzero(fit.sights[c][0].held_out < 0)
         for part in chunks(len(failed), chance.size):
             broken = chance.samples.values[failed[part]] @ A.T > b
-            rates += chance.samples.masses[failed[part]] @ broken
+            rates += chance.samples.masses[failed[part]] @ np.logical_or.reduceat(
+                broken, rows.starts, axis=1
+            )
     worst = np.argsort(-rates, kind="stable")[:ROWS_SHOWN]
     return tuple(
-        evidence.bounded(chance.rows.names[k], float(rates[k]), evidence.n)
-        for k in worst
-        if rates[k] > 0
+        evidence.bounded(rows.names[k], float(rates[k]), evidence.n) for k in worst if rates[k] > 0
     )
 
 

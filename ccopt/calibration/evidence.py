@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ccopt.calibration.folds import FOLDS, weighted_count
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SampleError
+from ccopt.geometry.events import distinct
 from ccopt.postsolve.intervals import lower_bound, samples_needed, share, upper_bound
 from ccopt.program.chance import Chance
 from ccopt.reports.records import HeldOutRisk
@@ -20,13 +22,21 @@ PLAINLY_CORRELATED = 3.0  # Standard errors of the lag-1 rank correlation.
 @dataclass(frozen=True, eq=False)
 class Evidence:
     chance: Chance
-    confidence: float  # This constraint's share.
+    confidence: float  # The share of this constraint, or of each of its parts.
     distances: Floats  # Signed, one for each of the constraint's samples.
     n: float  # The effective sample size.
+    label: str = "all"
+    by_part: tuple["Evidence", ...] = ()  # For `joint=False`. The rest is then the worst part's.
+
+    @property
+    def each(self) -> tuple["Evidence", ...]:
+        return self.by_part or (self,)
 
     @cached_property
     def overall(self) -> HeldOutRisk:
-        return self.bounded("all", share(self.distances < 0, self.chance.samples.weights), self.n)
+        return self.bounded(
+            self.label, share(self.distances < 0, self.chance.samples.weights), self.n
+        )
 
     @property
     def is_safe(self) -> bool:
@@ -52,7 +62,12 @@ class Evidence:
 
     def least_safe(self, needs: Floats) -> float:
         """The least level that is safe, if each sample fails at levels below its own need."""
-        order = np.argsort(-needs, kind="stable")
+        order = np.flatnonzero(needs > 0)
+        if (
+            self.chance.samples.masses[order].sum() <= self.chance.risk
+        ):  # Or the rest cannot matter.
+            order = np.arange(len(needs))
+        order = order[np.argsort(-needs[order], kind="stable")]
         failing = np.minimum(np.cumsum(self.chance.samples.masses[order]), 1)
         too_many = bisect_left(
             failing,
@@ -63,7 +78,17 @@ class Evidence:
         return float(needs[order[too_many]])
 
 
-def weigh(chance: Chance, confidence: float, distances: Floats, n: float) -> Evidence:
+def weigh(chance: Chance, confidence: float, parts: Iterable[tuple[Floats, float]]) -> Evidence:
+    """The evidence of each part's distances and effective size. It is safe if they all are."""
+    each = [_weighed(chance, confidence, distances, n) for distances, n in parts]
+    if chance.parts is None:
+        return each[0]
+    names = distinct(chance.parts.names)
+    each = [replace(own, label=name) for own, name in zip(each, names, strict=True)]
+    return replace(max(each, key=lambda own: own.excess), by_part=tuple(each))
+
+
+def _weighed(chance: Chance, confidence: float, distances: Floats, n: float) -> Evidence:
     """The evidence of distances in time order, whose failures suggest the effective size `n`.
 
     In a short independent series, failures sometimes cluster by chance. So `n` is only taken to be
@@ -79,8 +104,8 @@ def weigh(chance: Chance, confidence: float, distances: Floats, n: float) -> Evi
 
 
 def shared_confidence(chance: Chance, constraints: int) -> float:
-    """Bonferroni's share, so that the confidence covers all calibrated constraints together."""
-    return 1 - (1 - chance.asked.confidence) / constraints
+    """Bonferroni's share, so that the confidence covers all calibrated constraints and parts."""
+    return 1 - (1 - chance.asked.confidence) / (constraints * len(chance.spans))
 
 
 def require_samples(chance: Chance, count: int, constraints: int, n: float | None = None) -> None:
@@ -88,7 +113,7 @@ def require_samples(chance: Chance, count: int, constraints: int, n: float | Non
 
     `count` is how many the user gave, copies included.
     """
-    distinct, weighted = chance.samples.count, weighted_count(chance.samples)
+    observed, weighted = chance.samples.count, weighted_count(chance.samples)
     n = weighted if n is None else n
     needed = max(samples_needed(chance.risk, shared_confidence(chance, constraints)), FOLDS)
     if n >= needed:
@@ -100,14 +125,16 @@ def require_samples(chance: Chance, count: int, constraints: int, n: float | Non
         more = f" (about {like})"
         if n < weighted:
             more = f" ({like} or several times that, as a short series hides its correlation)"
-        if distinct < count:
-            cause = f"repeat {distinct} observations" + f" that {cause}" * (n < weighted)
+        if observed < count:
+            cause = f"repeat {observed} observations" + f" that {cause}" * (n < weighted)
             more = " (further copies add nothing)"
         have += f", which {cause} and so count as {n:.1f} independent ones,"
         remedy += f" independent ones{more}"
     if n < weighted:
         remedy += ", shuffle them if they are merely sorted"
     together = f" for {constraints} constraints together" if constraints > 1 else ""
+    if chance.parts is not None:
+        together = f" in all its {len(chance.spans)} rows{together and ','}{together}"
     raise SampleError(
         f"{chance.name}: {have} cannot support risk {chance.risk:g} at confidence "
         f"{chance.asked.confidence:g}{together}. {remedy}, or set the radius yourself with "

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ccopt.calibration.evidence import Evidence, weigh
-from ccopt.calibration.folds import effective_count, targets_of, with_radii
+from ccopt.calibration.folds import targets_of, with_radii
 from ccopt.calibration.path import RadiusPath, Trial
 from ccopt.calibration.predict import forcing_radii
+from ccopt.calibration.sights import Sight, sights
 from ccopt.data.arrays import Floats
 from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome, Status
@@ -24,6 +25,7 @@ class Final:
     radii: Floats
     outcome: Outcome
     evidence: tuple[Evidence, ...] = ()  # From the decision's own samples, if there is one.
+    sights: tuple[tuple[Sight, ...], ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -43,12 +45,15 @@ def checked(
     """The solve, with the evidence of its own samples at the trial's effective sizes."""
     if outcome.decision is None:
         return Final(radii, outcome)
-    numeric, evidence = with_radii(program, radii), []
+    numeric, evidence, found = with_radii(program, radii), [], []
     for c, (j, distinct) in enumerate(zip(targets_of(program), path.chances, strict=True)):
-        distances = distinct.ball.distances(*outcome.decision.safe_set(numeric.chances[j]))
-        n = trial.evidence[c].n if trial.evidence else effective_count(distinct, distances)
-        evidence.append(weigh(distinct, path.confidences[c], distances, n))
-    return Final(radii, outcome, tuple(evidence))
+        seen = distinct.with_radius(numeric.chances[j].ball.radius)
+        own = sights(distinct, seen, outcome.decision, slice(None), sized=not trial.evidence)
+        found.append(tuple(filter(None, own)))
+        sizes = [each.n for each in (trial.evidence[c].each if trial.evidence else found[c])]
+        distances = (sight.held_out for sight in found[c])
+        evidence.append(weigh(distinct, path.confidences[c], zip(distances, sizes, strict=True)))
+    return Final(radii, outcome, tuple(evidence), tuple(found))
 
 
 def solve_final(program: Program, path: RadiusPath, trial: Trial, radii: Floats) -> Final:
@@ -66,17 +71,26 @@ def solve_final(program: Program, path: RadiusPath, trial: Trial, radii: Floats)
         elif final.passed or not final.evidence or final.outcome.interrupted:
             break
         else:
-            each = zip(final.evidence, radii.tolist(), path.floor, steps, strict=True)
+            each = zip(final.evidence, final.sights, radii.tolist(), path.floor, steps, strict=True)
             radii = np.array([_raised(path.settings.method, *figures) for figures in each])
     return final
 
 
-def _raised(method: Method, own: Evidence, radius: float, floor: float, overshoot: float) -> float:
-    chance = own.chance
+def _raised(
+    method: Method,
+    own: Evidence,
+    found: tuple[Sight, ...],
+    radius: float,
+    floor: float,
+    overshoot: float,
+) -> float:
     if own.is_safe:
         return radius
-    tail = chance.tail(own.distances)
-    shift = np.array([own.least_safe(-own.distances)])
-    needed = float(forcing_radii(chance, method, radius, tail, shift)[0])
+    needed = 0.0
+    for part, sight in zip(own.each, found, strict=True):
+        if not part.is_safe:
+            shift = np.array([part.least_safe(-part.distances)])
+            forcing = float(forcing_radii(own.chance, method, radius, sight, shift)[0])
+            needed = max(needed, forcing if np.isfinite(forcing) else 0.0)
     # Where exactly the allowed share fails, every positive radius helps and none is least.
-    return overshoot * (max(needed if np.isfinite(needed) else 0.0, radius) or floor)
+    return overshoot * (max(needed, radius) or floor)

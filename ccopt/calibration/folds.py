@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ccopt.calibration.radius_range import is_met, largest_radii
+from ccopt.calibration.sights import Sight, sights
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.samples import Samples, as_weights
-from ccopt.geometry.tail import Tail
-from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
 from ccopt.methods.workspace import Workspace
 from ccopt.postsolve.boundary import Regime
-from ccopt.postsolve.intervals import effective_sample_size, kish_size
+from ccopt.postsolve.intervals import kish_size
 from ccopt.postsolve.repeats import origins
 from ccopt.program.chance import Chance
 from ccopt.program.program import Decision, Program
@@ -52,7 +51,10 @@ def without_copies(program: Program) -> Program:
     Samples of equal count may be the same observations. So copies that are plain in one set hold
     for any other whose values agree with them.
     """
-    sets = {id(chance.samples): chance.samples for chance in program.chances}
+    sets = {
+        id(chance.samples): chance.samples
+        for chance in (*program.chances, *(m.loss for m in program.measures))
+    }
     counts = {program.chances[j].samples.count for j in targets_of(program)}
     found = [origins(samples.values) for samples in sets.values() if samples.count in counts]
     found = [origin for origin in found if (origin < np.arange(len(origin))).any()]
@@ -70,24 +72,15 @@ def without_copies(program: Program) -> Program:
         return samples
 
     sets = {key: merged(samples) for key, samples in sets.items()}
-    return program.map_chances(lambda chance: chance.with_samples(sets[id(chance.samples)]))
+
+    def distinct(chance: Chance) -> Chance:
+        return chance.with_samples(sets[id(chance.samples)])
+
+    return program.map_chances(distinct).map_losses(distinct)
 
 
 def weighted_count(samples: Samples) -> float:
     return kish_size(samples.count, samples.weights)
-
-
-def effective_count(chance: Chance, distances: Floats) -> float:
-    return effective_sample_size(distances, chance.samples.weights, risk=chance.risk)
-
-
-@dataclass(frozen=True, eq=False)
-class Sight:
-    """One constraint under one fold's decision."""
-
-    held_out: Floats  # Signed distances of the samples that the decision has not seen.
-    tail: Tail  # Of those that it has.
-    n: float  # The effective size of all the samples, for failures of this decision.
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +94,7 @@ class Fit:
     radii: Floats
     outcome: Outcome
     decision: Decision | None = None
-    sights: tuple[Sight, ...] = ()
+    sights: tuple[tuple[Sight, ...], ...] = ()  # By constraint, and then by part.
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,24 +144,17 @@ class Fold:
         if decision is None:
             return Fit(radii, outcome)
         program = with_radii(self.training, radii * self.growth)
-        sights = []
+        found, moved_for = [], settings.method if blocked else None
         for j, whole, period in zip(
             targets_of(self.training), self.wholes, self.periods, strict=True
         ):
-            chance = program.chances[j]
-            distances = whole.ball.distances(*decision.safe_set(chance))
-            seen = (
-                distances
-                if chance.samples.count == len(distances)
-                else np.delete(distances, period)
-            )
-            tail = chance.tail(seen)
-            shift = _shortfall(chance, settings.method, tail) if blocked else 0.0
-            if not np.isfinite(shift):
+            # With many parts, one fold's estimate of each effective size has to do.
+            sized, seen = whole.parts is None or period.start == 0, program.chances[j]
+            each = list(sights(whole, seen, decision, period, sized=sized, moved_for=moved_for))
+            if None in each:
                 return Fit(radii, outcome)
-            n = effective_count(whole, distances)
-            sights.append(Sight(distances[period] + shift, shifted(tail, shift), n))
-        return Fit(radii, outcome, decision, tuple(sights))
+            found.append(tuple(filter(None, each)))
+        return Fit(radii, outcome, decision, tuple(found))
 
     def _retreats(self, radii: Floats) -> Iterator[tuple[Floats, Program]]:
         """Easier and easier models. The last has a decision if all the samples have one at 0."""
@@ -182,28 +168,11 @@ class Fold:
         yield 0 * radii, riskier
 
 
-def shifted(tail: Tail, shift: float) -> Tail:
-    return replace(tail, distances=tail.distances + shift, beyond=tail.beyond + shift)
-
-
-def _shortfall(chance: Chance, method: Method, tail: Tail) -> float:
-    """How far the boundary must move out for the method to accept it at the constraint's radius."""
-    radius, p = chance.ball.radius, chance.ball.p
-    if tail.beyond == -np.inf or tail.distances[0] == np.inf:
-        return max(-tail.beyond, 0.0)
-    shortfall = tail.shortfall(radius, p)
-    if method.cvar_risk is not None and method.cvar_risk(chance) == chance.risk:
-        mean = float(tail.masses @ tail.distances) / chance.risk
-        shortfall = chance.ball.tail_shift(chance.risk) - mean
-    # A sample on the boundary is safe, and rounding must not put it outside.
-    return max(shortfall + 1e-12 * abs(shortfall), 0.0)
-
-
 def make_folds(program: Program) -> list[Fold]:
     """Contiguous folds, so that a time series does not leak from a sample to its neighbours.
 
     Samples of equal count may be the same observations. So they are all cut at the same places,
-    even those of a constraint whose radius is fixed.
+    even those of a constraint whose radius is fixed, and of an `Expectation` or `CVaR`.
     """
     edges: dict[int, Ints] = {}
     for j in targets_of(program):
@@ -240,7 +209,7 @@ def _fold(program: Program, periods: dict[int, slice]) -> Fold:
             kept[id(samples)] = replace(samples, index=None).take(rows)
         return chance.with_samples(kept[id(samples)])
 
-    training = program.map_chances(without_period)
+    training = program.map_chances(without_period).map_losses(without_period)
     pairs = [(program.chances[j], training.chances[j]) for j in targets_of(program)]
     own = tuple(periods[whole.samples.count] for whole, _ in pairs)
     growth = [

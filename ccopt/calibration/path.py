@@ -1,8 +1,10 @@
 """Cross-fitting along radii: every fold solves, and the held-out samples are pooled."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from statistics import median
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from ccopt.calibration.folds import (
     without_copies,
 )
 from ccopt.calibration.options import Options
-from ccopt.calibration.predict import first_radius, forcing_radii, predicted_radius
+from ccopt.calibration.predict import first_radius, forcing_radii
 from ccopt.calibration.workers import results
 from ccopt.data.arrays import Floats, Mask
 from ccopt.methods.outcome import Status
@@ -27,6 +29,7 @@ from ccopt.program.program import Decision, Program
 from ccopt.reports.records import FrontierPoint
 
 NEGLIGIBLE = 0.01  # Of the first radius's margin: what is tried where none seems needed.
+CLOSELY_PREDICTED = 3  # Of many parts, only the likeliest few get a guess within the support.
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,17 +92,24 @@ class RadiusPath:
 
     def predict(self, trial: Trial) -> Floats:
         """For each constraint, the least radius that looks safe from this trial."""
-        predictions = []
-        for c, (chance, evidence) in enumerate(zip(self.chances, trial.evidence, strict=True)):
+        return np.array([self._least_safe(trial, c) for c in range(len(self.chances))])
+
+    def _least_safe(self, trial: Trial, c: int) -> float:
+        each, j = trial.evidence[c].each, targets_of(self.program)[c]
+
+        def predicted(k: int, rough: bool = False) -> float:
             needs = []
             for fold, fit in zip(self.folds, trial.fits, strict=True):
-                sight, growth = fit.sights[c], fold.growth[c]
-                method, radius = self.settings.method, fit.radii[c] * growth
-                needs.append(
-                    forcing_radii(chance, method, radius, sight.tail, -sight.held_out) / growth
-                )
-            predictions.append(predicted_radius(evidence, needs))
-        return np.array(predictions)
+                sight, growth = fit.sights[c][k], fold.growth[c]
+                how = fold.training.chances[j], self.settings.method, fit.radii[c] * growth
+                needs.append(forcing_radii(*how, sight, -sight.held_out, rough=rough) / growth)
+            return max(each[k].least_safe(np.concatenate(needs)), 0.0)
+
+        if self.chances[c].ball.support is None or len(each) <= 2 * CLOSELY_PREDICTED:
+            return max(map(predicted, range(len(each))))
+        rough = np.array([predicted(k, rough=True) for k in range(len(each))])
+        ranks = np.argsort([-rough, [-own.excess for own in each]], kind="stable")
+        return max(map(predicted, np.unique(ranks[:, :CLOSELY_PREDICTED])))
 
     def points(self, trial: Trial) -> tuple[FrontierPoint, ...]:
         """The trial as a point on each calibrated constraint's frontier."""
@@ -142,9 +152,14 @@ class RadiusPath:
     def _pool(self, fits: tuple[Fit, ...], c: int) -> Evidence:
         # Not from the pooled distances, where the step from one fold's decision to the next would
         # pass for autocorrelation.
-        n = float(np.median([fit.sights[c].n for fit in fits]))
-        distances = np.concatenate([fit.sights[c].held_out for fit in fits])
-        return weigh(self.chances[c], self.confidences[c], distances, n)
+        pooled = (
+            (
+                np.concatenate([sight.held_out for sight in part]),
+                median(sight.n for sight in part if not math.isnan(sight.n)),
+            )
+            for part in zip(*(fit.sights[c] for fit in fits), strict=True)
+        )
+        return weigh(self.chances[c], self.confidences[c], pooled)
 
 
 def relaxed(program: Program) -> Program:

@@ -7,19 +7,21 @@ the guess is exact.
 """
 
 import math
-from collections.abc import Sequence
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
 
-from ccopt.calibration.evidence import Evidence
-from ccopt.calibration.folds import exponent, shifted, weighted_count
+from ccopt.calibration.folds import exponent, weighted_count
+from ccopt.calibration.sights import Sight
 from ccopt.data.arrays import Floats
 from ccopt.geometry.tail import Tail
 from ccopt.methods.method import Method
 from ccopt.program.chance import Chance
 
 KNOTS = 32  # Shifts at which the radius is computed exactly. Between them it is interpolated.
+KNOTS_IN_SUPPORT = 6  # Each of those takes new distances.
+SHORT = 1e-6  # Of a typical distance: how far a shift stops before its sample.
 
 
 def first_radius(chance: Chance, confidence: float) -> float:
@@ -33,24 +35,51 @@ def first_radius(chance: Chance, confidence: float) -> float:
 
 
 def forcing_radii(
-    chance: Chance, method: Method, radius: float, tail: Tail, shifts: Floats
+    seen: Chance,
+    method: Method,
+    radius: float,
+    sight: Sight,
+    shifts: Floats,
+    *,
+    rough: bool = False,
 ) -> Floats:
-    """The radii that would add these shifts to the distances of a decision made at `radius`."""
-    p = chance.ball.p
-    if method.cvar_risk is not None and (risk := method.cvar_risk(chance)):
+    """The radii that would add these shifts to the distances of a decision made at `radius`.
+
+    `seen` has the decision's own samples. A `rough` answer ignores the support, so it may be low.
+    """
+    p, tail = seen.ball.p, sight.tail
+    if method.cvar_risk is not None and (risk := method.cvar_risk(seen.first_part)):
         return radius + shifts * risk ** (1 / p)
-    if p == math.inf and math.isfinite(tail.beyond):
+    rows = None if rough else sight.rows
+    if p == math.inf and math.isfinite(tail.beyond) and rows is None:
         return tail.beyond + shifts
     radii = np.where(shifts > 0, np.inf, 0.0)
     matter = np.isfinite(shifts) & (shifts > -tail.beyond)
     if matter.any() and math.isfinite(tail.beyond):
-        wanted = np.unique(shifts[matter])
-        knots = wanted[np.unique(np.linspace(0, len(wanted) - 1, KNOTS).astype(int))]
-        at_knots = [shifted(tail, shift).tolerated_radius(p) for shift in knots]
+        knots = np.sort(shifts[matter])
+        if len(knots) > (count := KNOTS if rows is None else KNOTS_IN_SUPPORT):
+            knots = knots[np.linspace(0, len(knots) - 1, count).astype(int)]
+        at_knots = _tolerated(tail, knots, p)
+        if rows is not None:
+            at_knots = np.array(list(map(partial(_within, seen, *rows), knots, at_knots)))
         radii[matter] = np.interp(shifts[matter], knots, at_knots)
     return radii
 
 
-def predicted_radius(evidence: Evidence, needs: Sequence[Floats]) -> float:
-    """The least radius that looks safe, given the radius that each sample needs, fold by fold."""
-    return max(evidence.least_safe(np.concatenate(needs)), 0.0)
+def _tolerated(tail: Tail, shifts: Floats, p: float) -> Floats:
+    if p == math.inf:
+        return tail.beyond + shifts
+    distances = np.maximum(tail.distances + shifts[:, None], 0)
+    largest = np.maximum(distances[:, -1], np.finfo(float).tiny)
+    return np.asarray(largest * ((distances / largest[:, None]) ** p @ tail.masses) ** (1 / p))
+
+
+def _within(seen: Chance, A: Floats, b: Floats, shift: float, least: float) -> float:
+    """The radius that moves the rows out so far, within the support.
+
+    For a sample on the support's edge, it is the last before the distances jump to infinity.
+    """
+    ball = seen.ball
+    limits = b + (shift - SHORT * seen.unit) * ball.norms(A)
+    radius = ball.tolerated_radius(ball.distances(A, limits, seen.risk), seen.risk)
+    return max(radius, least) if radius < math.inf else least

@@ -41,7 +41,7 @@ def not_shown(
     parts = [
         f"{e.chance.name} can reach a risk of {_rounded_up(e.overall.upper)} at confidence "
         f"{e.chance.asked.confidence:g}, not {e.chance.risk:g} (it failed on "
-        f"{e.overall.risk:.1%} of {samples} samples)"
+        f"{e.overall.risk:.1%} of {samples} samples{f', in {e.label}' * bool(e.by_part)})"
         for e in unsafe[:NAMES_SHOWN]
     ]
     if len(unsafe) > NAMES_SHOWN:

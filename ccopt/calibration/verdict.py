@@ -1,5 +1,6 @@
 """Judging the radii that a user chose against the recommended ones."""
 
+import math
 from dataclasses import replace
 
 from ccopt.calibration.calibrate import Calibration
@@ -44,6 +45,8 @@ def _verdict(
         tolerated = parts.tolerated_radius(chance, *decision.safe_set(chance))
     if used < least and tolerated < advice.radius and not advice.negligible:
         return Verdict.TOO_SMALL
-    binds = tolerated <= SLACK * used or solved.host.integer.any()
+    # Rows that have been pushed to the support's edge tolerate any radius.
+    is_robust = tolerated == math.inf and chance.ball.support is not None
+    binds = tolerated <= SLACK * used or is_robust or solved.host.integer.any()
     saves = advice.cost is None or -advice.cost > settings.gap * abs(advice.objective)
     return Verdict.WASTEFUL if used > most and binds and saves else Verdict.ABOUT_RIGHT

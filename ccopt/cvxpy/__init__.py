@@ -3,7 +3,7 @@
 from ccopt.cvxpy.constraint import ChanceConstraint
 from ccopt.cvxpy.reformulation import reformulate
 from ccopt.cvxpy.rules import DecisionRule
-from ccopt.cvxpy.solving import solve
+from ccopt.cvxpy.solving import least_risk, solve
 from ccopt.cvxpy.terms import CVaR, Expectation
 from ccopt.cvxpy.uncertain import Uncertain
 
@@ -13,6 +13,7 @@ __all__ = [
     "DecisionRule",
     "Expectation",
     "Uncertain",
+    "least_risk",
     "reformulate",
     "solve",
 ]

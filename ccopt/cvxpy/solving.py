@@ -59,3 +59,4 @@ class Cvxpy(FrontEnd):
 
 
 solve = Cvxpy.solve
+least_risk = Cvxpy.least_risk

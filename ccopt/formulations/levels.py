@@ -2,8 +2,8 @@
 
 | Part | Holds iff |
 |---|---|
-| `a @ ξ <= b(x)` | b(x) is at least the level of a |
-| `z(x) * (u @ ξ) <= b(x)` | b(x) is at least z(x) times the level of u, and -z(x) times that of -u |
+| `a @ ξ <= b(x)` | b(x) is at least level(a) |
+| `z(x) * (u @ ξ) <= b(x)` | b(x) is at least z(x) level(u) and -z(x) level(-u) |
 | Constant rows that move out alike, as in `abs(a @ ξ) <= b(x)` | They have moved far enough |
 """
 

@@ -176,7 +176,8 @@ class _Split:
         return self.left_out < before
 
     def program(self) -> Program:
-        host, chances = self._program.host, []
+        host = self._program.host
+        chances: list[Chance] = []
         for j, chance in enumerate(self._program.chances):
             is_split = j in self._parts
             chances += (
@@ -203,7 +204,7 @@ class _Split:
                 break
             for each in every:
                 each.pad(found, share or 0.0)
-            found = share and solve(self.program(), method).decision or None
+            found = solve(self.program(), method).decision if share else None
         for each in every:
             each.padding = 0.0
         if found is None:

@@ -82,6 +82,10 @@ class Chance:
         assert self.parts is not None
         return spans(np.append(self.parts.starts, self.size), parts)[1]
 
+    @cached_property
+    def first_part(self) -> "Chance":
+        return self if self.parts is None else self.part(0)
+
     def part(self, k: int) -> "Chance":
         """One of the parts, as a joint constraint."""
         assert self.parts is not None

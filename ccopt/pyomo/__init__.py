@@ -9,7 +9,7 @@ from ccopt.pyomo.functions import maximum, minimum
 from ccopt.pyomo.measures import CVaR, Expectation
 from ccopt.pyomo.policies import DecisionRule
 from ccopt.pyomo.reformulation import reformulate
-from ccopt.pyomo.solving import solve
+from ccopt.pyomo.solving import least_risk, solve
 from ccopt.pyomo.uncertain import Uncertain
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "DecisionRule",
     "Expectation",
     "Uncertain",
+    "least_risk",
     "maximum",
     "minimum",
     "reformulate",

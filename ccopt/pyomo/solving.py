@@ -75,6 +75,7 @@ class Pyomo(FrontEnd):
 
 
 solve = Pyomo.solve
+least_risk = Pyomo.least_risk
 
 
 def _dual(link: Link, duals: Duals, x: Floats) -> float:

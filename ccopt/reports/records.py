@@ -71,7 +71,7 @@ class ModelAdvice(RadiusRule):
     n: float
     sample_count: int
     risk: float
-    confidence: float  # Of all the calibrated constraints together.
+    confidence: float  # Of all the calibrated constraints, and individual rows, together.
     boundary_density: float  # The paper's 𝔤(0), from held-out distances.
     held_out: HeldOutRisk  # The risk to expect.
     objective: float  # At the recommended radii, in the model's sense.
@@ -82,6 +82,7 @@ class ModelAdvice(RadiusRule):
     by_row: tuple[HeldOutRisk, ...] = field(repr=False)  # The rows that failed most, worst first.
     doubts: tuple[str, ...] = field(repr=False)  # Assumptions that the data put in doubt.
     negligible: bool = False  # Whether the decisions were safe with next to no radius.
+    joint: bool = True  # If not, `held_out` and `by_fold` are those of the worst row.
 
     @property
     def constant(self) -> float:
@@ -93,12 +94,13 @@ class ModelAdvice(RadiusRule):
         return "zero margin"
 
     def __str__(self) -> str:
+        where = "" if self.joint else f" in the worst row, {self.held_out.label}"
         lines = [
             f"{self.name}: use radius {self.radius:.4g}.",
             f"  Rule: {self.constant:.4g} * n^-{self.exponent:.3g}, with n = {self.n:.0f} "
             f"effective samples of {self.sample_count}; boundary density "
             f"{self.boundary_density:.3g}.",
-            f"  Risk to expect: {self.held_out.risk:.2%} on held-out samples, at most "
+            f"  Risk to expect{where}: {self.held_out.risk:.2%} on held-out samples, at most "
             f"{self.held_out.upper:.2%} at {self.confidence:.4g} confidence (measured, not "
             f"proved); the target is {self.risk:.2%}.",
         ]

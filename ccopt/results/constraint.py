@@ -11,10 +11,11 @@ from ccopt.data.errors import InputError
 from ccopt.data.labels import index_of
 from ccopt.geometry.events import distinct
 from ccopt.postsolve.groups import check_one_order, split_off_labels
-from ccopt.postsolve.validation import Validation, validate
+from ccopt.postsolve.validation import Validation
 from ccopt.program import parts
 from ccopt.reports.records import RowRisk
 from ccopt.results.balls import final_ball
+from ccopt.results.validation import validate_rows
 
 if TYPE_CHECKING:
     from ccopt.data.arrays import Floats
@@ -118,7 +119,10 @@ class ConstraintResult:
         confidence: float = 0.95,
         independent: bool = False,
     ) -> Validation:
-        """The decision's failure rates on new samples, as from `ccopt.validate`."""
+        """The decision's failure rates on new samples, as from `ccopt.validate`.
+
+        With `joint=False` the leading figures are the worst row's, which is what `risk` limits.
+        """
         if self.event is None:
             raise InputError(
                 f"There is no decision to validate for {self.name}. See `result.message`."
@@ -126,7 +130,9 @@ class ConstraintResult:
         data, by = split_off_labels(samples, by)
         observed = self._rows.samples.like(data, weights)
         check_one_order(by, [index_of(part) for part in self._rows.samples.split(data) or ()])
-        return validate(self.event, observed, by=by, confidence=confidence, independent=independent)
+        return validate_rows(
+            self._rows, self.event, observed, by, confidence=confidence, independent=independent
+        )
 
     def __str__(self) -> str:
         if self.radius is None:

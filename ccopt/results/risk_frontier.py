@@ -25,7 +25,15 @@ from ccopt.results.adviser import Adviser
 if TYPE_CHECKING:
     import pandas as pd
 
-COLUMNS = "constraint risk radius objective worst_case_risk empirical_risk status".split()
+COLUMNS = [
+    "constraint",
+    "risk",
+    "radius",
+    "objective",
+    "worst_case_risk",
+    "empirical_risk",
+    "status",
+]
 
 
 def risk_frontier(adviser: Adviser, risks: Any, constraint: Any) -> pd.DataFrame:
