@@ -108,7 +108,7 @@ class RadiusPath:
         if self.chances[c].ball.support is None or len(each) <= 2 * CLOSELY_PREDICTED:
             return max(map(predicted, range(len(each))))
         rough = np.array([predicted(k, rough=True) for k in range(len(each))])
-        ranks = np.argsort([-rough, [-own.excess for own in each]], kind="stable")
+        ranks = np.argsort(-np.array([rough, [own.excess for own in each]]), kind="stable")
         return max(map(predicted, np.unique(ranks[:, :CLOSELY_PREDICTED])))
 
     def points(self, trial: Trial) -> tuple[FrontierPoint, ...]:

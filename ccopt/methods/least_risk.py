@@ -148,7 +148,7 @@ def _with_margin(program: Program, positions: Sequence[int]) -> Program:
         if j in positions:
             sizes = chance.ball.norms(rows.reference) * chance.unit
             sizes = np.where(sizes > 0, sizes, chance.magnitudes * rows.reference.any(axis=1))
-            rows = rows.plus_columns(np.full(chance.size, host.size), -sizes)
+            rows = rows.plus_columns(np.full(chance.size, width - 1), -sizes)
         return replace(chance, rows=rows)
 
     host = replace(
