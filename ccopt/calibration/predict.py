@@ -18,6 +18,7 @@ from ccopt.data.arrays import Floats
 from ccopt.geometry.tail import Tail
 from ccopt.methods.method import Method
 from ccopt.program.chance import Chance
+from ccopt.program.parts import narrowed
 
 KNOTS = 32  # Shifts at which the radius is computed exactly. Between them it is interpolated.
 KNOTS_IN_SUPPORT = 6  # Each of those takes new distances.
@@ -79,7 +80,7 @@ def _within(seen: Chance, A: Floats, b: Floats, shift: float, least: float) -> f
 
     For a sample on the support's edge, it is the last before the distances jump to infinity.
     """
-    ball = seen.ball
+    ball, A = narrowed(seen.ball, A)
     limits = b + (shift - SHORT * seen.unit) * ball.norms(A)
     radius = ball.tolerated_radius(ball.distances(A, limits, seen.risk), seen.risk)
     return max(radius, least) if radius < math.inf else least

@@ -73,7 +73,8 @@ def _shortfall(
     if tail.beyond == -np.inf or tail.distances[0] == np.inf:
         return max(-tail.beyond, 0.0)
     if rows is not None:  # An approximation would ask for more, so this errs on the safe side.
-        shortfall = chance.ball.shortfall(*rows, chance.risk)
+        ball, A = parts.narrowed(chance.ball, rows[0])
+        shortfall = ball.shortfall(A, rows[1], chance.risk)
     elif method.cvar_risk is not None and method.cvar_risk(chance) == chance.risk:
         mean = float(tail.masses @ tail.distances) / chance.risk
         shortfall = chance.ball.tail_shift(chance.risk) - mean

@@ -13,15 +13,19 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from ccopt.data.arrays import Floats, Ints
+from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.tolerances import ROUNDING_TOL
 from ccopt.formulations.thresholds import thresholds
 from ccopt.geometry.slacks import least_distances
 from ccopt.program.affine import scaled
 from ccopt.program.bilinear import distinct_rows
 from ccopt.program.chance import Chance
+from ccopt.program.parts import narrowed
 
 CVaRRisk = Callable[[Chance], float | None]  # As in `Method`.
+
+# Within a support a level takes a search. Of more rows than this, most never need theirs.
+_FEW_SEARCHES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +51,7 @@ def level_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> LevelRows:
     for chosen, find in kinds:
         if len(chosen):
             risk = cvar_risk and cvar_risk(chance.part(chance.parts.of_row[chosen[0]]))
-            if risk is None or (risk == chance.risk and chance.ball.support is None):
+            if risk in (None, chance.risk):
                 found.append(find(chance, chosen, risk is not None))
     chosen, levels = map(np.concatenate, zip(*found, strict=True))
     matrix, is_ray = rows.rhs_matrix[chosen], counts[chosen] > 0
@@ -58,17 +62,25 @@ def level_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> LevelRows:
 
 
 def _levels(chance: Chance, A: Floats, by_cvar: bool) -> Floats:
-    """The least b at which each `a @ ξ <= b` holds alone."""
-    ball, risk = chance.ball, chance.risk
-    tails = ball.row_tails(A, risk)
-    if not by_cvar:
-        return thresholds(chance, A, tails)
-    means = np.array([tail.masses @ tail.distances for tail in tails]) / risk
-    return ball.tail_shift(risk) * ball.norms(A) - means
+    """The least b at which each `a @ ξ <= b` holds alone. NaN where that is not quickly known."""
+    ball, risk, levels = chance.ball, chance.risk, np.full(len(A), np.nan)
+    is_free = ball.support is None or ball.radius == 0
+    known = np.ones(len(A), dtype=bool) if is_free else ball.are_straight(A)
+    if by_cvar:
+        means = np.array([tail.masses @ tail.distances for tail in ball.row_tails(A, risk)]) / risk
+        free = ball.tail_shift(risk) * ball.norms(A) - means
+        if is_free:
+            return free
+        return np.where(known & (ball.p == 1), np.minimum(free, ball.highest(A)), levels)
+    known |= np.count_nonzero(~known) <= _FEW_SEARCHES
+    if known.any():
+        levels[known] = thresholds(chance, A[known], ball.row_tails(A[known], risk), risk)
+    return levels
 
 
 def _constant(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
-    return rows, _levels(chance, chance.rows.fixed[rows], by_cvar)
+    levels = _levels(chance, chance.rows.fixed[rows], by_cvar)
+    return rows[~np.isnan(levels)], levels[~np.isnan(levels)]
 
 
 def _rays(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
@@ -80,7 +92,7 @@ def _rays(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
     return np.tile(rows[convex], 2), np.concatenate([up[convex], down[convex]])
 
 
-def _moving_alike(chance: Chance, eligible: np.ndarray) -> Ints:
+def _moving_alike(chance: Chance, eligible: Mask) -> Ints:
     """The rows of the parts whose limits are all their norms times one function, plus constants."""
     assert chance.parts is not None
     rows, of_row, starts = chance.rows, chance.parts.of_row, chance.parts.starts
@@ -98,6 +110,8 @@ def _moving_alike(chance: Chance, eligible: np.ndarray) -> Ints:
 def _bands(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
     assert chance.parts is not None
     ball, risk, levels = chance.ball, chance.risk, []
+    if by_cvar and ball.support is not None and ball.radius:
+        return rows[:0], np.zeros(0)
     for part in np.unique(chance.parts.of_row[rows]):
         span = chance.spans[part]
         A, b = chance.rows.fixed[span], chance.rows.rhs_offset[span]
@@ -106,6 +120,7 @@ def _bands(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
             tail = chance.tail(least_distances(A, b, norms, chance.samples.values))
             shift = ball.tail_shift(risk) - float(tail.masses @ tail.distances) / risk
         else:
-            shift = ball.shortfall(A, b, risk)
+            own, A = narrowed(ball, A)
+            shift = own.shortfall(A, b, risk)
         levels.append(b + shift * norms)
     return rows, np.concatenate(levels)

@@ -7,12 +7,14 @@ import numpy as np
 from ccopt.data.errors import InputError
 from ccopt.formulations.measures import MeasureRows
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.methods.individual import split
 from ccopt.methods.method import Method
 from ccopt.methods.presolve import presolve
 from ccopt.methods.registry import METHODS
 from ccopt.program.host import Cones, Host
 from ccopt.program.moments import with_moments, without_moments
 from ccopt.program.program import Program
+from ccopt.program.robust import with_whole_supports
 from ccopt.program.scaling import unscaled
 from ccopt.solvers.working_model import WorkingModel
 
@@ -32,15 +34,18 @@ def reformulation(program: Program, method: Method) -> Host:
     The host is read only for big-Ms, so any relaxation of it will do.
     """
     assert method.write is not None
+    program = with_whole_supports(program)
     if automatic := [chance.name for chance in program.chances if chance.asked.is_auto]:
         raise InputError(
             f'reformulate needs a numeric radius, but that of {automatic[0]} is "auto". Give it '
             "`ball=ccopt.Wasserstein(radius=...)`. To find one, reformulate at radius 0, solve, "
             "and give `constraint.event()` to `ccopt.recommend_radius` with other samples."
         )
-    presolved = presolve(replace(program, measures=without_moments(program.measures)))
+    presolved = presolve(
+        replace(split(program, method), measures=without_moments(program.measures))
+    )
     scaled, host = presolved.program, presolved.program.host
-    # Presolve moves the chance rows without uncertainty to the end of the host.
+    # The chance rows with a closed form, or without uncertainty, are now at the end of the host.
     moved = slice(len(program.host.row_lower), None)
     model = WorkingModel(
         replace(

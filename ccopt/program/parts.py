@@ -1,10 +1,14 @@
 """A constraint's safe set `A @ ξ <= b`, judged part by part. A joint constraint is one part."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
+from ccopt.data.samples import Samples, Source
+from ccopt.data.support import Support
+from ccopt.geometry.ambiguity import AmbiguitySet
 from ccopt.geometry.slacks import least_distances
 from ccopt.postsolve.curve import build_curve
 from ccopt.program.chance import Chance
@@ -15,6 +19,16 @@ def can_fail(chance: Chance, A: Floats, b: Floats) -> Mask:
     if chance.ball.support is None:
         return np.ones(len(b), dtype=bool)
     return np.asarray(chance.ball.highest(A) > b)
+
+
+def narrowed(ball: AmbiguitySet, A: Floats) -> tuple[AmbiguitySet, Floats]:
+    """The ball and the rows on just the coordinates that these use, if a box lets the rest go."""
+    used, samples, support = np.flatnonzero(A.any(axis=0)), ball.samples, ball.support
+    if support is None or not support.is_box or not 0 < 2 * len(used) <= samples.dimension:
+        return ball, A
+    box, source = Support.box(support.lower[used], support.upper[used]), Source("", used.shape)
+    few = Samples(samples.values[:, used], samples.weights, (source,), support=box)
+    return replace(ball, samples=few, scales=ball.scales[used]), A[:, used]
 
 
 def margins(chance: Chance, A: Floats, b: Floats, which: Ints | None = None) -> Iterator[Floats]:
@@ -43,7 +57,8 @@ def distances(chance: Chance, A: Floats, b: Floats, risk: float | None = None) -
     """For each part, the true distances. Given a `risk`, those beyond its tail may be less."""
     if chance.ball.support is None:
         return margins(chance, A, b)
-    return (chance.ball.distances(A[span], b[span], risk) for span in chance.spans)
+    each = ((*narrowed(chance.ball, A[span]), b[span]) for span in chance.spans)
+    return (ball.distances(rows, limits, risk) for ball, rows, limits in each)
 
 
 def broken(chance: Chance, A: Floats, b: Floats, which: Ints) -> Ints:
@@ -52,7 +67,8 @@ def broken(chance: Chance, A: Floats, b: Floats, which: Ints) -> Ints:
     doubtful = which[[not ball.keeps(own, risk) for own in margins(chance, A, b, which)]]
     if ball.support is None:
         return doubtful
-    return doubtful[[not ball.holds(A[spans[k]], b[spans[k]], risk) for k in doubtful]]
+    each = ((*narrowed(ball, A[spans[k]]), b[spans[k]]) for k in doubtful)
+    return doubtful[[not own.holds(rows, limits, risk) for own, rows, limits in each]]
 
 
 def tolerated_radius(chance: Chance, A: Floats, b: Floats) -> float:

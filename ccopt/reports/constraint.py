@@ -1,15 +1,18 @@
 """The evidence on one chance constraint of a solved model."""
 
+from collections.abc import Mapping
+
 from ccopt.postsolve.boundary import boundary_of
 from ccopt.postsolve.curve import build_curve
 from ccopt.postsolve.expansion import LeadingTerm
 from ccopt.postsolve.worst_case import worst_case
 from ccopt.reports import wording
-from ccopt.reports.blocks import Block, Figure, Mark, Series, Table
+from ccopt.reports.blocks import Block, Figure, Mark, Paragraph, Series, Table
 from ccopt.reports.event_figures import Rate, ball_figures, risk_figure, sample_size_figure
-from ccopt.reports.formats import number, percent
-from ccopt.reports.records import ConstraintStudy, FrontierPoint, HeldOutRisk
+from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.records import ConstraintStudy, FrontierPoint, HeldOutRisk, RowRisk
 
+_ROWS_SHOWN = 20
 _WHISKERS = "one-sided confidence bounds"
 
 
@@ -17,7 +20,7 @@ def evidence(study: ConstraintStudy) -> list[Block]:
     """Plots, then tables: as many as the study has the records for."""
     advice, target = study.advice, Mark(f"Target {percent(study.risk)}", "y", study.risk)
     figures = [*_frontier_figures(study, target), *_decision_figures(study)]
-    tables = []
+    tables = [_rows(study.by_row)] if study.by_row else []
     if advice is not None:
         if advice.radius > 0:
             figures.append(sample_size_figure(advice.radius, advice.n, advice.exponent))
@@ -29,7 +32,23 @@ def evidence(study: ConstraintStudy) -> list[Block]:
     if study.frontier:
         columns = ("Radius", "Objective", "Held-out risk", "At most", "Meets the target")
         tables.append(Table("The frontier", columns, [_row(point) for point in study.frontier]))
+    if figures and study.event is not None and not study.joint:
+        text = (
+            "Each row holds by itself, and risks are those of the worst row. The plots of the worst "
+            f"case are of “{shorten(study.event.names[0], 80)}”."
+        )
+        return [Paragraph(text), *figures, *tables]
     return [*figures, *tables]
+
+
+def _rows(by_row: Mapping[str, RowRisk]) -> Table:
+    ranked = sorted(by_row.items(), key=lambda item: -item[1].worst_case_risk)[:_ROWS_SHOWN]
+    rows = [
+        (shorten(name, 80), percent(row.worst_case_risk), percent(row.empirical_risk))
+        for name, row in ranked
+    ]
+    which = f", the worst {len(rows)} of {len(by_row):,}" * (len(by_row) > len(rows))
+    return Table(f"Risk by row{which}", ("Row", "Worst case", "In samples"), rows)
 
 
 def _rate(risk: HeldOutRisk) -> Rate:

@@ -1,5 +1,6 @@
 """Plain records of a calibration, which print themselves and from which reports are rendered."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -130,6 +131,20 @@ class ConstraintStudy:
     empirical_risk: float | None
     advice: ModelAdvice | None = None  # None if not asked for, or if `Study.notes` says why not.
     frontier: tuple[FrontierPoint, ...] = ()  # By increasing radius.
+    joint: bool = True  # If not, `event` and the two risks are those of the worst row.
+    by_row: Mapping[str, RowRisk] = field(default_factory=dict)  # Only if it is not joint.
+
+
+@dataclass(frozen=True, eq=False)
+class TermStudy:
+    """All that a report says about one `Expectation` or `CVaR`."""
+
+    name: str
+    risk: float
+    radius: float | None
+    value: float | None
+    exact: bool
+    samples: Samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,3 +161,4 @@ class Study:
     constraints: tuple[ConstraintStudy, ...]
     notes: tuple[str, ...] = ()
     approximation: bool = False  # Whether the status, bound and gap concern one.
+    terms: tuple[TermStudy, ...] = ()

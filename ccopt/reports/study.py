@@ -1,15 +1,17 @@
 """The report on a solved model: the verdict on its radii, the evidence, and the assumptions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from ccopt.data.ball import Wasserstein
 from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
 from ccopt.reports.constraint import evidence
 from ccopt.reports.document import Document
 from ccopt.reports.formats import number, percent, shorten
-from ccopt.reports.records import ConstraintStudy, ModelAdvice, Study, Verdict, caveat
+from ccopt.reports.records import ConstraintStudy, ModelAdvice, Study, TermStudy, Verdict, caveat
 
 MAX_DETAILED = 4  # Constraints that get plots. All are in the summary table and the JSON.
 _MAX_DOUBTS = 12
@@ -17,6 +19,10 @@ _MEASURED = (
     "The worst-case risk of the decision is recomputed from the samples, exactly. The confidence "
     "in its true risk is measured by cross-fitting, on decisions that had not seen the samples "
     "they were tested on. It is not proved."
+)
+_TERMS = (
+    "Each term is recomputed from the decision, on the samples that it was fitted to. Its radius "
+    "was given, and is not checked on held-out samples."
 )
 
 
@@ -30,12 +36,17 @@ def study_report(study: Study) -> Document:
             if len(constraints) > 1 and constraint.advice is not None:
                 blocks.insert(0, Paragraph(_rule(constraint.advice)))
             sections.append(Section(f"Evidence on “{shorten(constraint.name, 120)}”", blocks))
+    support = wording.support(
+        *(each.samples for each in constraints), *(t.samples for t in study.terms)
+    )
     if constraints:
-        assumptions = (_MEASURED, wording.STABLE, wording.DEPENDENCE, wording.UNBOUNDED)
-        is_checked = all(constraint.advice for constraint in constraints)
+        assumptions = (_MEASURED, wording.STABLE, wording.DEPENDENCE, support)
+        is_checked = all(each.advice or each.risk == 0 for each in constraints)
         sections.append(
             wording.assumptions_section(assumptions, _doubts(constraints), is_checked=is_checked)
         )
+    elif study.terms:
+        sections.append(wording.assumptions_section((_TERMS, support), (), is_checked=False))
     subtitle = f"{len(constraints):,} chance constraints"
     if len(constraints) == 1:
         only = constraints[0]
@@ -48,7 +59,7 @@ def _urgency(constraint: ConstraintStudy) -> tuple[bool, float]:
     """A radius that is too small comes first, and then the constraints that bind."""
     advice = constraint.advice
     is_unsafe = advice is not None and advice.verdict is Verdict.TOO_SMALL
-    return is_unsafe, round((constraint.worst_case_risk or 0) / constraint.risk, 3)
+    return is_unsafe, round((constraint.worst_case_risk or 0) / (constraint.risk or 1), 3)
 
 
 def _radius(constraint: ConstraintStudy) -> float | None:
@@ -71,6 +82,8 @@ def _verdict(study: Study) -> list[Block]:
     blocks += [Paragraph(note, "warning") for note in study.notes]
     if len(constraints) > 1 or (constraints and not has_decision):
         blocks.append(_summary(constraints))
+    if study.terms:
+        blocks.append(_terms(study.terms))
     if len(constraints) > 1 and any(constraint.frontier for constraint in constraints):
         blocks.append(Paragraph("Along each frontier below, all the radii move together."))
     if len(constraints) > MAX_DETAILED and has_decision:
@@ -82,8 +95,10 @@ def _verdict(study: Study) -> list[Block]:
 def _one_verdict(study: Study, constraint: ConstraintStudy) -> list[Block]:
     advice, radius = constraint.advice, number(_radius(constraint))
     name, target = f"“{shorten(constraint.name, 120)}”", percent(constraint.risk)
+    if not constraint.joint:
+        name = f"the worst of the {len(constraint.by_row):,} rows of {name}"
     certified = (
-        "Worst-case risk",
+        "Worst-case risk" if constraint.joint else "Worst-case risk of any one row",
         percent(constraint.worst_case_risk),
         f"{percent(constraint.empirical_risk)} in the samples; the target is {target}",
     )
@@ -93,6 +108,9 @@ def _one_verdict(study: Study, constraint: ConstraintStudy) -> list[Block]:
             "That radius has not been checked on held-out samples, so the true risk may be higher."
         )
         facts = [("Radius", radius, wording.units(constraint.ball)), certified, _objective(study)]
+        if constraint.risk == 0:
+            text = f"“{shorten(constraint.name, 120)}” holds {_extent(constraint.ball)}"
+            return [Paragraph(text), Facts(facts)]
         return [Paragraph(text, "warning"), Facts(facts)]
     text = f"Use a radius of {number(advice.radius)}."
     if advice.verdict is not Verdict.CALIBRATED:
@@ -113,15 +131,39 @@ def _one_verdict(study: Study, constraint: ConstraintStudy) -> list[Block]:
     return [lead, Facts(facts), Paragraph(_rule(advice)), *_cost(study, [(constraint, advice)])]
 
 
+def _extent(ball: Wasserstein) -> str:
+    """Where a constraint at risk 0 holds."""
+    if ball.radius and ball.p < math.inf:
+        return "on the whole support."
+    where = f"within {number(ball.numeric_radius)} of" if ball.radius else "on"
+    return f"{where} every sample. Outcomes that lie farther out may break it."
+
+
+def _terms(terms: Sequence[TermStudy]) -> Table:
+    rows = [
+        (
+            shorten(term.name, 80),
+            "all" if term.risk == 1 else f"the worst {percent(term.risk)}",
+            term.radius,
+            number(term.value, 6),
+            "the worst case" if term.exact else "a safe upper bound",
+        )
+        for term in terms
+    ]
+    return Table("Uncertain terms", ("Term", "Mean of", "Radius", "Value", "Which is"), rows)
+
+
 def _joint_verdict(study: Study) -> list[Block]:
     count = len(study.constraints)
     advised = [(each, each.advice) for each in study.constraints if each.advice is not None]
+    if not count:
+        return [Facts([_objective(study)])]
     if not advised:
         text = (
             "Every chance constraint meets its target in the worst case at its radius. The radii "
             "have not been checked on held-out samples, so the true risks may be higher."
         )
-        return [Paragraph(text, "warning"), Facts([_objective(study)])] if count else []
+        return [Paragraph(text, "warning"), Facts([_objective(study)])]
     confidence = percent(min(advice.confidence for _, advice in advised), 6)
     covered = "all" if len(advised) == count else f"{len(advised):,} of the"
     text = (
@@ -142,7 +184,8 @@ def _joint_verdict(study: Study) -> list[Block]:
         ("Risk to expect", percent(advice.held_out.risk), note),
         _objective(study),
     ]
-    lead = Paragraph(text, "warning" if faults or len(advised) < count else "good")
+    is_whole = all(each.advice or each.risk == 0 for each in study.constraints)
+    lead = Paragraph(text, "good" if is_whole and not faults else "warning")
     return [lead, Facts(facts), *_cost(study, advised)]
 
 
@@ -207,7 +250,8 @@ def _summary(constraints: Sequence[ConstraintStudy]) -> Table:
         columns += ["Recommended", "Held out", "At most", "Verdict"]
     rows = []
     for each in constraints:
-        row = [shorten(each.name, 80), percent(each.risk), _radius(each)]
+        target = percent(each.risk) + " in each row" * (not each.joint)
+        row = [shorten(each.name, 80), target, _radius(each)]
         row += [percent(each.worst_case_risk), percent(each.empirical_risk)]
         if advice := each.advice:
             risks = (percent(advice.held_out.risk), percent(advice.held_out.upper))
@@ -238,6 +282,12 @@ def _data(study: Study) -> dict[str, Any]:
     names = ("status", "message", "method", "maximize", "objective", "bound", "gap", "notes")
     data = {name: getattr(study, name) for name in (*names, "approximation")}
     data["radius"] = _radius(study.constraints[0]) if len(study.constraints) == 1 else None
+    fields = ("name", "risk", "radius", "value", "exact")
+    data["terms"] = [
+        {name: getattr(term, name) for name in fields}
+        | {"support": wording.support_data(term.samples)}
+        for term in study.terms
+    ]
     return data | {"constraints": [_constraint_data(each) for each in study.constraints]}
 
 
@@ -249,6 +299,9 @@ def _constraint_data(constraint: ConstraintStudy) -> dict[str, Any]:
         "radius": _radius(constraint),
         "p": constraint.ball.p,
         "norm": constraint.ball.norm,
+        "support": wording.support_data(constraint.samples),
+        "joint": constraint.joint,
+        "by_row": constraint.by_row,
         "sample_count": constraint.samples.count,
         "worst_case_risk": constraint.worst_case_risk,
         "empirical_risk": constraint.empirical_risk,

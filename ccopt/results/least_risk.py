@@ -6,13 +6,13 @@ from typing import Any
 
 from ccopt.calibration.lookup import positions_of
 from ccopt.calibration.options import Options
-from ccopt.calibration.robust import with_whole_supports
 from ccopt.data.errors import InputError
 from ccopt.methods.least_risk import HIGHEST_RISK, LOWEST_RISK, RiskSearch
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision, Program
+from ccopt.program.robust import with_whole_supports
 from ccopt.results.adviser import Adviser
 from ccopt.results.audit import UserModel
 from ccopt.results.confirm import confirm

@@ -12,7 +12,6 @@ import numpy as np
 from ccopt.calibration.calibrate import calibrate
 from ccopt.calibration.folds import targets_of
 from ccopt.calibration.lookup import positions_of
-from ccopt.calibration.robust import with_whole_supports
 from ccopt.data.arrays import as_floats
 from ccopt.data.errors import CcoptWarning, InputError, SampleError
 from ccopt.methods.outcome import Outcome, Status
@@ -20,6 +19,7 @@ from ccopt.methods.run import run
 from ccopt.methods.workspace import Workspace
 from ccopt.program import parts
 from ccopt.program.program import Decision, Program
+from ccopt.program.robust import with_whole_supports
 from ccopt.results.adviser import Adviser
 
 if TYPE_CHECKING:

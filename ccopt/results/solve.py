@@ -7,12 +7,12 @@ from typing import Any
 
 from ccopt.calibration.calibrate import calibrate
 from ccopt.calibration.options import Options
-from ccopt.calibration.robust import with_whole_supports
 from ccopt.methods.outcome import Outcome
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
 from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Decision, Program
+from ccopt.program.robust import with_whole_supports
 from ccopt.results.adviser import Adviser
 from ccopt.results.audit import Audit, Finding, UserModel
 from ccopt.results.confirm import confirm

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ccopt.calibration.frontier import Frontier
 from ccopt.data.errors import SampleError
-from ccopt.reports.records import ConstraintStudy, ModelAdvice, Study
+from ccopt.geometry.events import LinearEvent
+from ccopt.program.chance import Chance, Grouping
+from ccopt.reports.records import ConstraintStudy, ModelAdvice, Study, TermStudy
 from ccopt.results.adviser import Adviser
+from ccopt.results.constraint import ConstraintResult
+from ccopt.results.validation import ByWrittenRow, part_of
 
 if TYPE_CHECKING:
     from ccopt.results.result import Result
@@ -34,11 +40,13 @@ def study_of(result: Result, adviser: Adviser, solve: bool) -> Study:
             risk=own.risk,
             ball=chance.asked,
             samples=chance.samples,
-            event=own.event,
+            event=_shown_event(own, chance),
             worst_case_risk=own.worst_case_risk,
             empirical_risk=own.empirical_risk,
             advice=advice.get(j),
             frontier=frontier.get(j, ()),
+            joint=own.joint,
+            by_row={} if own.joint else own.by_row or {},
         )
         for j, (own, chance) in enumerate(zip(result, adviser.solved.chances, strict=True))
     )
@@ -53,4 +61,22 @@ def study_of(result: Result, adviser: Adviser, solve: bool) -> Study:
         constraints=constraints,
         notes=tuple(notes),
         approximation=adviser.settings.method.is_approximation and bool(constraints),
+        terms=tuple(
+            TermStudy(own.name, own.risk, own.radius, own.value, own.exact, measure.loss.samples)
+            for own, measure in zip(result.terms, adviser.solved.measures, strict=True)
+        ),
     )
+
+
+def _shown_event(own: ConstraintResult, chance: Chance) -> LinearEvent | None:
+    """The safe set, or that of the worst individual row. Pieces take the name of their row."""
+    if own.event is None:
+        return None
+    rows = chance.user_rows
+    event = ByWrittenRow(own.event, rows) if len(rows.names) < chance.size else own.event
+    if own.joint or own.by_row is None:
+        return event
+    worst = int(np.argmax([row.worst_case_risk for row in own.by_row.values()]))
+    span, name = chance.spans[worst], list(own.by_row)[worst]
+    alone = Grouping(np.zeros(span.stop - span.start, dtype=np.intp), [name])
+    return ByWrittenRow(part_of(own.event, chance, worst), alone)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.data.arrays import Floats
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.ball import Wasserstein
 from ccopt.data.samples import Samples
 from ccopt.geometry.events import LinearEvent
 from ccopt.postsolve.groups import group_positions
@@ -40,7 +41,7 @@ def validate_rows(
     chance: Chance, event: LinearEvent, observed: Samples, by: Any, **options: Any
 ) -> Validation:
     rows = chance.user_rows
-    grouped = _Grouped(event, rows) if len(rows.names) < chance.size else event
+    grouped = ByWrittenRow(event, rows) if len(rows.names) < chance.size else event
     if chance.parts is None:
         return validate(grouped, observed, by=by, **options)
     whole = validate(grouped, observed, **options)
@@ -69,15 +70,22 @@ def part_of(event: LinearEvent, chance: Chance, k: int) -> LinearEvent:
     return LinearEvent(event.A[span], event.b[span], names=names, fitted_to=event.fitted_to)
 
 
-class _Grouped(LinearEvent):
+class ByWrittenRow(LinearEvent):
     """An event that reports the pieces of a maximum as one row."""
 
     def __init__(self, event: LinearEvent, rows: Grouping) -> None:
         super().__init__(event.A, event.b, fitted_to=event.fitted_to)
-        self._names, self._counts = rows.names, np.bincount(rows.of_row).tolist()
+        self._names, self._of_row = rows.names, rows.of_row
+
+    def nearest(self, samples: Samples, ball: Wasserstein, which: Ints) -> Ints:
+        return self._of_row[super().nearest(samples, ball, which)]
+
+    def project(self, samples: Samples, ball: Wasserstein, which: Ints, lengths: Floats) -> Floats:
+        pieces = LinearEvent(self.A, self.b, fitted_to=self.fitted_to)
+        return pieces.project(samples, ball, which, lengths)
 
     def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
         pieces = super().row_slacks(samples)
-        for count in self._counts:
+        for count in np.bincount(self._of_row).tolist():
             slacks, lengths = zip(*islice(pieces, count), strict=True)
             yield np.min(slacks, axis=0), max(lengths)
