@@ -34,8 +34,8 @@ def evidence(study: ConstraintStudy) -> list[Block]:
         tables.append(Table("The frontier", columns, [_row(point) for point in study.frontier]))
     if figures and study.event is not None and not study.joint:
         text = (
-            "Each row holds by itself, and risks are those of the worst row. The plots of the worst "
-            f"case are of “{shorten(study.event.names[0], 80)}”."
+            "Each row holds by itself, and risks are those of the worst row. The plots of the "
+            f"worst case are of “{shorten(study.event.names[0], 80)}”."
         )
         return [Paragraph(text), *figures, *tables]
     return [*figures, *tables]
