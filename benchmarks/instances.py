@@ -75,6 +75,7 @@ class WindInstance:
         defaults = {
             "ball": Wasserstein(radius=self.radius),
             "curtailment": "none",
+            "bounded": False,  # Gaussian errors have no bounds.
             "reserve_cost": self.reserve_cost,
         }
         return Dispatch(self.grid, self.farms, self.errors, **(defaults | options))

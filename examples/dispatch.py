@@ -7,7 +7,7 @@ from ccopt.models.rts_gmlc import STUDY_HOUR, rts_system
 
 system = rts_system()
 forecast = system.wind.forecast_at(STUDY_HOUR)
-farms = system.farms.to_frame().assign(forecast=forecast)
+farms = system.farms.to_frame().assign(forecast=forecast, capacity=system.wind.capacity)
 errors = ErrorModel(system.wind.before(STUDY_HOUR, days=60))
 
 # Leave out the ball to have its radius calibrated, as `ccopt dispatch` does.

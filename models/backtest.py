@@ -127,12 +127,11 @@ def backtest(
     for refit in tqdm(refits, "Backtest", unit="period", disable=not progress):
         model, period = ErrorModel(wind.before(refit, window_days)), wind.since(refit, refit_days)
         forecast, scores = wind.forecast.loc[period.errors.index], model.scores()["total"]
-        capacity = wind.capacity["total"]
-        fixed = fixed_share * capacity
+        fixed = fixed_share * wind.capacity["total"]
         # No rule holds reserve against an output that the farms cannot have.
         bands = {
             f"Fixed {fixed_share:.0%} of capacity": [
-                np.clip(bound, -forecast, capacity - forecast) for bound in (-fixed, fixed)
+                np.clip(bound, *map(np.asarray, wind.bounds(forecast))) for bound in (-fixed, fixed)
             ]
         }
         for name, rule in rules.items():

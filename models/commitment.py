@@ -62,11 +62,13 @@ def build_commitment(
     _balance(m, system, times, forecast, line_limits)
     _minimise_cost(m, system, units, reserve_costs(system.grid, reserve_cost))
     errors = ErrorModel(system.wind.total().before(times[0], window_days))
-    samples = pd.DataFrame({t: errors.samples(forecast.loc[t].sum())["total"] for t in HOURS})
+    total = forecast.sum(axis=1).to_frame("total")
+    samples = pd.DataFrame({t: errors.samples(total.loc[t])["total"] for t in HOURS})
+    bounds = pd.concat(errors.history.bounds(total), axis=1).to_numpy()
     alone = samples.drop(columns=list(joint_hours))
     together = _by_day(samples.drop(columns=alone.columns), times[0])
     _pool_reserves(m, system)
-    _cover_wind(m, alone, together, downward, risk=risk, ball=ball or Wasserstein())
+    _cover_wind(m, alone, together, bounds, downward, risk=risk, ball=ball or Wasserstein())
     return m
 
 
@@ -233,17 +235,24 @@ def _pool_reserves(m: Any, system: PowerSystem) -> None:
 
 
 def _cover_wind(
-    m: Any, alone: pd.DataFrame, together: pd.DataFrame, downward: bool, **chance: Any
+    m: Any,
+    alone: pd.DataFrame,
+    together: pd.DataFrame,
+    bounds: np.ndarray,
+    downward: bool,
+    **chance: Any,
 ) -> None:
+    """`bounds` has each hour's least and greatest error."""
+
     def rows(error: Any, t: int) -> dict[str, Any]:
         surplus = {f"down {t}": error[t] <= m.total_down[t]} if downward else {}
         return {f"up {t}": -error[t] <= m.total_up[t], **surplus}
 
     if hours := alone.columns.tolist():
-        m.error = Uncertain(alone)
+        m.error = Uncertain(alone, bounds=tuple(bounds[hours].T))
         m.covered = ChanceConstraint(hours, rule=lambda m, t: rows(m.error, t), **chance)
     if hours := together.columns.tolist():
-        m.daily_error = Uncertain(together)
+        m.daily_error = Uncertain(together, bounds=tuple(bounds[hours].T))
         joint = {name: row for t in hours for name, row in rows(m.daily_error, t).items()}
         m.jointly_covered = ChanceConstraint(joint, **chance)
 

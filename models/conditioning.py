@@ -48,6 +48,8 @@ class ErrorModel:
             raise InputError(f"Give {abridge(wrong.index)} a forecast between 0 and capacity.")
         scores = self.scores(history)
         errors = self.errors(scores.to_numpy(), forecast.to_frame().T)
+        # Nor does a sample pass the largest reading, where that stands in for the capacity.
+        errors = np.minimum(errors, (self.capacity - forecast).to_numpy())
         return pd.DataFrame(errors, scores.index, scores.columns)
 
     def scores(self, history: WindHistory | None = None) -> pd.DataFrame:
@@ -59,7 +61,7 @@ class ErrorModel:
     def errors(self, scores: Any, forecast: pd.DataFrame) -> np.ndarray:
         """The possible errors that `scores` stand for under each row of `forecast`."""
         errors = self._at(self._bias, forecast) + scores * self._at(self._spread, forecast)
-        return np.clip(errors, -forecast.to_numpy(), (self.capacity - forecast).to_numpy())
+        return np.clip(errors, *(side.to_numpy() for side in self.history.bounds(forecast)))
 
     def _at(self, curves: np.ndarray, forecast: pd.DataFrame) -> np.ndarray:
         levels = (forecast / self.capacity).to_numpy()

@@ -17,11 +17,13 @@ from scipy import sparse
 from ccopt import InputError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
+from .bounds import error_bounds
 from .costs import CostCurves
 from .grid import Grid, abridge, reserve_costs
 from .schedule import Schedule, read_schedule
 
 CURTAILMENTS = ("pro-rata", "by-farm", "none")
+_NEGLIGIBLE_MW = 1e-6
 
 
 class Dispatch:
@@ -31,15 +33,17 @@ class Dispatch:
     they have followed the error.
 
     Args:
-        farms: By farm: `bus` and `forecast`.
+        farms: By farm: `bus`, `forecast` and, if known, `capacity`.
         errors: Samples of actual minus forecast, one column per farm. Without them the dispatch
-            is deterministic.
+            is deterministic. The worst case keeps each farm between 0 and its capacity, unless
+            these errors do not.
         joint: Whether the limits hold all together, or each by itself.
         curtailment: "pro-rata" cuts all farms of an island by the same share. "by-farm" gives each
             its own share and participation factors, which is cheaper and slower. Or "none".
             A deterministic dispatch that curtails does so by farm.
         reserve_cost: Per MW held in either direction: a number, or a Series by unit. By default
             a fifth of the unit's marginal cost at full output.
+        bounded: False lets the worst case take the wind anywhere, as many published models do.
 
     Attributes:
         problem: The CVXPY problem, over `output`, `up`, `down`, `participation` (units by
@@ -60,6 +64,7 @@ class Dispatch:
         joint: bool = True,
         curtailment: str = "pro-rata",
         reserve_cost: float | pd.Series | None = None,
+        bounded: bool = True,
     ) -> None:
         if curtailment not in CURTAILMENTS:
             raise InputError(f"curtailment is {curtailment!r}, but must be one of {CURTAILMENTS}.")
@@ -85,7 +90,8 @@ class Dispatch:
         self.reserve_cost: Any = cp.Constant(0)
         if self.errors is not None:
             self._hold_reserves(reserve_costs(grid, reserve_cost))
-            self._follow_wind(Uncertain(self.errors))
+            self._bounds = error_bounds(self.farms, self.errors) if bounded else None
+            self._follow_wind(Uncertain(self.errors, bounds=self._bounds))
             self._hold_limits(risk, ball or Wasserstein(), joint)
             self._signals = self.errors.to_numpy(float) @ self.groups.T
             running_cost = self._curves.expected(self.output, self._factors, self._signals)
@@ -107,6 +113,23 @@ class Dispatch:
         scheduled: Any = self.output.value
         outputs = scheduled - self._signals @ self._factors.value.T
         return self._curves.mean(outputs) - self._curves.mean(scheduled[None])
+
+    def spare_reserves(self) -> tuple[np.ndarray, float]:
+        """The solved reserves, up and then down, that no possible error calls on; and their cost.
+
+        A reserve that is free can be of any size, and "cvar" buys slack in one limit to offset
+        another's excess. Releasing such reserve changes no risk.
+        """
+        held = np.array([self.up.value, self.down.value])
+        if self._bounds is None:
+            return 0 * held, 0.0
+        factors: Any = self.participation.value
+        factors = factors @ self.groups
+        rooms = np.array([-self._bounds[0], self._bounds[1]])
+        needed = np.where(factors > 0, rooms[:, None], 0.0) * factors
+        spare = held - needed.sum(axis=2).clip(0)
+        spare[spare < _NEGLIGIBLE_MW] = 0
+        return spare, float(self._prices @ spare.sum(axis=0))
 
     def _schedule_energy(self) -> None:
         grid, units, lines = self.grid, self.grid.units, self.grid.lines
@@ -152,7 +175,8 @@ class Dispatch:
         bounds = [0, room.to_numpy(float)[able]]
         self.up = cp.Variable(len(able), name="up", bounds=bounds)
         self.down = cp.Variable(len(able), name="down", bounds=bounds)
-        self.reserve_cost = prices.to_numpy()[able] @ (self.up + self.down)
+        self._prices = prices.to_numpy()[able]
+        self.reserve_cost = self._prices @ (self.up + self.down)
         self._constraints += [
             self.output[able] + self.up <= self.providers["pmax"].to_numpy(),
             self.output[able] - self.down >= self.providers["pmin"].to_numpy(),

@@ -1,6 +1,6 @@
 """A solved dispatch, as labelled tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -95,16 +95,32 @@ def read_schedule(model: "Dispatch", result: ccopt.Result, message: str) -> Sche
         flow=value(model.dc_flow)
     )
     dc_lines["loss"] = grid.dc_lines["fixed_loss"] + grid.dc_lines["loss_rate"] * dc_lines["flow"]
-    event = None
+    event, saved = None, 0.0
     if solved and model.errors is not None:
-        limits, event = _limits(model, result)
-        units = units.join(_reserves(model, limits))
+        spare, saved = model.spare_reserves()
+        if saved:
+            result = _less(result, saved)
+        if saved >= 0.01:
+            message += (
+                f" Then {spare.sum():,.1f} MW of reserve that no possible error calls on was "
+                f"released, which saves {saved:,.2f} $/h."
+            )
+        limits, event = _limits(model, result, spare)
+        units = units.join(_reserves(model, limits, spare))
         units[["up", "down", "participation"]] = units[["up", "down", "participation"]].fillna(0)
         overloads = limits["risk"].drop(["reserve up", "reserve down"], level="kind")
         lines["risk"] = overloads.groupby("label").sum().reindex(lines.index, fill_value=0.0)
-    costs = float(value(model.energy_cost)), float(value(model.reserve_cost))
+    costs = float(value(model.energy_cost)), float(value(model.reserve_cost)) - saved
     balancing = model.balancing_cost() if solved else np.nan
     return Schedule(result, message, *costs, units, farms, buses, lines, event, balancing, dc_lines)
+
+
+def _less(result: ccopt.Result, saved: float) -> ccopt.Result:
+    """The result after a saving. That can pass the bound of an approximation, such as "cvar"."""
+    assert result.objective is not None
+    objective = result.objective - saved
+    bound = None if result.bound is None else min(result.bound, objective)
+    return replace(result, objective=objective, bound=bound)
 
 
 def _lines(lines: pd.DataFrame, flow: Any) -> pd.DataFrame:
@@ -113,14 +129,18 @@ def _lines(lines: pd.DataFrame, flow: Any) -> pd.DataFrame:
     return table.assign(limit=limit, loading=table["flow"].abs() / limit, risk=np.nan)
 
 
-def _limits(model: "Dispatch", result: ccopt.Result) -> tuple[pd.DataFrame, ccopt.LinearEvent]:
+def _limits(
+    model: "Dispatch", result: ccopt.Result, spare: np.ndarray
+) -> tuple[pd.DataFrame, ccopt.LinearEvent]:
     """Each limit's price and sample failure rate, and the event that all of them hold."""
     assert model.errors is not None
     keys = [(kind, label) for kind, labels in model.labels.items() for label in labels]
     parts = [result[constraint] for constraint in model.chance_constraints]
+    b = np.concatenate([part.event.b for part in parts])
+    b[: spare.size] -= spare.ravel()  # The reserves' rows come first.
     event = ccopt.LinearEvent(
         pd.DataFrame(np.vstack([part.event.A for part in parts]), columns=model.errors.columns),
-        np.concatenate([part.event.b for part in parts]),
+        b,
         names=[name for part in parts for name in part.event.names],
     )
     rates = ccopt.validate(event, model.errors, independent=True).by_row.values()
@@ -132,7 +152,7 @@ def _limits(model: "Dispatch", result: ccopt.Result) -> tuple[pd.DataFrame, ccop
     return table, event
 
 
-def _reserves(model: "Dispatch", limits: pd.DataFrame) -> pd.DataFrame:
+def _reserves(model: "Dispatch", limits: pd.DataFrame, spare: np.ndarray) -> pd.DataFrame:
     factors: Any = model.participation.value
     # An island's groups are averaged by their shares. Where all wind is curtailed, nothing moves.
     islands = model.grid.islands[model.grid.locate(model.providers["bus"], "Unit")]
@@ -140,8 +160,8 @@ def _reserves(model: "Dispatch", limits: pd.DataFrame) -> pd.DataFrame:
     total = moved.groupby(islands).transform("sum")
     return pd.DataFrame(
         {
-            "up": model.up.value,
-            "down": model.down.value,
+            "up": model.up.value - spare[0],
+            "down": model.down.value - spare[1],
             "participation": (moved / total).where(total > NO_SHARE, 0.0),
             "up_price": limits["price"]["reserve up"].to_numpy(),
             "down_price": limits["price"]["reserve down"].to_numpy(),

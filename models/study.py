@@ -51,4 +51,6 @@ def wind_study(
     )
     farms = pd.DataFrame({"bus": buses, "capacity": wind.capacity, "forecast": forecast})
     farms = farms.loc[forecast.index].rename_axis("farm")
+    if wind.capacity_guessed:
+        farms["capacity_guessed"] = True
     return WindStudy(forecast.name, farms, errors, held_out, (*wind.notes, note))

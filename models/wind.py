@@ -27,12 +27,14 @@ class WindHistory:
         errors: Actual minus forecast, at the times where every farm has a good reading.
         capacity: By farm.
         notes: What was averaged, corrected or left out.
+        capacity_guessed: Whether the largest readings stand in for the capacities.
     """
 
     forecast: pd.DataFrame
     errors: pd.DataFrame
     capacity: pd.Series
     notes: tuple[str, ...] = ()
+    capacity_guessed: bool = False
 
     def __repr__(self) -> str:
         size = f"{len(self.capacity)} farms, {len(self.errors):,} readings"
@@ -43,7 +45,12 @@ class WindHistory:
         forecast, errors = (
             table.sum(axis=1).to_frame("total") for table in (self.forecast, self.errors)
         )
-        return WindHistory(forecast, errors, pd.Series({"total": self.capacity.sum()}), self.notes)
+        capacity = pd.Series({"total": self.capacity.sum()})
+        return replace(self, forecast=forecast, errors=errors, capacity=capacity)
+
+    def bounds(self, forecast: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The errors that are possible under each row of `forecast`. A guess bounds none."""
+        return -forecast, (np.inf if self.capacity_guessed else self.capacity) - forecast
 
     def before(self, time: Any, days: int | None = None) -> "WindHistory":
         """The errors known at `time`: all, or those of the latest `days` days with readings."""
@@ -134,7 +141,7 @@ def align_wind(
     if given is not None and len(errors) >= ENOUGH_TO_COMPARE:
         _check_percentages(forecast.loc[errors.index], actual.loc[errors.index], given)
     errors = _drop_repeated_days(errors, notes)
-    return WindHistory(forecast.dropna(), errors, capacity, tuple(notes))
+    return WindHistory(forecast.dropna(), errors, capacity, tuple(notes), given is None)
 
 
 def _checked(table: pd.DataFrame, farms: pd.Index, name: str) -> pd.DataFrame:

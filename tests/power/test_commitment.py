@@ -130,3 +130,12 @@ def test_a_surplus_that_may_be_spilled_needs_no_reserve(tmp_path):
     hours = hourly_summary(solved(small_system(tmp_path), downward=False))
     assert hours["down"].max() == pytest.approx(0, abs=1e-6)
     assert (hours["up"] + hours["curtailed"]).min() > 1
+
+
+@pytest.mark.parametrize("joint_hours", [(), (3, 12)])
+def test_reserves_stop_at_the_wind_that_can_be_lost_or_gained(tmp_path, joint_hours):
+    system = small_system(tmp_path, max_reserve=150.0)
+    hours = hourly_summary(solved(system, ball=Wasserstein(50), joint_hours=joint_hours))
+    forecast = system.wind.forecast.loc[DAY].sum(axis=1).to_numpy()
+    assert hours["up"].to_numpy() == pytest.approx(hours["wind"].to_numpy(), abs=1e-4)
+    assert hours["down"].to_numpy() == pytest.approx(120 - forecast, abs=1e-4)

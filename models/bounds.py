@@ -1,0 +1,42 @@
+"""The errors that a farm can have, held against the errors that it is said to have had."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from ccopt import CcoptWarning
+from ccopt.data.samples import as_samples
+
+from .grid import abridge
+from .wind import METER_TOLERANCE
+
+
+def error_bounds(farms: pd.DataFrame, errors: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """From `-forecast` to `capacity - forecast`, as far as the errors bear that out.
+
+    A bound moves out to an error that passes it by a meter's tolerance. One that is passed by more
+    is dropped, since the most extreme error seen is no limit either.
+    """
+    forecast, values = farms["forecast"].to_numpy(float), as_samples(errors, name="errors").values
+    known = farms.reindex(columns=["capacity", "capacity_guessed"])
+    capacity = pd.to_numeric(known["capacity"], errors="coerce").astype(float)
+    capacity = capacity.mask(known["capacity_guessed"].eq(True)).fillna(np.inf).to_numpy()
+    size = np.where(np.isfinite(capacity), capacity, forecast + values.max(axis=0).clip(0))
+    sides = []
+    for room, largest, limit in (
+        (forecast, -values.min(axis=0), "below 0 MW"),
+        (capacity - forecast, values.max(axis=0), "above capacity"),
+    ):
+        if (is_broken := largest > room + METER_TOLERANCE * size).any():
+            warnings.warn(
+                f"The errors take {abridge(farms.index[is_broken])} {limit}, by up to "
+                f"{(largest - room)[is_broken].max():.4g} MW. That limit is not used, so reserves "
+                "may cover more than can happen. Clip the errors to between -forecast and "
+                "capacity - forecast, or scale them to this forecast with `ErrorModel`. "
+                "If the wind is to have no limits, pass bounded=False.",
+                CcoptWarning,
+                stacklevel=3,
+            )
+        sides.append(np.where(is_broken, np.inf, np.maximum(room, largest)))
+    return -sides[0], sides[1]
