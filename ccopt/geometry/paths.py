@@ -5,6 +5,7 @@ The path is straight until it meets or leaves a face. On each such stretch, a mo
 the gain and length of the coordinates that have stopped, and H is the dual norm of those that move.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from ccopt.data.support import Support
 
 FAR = 1e60  # Stands for an infinite room, so that squares and sums stay finite.
 _BISECTIONS = 45
+_FEW = 8  # Up to this many coordinates, comparing them all is quicker than sorting.
 
 
 class Paths:
     """One path for each pair of a row and a point. Queries take a number per pair, or one.
 
-    G, H, R and the last u have a column per stretch. Gains are in units of `sizes`.
+    G, H, R and the last u have a row per stretch, which keeps NumPy's loops long.
+    Gains are in units of `sizes`.
     """
 
     def __init__(
@@ -27,29 +30,34 @@ class Paths:
     ) -> None:
         self._norm, self._sizes, self._pairs = norm, sizes, np.arange(len(sizes))
         self._G, self._H, self._R, self._u = G, H, R, u
-        self._lengths, self._gains = self._joined(R, u), G + H * u
+
+    @cached_property
+    def _lengths(self) -> Floats:
+        return self._joined(self._R, self._u)
 
     def rises(self, lengths: Any) -> Floats:
         """The gain of a move of at most that length, which may be inf."""
         at, u = self._locate(lengths)
-        gains = self._G[at] + self._H[at] * u
+        gains = self._G.take(at) + self._H.take(at) * u
         return np.where(gains * 1e20 > FAR, np.inf, gains * self._sizes)
 
     def lengths(self, rises: Floats) -> Floats:
         """The least length beyond which the gain exceeds `rises`, or inf."""
-        gains = rises / self._sizes
-        at = self._stretch(self._gains <= gains[:, None])
-        u = ((gains - self._G[at]) / np.maximum(self._H[at], 1e-200)).clip(0, self._u[at])
-        return np.where(self._gains[:, -1] > gains, self._joined(self._R[at], u), np.inf)
+        gains, ends = rises / self._sizes, self._G + self._H * self._u
+        at = self._stretch(ends <= gains)
+        u = ((gains - self._G.take(at)) / np.maximum(self._H.take(at), 1e-200)).clip(
+            0, self._u.take(at)
+        )
+        return np.where(ends[-1] > gains, self._joined(self._R.take(at), u), np.inf)
 
     def best(self, prices: Any, p: float) -> Floats:
         """The length that maximises the gain less `price * length**p`."""
         costs = np.maximum(p * prices / self._sizes, 1 / FAR)
         with np.errstate(all="ignore"):
             slopes = self._H * (self._lengths / self._u if self._norm == 2 else 1)
-            at = self._stretch(~(slopes <= costs[:, None] * self._lengths ** (p - 1)))
-            H, R, last = self._H[at], self._R[at], self._lengths[at]
-            first = np.where(at[1] > 0, self._lengths[at[0], at[1] - 1], 0.0)
+            at = self._stretch(~(slopes <= costs * self._lengths ** (p - 1)))
+            H, R, last = self._H.take(at), self._R.take(at), self._lengths.take(at)
+            first = np.where(at >= len(at), self._lengths.take(at - len(at)), 0.0)
             if p == 1:
                 inside = R / np.sqrt(1 - (H / costs) ** 2) if self._norm == 2 else first
                 return np.where(costs < H, last, np.fmin(np.fmax(inside, first), last))
@@ -57,23 +65,26 @@ class Paths:
             if self._norm != 2:
                 return free.clip(first, last)
             # The move is no longer than it would be without any bound.
-            low, high = np.zeros(len(H)), (self._H[:, 0] / costs) ** (1 / (p - 1))
-            high = np.minimum(high, self._u[at])
+            low, high = np.zeros(len(H)), (self._H[0] / costs) ** (1 / (p - 1))
+            high = np.minimum(high, self._u.take(at))
             for _ in range(_BISECTIONS * (p != 2)):
                 u = (low + high) / 2
                 pays = costs * u * np.hypot(R, u) ** (p - 2) < H
                 low, high = np.where(pays, u, low), np.where(pays, high, u)
             return np.hypot(R, free if p == 2 else high).clip(first, last)
 
-    def _locate(self, lengths: Any) -> tuple[tuple[Ints, Ints], Floats]:
+    def _locate(self, lengths: Any) -> tuple[Ints, Floats]:
         lengths = np.minimum(lengths, FAR)
-        at = self._stretch(self._lengths < np.reshape(lengths, (-1, 1)))
-        R = self._R[at]
+        at = self._stretch(self._lengths < lengths)
+        R = self._R.take(at)
         u = np.maximum(lengths - R, 0)
-        return at, np.minimum(np.sqrt(u * (lengths + R)) if self._norm == 2 else u, self._u[at])
+        return at, np.minimum(
+            np.sqrt(u * (lengths + R)) if self._norm == 2 else u, self._u.take(at)
+        )
 
-    def _stretch(self, passed: Any) -> tuple[Ints, Ints]:
-        return self._pairs, np.minimum(passed.sum(axis=1), passed.shape[1] - 1)
+    def _stretch(self, passed: Any) -> Ints:
+        """The flat place of each pair's first stretch that is not passed, or else of its last."""
+        return passed[:-1].sum(axis=0) * len(self._pairs) + self._pairs
 
     def _joined(self, R: Floats, u: Floats) -> Floats:
         return np.sqrt(R * R + u * u) if self._norm == 2 else R + u
@@ -94,20 +105,23 @@ class BoxPaths(Paths):
         steps = np.sign(scaled) * scales[columns]
         ends = np.where(scaled > 0, support.upper[columns], support.lower[columns]).clip(-FAR, FAR)
         inverses = np.divide(1, steps, out=np.zeros_like(steps), where=steps != 0)
-        self._columns, self._steps, slopes = columns[rows], steps[rows], np.abs(scaled)[rows]
-        rooms = (ends[rows] - np.take_along_axis(points, self._columns, axis=1)) * inverses[rows]
-        self._rooms, self._slopes = rooms.clip(0, FAR), slopes
-        super().__init__(norm, sizes[rows], *_box_stretches(norm, self._rooms, slopes))
+        self._columns, self._steps, self._slopes, ends, inverses = (
+            by_row.T.take(rows, axis=1)
+            for by_row in (columns, steps, np.abs(scaled), ends, inverses)
+        )
+        starts = points.take(self._columns + np.arange(len(rows)) * self._dimension)
+        self._rooms = ((ends - starts) * inverses).clip(0, FAR)
+        super().__init__(norm, sizes[rows], *_box_stretches(norm, self._rooms, self._slopes))
 
     def moves(self, lengths: Any) -> Floats:
         """The moves themselves, a row for each pair."""
         if self._norm == 2:
             at, u = self._locate(lengths)
-            wanted = (u / np.maximum(self._H[at], 1e-200))[:, None] * self._slopes
+            wanted = u / np.maximum(self._H.take(at), 1e-200) * self._slopes
         else:
-            wanted = np.reshape(lengths, (-1, 1)) - self._R
+            wanted = lengths - self._R
         moves = np.zeros((len(self._pairs), self._dimension))
-        moves[self._pairs[:, None], self._columns] = wanted.clip(0, self._rooms) * self._steps
+        moves[self._pairs, self._columns] = wanted.clip(0, self._rooms) * self._steps
         return moves
 
 
@@ -116,7 +130,7 @@ def _box_stretches(norm: float, rooms: Floats, slopes: Floats) -> tuple[Floats, 
     if norm == 1:
         return _before(rooms * slopes), slopes, _before(rooms), rooms
     times = rooms / np.maximum(slopes, 1 / FAR) if norm == 2 else rooms
-    order = times.argsort(axis=1) + np.arange(len(times))[:, None] * times.shape[1]
+    order = _order(times)
     rooms, slopes = rooms.take(order), slopes.take(order)
     G = _before(rooms * slopes)
     if norm != 2:
@@ -125,12 +139,38 @@ def _box_stretches(norm: float, rooms: Floats, slopes: Floats) -> tuple[Floats, 
     return G, H, np.sqrt(_before(rooms**2)), times.take(order) * H
 
 
+def _order(times: Floats) -> Ints:
+    """The flat places that sort each column."""
+    width, count = times.shape
+    if width > _FEW or count < 256:
+        return times.argsort(axis=0) * count + np.arange(count)
+    ranks = np.zeros(times.shape, dtype=np.int8)
+    for k in range(1, width):
+        is_earlier = times[k] < times[:k]
+        ranks[:k] += is_earlier
+        ranks[k] = k - is_earlier.sum(axis=0, dtype=np.int8)
+    order = np.empty(times.size, dtype=np.intp)
+    order[(ranks.astype(np.intp) * count + np.arange(count)).ravel()] = np.arange(times.size)
+    return order.reshape(times.shape)
+
+
 def _before(values: Floats) -> Floats:
-    """The sum of the earlier entries in each row."""
+    """The sum of the earlier entries in each column."""
     sums = np.zeros_like(values)
-    np.cumsum(values[:, :-1], axis=1, out=sums[:, 1:])
-    return sums
+    sums[1:] = values[:-1]
+    return _running(sums)
 
 
 def _from(values: Floats) -> Floats:
-    return np.cumsum(values[:, ::-1], axis=1)[:, ::-1]
+    sums = values.copy()
+    _running(sums[::-1])
+    return sums
+
+
+def _running(values: Floats) -> Floats:
+    """`cumsum` down the columns, in place. NumPy's own is slow on short ones."""
+    if values.shape[1] < 256:
+        return np.cumsum(values, axis=0, out=values)
+    for k in range(1, len(values)):
+        values[k] += values[k - 1]
+    return values

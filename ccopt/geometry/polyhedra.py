@@ -26,23 +26,23 @@ class PolyhedronPaths(Paths):
         )
         slacks = (support.limits - points @ support.matrix.T).clip(0) / widths
         self._starts = slopes[rows], below, above, slacks
-        found = [(pairs, columns, stretch[1:5]) for pairs, columns, stretch in self._trace()]
+        found = [(pairs, ordinals, stretch[1:5]) for pairs, ordinals, stretch in self._trace()]
         counts = np.zeros(len(rows), dtype=np.intp)
-        for pairs, columns, _ in found:
-            counts[pairs] = columns + 1
-        table = np.zeros((4, len(rows), counts.max(initial=1)))
-        for pairs, columns, numbers in found:
-            table[:, pairs, columns] = numbers
+        for pairs, ordinals, _ in found:
+            counts[pairs] = ordinals + 1
+        table = np.zeros((4, counts.max(initial=1), len(rows)))
+        for pairs, ordinals, numbers in found:
+            table[:, ordinals, pairs] = numbers
         # A path with fewer stretches than the others repeats its last.
-        columns = np.minimum(np.arange(table.shape[2]), counts.clip(1)[:, None] - 1)
-        super().__init__(norm, sizes[rows], *np.take_along_axis(table, columns[None], axis=2))
+        ordinals = np.minimum(np.arange(table.shape[1])[:, None], counts.clip(1) - 1)
+        super().__init__(norm, sizes[rows], *np.take_along_axis(table, ordinals[None], axis=1))
 
     def moves(self, lengths: Any) -> Floats:
         """The moves themselves, a row for each pair. To keep them all would take much memory."""
-        (_, last), u = self._locate(lengths)
+        at, u = self._locate(lengths)
         moves = np.zeros((len(u), len(self._scales)))
-        for pairs, columns, stretch in self._trace():
-            is_due = columns <= last[pairs]
+        for pairs, ordinals, stretch in self._trace():
+            is_due = ordinals <= at[pairs] // len(at)
             due = pairs[is_due]
             moves[due] = stretch.origins[is_due] + u[due, None] * stretch.directions[is_due]
         return moves.clip(-self._starts[1], self._starts[2]) * self._scales

@@ -177,3 +177,14 @@ def test_rounding_past_a_bound_is_taken_back():
     samples = np.array([0.5, 1.1], dtype=np.float32)
     found = worst_case(LinearEvent([1], 1.1), samples, Wasserstein(9, support=(0, 1.1)))
     assert found.probability == 1 and found.distribution.atoms.max() == 1.1
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("kind", ["box", "polyhedron"])
+def test_many_paths_at_once_equal_a_few_at_a_time(kind, norm):
+    rng, samples, F, g, scale = random_support(kind, 3, 300)
+    A, every = np.vstack([rng.normal(size=4), [1, -1, 1, 0]]), np.arange(300)
+    ball = Wasserstein(1, norm=norm, scale=scale, support=LinearEvent(F, g))
+    within = AmbiguitySet.of(as_samples(samples), ball)
+    few = [within.paths(A, part % 2, part).rises(1.3) for part in np.split(every, 3)]
+    assert within.paths(A, every % 2, every).rises(1.3) == pytest.approx(np.concatenate(few))
