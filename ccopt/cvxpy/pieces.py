@@ -1,19 +1,25 @@
 """CVXPY's piecewise linear and quadratic atoms, as maxima and sums of squares."""
 
+import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.binary_operators import MulExpression
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.atoms.quad_form import QuadForm
 
 from ccopt.cvxpy import atoms, forms
 from ccopt.cvxpy.forms import Forms
+from ccopt.cvxpy.uncertain import uncertains_in
 from ccopt.data.arrays import Ints
 from ccopt.data.tolerances import ROUNDING_TOL
+from ccopt.frontend.maxima import MOST_PIECES
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +71,21 @@ class Unfolding:
             return self._largest_size(atom, _each(atom))
         if isinstance(atom, cp.norm1) or (_is_length(atom) and atom.size == atom.args[0].size):
             return forms.apply(atoms.axis_map(atom), self._largest_size(atom, _each(atom.args[0])))
+        if isinstance(atom, cp.sum_largest):
+            return self._sum_largest(atom)
         return self._quadratic(atom)
+
+    def _sum_largest(self, atom: Any) -> Forms | None:
+        """The largest sum of any k entries, if there are few enough of those."""
+        count = atom.args[0].size
+        if atom.size > 1 or not isinstance(atom.k, Real) or atom.k % 1:
+            return None
+        if math.comb(count, k := min(int(float(atom.k)), count)) > MOST_PIECES:
+            return None
+        chosen = np.array(list(itertools.combinations(range(count), k)))
+        sums = Forms(np.arange(len(chosen) + 1) * k, chosen.ravel(), np.ones(chosen.size))
+        pieces = forms.apply(sums, self.form(atom.args[0]))
+        return self.symbols(StandIn(atom, 1, pieces, np.zeros(len(chosen), np.intp)))
 
     def _quadratic(self, atom: Any) -> Forms | None:
         if isinstance(atom, Power) and isinstance(atom.p, cp.Constant) and atom.p.value in (1, 2):
@@ -114,6 +134,34 @@ class Unfolding:
     def _grouped(self, atom: Any, form: Forms, groups: Forms, is_squared: bool = False) -> Forms:
         pieces = forms.apply(Forms.of_symbols(groups.symbols), form)
         return self.symbols(StandIn(atom, groups.size, pieces, groups.rows, is_squared))
+
+
+def as_square(node: Any) -> Any:
+    """The atom for `e * e`, `e @ e` or `e @ P @ e` with an uncertain e, or else None.
+
+    CVXPY writes its own `quad_form` so where e has no variables.
+    """
+    if not isinstance(node, MulExpression):
+        return None
+    left, right = node.args
+    if isinstance(node, cp.multiply):
+        return cp.square(right) if left is right and uncertains_in(right) else None
+    if node.size > 1 or right.ndim > 2:
+        return None
+    if _bare(left) is right and uncertains_in(right):
+        return cp.reshape(cp.sum_squares(right), node.shape, order="C")
+    if type(left) is MulExpression and _bare(left.args[0]) is right and uncertains_in(right):
+        matrix: Any = left.args[1]
+        if matrix.is_constant() and matrix.ndim == 2 and not matrix.parameters():
+            symmetric = cp.Constant((matrix.value + matrix.value.T) / 2)
+            return cp.reshape(QuadForm(right, symmetric), node.shape, order="C")
+    return None
+
+
+def _bare(vector: Any) -> Any:
+    while isinstance(vector, cp.transpose | cp.conj):
+        vector = vector.args[0]
+    return vector
 
 
 def _each(node: Any) -> Forms:

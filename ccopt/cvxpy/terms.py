@@ -12,6 +12,7 @@ from cvxpy.lin_ops.lin_utils import get_id
 from ccopt.cvxpy.atoms import is_known_linear
 from ccopt.cvxpy.constraint import ChanceConstraint
 from ccopt.cvxpy.parameters import Snapshot, parameters_of
+from ccopt.cvxpy.pieces import as_square
 from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader
 from ccopt.cvxpy.trees import nodes_in, rewritten
@@ -41,7 +42,7 @@ class Term(cp.Expression):
     def __init__(self, expr: Any, risk: Any, ball: Any, name: str | None) -> None:
         if hasattr(self, "key"):  # `__new__` has handed back a term that was given to it.
             return
-        self._expr, self._risk = _scalar(expr, type(self).__name__), risk
+        self._expr, self._risk = rewritten(_scalar(expr, type(self).__name__), as_square), risk
         self._ball = ball if isinstance(ball, ChanceConstraint) else check_own_ball(ball)
         self.title = None if name is None else str(name)
         self.key, self.id = uuid.uuid4().hex, get_id()

@@ -12,7 +12,7 @@ from cvxpy.atoms.affine.index import special_index
 
 from ccopt.data.arrays import as_floats
 from ccopt.data.bounds import with_bounds
-from ccopt.data.errors import InputError, SampleError
+from ccopt.data.errors import InputError, ModelError, SampleError
 from ccopt.data.operands import Meeting, Operand
 from ccopt.data.samples import as_samples
 from ccopt.frontend.errors import new_samples_error
@@ -130,6 +130,12 @@ class Uncertain(Sampled, _Labelled, cp.Parameter):  # type: ignore[misc]
 
     @property
     def value(self) -> Any:
+        """None. To `problem.solve()`, which would ask the user to set it, an error."""
+        if sys._getframe(1).f_code is cp.Problem._solve.__code__:
+            raise ModelError(
+                f"CVXPY cannot solve a problem that holds the Uncertain {self.name()}. Call "
+                '`ccopt.cvxpy.solve(problem)`, or solve `reformulate(problem, method="cvar")`.'
+            )
         return self._value
 
     @value.setter

@@ -28,6 +28,7 @@ EXPRESSIONS = {
     "twice": lambda e: (lambda a: a + cp.maximum(a, 1) - 0.5 * a)(cp.abs(e)),
     "cumulative": lambda e: cp.cummax(e, axis=1) + cp.cumsum(cp.abs(e), axis=0),
     "others": lambda e: cp.ptp(e[0]) + cp.tv(e[1]) + cp.scalene(e[0, 0], 2, 3),
+    "largest": lambda e: cp.sum_largest(e, 2) - cp.sum_smallest(e[0], 3),
     "convex term inside": lambda e: cp.maximum(e[0] + cp.norm(X[0]), cp.square(y)),
 }
 

@@ -143,6 +143,7 @@ def solved(*constraints):
         (lambda: DecisionRule(xi[0]), "one whole Uncertain"),
         (lambda: DecisionRule(xi, 2.5), "positive whole number"),
         (lambda: DecisionRule(xi).at(ERRORS[:, 0]), "no value yet"),
+        (lambda: cp.Problem(cp.Minimize(0), [rule == xi]).solve(), r"ccopt\.cvxpy\.solve"),
         (lambda: solved(rule >= 0), "wind appears in .* risk=0"),
         (lambda: solved(cp.abs(rule) == 1), "every outcome.* abs"),
         (lambda: solved(rule[0] == cp.norm(rule.constant)), "every outcome"),

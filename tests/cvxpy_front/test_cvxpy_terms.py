@@ -31,6 +31,7 @@ LOSSES = {
     "squares": lambda e: cp.sum_squares(e) / 3 + np.arange(8) @ cp.abs(e) ** 2 + cp.abs(e[0]),
     "quadratic form": lambda e: cp.quad_form(e, ROOT.T @ ROOT) - cp.quad_form(e, -np.eye(8)),
     "squared norm": lambda e: cp.norm(e) ** 2 + cp.quad_over_lin(e, 4),
+    "products": lambda e: e @ e + cp.sum(cp.multiply(e, e)) + e.T @ (ROOT.T @ ROOT) @ e,
     "no squares after all": lambda e: 0 * cp.sum_squares(e) + e[0],
     "concave": lambda e: cp.sum(cp.minimum(e, 1)) - cp.square(e[0]),
 }
