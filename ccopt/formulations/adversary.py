@@ -105,8 +105,10 @@ class Adversary:
 
     def most_gains(self, A: Floats) -> Floats:
         """For each row, a bound on the gain of any sample."""
-        lengths, norms = self._free_lengths(norms := self._chance.ball.norms(A), slice(None)), norms
-        lengths = np.minimum(lengths, self._cap)
+        norms = self._chance.ball.norms(A) * (self._row_norms > 0)
+        wanted = self._free_lengths(norms, slice(None))
+        lengths = np.minimum(wanted, self._cap)
+        self._was_capped |= bool((lengths < wanted).any())
         return np.asarray(lengths * norms - self.price * self._row_norms * self._costs(lengths))
 
     def moves(self, A: Floats, rows: Ints, samples: Ints) -> Moves:

@@ -56,6 +56,7 @@ class Thresholds:
         if joint:
             self._add_rays(chance, np.flatnonzero((counts == 1) & ~chance.rows.fixed.any(axis=1)))
         pair = joint and chance.size == 2 and chance.rows.are_constant
+        pair &= chance.ball.support is None or chance.ball.support.is_box  # Else far too slow.
         if pair:
             self.cuts = frontier_cuts(chance, (chance.rows.fixed * self.points).sum(axis=1))
         self.is_exact = chance.size == 1 and len(self.rows) > 0
