@@ -122,12 +122,17 @@ class AmbiguitySet:
         return replace(self, samples=origin).paths(A, rows, 0 * rows).rises(1.0)
 
     def highest(self, A: Floats) -> Floats:
-        """A bound on each row over the support, which is exact for a box in which all can move."""
+        """A bound on each row over the support, which is exact if every coordinate can move."""
         support = self.support or Support.everything(self.samples.dimension)
         (centre, half_width), moving = self.samples.box, self.scales > 0
         lower = np.where(moving, support.lower, centre - half_width)
         upper = np.where(moving, support.upper, centre + half_width)
-        return np.einsum("ij,ij->i", A, np.where(A > 0, upper, np.where(A < 0, lower, 0.0)))
+        tops = np.einsum("ij,ij->i", A, np.where(A > 0, upper, np.where(A < 0, lower, 0.0)))
+        if support.is_box or not len(A):
+            return tops
+        free, rows = replace(self, scales=np.where(moving, self.scales, 1)), np.arange(len(A))
+        rises = free.paths(A, rows, 0 * rows).rises(np.inf)
+        return np.minimum(tops, A @ self.samples.values[0] + rises)
 
     def are_straight(self, A: Floats) -> Mask:
         """Which rows' distances the support leaves alone, until the row holds on all of it."""

@@ -115,11 +115,15 @@ class RowGenerator:
             sample_rows.padding = np.zeros(sample_rows.chance.size)
 
     def relax(
-        self, formulations: Sequence[Formulation], fixed: Floats | None = None, looseness: float = 0
+        self,
+        formulations: Sequence[Formulation],
+        fixed: Floats | None = None,
+        looseness: float = 0,
+        cutoff: float | None = None,
     ) -> Solution:
         """Solve with the integers continuous, or at their values in `fixed`."""
         with self._without_integers(fixed):
-            solution = self._generate(formulations, looseness)
+            solution = self._generate(formulations, looseness, cutoff)
             if solution.ending is Ending.UNBOUNDED:
                 solution = self._generate_in_boxes(formulations, looseness, solution)
         return solution
@@ -137,14 +141,12 @@ class RowGenerator:
         With a `cutoff`, "infeasible" and any higher bound mean only that nothing is below it.
         """
         if not self.model.integer.any():
-            return self.relax(formulations)
-        relaxed = self.relax(formulations, looseness=gap / 10)
+            return self.relax(formulations, cutoff=cutoff)
+        relaxed = self.relax(formulations, None, gap / 10, cutoff)
         if relaxed.ending is Ending.UNBOUNDED:
             return self._settle_unbounded(formulations, relaxed)
         if relaxed.ending is not Ending.OPTIMAL:
             return relaxed
-        if cutoff is not None and relaxed.bound is not None and relaxed.bound >= cutoff:
-            return Solution(Ending.INFEASIBLE)
         request = Request(math.inf, gap, start, cutoff, nodes)
         return self._branch(formulations, request, relaxed.bound)
 
@@ -224,12 +226,16 @@ class RowGenerator:
             return relaxed
         return Solution(found.ending, message=found.message)
 
-    def _generate(self, formulations: Sequence[Formulation], looseness: float) -> Solution:
+    def _generate(
+        self, formulations: Sequence[Formulation], looseness: float, cutoff: float | None = None
+    ) -> Solution:
         visits, noisy = Counter[int](), 0
         for _ in range(_MOST_ROUNDS):
             solution = self._run(Request(math.inf, 0.0))
             if solution.ending is not Ending.OPTIMAL or solution.x is None:
                 return Solution(solution.ending, message=solution.message)
+            if cutoff is not None and solution.bound is not None and solution.bound >= cutoff:
+                return Solution(Ending.INFEASIBLE)
             visits[point := hash(solution.x.tobytes())] += 1
             if visits[point] > _MOST_VISITS:
                 return solution  # What is left is below the solver's tolerance, or its digits.

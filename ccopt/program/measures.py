@@ -22,6 +22,7 @@ class RiskMeasure:
         squares: Rows whose squares add to the loss of an expectation at radius 0.
         squares_column: At least the mean of those. The measure is then the sum of both columns.
         shares: The key of the chance constraint whose ball this is, radius included.
+        sign: -1 where the user's term is the plain mean of a concave gain, and this its negative.
     """
 
     loss: Chance
@@ -30,6 +31,7 @@ class RiskMeasure:
     squares: UncertainRows | None = None
     squares_column: int = -1
     shares: str | None = None
+    sign: float = 1.0
 
     @cached_property
     def starts(self) -> Ints:

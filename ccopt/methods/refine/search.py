@@ -9,7 +9,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.methods.convex import CVAR, approximate
+from ccopt.methods.convex import CVAR, CVAR_ANYWHERE, approximate
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.descent import Descent, Point
 from ccopt.methods.refine.kicks import freedom, kicks
@@ -55,15 +55,20 @@ class Refinement:
         if start is not None:
             self._effort = min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
             self.improve(start.x, explore=explore)
-        if not incumbent.is_over:
-            resumed = incumbent.best if start is not None else None
-            approximate(incumbent, CVAR)
-            if incumbent.best is not None and incumbent.best is not resumed:
+        # The CVaR on a support is slow, but stops as soon as it cannot beat what is known.
+        has_support = any(chance.ball.support for chance in incumbent.program.chances)
+        known = None if start is None else incumbent.best
+        for approximation in [CVAR_ANYWHERE] * (has_support and start is None) + [CVAR]:
+            if incumbent.is_over:
+                break
+            approximate(incumbent, approximation)
+            if incumbent.best is not None and incumbent.best is not known:
                 cutoff, self._effort = incumbent.cutoff, 1.0
                 self.improve(incumbent.best.x, explore=explore)
                 # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
                 if incumbent.objective >= cutoff and relaxed.x is not None and not tight:
                     self.improve(relaxed.x, explore=False)
+            known = incumbent.best
         if incumbent.best is None and not incumbent.is_over:
             self._find_feasible(relaxed.x, explore)
 
