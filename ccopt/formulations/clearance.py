@@ -48,7 +48,7 @@ class FixedClearance:
         most = min(1 + int(chance.rows.term_counts.max()), count)
         for part in (near[span] for span in chunks(len(near), count)):
             slacks = limits[part, None] - A[part] @ self._points.T
-            if is_hemmed:
+            if is_hemmed and tolerance > 0:  # A seed can be rough.
                 own, at = np.nonzero((slacks < 0) & self._is_hemmed)
                 rises = chance.ball.rises(whole, rows[part[own]], self._samples[at], lengths[at])
                 slacks[own, at] += A[part[own], -1] * lengths[at] - rises

@@ -17,13 +17,12 @@ from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.multipliers import priced_slacks
 from ccopt.formulations.pooled_cvar import Depth, PooledCVaR, Settled, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.program.affine import Affine, spans
-
-_SEEDED = 1.0  # How far beyond the free ones' level true distances are computed, in units.
+from ccopt.program.affine import Affine, spans, totals
 
 
 class MovedCVaR(PooledCVaR):
     _adversary: Adversary | None = None
+    _cut_groups = 0  # Later groups have no row yet.
 
     def resume(self, settled: Settled) -> bool:
         return False  # Its rows were at other samples' worst points.
@@ -77,75 +76,70 @@ class MovedCVaR(PooledCVaR):
         row_norms, count = self._terms.row_norms[self._live], len(self._values)
         slacks = self.sample_rows.least_slacks(A, b, self._terms.clearances)
         if self._adversary is not None:
-            slacks -= self._adversary.most_gains(self._A)[self._live]
-            slacks = np.maximum(slacks, b - self._chance.ball.highest(A))
+            gains = self._adversary.most_gains(self._A)[self._live]
+            slacks = np.maximum(slacks - gains, b - self._chance.ball.highest(A))
         near = np.flatnonzero(slacks < (np.inf if bounded else level * row_norms))
         distances, nearest = np.full(count, np.inf), np.zeros(count, dtype=np.intp)
+        if not len(near):
+            return distances, nearest
+        # Units that share a response tie. Noise must not decide, or their samples would not pool.
         bias = np.linspace(0, VIOLATION_TOL * self._chance.unit / 4, len(near))
-        for part in chunks(count if len(near) else 0, len(near)):
-            samples = np.arange(part.start, part.stop)
-            block = self._block(A, b, samples, near, level, least_only=True) + bias
-            best = block.argmin(axis=1)
-            distances[part], nearest[part] = block[samples - part.start, best], near[best]
+        for part in chunks(count, len(near)):
+            block = (b[near] - self._values[part] @ A[near].T) / row_norms[near]
+            if self._adversary is None:  # So far every move is free, and these are bounds.
+                is_hemmed = self._values[part, -1] > self._chance.ball.rooms[part]
+                doubtful = (block < level) & is_hemmed[:, None]
+            else:
+                most = gains[near] / row_norms[near]
+                doubtful = (block - most < np.minimum(block.min(axis=1), level)[:, None]) & (
+                    most > 0
+                )
+            places, own = np.nonzero(doubtful)
+            block[places, own] = self._pair_distances(A, b, part.start + places, near[own])
+            best = (block + bias).argmin(axis=1)
+            distances[part], nearest[part] = block[np.arange(len(best)), best], near[best]
         return distances, nearest
 
-    def _block(
-        self, A: Floats, b: Floats, samples: Ints, live: Ints, level: float, *, least_only: bool
-    ) -> Floats:
-        """Samples by those live rows: distances below the level, and bounds on the others."""
+    def _pair_distances(self, A: Floats, b: Floats, samples: Ints, live: Ints) -> Floats:
         terms, ball, rows = self._terms, self._chance.ball, self._live[live]
-        row_norms = terms.row_norms[rows]
-        block = (b[live] - self._values[samples] @ A[live].T) / row_norms
-        if terms.clearances is not None:  # So far every move is free, which few are not.
-            lengths = terms.clearances[samples]
-            places, own = np.nonzero((block < level) & (lengths > ball.rooms[samples])[:, None])
-            if len(own):
-                rises = ball.rises(self._A, rows[own], samples[places], lengths[places])
-                saved = lengths[places] * ball.norms(self._A[rows])[own] - rises
-                block[places, own] += saved / row_norms[own]
-            return block
-        assert self._adversary is not None
-        most = self._adversary.most_gains(self._A)[rows] / row_norms
-        limits = np.minimum(block.min(axis=1, keepdims=True), level) if least_only else level
-        places, own = np.nonzero((block - most < limits) & (most > 0))
-        gains = self._adversary.moves(self._A, rows[own], samples[places]).gains
-        block[places, own] -= gains / row_norms[own]
-        return block
+        if self._adversary is None:
+            lengths = self._values[samples, -1]
+            gains = ball.rises(self._A, rows, samples, lengths)
+            gains -= terms.credit * lengths * terms.row_norms[rows]
+        else:
+            gains = self._adversary.moves(self._A, rows, samples).gains
+        loads = np.einsum("ij,ij->i", self._A[rows], ball.samples.values[samples])
+        return (b[live] - loads - gains) / terms.row_norms[rows]
 
     def _add_rows(self, chosen: Ints, A: Floats, b: Floats, depth: Depth, *, thin: bool) -> bool:
         chosen, groups, firsts = self._members(chosen)
         weights = self._terms.prices[chosen] / self._masses[self._group[chosen]]
         starts = np.append(firsts, len(chosen))
         pools = csr_array((weights, np.arange(len(chosen)), starts))
-        # Moves only bring rows nearer, so a row that is deep at the samples' mean stays wanted.
+        # Moves only bring rows nearer, so no row beyond its depth at the unmoved mean is wanted.
+        dimension, row_norms = self._chance.samples.dimension, self._terms.row_norms[self._live]
         means = pools @ self._values[chosen]
-        distances = (b - means @ A.T) / self._terms.row_norms[self._live]
-        limits = depth(groups, distances.min(axis=1))[:, None]
-        bounds = distances
+        bounds = (b - means @ A.T) / row_norms
+        unmoved = (b - means[:, :dimension] @ A[:, :dimension].T) / row_norms
         if self._adversary is not None:
-            bounds = (
-                bounds
-                - (self._adversary.most_gains(self._A) / np.maximum(self._terms.row_norms, 1e-300))[
-                    self._live
-                ]
-            )
-        near = np.flatnonzero(
-            (bounds <= limits + _SEEDED * self._chance.unit * (not thin)).any(axis=0)
+            bounds -= self._adversary.most_gains(self._A)[self._live] / row_norms
+        else:
+            unmoved += self._terms.credit * means[:, -1:]
+        distances = np.full(bounds.shape, np.inf)
+        places, own = np.nonzero(
+            bounds <= depth(groups, unmoved.min(axis=1))[:, None] + self._tolerance
         )
-        if not len(near):
-            return False
-        blocks = (
-            self._block(A, b, chosen[part], near, np.inf, least_only=False)
-            for part in chunks(len(chosen), len(near))
-        )
-        distances = pools @ np.vstack(list(blocks))
+        pairs, members = spans(starts, places)
+        found = self._pair_distances(A, b, chosen[members], own[pairs])
+        distances[places, own] = totals(pairs, weights[members] * found, len(places))
         tolerance = self._tolerance / self._masses[1] / 2 if thin else 0.0
         depths = depth(groups, distances.min(axis=1))[:, None] - distances
-        is_new = ~np.isin(groups, [g for _, own, _ in self._blocks for g in own.tolist()])
+        is_new = groups >= self._cut_groups
+        self._cut_groups = len(self._reliefs)
         places, own = np.nonzero(self._wanted(groups, depths - tolerance * ~is_new[:, None], thin))
         if not len(own):
             return False
-        rows = self._live[near[own]]
+        rows = self._live[own]
         pairs, members = spans(starts, places)
         pools = csr_array((weights[members], (pairs, np.arange(len(pairs)))))
         self._require_slacks(groups[places], rows, self._cuts(rows[pairs], chosen[members], pools))
