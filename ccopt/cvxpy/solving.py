@@ -32,7 +32,8 @@ class Cvxpy(FrontEnd):
         """A problem cannot be changed, so it is what it was made of. Ids alone recur in others."""
         objective = check_problem(model).objective
         rows = tuple(getattr(row, "key", row.id) for row in model.constraints)
-        rows += tuple(term.key for term in terms_in([objective, *model.constraints]))
+        if not any(isinstance(row, str) for row in rows):
+            rows += tuple(term.key for term in terms_in([objective, *model.constraints]))
         mark = objective.NAME, getattr(objective.expr, "id", None), rows
         return [mark] if any(isinstance(row, str) for row in rows) else []
 
