@@ -105,9 +105,9 @@ class BoxPaths(Paths):
         steps = np.sign(scaled) * scales[columns]
         ends = np.where(scaled > 0, support.upper[columns], support.lower[columns]).clip(-FAR, FAR)
         inverses = np.divide(1, steps, out=np.zeros_like(steps), where=steps != 0)
-        self._columns, self._steps, self._slopes, ends, inverses = (
-            by_row.T.take(rows, axis=1)
-            for by_row in (columns, steps, np.abs(scaled), ends, inverses)
+        self._columns = columns.T.take(rows, axis=1)
+        self._steps, self._slopes, ends, inverses = (
+            by_row.T.take(rows, axis=1) for by_row in (steps, np.abs(scaled), ends, inverses)
         )
         starts = points.take(self._columns + np.arange(len(rows)) * self._dimension)
         self._rooms = ((ends - starts) * inverses).clip(0, FAR)
