@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ccopt.data.arrays import Floats
+from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.tail import Tail
 from ccopt.methods.method import Method
 from ccopt.postsolve.intervals import effective_sample_size
@@ -74,7 +75,7 @@ def _shortfall(
         return max(-tail.beyond, 0.0)
     if rows is not None:  # An approximation would ask for more, so this errs on the safe side.
         ball, A = parts.narrowed(chance.ball, rows[0])
-        shortfall = ball.shortfall(A, rows[1], chance.risk)
+        shortfall = least_shift(ball, A, rows[1], chance.risk)
     elif method.cvar_risk is not None and method.cvar_risk(chance) == chance.risk:
         mean = float(tail.masses @ tail.distances) / chance.risk
         shortfall = chance.ball.tail_shift(chance.risk) - mean

@@ -7,6 +7,7 @@ diagonal, and between two points the curve stays above and to the right of their
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.geometry.shortfall import least_shift
 from ccopt.program.chance import Chance
 
 _FIRST_POINTS = 7
@@ -22,7 +23,7 @@ def frontier_cuts(chance: Chance, floors: Floats) -> Floats:
 
     def point(skew: float) -> Floats:
         limits = np.array([skew, -skew])
-        return limits + chance.ball.shortfall(chance.rows.fixed, limits * norms, chance.risk)
+        return limits + least_shift(chance.ball, chance.rows.fixed, limits * norms, chance.risk)
 
     tops = np.maximum(demands.max(axis=1), floors) + chance.ball.radius / chance.risk
     skews = np.linspace(floors[0] - tops[1], tops[0] - floors[1], _FIRST_POINTS) / 2

@@ -10,6 +10,7 @@ from ccopt.formulations.clearance import NoFailure
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.frontier import frontier_cuts
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.tail import Tail
 from ccopt.program.chance import Chance
 
@@ -33,7 +34,7 @@ def thresholds(chance: Chance, A: Floats, tails: list[Tail], risk: float) -> Flo
     if ball.is_counting:
         return -np.array([tail.beyond for tail in ball.row_tails(A, risk, ball.radius)])
     for row in np.flatnonzero(~ball.are_straight(A) & (norms > 0)):
-        levels[row] = ball.shortfall(A[[row]], np.zeros(1), risk) * norms[row]
+        levels[row] = least_shift(ball, A[[row]], np.zeros(1), risk) * norms[row]
     return np.minimum(levels, ball.highest(A))
 
 
@@ -56,7 +57,6 @@ class Thresholds:
         if joint:
             self._add_rays(chance, np.flatnonzero((counts == 1) & ~chance.rows.fixed.any(axis=1)))
         pair = joint and chance.size == 2 and chance.rows.are_constant
-        pair &= chance.ball.support is None or chance.ball.support.is_box  # Else far too slow.
         if pair:
             self.cuts = frontier_cuts(chance, (chance.rows.fixed * self.points).sum(axis=1))
         self.is_exact = chance.size == 1 and len(self.rows) > 0

@@ -210,36 +210,6 @@ class AmbiguitySet:
         """Whether the rows hold together at this risk."""
         return self.keeps(self.distances(A, b, risk), risk)
 
-    def shortfall(self, A: Floats, b: Floats, risk: float) -> float:
-        """The least s at which the rows with limits `b + s * norms` hold together at this risk."""
-        norms = self.norms(A)
-        tail = self.tail(least_distances(A, b, norms, self.samples.values), risk)
-        most, least = tail.shortfall(self.radius, self.p), -tail.beyond
-        if self.support is None or not least < most < np.inf:
-            return most
-        if not self.is_counting and (tail.distances + most < self.rooms[tail.samples]).all():
-            return most
-        from scipy.optimize import brentq
-
-        def surplus(shift: float) -> float:
-            tolerated = self.tolerated_radius(self.distances(A, b + shift * norms, risk), risk)
-            return float(np.clip(tolerated / self.radius, 0, 10)) - 1
-
-        # A row's distances jump where it comes to hold on the whole support: try those first.
-        whole = (self.highest(A) - b)[norms > 0] / norms[norms > 0]
-        spreads = (np.abs(A) * self.samples.typical[1]).max(axis=1)
-        step = 4 * DISTANCE_TOL * float((spreads[norms > 0] / norms[norms > 0]).max())
-        for jump in np.unique(np.append(whole[whole < most], most)):
-            if surplus(jump) > -1e-12:
-                most = jump
-                break
-            least = max(least, jump)
-        if least >= most - step or surplus(most - step) < 0:
-            return float(most)
-        if surplus(least) >= 0:
-            return float(least)
-        return float(brentq(surplus, least, most - step, xtol=step * 1e-5, rtol=1e-15))
-
     def worst_points(self, A: Floats, points: Floats, lengths: Any) -> Floats:
         """For each row, the point within that length of its own point at which it is highest.
 

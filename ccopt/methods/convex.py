@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -31,15 +30,10 @@ _FEW_CONSTRAINTS = 4  # Of more single rows most are slack, and cuts for those c
 Lead = Settled | Floats | None
 
 
-def cvar(
-    sample_rows: SampleRows, *, whole: bool, lead: Lead = None, anywhere: bool = False
-) -> list[Formulation]:
-    """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily.
-
-    With `anywhere` it ignores the support, which is safe and far quicker.
-    """
+def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[Formulation]:
+    """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily."""
     chance = sample_rows.chance
-    is_moved = chance.ball.support is not None and not anywhere
+    is_moved = chance.ball.support is not None
     if (
         chance.size == 1
         and not is_moved
@@ -98,7 +92,6 @@ class Approximation:
 
 
 CVAR, BONFERRONI = Approximation(cvar, True), Approximation(bonferroni, False)
-CVAR_ANYWHERE = Approximation(partial(cvar, anywhere=True), True)
 
 
 def solve_convex(approximation: Approximation, incumbent: Incumbent) -> None:

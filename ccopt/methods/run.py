@@ -40,6 +40,8 @@ def run(
         like: A point to take the units from.
         accepts: A test that a decision must pass besides the certificate.
     """
+    if settings.external is not None:
+        return settings.external(program, settings)
     clock, workspace = Clock(settings.time_limit), workspace or Workspace()
     outcome = Outcome(
         Status.UNKNOWN, message="Stopped by Ctrl-C.", interrupted=True, cancelled=True

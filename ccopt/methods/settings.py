@@ -2,11 +2,14 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ccopt.data.arrays import as_number
 from ccopt.data.errors import InputError
 from ccopt.methods.method import Method
+from ccopt.methods.outcome import Outcome
+from ccopt.program.program import Program
 from ccopt.solvers.choice import Solvers
 from ccopt.solvers.clock import grace_seconds
 
@@ -19,6 +22,8 @@ class Settings:
     solvers: Solvers = field(default_factory=Solvers)
     verbose: bool = False
     thorough: bool = True  # Whether to go to any length for a first decision.
+    # Solves in place of the method, for a model that is more than its program.
+    external: Callable[[Program, "Settings"], Outcome] | None = None
 
     def __post_init__(self) -> None:
         if self.time_limit is not None and as_number(self.time_limit, "time_limit") < 0:

@@ -95,13 +95,6 @@ class Chance:
         vars(part)["ball"] = self.ball  # With all that it has computed.
         return part
 
-    @property
-    def has_exact_form(self) -> bool:
-        """Whether the constraint is one mixed-integer convex model."""
-        ball = self.ball
-        is_linear = ball.p == 1 and ball.support is None  # The distances, in the slacks.
-        return ball.is_counting or (is_linear and self.shared_norms is not None)
-
     @cached_property
     def shared_norms(self) -> Floats | None:
         """Numbers N_k with ‖a_k(x)‖ = N_k ν(x) for one function ν, if there are any.

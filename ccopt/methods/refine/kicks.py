@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.geometry.slacks import least_distances
 from ccopt.methods.refine.descent import Point
 from ccopt.methods.refine.pattern import Pattern, View
 from ccopt.program.chance import Chance
@@ -18,9 +19,6 @@ _TURNS = 0.15, 0.65  # In standard deviations of the distances.
 def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
     """Patterns near the point's own, the most promising first, without end."""
     own = point.patterns
-    for place, pattern in enumerate(own):
-        for view in _on_whole_support(pattern):
-            yield [*own[:place], Pattern(view, tight=True), *own[place + 1 :]]
     yield point.tight_patterns()
     ranked = [
         _costliest(pattern, pressures)
@@ -41,25 +39,38 @@ def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
         yield [*own[:place], moved, *own[place + 1 :]]
 
 
+def jumps(point: Point) -> Iterator[list[Pattern]]:
+    """Patterns in which rows come to hold on the whole support, or cease to.
+
+    Their distances jump to infinity there, which no small step can see.
+    """
+    own = point.patterns
+    for place, pattern in enumerate(own):
+        if pattern.chance.ball.support is not None and not pattern.is_slack:
+            for view in _across_support(pattern):
+                yield [*own[:place], Pattern(view, tight=True), *own[place + 1 :]]
+
+
 def freedom(chance: Chance) -> int:
     """In how many directions a constraint of few rows can turn. Each brings more local optima."""
     return max(len(chance.rows.term_row) - chance.size, 0) if chance.size <= _FEW_ROWS else 0
 
 
-def _on_whole_support(pattern: Pattern) -> Iterator[View]:
-    """Views without the binding rows that are nearest to holding on the whole support.
-
-    Their distances would jump to infinity there, which no small step can see.
-    """
-    chance, view = pattern.chance, pattern.view
-    if chance.ball.support is None or pattern.is_slack:
-        return
-    (A, b), live = chance.rows.at(view.x), np.flatnonzero(view.row_norms)
-    slacks = b[live] - (chance.samples.values @ A[live].T).max(axis=0)
-    live = live[slacks < pattern.clearances.max() * view.row_norms[live]]
-    gaps = (chance.ball.highest(A[live]) - b[live]) / view.row_norms[live] / chance.unit
-    for gap in np.unique(gaps[gaps < _NEAR_SUPPORT].round(3))[:_MOST_JUMPS]:
-        yield view.without(np.isin(np.arange(chance.size), live[gaps.round(3) <= gap]))
+def _across_support(pattern: Pattern) -> Iterator[View]:
+    """Without the binding rows nearest to the support's edge; then with those that are at it."""
+    chance, view, ball = pattern.chance, pattern.view, pattern.chance.ball
+    A, b = chance.rows.at(view.x)
+    norms = np.where(chance.idle(A), 0.0, ball.norms(A))
+    slacks = b - (chance.samples.values @ A.T).max(axis=0)
+    rows = np.flatnonzero((slacks < pattern.clearances.max() * norms) & (norms > 0))
+    gaps = ((ball.highest(A[rows]) - b[rows]) / norms[rows] / chance.unit).round(3)
+    for gap in np.unique(gaps[(gaps > 0) & (gaps < _NEAR_SUPPORT)])[:_MOST_JUMPS]:
+        yield view.without(np.isin(np.arange(chance.size), rows[gaps <= gap]))
+    if (gaps == 0).any():
+        norms[(view.row_norms == 0) & ~np.isin(np.arange(chance.size), rows)] = 0
+        live = norms > 0
+        distances = least_distances(A[live], b[live], norms[live], chance.samples.values)
+        yield View(chance, view.x, norms, distances)
 
 
 def _costliest(pattern: Pattern, pressures: Floats | None) -> Ints:

@@ -3,17 +3,19 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.methods.convex import CVAR, CVAR_ANYWHERE, approximate
+from ccopt.methods.convex import CVAR, approximate
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.descent import Descent, Point
-from ccopt.methods.refine.kicks import freedom, kicks
+from ccopt.methods.refine.kicks import freedom, jumps, kicks
 from ccopt.methods.refine.pattern import Pattern
+from ccopt.methods.workspace import Workspace
 
 _INTEGER_ROUNDS = 4
 _DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
@@ -21,6 +23,7 @@ _DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
 # directions have many local optima, and others have few.
 _EFFORT = 8, 25_000
 _MOST_PATIENCE, _TURNING_WORK = 60, 100_000
+_EFFORT_ON_SUPPORT = 0.15  # After a whole search without it.
 _EFFORT_PER_NOVELTY = 14  # With less, decisions fell behind those of fresh solves.
 
 
@@ -52,23 +55,22 @@ class Refinement:
             self.round(relaxed.x)
             if incumbent.best is None and self.descent.has_integers:
                 self._move_integers(self.descent.point(relaxed.x), explore=False, whole=False)
+        is_led = start is not None
         if start is not None:
             self._effort = min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
             self.improve(start.x, explore=explore)
-        # The CVaR on a support is slow, but stops as soon as it cannot beat what is known.
-        has_support = any(chance.ball.support for chance in incumbent.program.chances)
-        known = None if start is None else incumbent.best
-        for approximation in [CVAR_ANYWHERE] * (has_support and start is None) + [CVAR]:
-            if incumbent.is_over:
-                break
-            approximate(incumbent, approximation)
-            if incumbent.best is not None and incumbent.best is not known:
+        elif (x := self._without_support(explore)) is not None:
+            self._effort, is_led = _EFFORT_ON_SUPPORT, True
+            self.improve(x, explore=explore)
+        if not incumbent.is_over:
+            resumed = incumbent.best if is_led else None
+            approximate(incumbent, CVAR)
+            if incumbent.best is not None and incumbent.best is not resumed:
                 cutoff, self._effort = incumbent.cutoff, 1.0
                 self.improve(incumbent.best.x, explore=explore)
                 # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
                 if incumbent.objective >= cutoff and relaxed.x is not None and not tight:
                     self.improve(relaxed.x, explore=False)
-            known = incumbent.best
         if incumbent.best is None and not incumbent.is_over:
             self._find_feasible(relaxed.x, explore)
 
@@ -102,6 +104,26 @@ class Refinement:
                 self._settle(descent.descend(rescued), explore, whole=False)
         else:
             self._settle(point, explore, whole=True)
+
+    def _without_support(self, explore: bool) -> Floats | None:
+        """The decision of the same search without the supports. It is safe, and far quicker."""
+        incumbent, program = self.incumbent, self.incumbent.program
+        chances = tuple(
+            chance
+            if closed.is_exact or not chance.ball.support
+            else chance.with_samples(replace(chance.samples, support=None))
+            for chance, closed in zip(program.chances, self.thresholds, strict=True)
+        )
+        if chances == program.chances or incumbent.is_over:
+            return None
+        free = Incumbent(
+            replace(program, chances=chances), incumbent.settings, incumbent.clock, Workspace()
+        )
+        Refinement(free).run(explore=explore)
+        if (best := free.best) is None:
+            return None
+        incumbent.offer(best.x)
+        return best.x
 
     def _closed_forms(self) -> list[ClosedForm]:
         generator = self.descent.generator
@@ -192,13 +214,13 @@ class Refinement:
         turns = max(freedom(view.chance) for view in point.views)
         patience, work = (min(5 + 3 * turns, _MOST_PATIENCE), _TURNING_WORK) if turns else _EFFORT
         tried: set[bytes] = set()
-        moves, failures, began = kicks(point, random), 0, generator.work
-        while True:
-            spent = generator.work - began > work * self._effort
-            if spent or failures >= int(patience * self._effort) or self.incumbent.is_over:
-                break
-            failures += 1
-            patterns = next(moves)
+        leaps, moves, failures, began = jumps(point), kicks(point, random), 0, generator.work
+        while not self.incumbent.is_over:
+            if (patterns := next(leaps, None)) is None:
+                spent = generator.work - began > work * self._effort
+                if spent or failures >= int(patience * self._effort):
+                    break
+                patterns, failures = next(moves), failures + 1
             if (key := b"".join(np.packbits(one.kept).tobytes() for one in patterns)) in tried:
                 continue
             tried.add(key)
@@ -207,7 +229,7 @@ class Refinement:
                 continue
             kicked = descent.descend(kicked, hold=hold, steps=8, rival=point)
             if not kicked.is_behind(point):
-                point, moves, failures = kicked, kicks(kicked, random), 0
+                point, leaps, moves, failures = kicked, jumps(kicked), kicks(kicked, random), 0
                 if hold or not descent.has_integers:
                     descent.finish(point)
         return point
