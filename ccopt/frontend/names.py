@@ -82,7 +82,12 @@ def _labels(source: Source) -> list[tuple[str, ...]]:
     columns: Any = source.columns
     if columns is None or columns == tuple(range(source.size)):
         return [()] * source.size
-    return [tuple(map(str, c if isinstance(c, tuple) else (c,))) for c in columns]
+    return [tuple(map(_text, c if isinstance(c, tuple) else (c,))) for c in columns]
+
+
+def _text(label: Any) -> str:
+    """A timestamp at midnight is a day."""
+    return str(label).removesuffix(" 00:00:00") if hasattr(label, "strftime") else str(label)
 
 
 def _common_labels(seen: np.ndarray, labels: list[tuple[str, ...]]) -> list[str]:

@@ -83,6 +83,11 @@ stock = cp.Variable(3, value=np.ones(3))
         ([week[:1] <= 1, week[:2] >= 0], None, "row_0[Fri] row_1[Fri] row_1[Sat]"),
         (cp.abs(week[1]) <= 1, None, "Sat_(piece_1) Sat_(piece_2)"),
         (halves[:3] + halves[3:] <= 1, None, "Fri Sat Sun"),
+        (
+            Uncertain(pd.DataFrame({pd.Timestamp("2024-03-09"): DATA[:, 0, 0]})) <= 1,
+            None,
+            "2024-03-09",
+        ),
         (halves[2:4] <= 1, None, "am,_Sun pm,_Fri"),
         (Uncertain(pd.DataFrame(DATA[:, 0, :2])) <= 1, None, "row_0[0] row_0[1]"),
     ],
