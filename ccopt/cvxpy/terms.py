@@ -73,7 +73,9 @@ class Term(cp.Expression):
 
     def heading(self, name: str, shared: Chance | None) -> TermHeading:
         ball = shared or check_own_ball(self._ball).now()
-        return TermHeading(name, self.key, check_tail_share(self._risk, self._warned), ball)
+        return TermHeading(
+            name, self.key, check_tail_share(self._risk, self._warned), ball, self.factor
+        )
 
     def heading_parameters(self) -> list[Any]:
         return parameters_of([self._risk, self._own_ball.radius])

@@ -106,12 +106,14 @@ class TermHeading:
     Attributes:
         risk: 1 for an expectation.
         ball: Its own, or the lowered constraint that it shares.
+        sign: -1 where the term is minus the measure of the loss that was read.
     """
 
     name: str
     key: str
     risk: float
     ball: Wasserstein | Chance
+    sign: float = 1.0
 
     def measure(
         self,
@@ -136,4 +138,4 @@ class TermHeading:
                 "without a ball, or use `abs` in their place."
             )
         shares = ball.key if isinstance(ball, Chance) else None
-        return RiskMeasure(loss, maxima, column, squares, squares_column, shares)
+        return RiskMeasure(loss, maxima, column, squares, squares_column, shares, self.sign)
