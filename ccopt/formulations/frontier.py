@@ -40,11 +40,16 @@ def frontier_cuts(chance: Chance, floors: Floats) -> Floats:
         if not len(loose) or len(points) >= _MOST_POINTS:
             break
         points |= {skew: point(skew) for skew in (skews[loose] + skews[loose - 1]) / 2}
-    edges = np.diff(corners[hull], axis=0)
+    return hull_cuts(corners, chance.unit) / np.append(norms, 1.0)
+
+
+def hull_cuts(corners: Floats, unit: float) -> Floats:
+    """The sloping edges (c₁, c₂, γ) of the lower hull of points that run from left to right."""
+    edges = np.diff(corners[_lower_hull(corners)], axis=0)
     normals = np.column_stack([-edges[:, 1], edges[:, 0]])
-    normals = normals[(normals > 1e-9 * chance.unit).all(axis=1)]
+    normals = normals[(normals > 1e-9 * unit).all(axis=1)]
     normals /= normals.sum(axis=1, keepdims=True)
-    return np.column_stack([normals / norms, (normals @ corners.T).min(axis=1)])
+    return np.column_stack([normals, (normals @ corners.T).min(axis=1)])
 
 
 def _lower_hull(corners: Floats) -> Ints:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.tolerances import ROUNDING_TOL
@@ -36,6 +36,14 @@ class LevelRows:
     matrix: csr_array
     lower: Floats
 
+    @staticmethod
+    def none(width: int) -> "LevelRows":
+        return LevelRows(np.zeros(0, dtype=np.intp), csr_array((0, width)), np.zeros(0))
+
+    def __add__(self, other: "LevelRows") -> "LevelRows":
+        matrix = vstack([self.matrix, other.matrix], format="csr")
+        return LevelRows(np.r_[self.rows, other.rows], matrix, np.r_[self.lower, other.lower])
+
 
 def level_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> LevelRows:
     """A part has all its rows among these, or none."""
@@ -45,7 +53,7 @@ def level_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> LevelRows:
     kinds = (
         (np.flatnonzero(is_alone & (counts == 0)), _constant),
         (np.flatnonzero(is_alone & (counts == 1) & ~rows.fixed.any(axis=1)), _rays),
-        (_moving_alike(chance, ~is_alone), _bands),
+        (_moving_alike(chance, ~is_alone), _shifted),
     )
     found = [(np.zeros(0, dtype=np.intp), np.zeros(0))]
     for chosen, find in kinds:
@@ -107,7 +115,7 @@ def _moving_alike(chance: Chance, eligible: Mask) -> Ints:
     return np.flatnonzero(np.logical_and.reduceat(eligible, starts)[of_row])
 
 
-def _bands(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
+def _shifted(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
     assert chance.parts is not None
     ball, risk, levels = chance.ball, chance.risk, []
     if by_cvar and ball.support is not None and ball.radius:

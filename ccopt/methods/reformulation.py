@@ -7,10 +7,10 @@ import numpy as np
 from ccopt.data.errors import InputError
 from ccopt.formulations.measures import MeasureRows
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.methods.individual import split
 from ccopt.methods.method import Method
 from ccopt.methods.presolve import presolve
 from ccopt.methods.registry import METHODS
+from ccopt.methods.splitting import split
 from ccopt.program.host import Cones, Host
 from ccopt.program.moments import with_moments, without_moments
 from ccopt.program.program import Program

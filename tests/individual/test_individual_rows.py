@@ -178,3 +178,32 @@ def test_too_few_samples_for_so_many_rows():
     each = ChanceConstraint([xi <= x], risk=0.1, joint=False)
     with pytest.raises(ccopt.SampleError, match=r"all its 100 rows.*at least 73"):
         solve(cp.Problem(cp.Minimize(cp.sum(x)), [each]))
+
+
+@pytest.mark.parametrize("ball", BALLS)
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_many_bands_with_free_centres_against_a_scan(ball, is_fixed):
+    """Each band is a problem of its own, in one number."""
+    rng = np.random.default_rng(2)
+    samples, pulls = rng.normal(size=(40, 14)), rng.uniform(-0.6, 0.6, 14)
+    centre, width = cp.Variable(14), cp.Variable(14)
+    rows = [cp.abs(Uncertain(samples) - centre) <= width]
+    each = ChanceConstraint(rows, risk=0.1, ball=ball, joint=False)
+    cost = cp.Minimize(cp.sum(width) + pulls @ centre)
+    result = solve(cp.Problem(cost, [each, *[width == 3] * is_fixed]))
+    centres = np.linspace(-2.5, 2.5, 1001)
+    gaps = np.sort(np.abs(samples.T[:, None] - centres[:, None]), axis=2)
+    low, high = gaps[..., -5], gaps[..., -1] + 1
+    if ball.radius == 0 or ball.p == np.inf:
+        high = low + ball.radius
+    else:
+        for _ in range(25):
+            middle = (low + high) / 2
+            paid = ((middle[..., None] - gaps[..., -4:]).clip(0) ** ball.p).sum(axis=2) / 40
+            is_safe = paid >= ball.radius**ball.p
+            low, high = np.where(is_safe, low, middle), np.where(is_safe, middle, high)
+    widths = np.where(high <= 3, 3, np.inf) if is_fixed else high
+    best = (widths + pulls[:, None] * centres).min(axis=1).sum()
+    assert result[each].worst_case_risk <= 0.1 + 1e-9
+    assert result.bound <= best
+    assert result.objective == approx(best, rel=5e-3)

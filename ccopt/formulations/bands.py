@@ -1,0 +1,145 @@
+"""Many parts of two constant rows each, such as `abs(ξ - centre) <= width`, as linear rows.
+
+A part holds iff its limits (b₁, b₂) lie above a falling curve, of which this keeps some points.
+"""
+
+import math
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.tolerances import MASS_TOL
+from ccopt.formulations.frontier import hull_cuts
+from ccopt.formulations.levels import LevelRows
+from ccopt.formulations.thresholds import thresholds
+from ccopt.program.chance import Chance
+
+_POINTS = 48  # On each curve.
+_MOST_STEPS = 60
+
+
+def are_bands(chance: Chance, parts: Ints) -> Ints:
+    """Those of the parts whose curve the support changes only at its ends."""
+    assert chance.parts is not None
+    ball, A, starts = chance.ball, chance.rows.fixed, chance.parts.starts
+    fits = (chance.rows.term_counts == 0) & (ball.norms(A) > 0)
+    if ball.support is not None and ball.radius:
+        fits &= ball.are_straight(A)
+    is_band = np.logical_and.reduceat(fits, starts) & (np.bincount(chance.parts.of_row) == 2)
+    return parts[is_band[parts]]
+
+
+class Bands:
+    """Limits are in units of their rows' norms."""
+
+    def __init__(self, chance: Chance, parts: Ints) -> None:
+        self._chance, self.parts, self._rows = chance, parts, chance.rows_of(parts)
+        ball, A = chance.ball, chance.rows.fixed[self._rows]
+        self._norms, tails = ball.norms(A), ball.row_tails(A, chance.risk)
+        self._floors = (thresholds(chance, A, tails, chance.risk) / self._norms).reshape(-1, 2)
+        self._is_free = ball.support is None or ball.radius == 0
+        tops = np.full(len(A), np.inf) if self._is_free else ball.highest(A) / self._norms
+        directions = (A / self._norms[:, None]).reshape(len(parts), 2, -1)
+        each = zip(directions, self._floors, tops.reshape(-1, 2), strict=True)
+        self._bands = [_Band(chance, *figures) for figures in each]
+        self._curves = [band.curve for band in self._bands]
+
+    def relaxed(self) -> LevelRows:
+        """Rows that every safe decision meets: a curve is above the corner of two neighbours."""
+        corners = [
+            np.column_stack([np.r_[first, curve[:, 0]], np.r_[curve[:, 1], second]])
+            for curve, (first, second) in zip(self._curves, self._floors, strict=True)
+        ]
+        return self._above(corners if self._is_free else [], self._floors)
+
+    def hulls(self) -> LevelRows:
+        """The convex hull of each part's points. Its vertices are safe; its edges may not be."""
+        return self._above(self._curves, np.array([curve.min(axis=0) for curve in self._curves]))
+
+    def pinned(self, x: Floats, *, widen: bool) -> LevelRows:
+        """Safe rows, at the points nearest to x's limits. Unless `widen`, none has a larger sum."""
+        limits, chosen = (self._chance.rows.at(x)[1][self._rows] / self._norms).reshape(-1, 2), []
+        for band, own in zip(self._bands, limits, strict=True):
+            curve = np.vstack([band.curve, band.points((own[:1] - own[1:]) / 2)])
+            rises = curve - own
+            is_wider = rises.sum(axis=1) > (math.inf if widen else 1e-7 * self._chance.unit)
+            chosen.append(curve[np.lexsort((rises.max(axis=1), is_wider))[0]])
+        return self._above([], np.array(chosen))
+
+    def _above(self, polygons: list[Floats], floors: Floats) -> LevelRows:
+        rows, count = self._chance.rows, len(self._rows)
+        cuts = [hull_cuts(polygon, self._chance.unit) for polygon in polygons]
+        firsts: Ints = np.repeat(2 * np.arange(len(cuts)), list(map(len, cuts))).astype(np.intp)
+        table = np.vstack([np.zeros((0, 3)), *cuts])
+        pairs = np.column_stack([firsts, firsts + 1]).ravel()
+        weights = np.r_[np.ones(count), table[:, :2].ravel() / self._norms[pairs]]
+        starts = np.r_[np.arange(count), count + 2 * np.arange(len(table) + 1)]
+        shape = len(starts) - 1, self._chance.size
+        mixing = csr_array((weights, np.r_[self._rows, self._rows[pairs]], starts), shape)
+        lower = np.r_[floors.ravel() * self._norms, table[:, 2]] - mixing @ rows.rhs_offset
+        matrix = mixing @ rows.rhs_matrix
+        matrix.data[np.abs(matrix.data) < 1e-12 * np.abs(matrix.data).max(initial=0)] = 0
+        matrix.eliminate_zeros()
+        return LevelRows(np.append(self._rows, self._rows[firsts]), matrix, lower)
+
+
+class _Band:
+    """`curve` runs from left to right, with about a point for each way to share out the risk."""
+
+    def __init__(self, chance: Chance, directions: Floats, floors: Floats, tops: Floats) -> None:
+        demands, risk = directions @ chance.samples.values.T, chance.risk
+        tails = [chance.tail(-own) for own in demands]
+        self._chance, self._tops = chance, tops
+        self._quantiles = -np.array([[tail.beyond] for tail in tails])
+        near = (demands >= self._quantiles).any(axis=0)
+        self._demands, self._masses = demands[:, near], chance.samples.masses[near]
+        shares = np.linspace(0, risk * (1 + MASS_TOL), min(_POINTS, 2 * len(tails[0].masses) + 1))
+        left, right = (
+            -np.append(t.distances, t.beyond)[np.cumsum(t.masses).searchsorted(own, "right")]
+            for t, own in zip(tails, (shares, shares[::-1]), strict=True)
+        )
+        far = demands.max(axis=1) + 2 * chance.ball.tail_shift(risk)
+        skews = np.unique(np.r_[left - right, floors[0] - far[1], far[0] - floors[1]]) / 2
+        # A row that holds on the whole support leaves all the risk to the other.
+        ends = np.array([[floors[0], tops[1]], [tops[0], floors[1]]])
+        points = np.vstack([self.points(skews), ends[np.isfinite(ends).all(axis=1)]])
+        self.curve = points[np.argsort(points[:, 0] - points[:, 1], kind="stable")]
+
+    def points(self, skews: Floats) -> Floats:
+        """The least safe limits on the diagonals `b₁ - b₂ = 2 * skew`."""
+        limits, ball = np.column_stack([skews, -skews]), self._chance.ball
+        distances = (limits[:, :, None] - self._demands).min(axis=1)
+        order = distances.argsort(axis=1)
+        ranked = np.take_along_axis(distances, order, axis=1)
+        shifts = _shortfalls(self._chance, ranked, self._masses[order])[:, None]
+        limits = limits + shifts
+        if ball.is_counting:  # Only one of the two touches a sample that is kept. Both can.
+            is_kept = (ball.radius - distances <= shifts)[:, None]
+            limits = np.where(is_kept, self._demands, -np.inf).max(axis=2)
+            limits = np.maximum(limits, self._quantiles.T) + ball.radius
+        return np.minimum(limits, self._tops)
+
+
+def _shortfalls(chance: Chance, distances: Floats, masses: Floats) -> Floats:
+    """`Tail.shortfall` for each row of sorted distances. Newton's method descends to it."""
+    ball, risk, total = chance.ball, chance.risk, np.cumsum(masses, axis=1)
+    whole = np.minimum((total <= risk * (1 + MASS_TOL)).sum(axis=1), total.shape[1] - 1)
+    if ball.is_counting:
+        return np.asarray(ball.radius - distances[np.arange(len(whole)), whole])
+    inside = slice(whole.max() + 1)
+    masses, distances = np.clip(risk - total + masses, 0, masses)[:, inside], distances[:, inside]
+    masses[masses <= risk * MASS_TOL] = 0
+    shifts = ball.tail_shift(risk) - distances[:, 0]
+    for _ in range(_MOST_STEPS):
+        clear = np.maximum(distances + shifts[:, None], 0) * (masses > 0)
+        largest = clear.max(axis=1)
+        clear /= largest[:, None]
+        pulls = masses * (clear > 0 if ball.p == 1 else clear ** (ball.p - 1))
+        moment = (pulls * clear).sum(axis=1)
+        tolerated = largest * moment ** (1 / ball.p)
+        steps = (tolerated - ball.radius) * moment ** (1 - 1 / ball.p) / pulls.sum(axis=1)
+        shifts -= steps
+        if (steps <= 1e-12 * largest).all():
+            break
+    return np.asarray(shifts)
