@@ -17,7 +17,7 @@ from ccopt.formulations.sample_rows import SampleRows
 from ccopt.program.affine import Affine
 
 # The share of what the ball costs by which cuts may fall short. Under the 2-norm they never end.
-CUT_TOL = 1e-6
+CUT_TOL = 1e-7
 _FARTHEST = 1e4  # Of a move at p = 1, in diameters of the samples.
 _COST_GROWTH, _STAGES = 16.0, 8  # At p > 1: of the cost of the longest move that is looked at.
 

@@ -21,7 +21,7 @@ from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Solution
 
 _NOISES = (1e-8, 1e-12, 0.0, 1e-5)  # What `tidied` tries to remove, in turn.
-_PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
+_PADDINGS = (1e-8, 1e-6, 1e-5, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
 
 
 @dataclass(frozen=True, eq=False)

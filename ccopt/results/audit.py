@@ -189,7 +189,8 @@ def _limits(chance: Chance, x: Floats, points: Floats, excesses: Floats) -> Floa
     The points are drawn at random, so affine rows that agree at two agree everywhere.
     """
     (A, b), rows = chance.rows.at(x), chance.rows
-    sizes = np.abs(A) @ np.abs(points).max(axis=0) + rows.rhs_sizes(x) + np.abs(rows.rhs_offset)
+    terms = rows.largest(abs(rows.term_matrix) @ np.abs(x)) if len(rows.term_row) else np.abs(A)
+    sizes = terms @ np.abs(points).max(axis=0) + rows.rhs_sizes(x) + np.abs(rows.rhs_offset)
     allowed = HOST_TOL * (np.abs(A) @ chance.ball.spread + 1e-3 * np.abs(b))
     ours, allowed = points @ A.T - b, allowed + 100 * ROUNDING_TOL * sizes
     if (written := chance.written) is None:
