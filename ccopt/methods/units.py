@@ -21,6 +21,7 @@ from ccopt.program.affine import Affine, totals
 from ccopt.program.bounds import implied_bounds
 from ccopt.program.program import Program
 from ccopt.program.scaling import Like
+from ccopt.program.sizes import resolved
 from ccopt.solvers.choice import Solvers
 
 Solve = Callable[[Presolved], Incumbent]
@@ -100,6 +101,7 @@ def _is_doubtful(attempt: _Attempt, x: Floats) -> bool:
         largest = np.abs(x[used]).max(initial=0)
         if largest < _TINY and (largest > 0 or sizes[used].max(initial=0) > 1 / _TINY):
             return True
+    x = resolved(scaled, x)
     # A cone holds to fewer digits than a row, so a column that is used must not magnify its error.
     dearest = (
         1.0 if scaled.host.cones is None else np.abs(scaled.host.cost[x != 0]).max(initial=1.0)

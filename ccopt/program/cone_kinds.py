@@ -168,6 +168,10 @@ class Curved(Kind):
     def _nearest(self, v: Floats, steepest: float) -> Floats:
         """By cone, normals of length about 1 to tangents near v. The first is the tightest."""
 
+    def needs(self, v: Floats) -> Floats:
+        """What each row that bounds the others must be, given those. 0 if that is not known."""
+        return np.zeros(len(v))
+
     def tangents(self, v: Floats) -> tuple[Ints, csr_array]:
         """The cones and normals of tangents that v breaks."""
         v = self._by_cone(v)
@@ -207,6 +211,10 @@ class Exponential(Curved):
     def first_tangents(self) -> csr_array:
         slopes = np.array([[-2.0], [0.0], [2.0]])
         return self._to_every_cone(np.concatenate([self._SIGNS, self._touching(slopes)]))
+
+    def needs(self, v: Floats) -> Floats:
+        x, y, _ = self._by_cone(v).T
+        return np.c_[0 * x, 0 * y, _exp(_log(y) + x / np.maximum(y, 1e-100)) * (y > 0)].ravel()
 
     def into_dual(self, duals: Floats) -> Floats:
         u, v, w = self._by_cone(duals).T
@@ -256,6 +264,12 @@ class Power(Curved):
         ones = np.ones(len(self.sizes))
         normals = [self._touching(r * ones, sign * ones) for r in (-2, 0, 2) for sign in (1, -1)]
         return self._to_every_cone(np.array(np.broadcast_arrays(*self._SIGNS, *normals)))
+
+    def needs(self, v: Floats) -> Floats:
+        (x, y, z), a = self._by_cone(v).T, self.exponents
+        least_x = _exp((_log(np.abs(z)) - (1 - a) * _log(y)) / a) * (y > 0)
+        least_y = _exp((_log(np.abs(z)) - a * _log(x)) / (1 - a)) * (x > 0)
+        return np.asarray((np.c_[least_x, least_y, 0 * z] * (z != 0)[:, None]).ravel())
 
     def into_dual(self, duals: Floats) -> Floats:
         (u, v, w), a = self._by_cone(duals).T, self.exponents
@@ -355,6 +369,11 @@ class Semidefinite(Curved):
 
 def _log(values: Floats) -> Floats:
     return np.log(np.maximum(values, _TINY))
+
+
+def _exp(logs: Floats) -> Floats:
+    """Within the range of sizes that a model can be scaled by."""
+    return np.exp(np.clip(logs, -230, 230))
 
 
 def _tightest(normals: list[Floats], v: Floats) -> Floats:

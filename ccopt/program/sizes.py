@@ -140,14 +140,21 @@ def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
 
 
 def resolved(program: Program, x: Floats) -> Floats:
-    """x, but no smaller than its cones can tell from 0: a logarithm of 1e-12 is still of size 1."""
+    """x with the sizes that its cones give it.
+
+    A logarithm that is 1e-12 is still of size 1, and an exponential that was rounded to 0 is not 0.
+    """
     if not (groups := curved_cones(program.host.cones)):
         return x
-    least = np.full(len(x), np.inf)
+    least, needed = np.full(len(x), np.inf), np.zeros(len(x))
     for group in groups:
         rows = Affine.of_matrix(group.matrix, rows=group.means.v)
-        means = group.means.at(group.at(x))[rows.rows]
+        means = group.means.at(entries := group.at(x))[rows.rows]
         np.minimum.at(least, rows.columns, _FINEST * means / np.maximum(np.abs(rows.values), 1))
+        single = np.flatnonzero((np.diff(group.matrix.indptr) == 1) & (group.offset == 0))
+        rows = Affine.of_matrix(group.matrix, rows=single)
+        np.maximum.at(needed, rows.columns, group.needs(entries)[single] / np.abs(rows.values))
+    x = np.where(x == 0, needed, x)
     for chance in program.uncertain_rows:
         least[chance.rows.columns] = 0
     return np.where(np.isfinite(least) & (np.abs(x) < least), least, x)

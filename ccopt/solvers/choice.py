@@ -1,14 +1,16 @@
 """Which solver gets a model."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ccopt.data.errors import SolverError
 from ccopt.program.cones import Cones, curved_cones
 from ccopt.solvers.clarabel import Clarabel, is_clarabel_option
-from ccopt.solvers.conic import Cold, ConicAndLinear
+from ccopt.solvers.conic import Cold, ConicAndLinear, confirmed
 from ccopt.solvers.highs import WarmHighs, is_highs_option
 from ccopt.solvers.interface import Backend, ColdSolver
+from ccopt.solvers.newton import Newton
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,12 @@ class Solvers:
         if (named := self.named) is None:
             linear = WarmHighs({n: v for n, v in self.options.items() if is_highs_option(n)})
         elif named.is_conic(integer) and all(named.takes(type(k), integer) for k in others):
-            return [Cold(named, True)]
+            return [Cold(partial(confirmed, named), True)]
         else:
-            linear = Cold(named, False)
+            linear = Cold(named.solve, False)
+        conic = Newton(partial(confirmed, Clarabel(own)))
         if integer and others:
-            return [ConicAndLinear(Clarabel(own), linear)]
+            return [ConicAndLinear(conic, linear)]
         if integer or not curved or named is not None:
             return [linear]
-        return [Cold(Clarabel(own), True), linear]
+        return [Cold(conic, True), linear]

@@ -10,6 +10,7 @@ from ccopt.program.host import Host
 from ccopt.solvers.clarabel import Clarabel
 from ccopt.solvers.highs import WarmHighs
 from ccopt.solvers.interface import Backend, ColdSolver, Ending, Request, Solution
+from ccopt.solvers.newton import Solve
 from ccopt.solvers.outer import OuterApproximation
 from ccopt.solvers.tangents import dual_tangents
 from ccopt.solvers.working_model import WorkingModel
@@ -19,12 +20,12 @@ _MOST_ROUNDS = 50  # Of tangents, to confirm that a model is infeasible.
 
 @dataclass(frozen=True)
 class Cold:
-    solver: ColdSolver
+    solver: Solve
     is_conic: bool
     is_warm = False
 
     def solve(self, model: WorkingModel, request: Request) -> Solution:
-        return _checked(self.solver, model.snapshot(conic=self.is_conic), request)
+        return self.solver(model.snapshot(conic=self.is_conic), request)
 
 
 class ConicAndLinear:
@@ -36,7 +37,7 @@ class ConicAndLinear:
 
     is_warm = is_conic = False
 
-    def __init__(self, conic: Clarabel, linear: Backend) -> None:
+    def __init__(self, conic: Solve, linear: Backend) -> None:
         self._conic, self._linear = conic, linear
         self._pending: Affine | None = None  # The last continuous solve's tangents.
         self._has_stalled = False
@@ -56,7 +57,7 @@ class ConicAndLinear:
     def _solve_conic(self, model: WorkingModel, request: Request) -> Solution:
         # The quadratic cost is in the model's own columns and cones by now.
         host = replace(model.snapshot(conic=True, tangents=False), quadratic=None)
-        solution = _checked(self._conic, host, request)
+        solution = self._conic(host, request)
         if (duals := solution.duals) is None or host.cones is None:
             return solution
         self._pending, model.within_cones = dual_tangents(host.cones, duals.cones), solution.x
@@ -66,7 +67,7 @@ class ConicAndLinear:
         return replace(solution, duals=replace(duals, rows=rows))
 
 
-def _checked(solver: ColdSolver, host: Host, request: Request) -> Solution:
+def confirmed(solver: ColdSolver, host: Host, request: Request) -> Solution:
     """A conic solver calls `exp(x) <= z` infeasible once x must be 40. Tangents know better."""
     solution = solver.solve(host, request)
     if (
