@@ -45,4 +45,4 @@ class Solvers:
             return [ConicAndLinear(conic, linear)]
         if integer or not curved or named is not None:
             return [linear]
-        return [Cold(conic, True), linear]
+        return [conic, linear]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ccopt.program.affine import Affine
+from ccopt.data.arrays import Floats
 from ccopt.program.cones import curved_cones
 from ccopt.program.host import Host
 from ccopt.solvers.clarabel import Clarabel
@@ -37,9 +37,9 @@ class ConicAndLinear:
 
     is_warm = is_conic = False
 
-    def __init__(self, conic: Solve, linear: Backend) -> None:
+    def __init__(self, conic: Backend, linear: Backend) -> None:
         self._conic, self._linear = conic, linear
-        self._pending: Affine | None = None  # The last continuous solve's tangents.
+        self._pending: Floats | None = None  # The cones' duals in the last continuous solve.
         self._has_stalled = False
 
     def solve(self, model: WorkingModel, request: Request) -> Solution:
@@ -49,18 +49,19 @@ class ConicAndLinear:
             if solution.ending is not Ending.STOPPED:
                 return solution
         self._has_stalled = not integer
-        if self._pending is not None:
-            model.add_tangents(self._pending)
+        if self._pending is not None and (cones := model.snapshot(conic=True).cones) is not None:
+            duals = np.pad(self._pending, (0, len(cones.offset) - len(self._pending)))
+            model.add_tangents(dual_tangents(cones, duals))
             self._pending = None
         return self._linear.solve(model, request)
 
     def _solve_conic(self, model: WorkingModel, request: Request) -> Solution:
-        # The quadratic cost is in the model's own columns and cones by now.
-        host = replace(model.snapshot(conic=True, tangents=False), quadratic=None)
-        solution = self._conic(host, request)
-        if (duals := solution.duals) is None or host.cones is None:
+        view = model.view(quadratic=None)  # That is in the model's own columns and cones by now.
+        view.blocks = [block for block in model.blocks if not block.is_tangent]
+        solution = self._conic.solve(view, request)
+        if (duals := solution.duals) is None:
             return solution
-        self._pending, model.within_cones = dual_tangents(host.cones, duals.cones), solution.x
+        self._pending, model.within_cones = duals.cones, solution.x
         is_seen = np.concatenate([np.full(len(b), not b.is_tangent) for b in model.blocks])
         rows = np.zeros(len(is_seen))
         rows[is_seen] = duals.rows

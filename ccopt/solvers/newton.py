@@ -9,56 +9,70 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.program.cone_kinds import Exponential
-from ccopt.program.cones import curved_cones
+from ccopt.program.cones import Cones, curved_cones
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
 from ccopt.solvers.interface import Ending, Request, Solution
+from ccopt.solvers.working_model import WorkingModel
 
 Solve = Callable[[Host, Request], Solution]
 
 _FEWEST_TERMS = 30
 _MOST_PRODUCTS = 2e8  # Multiplications for one Hessian.
 _MOST_STEPS, _MOST_FAILURES = 12, 3
-_GAP = 1e-11  # Relative to the terms' weights.
+_GAP = 1e-10  # Relative to the terms' weights.
 _LONGEST_STEP = 1.5  # In a term's logarithm, or its exponent.
 
 
 class Newton:
-    """Wraps a conic solver, and begins each solve where the last one ended."""
+    """A `Backend` on a conic solver. Each solve begins where the last one ended."""
+
+    is_warm, is_conic = False, True
 
     def __init__(self, solve: Solve) -> None:
-        self._solve, self._slopes, self._failures = solve, np.zeros(0), 0
+        self._solve, self._failures = solve, 0
+        self._cones: Cones | None = None  # Those that the terms were found in.
+        self._terms: _Terms | None = None
+        self._slopes = np.zeros(0)
 
-    def __call__(self, host: Host, request: Request) -> Solution:
-        if self._failures < _MOST_FAILURES and (terms := _Terms.of(host)) is not None:
-            solution = self._iterate(terms, request)
-            self._failures = 0 if solution is not None else self._failures + 1
-            if solution is not None:
-                return solution
-        return self._solve(host, request)
+    def solve(self, model: WorkingModel, request: Request) -> Solution:
+        if model.host.cones is not self._cones:
+            self._cones, self._terms = model.host.cones, _Terms.of(model.host)
+        if (terms := self._terms) is not None and self._failures < _MOST_FAILURES:
+            host = model.view(cones=terms.other_cones).snapshot(conic=True)
+            if _are_pushed(host, terms.columns, terms.is_log, terms.floors).all():
+                solution = self._iterate(terms, host, request)
+                self._failures = 0 if solution is not None else self._failures + 1
+                if solution is not None:
+                    return solution
+        return self._solve(model.snapshot(conic=True), request)
 
-    def _iterate(self, terms: "_Terms", request: Request) -> Solution | None:
-        rest, count = terms.rest(), len(terms.columns)
+    def _iterate(self, terms: "_Terms", host: Host, request: Request) -> Solution | None:
+        """`host` is the whole model but for the terms' cones."""
+        kept, count = np.delete(np.arange(host.size), terms.columns), len(terms.columns)
+        rest, used = _only(host, kept), kept.searchsorted(terms.used)
+        weights = np.abs(host.cost[terms.columns] / terms.factors)
         slopes = self._slopes if len(self._slopes) == count else np.zeros(count)
         for _ in range(_MOST_STEPS):
-            model = terms.quadratic_model(rest, slopes)
+            expansion = terms.expansion(weights, slopes)
+            model = terms.quadratic_model(rest, used, expansion)
             found = self._solve(model, request)
             if found.ending is Ending.INFEASIBLE:
-                return replace(found, duals=found.duals and terms.duals(found.duals, 0.0))
+                return replace(found, duals=found.duals and terms.duals(found.duals, kept, 0.0))
             if found.x is None or found.bound is None or found.duals is None:
                 return None
             with np.errstate(all="ignore"):  # Outside the domain, the gap is NaN.
-                entries, multipliers = terms.pair(found.x, slopes)
+                entries, multipliers = terms.pair(found.x[used], weights, expansion)
                 gap, reached = float(np.sum(entries * multipliers)), entries[:, 0] / terms.y
             if gap <= _GAP * -(multipliers[:, 0] @ terms.y) < np.inf:
-                self._slopes, x = reached, terms.point(found.x, entries)
-                bound = terms.host.objective(x) - (model.objective(found.x) - found.bound) - gap
-                duals = terms.duals(found.duals, multipliers)
+                self._slopes, x = reached, np.zeros(host.size)
+                x[kept], x[terms.columns] = found.x, terms.values(entries)
+                bound = host.objective(x) - (model.objective(found.x) - found.bound) - gap
+                duals = terms.duals(found.duals, kept, multipliers)
                 return replace(found, x=x, bound=bound, duals=duals)
             step = np.nan_to_num(reached - slopes, nan=-_LONGEST_STEP)
             slopes = slopes + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
@@ -72,113 +86,108 @@ class _Terms:
     The other of the two is the term's argument. A slope is the value of x / y on the cone's edge.
     """
 
-    host: Host
-    members: Ints  # Among the host's cones.
-    rows: Ints  # Their three rows each.
-    is_log: Mask  # Whether the column is x.
+    other_cones: Cones | None
+    rows: Ints  # Each term's three, among the host's cones.
+    is_log: Mask  # Whether its column is x.
     columns: Ints
-    factors: Floats  # Of each column in its row.
+    factors: Floats  # The row is `factor * (column - floor)`.
+    floors: Floats
     y: Floats
-    arguments: csr_array | Floats  # Over `used`.
-    shifts: Floats  # The arguments' constants.
-    kept: Ints  # The other columns,
-    used: Ints  # and those among them that the arguments hold.
+    arguments: csr_array | Floats  # They are `arguments @ x[used] + shifts`.
+    used: Ints
+    shifts: Floats
 
     @staticmethod
     def of(host: Host) -> "_Terms | None":
         group = next((g for g in curved_cones(host.cones) if isinstance(g, Exponential)), None)
-        if host.cones is None or group is None or len(group.sizes) < _FEWEST_TERMS:
+        if host.cones is None or group is None:
             return None
-        matrix, offset = group.matrix, group.offset.reshape(-1, 3)
-        others = host.matrix, host.cones.matrix, host.quadratic
-        held = np.concatenate([part.indices for part in others if part is not None])
-        uses = np.bincount(held, minlength=host.size)
-        is_free = (uses == 1) & ~host.integer
-        counts, firsts = np.diff(matrix.indptr).reshape(-1, 3), matrix.indptr[:-1].reshape(-1, 3)
-        columns, factors = (np.r_[part, 0][firsts] for part in (matrix.indices, matrix.data))
-        # The cost must push x up or z down, and no bound may stop it. z is never below 0.
-        pushed = (counts == 1) & is_free[columns] & (host.cost[columns] * factors * [-1, 0, 1] > 0)
-        pushed &= (factors > 0) & (host.upper[columns] == np.inf)
-        pushed &= host.lower[columns] * np.where(factors > 0, factors, 1) + offset <= [
-            -np.inf,
-            0,
-            0,
-        ]
-        own = np.flatnonzero((counts[:, 1] == 0) & (offset[:, 1] > 0) & (pushed.sum(axis=1) == 1))
-        is_log = pushed[own, 0]
-        place = np.where(is_log, 0, 2)
-        products = np.sum(counts[own, 2 - place] ** 2.0)
-        if len(own) < _FEWEST_TERMS or products > _MOST_PRODUCTS:
+        matrix, offset = group.matrix, group.offset
+        counts, heads = np.diff(matrix.indptr), group.starts
+        heads = heads[(counts[heads + 1] == 0) & (offset[heads + 1] > 0)]
+        own = np.r_[heads, heads + 2]  # The rows that may be a column of their own.
+        own = own[counts[own] == 1]
+        columns, factors = matrix.indices[matrix.indptr[own]], matrix.data[matrix.indptr[own]]
+        is_log, floors = own % 3 == 0, -offset[own] / factors
+        good = (factors > 0) & (np.bincount(host.cones.matrix.indices)[columns] == 1)
+        good &= _are_pushed(replace(host, cones=None), columns, is_log, floors)
+        members, first = np.unique(own[good] // 3, return_index=True)
+        good = np.flatnonzero(good)[first]
+        places = 3 * members + 2 * is_log[good]
+        arguments = matrix[places]
+        used = np.unique(arguments.indices)
+        if len(good) < _FEWEST_TERMS or not 0 < np.sum(counts[places] ** 2.0) <= _MOST_PRODUCTS:
             return None
-        kept = np.delete(np.arange(host.size), columns[own, place])
-        arguments = matrix[3 * own + 2 - place][:, kept]
-        used = np.flatnonzero(np.bincount(arguments.indices))
-        if not len(used):
-            return None
-        arguments = arguments[:, used]
-        is_dense = 4 * arguments.nnz > len(own) * len(used)
+        arguments, is_dense = arguments[:, used], 4 * arguments.nnz > len(good) * len(used)
         return _Terms(
-            *(host, group.members[own], group.rows.reshape(-1, 3)[own], is_log),
-            *(columns[own, place], factors[own, place], offset[own, 1]),
-            *(arguments.toarray() if is_dense else arguments, offset[own, 2 - place], kept, used),
+            host.cones.take(~np.isin(np.arange(len(host.cones.sizes)), group.members[members])),
+            group.rows.reshape(-1, 3)[members],
+            *(is_log[good], columns[good], factors[good], floors[good], offset[3 * members + 1]),
+            *(arguments.toarray() if is_dense else arguments, used, offset[places]),
         )
 
-    def rest(self) -> Host:
-        """The host without these cones and their columns."""
-        host, kept = self.host, self.kept
-        assert host.cones is not None
-        cones = host.cones.take(~np.isin(np.arange(len(host.cones.sizes)), self.members))
-        return replace(
-            host,
-            **{name: getattr(host, name)[kept] for name in ("cost", "lower", "upper", "integer")},
-            matrix=host.matrix[:, kept],
-            quadratic=None if host.quadratic is None else host.quadratic[kept][:, kept],
-            cones=cones and replace(cones, matrix=cones.matrix[:, kept]),
-        )
+    def expansion(self, weights: Floats, slopes: Floats) -> Floats:
+        """Each term's argument, and its first two derivatives, at these slopes."""
+        y, growth = self.y, np.exp(slopes)
+        logs = y * growth, -weights / growth, weights / (y * growth**2)
+        return np.where(self.is_log, logs, (y * slopes, weights * growth, weights * growth / y))
 
-    def quadratic_model(self, rest: Host, slopes: Floats) -> Host:
-        """With the terms expanded to second order about these slopes, up to a constant."""
-        centres, gradients, curvatures = self._expansion(slopes)
-        arguments, used = self.arguments, self.used
+    def quadratic_model(self, rest: Host, used: Ints, expansion: Floats) -> Host:
+        """`rest` plus the expanded terms, up to a constant. `used` are their columns in it."""
+        (centres, gradients, curvatures), arguments = expansion, self.arguments
         cost = rest.cost.copy()
         cost[used] += (gradients + curvatures * (self.shifts - centres)) @ arguments
-        hessian = sparse.coo_array(arguments.T @ (arguments * curvatures[:, None]))
-        whole = csr_array((hessian.data, (used[hessian.row], used[hessian.col])), (rest.size,) * 2)
+        hessian = csr_array(arguments.T @ (arguments * curvatures[:, None]))
+        starts = hessian.indptr[used.searchsorted(np.arange(rest.size + 1))]
+        whole = csr_array((hessian.data, used[hessian.indices], starts), (rest.size,) * 2)
         quadratic = whole if rest.quadratic is None else csr_array(whole + rest.quadratic)
         return replace(rest, cost=cost, quadratic=quadratic)
 
-    def pair(self, x: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-        """Each cone's point on its edge at x, and the dual that the quadratic model gives it."""
-        centres, gradients, curvatures = self._expansion(slopes)
-        values, y = self.arguments @ x[self.used] + self.shifts, self.y
+    def pair(self, x: Floats, weights: Floats, expansion: Floats) -> tuple[Floats, Floats]:
+        """Each cone's point on its edge, and the dual that the quadratic model gives it there."""
+        (centres, gradients, curvatures), y = expansion, self.y
+        values = self.arguments @ x + self.shifts
         r = np.where(self.is_log, np.log(values / y), values / y)
         gradients = gradients + curvatures * (values - centres)
-        u = np.where(self.is_log, self._weights, gradients)
-        w = np.where(self.is_log, -gradients, self._weights)
-        return np.c_[r * y, y, y * np.exp(r)], np.c_[-u, u * (np.log(u / w) - 1), w]
+        u, w = np.where(self.is_log, (weights, -gradients), (gradients, weights))
+        return np.array([r * y, y, y * np.exp(r)]).T, np.array([-u, u * (np.log(u / w) - 1), w]).T
 
-    def point(self, x: Floats, entries: Floats) -> Floats:
-        assert self.host.cones is not None
-        whole, rises = np.zeros(self.host.size), entries - self.host.cones.offset[self.rows]
-        whole[self.kept] = x
-        whole[self.columns] = np.where(self.is_log, rises[:, 0], rises[:, 2]) / self.factors
-        return whole
+    def values(self, entries: Floats) -> Floats:
+        """Of the terms' own columns, at these points of their cones."""
+        return np.where(self.is_log, entries[:, 0], entries[:, 2]) / self.factors + self.floors
 
-    def duals(self, duals: Duals, multipliers: Floats | float) -> Duals:
-        assert self.host.cones is not None
-        bounds, cones = np.zeros(self.host.size), np.zeros(len(self.host.cones.offset))
-        bounds[self.kept], cones[self.rows] = duals.bounds, multipliers
+    def duals(self, duals: Duals, kept: Ints, multipliers: Floats | float) -> Duals:
+        bounds = np.zeros(len(kept) + len(self.columns))
+        cones = np.zeros(len(duals.cones) + self.rows.size)
+        bounds[kept], cones[self.rows] = duals.bounds, multipliers
         cones[np.delete(np.arange(len(cones)), self.rows.ravel())] = duals.cones
         return Duals(duals.rows, bounds, cones)
 
-    @property
-    def _weights(self) -> Floats:
-        return np.abs(self.host.cost[self.columns] / self.factors)
 
-    def _expansion(self, slopes: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each term's argument, and its first two derivatives, at these slopes."""
-        y, weights, growth = self.y, self._weights, np.exp(slopes)
-        logs = y * growth, -weights / growth, weights / (y * growth**2)
-        exponentials = y * slopes, weights * growth, weights * growth / y
-        centres, gradients, curvatures = np.where(self.is_log, logs, exponentials)
-        return centres, gradients, curvatures
+def _are_pushed(host: Host, columns: Ints, is_log: Mask, floors: Floats) -> Mask:
+    """Which columns the cost raises if logarithms, or else lowers, with nothing to stop it."""
+    is_held = host.integer | (host.upper < np.inf)
+    for matrix in (host.matrix, host.quadratic, getattr(host.cones, "matrix", None)):
+        if matrix is not None:
+            is_held[matrix.indices] = True
+    cost, lower = host.cost[columns], host.lower[columns]
+    is_pushed = np.where(is_log, (cost < 0) & (lower == -np.inf), (cost > 0) & (lower <= floors))
+    return np.asarray(is_pushed & ~is_held[columns])
+
+
+def _only(host: Host, kept: Ints) -> Host:
+    """The host over these columns, which are all that its rows and cones hold."""
+    places = np.zeros(host.size, dtype=np.intp)
+    places[kept] = np.arange(len(kept))
+
+    def narrowed(matrix: csr_array) -> csr_array:
+        entries = matrix.data, places[matrix.indices], matrix.indptr
+        return csr_array(entries, (matrix.shape[0], len(kept)))
+
+    return replace(
+        host,
+        **{name: getattr(host, name)[kept] for name in ("cost", "lower", "upper", "integer")},
+        matrix=narrowed(host.matrix),
+        quadratic=None if host.quadratic is None else narrowed(host.quadratic)[kept],
+        cones=host.cones and replace(host.cones, matrix=narrowed(host.cones.matrix)),
+    )

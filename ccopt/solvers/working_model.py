@@ -1,5 +1,6 @@
 """A host with the columns, rows and cones that formulations have added to it so far."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -154,9 +155,15 @@ class WorkingModel:
         if not np.array_equal((first.lower, first.upper), (host.row_lower, host.row_upper)):
             self.blocks[0] = replace(first, lower=host.row_lower, upper=host.row_upper)
 
-    def snapshot(self, *, conic: bool, tangents: bool = True) -> Host:
+    def view(self, **changes: Any) -> "WorkingModel":
+        """The model with these changes to its host's cones or quadratic cost. Only for reading."""
+        view = copy.copy(self)
+        view.host = replace(self.host, **changes)
+        return view
+
+    def snapshot(self, *, conic: bool) -> Host:
         """The whole model; without its cones and quadratic cost unless `conic`."""
-        rows = stack(self.blocks if tangents else [b for b in self.blocks if not b.is_tangent])
+        rows = stack(self.blocks)
         quadratic = self.host.quadratic if conic else None
         return replace(
             self.host,
