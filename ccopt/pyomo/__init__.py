@@ -4,6 +4,7 @@ Importing this registers the transformation "ccopt.reformulate" and the `@model.
 decorator.
 """
 
+from ccopt.pyomo.calibration import calibrate
 from ccopt.pyomo.constraint import ChanceConstraint
 from ccopt.pyomo.functions import maximum, minimum
 from ccopt.pyomo.measures import CVaR, Expectation
@@ -18,6 +19,7 @@ __all__ = [
     "DecisionRule",
     "Expectation",
     "Uncertain",
+    "calibrate",
     "least_risk",
     "maximum",
     "minimum",

@@ -10,6 +10,12 @@ from pyomo.core.base.block import BlockData
 
 from ccopt.data.errors import InputError, ModelError
 
+# The way out for a model that `solve` refuses, with what that way needs in its turn.
+OTHER_SOLVER = (
+    'solve `reformulate(model, method="cvar")` with a solver that takes it. Unless each chance '
+    'constraint has a numeric radius, add `calibration=calibrate(model, method="cvar", solver=...)`'
+)
+
 
 @contextmanager
 def removed_on_error(component: Any) -> Iterator[None]:

@@ -17,10 +17,10 @@ from pyomo.core.expr import EqualityExpression, InequalityExpression, RangedExpr
 from ccopt.data.ball import Wasserstein, check_ball, check_risk
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.parameters import UnsetParameter
-from ccopt.frontend.errors import OTHER_SOLVER, equality_error
+from ccopt.frontend.errors import equality_error
 from ccopt.frontend.rows import Heading, check_joint, label_rows
 from ccopt.geometry.events import LinearEvent
-from ccopt.pyomo.components import removed_on_error
+from ccopt.pyomo.components import OTHER_SOLVER, removed_on_error
 from ccopt.pyomo.growth import KeptRule, check_spans, grown_error, spanned_sets
 from ccopt.pyomo.rows import Row, current_event
 
@@ -28,13 +28,14 @@ from ccopt.pyomo.rows import Row, current_event
 class ChanceConstraintData(ConstraintData):
     """One chance constraint. To Pyomo it is a constraint that no solver can read."""
 
-    __slots__ = ("rows", "spans")
+    __slots__ = ("last_radius", "rows", "spans")
     is_chance = True
 
     def __init__(self, component: Any) -> None:
         ConstraintData.__init__(self, component=component)
         self.rows: list[Row] = []
         self.spans: list[tuple[Any, int]] = []
+        self.last_radius: float | None = None  # What "auto" came to, for the terms that share it.
 
     @property
     def key(self) -> Any:

@@ -13,18 +13,22 @@ from scipy.sparse import csr_array
 from ccopt.data.arrays import Floats
 from ccopt.program.host import Cones, Host
 
+# Keeps a smooth cone's divisor above 0: Ipopt relaxes bounds by 1e-8. Entries are of size 1.
+_APEX = 1e-7
 
-def emit(block: Any, host: Host, variables: Sequence[Any] = ()) -> list[Any]:
+
+def emit(block: Any, host: Host, variables: Sequence[Any] = (), smooth: bool = False) -> list[Any]:
     """Add the host's rows and cones to an empty block, and return the variable of each column.
 
     `variables` has the existing ones for the first columns. For a None, and for the columns after
     them, new ones are made as `block.x[column]`. Row k becomes `block.rows[k]`.
+    `smooth` cones are for nonlinear solvers.
     """
     with PauseGC():
         columns = _add_variables(block, host, variables)
         _add_rows(block, host, columns)
         if host.cones is not None:
-            _add_cones(block, host.cones, columns)
+            _add_cones(block, host.cones, columns, smooth)
     return columns
 
 
@@ -71,8 +75,12 @@ def _add_rows(block: Any, host: Host, columns: Sequence[Any]) -> None:
         block.rows[k] = body == high if low == high else (low, body, high)
 
 
-def _add_cones(block: Any, cones: Cones, columns: Sequence[Any]) -> None:
-    """Cones over variables of their own, `sum(v**2) <= t**2`, as conic solvers recognise them."""
+def _add_cones(block: Any, cones: Cones, columns: Sequence[Any], smooth: bool) -> None:
+    """Cones over variables of their own, by default `sum(v**2) <= t**2`, as conic solvers want.
+
+    A nonlinear solver applies its tolerance to those squares, so near the apex it would let the
+    norm exceed t by the root of its tolerance. Divided by t, the row is convex and of degree 1.
+    """
     entries = linear_expressions(cones.matrix, cones.offset, columns)
     block.entry = Var(range(len(entries)))
     block.entries = Constraint(range(len(entries)))
@@ -85,8 +93,19 @@ def _add_cones(block: Any, cones: Cones, columns: Sequence[Any]) -> None:
         if len(tail) == 1:
             block.cones.add(-tail[0] <= head)
             block.cones.add(tail[0] <= head)
+        elif tail and (gap := _constant_gap(cones, start)) > 0:  # t² - v₀² would lose its digits.
+            block.cones.add(quicksum(entry**2 for entry in tail[1:]) <= gap * (head + tail[0]))
         elif tail:
-            block.cones.add(quicksum(entry**2 for entry in tail) <= head**2)
+            squares, lifted = quicksum(entry**2 for entry in tail), head + _APEX
+            block.cones.add(squares / lifted <= lifted if smooth else squares <= head**2)
+
+
+def _constant_gap(cones: Cones, start: int) -> float:
+    """A cone's first entry less its second, if that is a number. Otherwise 0."""
+    matrix, (first, second, end) = cones.matrix, cones.matrix.indptr[start : start + 3]
+    parts = matrix.indices, matrix.data
+    is_constant = all(np.array_equal(part[first:second], part[second:end]) for part in parts)
+    return float(cones.offset[start] - cones.offset[start + 1]) if is_constant else 0.0
 
 
 def _limits(limits: Floats) -> list[float | None]:

@@ -38,10 +38,14 @@ Linearise = Callable[[Form], Form]
 
 
 class WrongSide(Unsupported):
-    """A term stands where it makes the model nonconvex. The argument is its name."""
+    """A term stands where it makes the model nonconvex."""
+
+    def __init__(self, name: str, *, is_concave: bool = False) -> None:
+        super().__init__(name)
+        self.is_concave = is_concave
 
     def at(self, place: str) -> ModelError:
-        return wrong_side_error(str(self), place)
+        return wrong_side_error(str(self), place, is_concave=self.is_concave)
 
 
 class ReadLoss:
@@ -72,10 +76,9 @@ class ReadLoss:
         """A form that is at least the term, or at most, and that a solver can make equal to it."""
         sign = 1.0 if is_above or self.is_affine else -1.0
         is_against = self._curved and all(sign * weight < 0 for weight, _ in self._curved)
-        if sign < 0 and (is_against or not self.is_plain):
-            raise WrongSide(self.name)
-        if self.sign and self.sign != sign:
-            raise WrongSide(self.name)
+        is_barred = is_against if self.is_plain else sign < 0
+        if is_barred or self.sign == -sign:
+            raise WrongSide(self.name, is_concave=sign > 0)
         if not self.sign:
             self._lower(sign)
         return {column + 1: sign for column in self.columns}
@@ -85,7 +88,9 @@ class ReadLoss:
         if self.sign:
             return
         try:
-            self.estimate(not (self.is_plain and any(weight < 0 for weight, _ in self._curved)))
+            self.estimate(
+                not (self.is_plain and self._curved and all(w < 0 for w, _ in self._curved))
+            )
         except ModelError:
             if not self.is_plain or self._curved:
                 raise
@@ -102,7 +107,10 @@ class ReadLoss:
             uncertains, ball = shared[0].forms.uncertains(), shared[1]
             check_covered(self.name, forms.uncertains(), ball.name, uncertains)
         samples, rows = forms.assembled(width, joint.of, uncertains)
-        maxima, heading = forms.maxima(rows), TermHeading(self.name, self.term.key, self.risk, ball)
+        maxima, heading = (
+            forms.maxima(rows),
+            TermHeading(self.name, self.term.key, self.risk, ball, self.sign),
+        )
         column, *others = self.columns
         return heading.measure(samples, *maxima.as_sum(), column, maxima.squares(), *others)
 
@@ -195,9 +203,9 @@ def current_value(term: Any) -> float:
 def _as_solved(chance: Chance, term: Any) -> Chance:
     if not chance.asked.is_auto:
         return chance
-    if term.calibrated_radius is None:
+    if term.ball.last_radius is None:
         raise ModelError(
             f'{term.name} has no value yet, because it shares the "auto" radius of {chance.name}. '
             "Solve the model first."
         )
-    return chance.with_radius(term.calibrated_radius)
+    return chance.with_radius(term.ball.last_radius)

@@ -13,10 +13,10 @@ from pyomo.core.expr import EqualityExpression, identify_variables
 
 from ccopt.data.errors import ModelError
 from ccopt.data.tolerances import HOST_TOL
-from ccopt.frontend.errors import OTHER_SOLVER, misplaced_error, not_matchable_error
+from ccopt.frontend.errors import misplaced_error, not_matchable_error
 from ccopt.frontend.samples import JointSamples
 from ccopt.program.program import Program
-from ccopt.pyomo.components import active_constraints
+from ccopt.pyomo.components import OTHER_SOLVER, active_constraints
 from ccopt.pyomo.equalities import Equalities
 from ccopt.pyomo.forms import (
     MASK,
@@ -72,7 +72,7 @@ class Lowering:
         self.equalities = Equalities(model, builder.reader)
         self.losses = Losses(model, builder.reader, builder.overestimate)
 
-    def lowered(self, links: list[Link], is_maximum: bool = False) -> Lowered:
+    def lowered(self, links: list[Link], is_maximum: bool) -> Lowered:
         builder, joint, variables = self.builder, JointSamples(), self.builder.reader.variables
         chances = tuple(rows.chance(builder.width, joint) for rows in self.chances)
         measures = self.losses.measures(builder.width, joint, self.chances, chances)

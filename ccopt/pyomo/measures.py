@@ -12,9 +12,8 @@ from pyomo.core.base.var import VarData
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.parameters import is_parameter
-from ccopt.frontend.errors import OTHER_SOLVER
 from ccopt.frontend.measures import check_own_ball, check_tail_share
-from ccopt.pyomo.components import as_scalar, removed_on_error
+from ccopt.pyomo.components import OTHER_SOLVER, as_scalar, removed_on_error
 from ccopt.pyomo.constraint import ChanceConstraintData, IndexedChanceConstraint
 from ccopt.pyomo.growth import KeptRule
 from ccopt.pyomo.losses import current_value
@@ -58,7 +57,6 @@ class Term(VarData, IndexedComponent):
         self.risk = risk if is_parameter(risk) else check_tail_share(risk, self._warned)
         self.ball = ball if isinstance(ball, ChanceConstraintData) else check_own_ball(ball)
         self.token, self._kept = uuid.uuid4().hex, KeptRule(rule)
-        self.calibrated_radius: float | None = None  # Of a shared ball, at the last solve.
         if rule is None:
             self._set_loss(expr)
 

@@ -59,6 +59,13 @@ _ENDINGS = {
 }
 
 
+def solver_named(name: str, remedy: str = "name another") -> Any:
+    with LoggingIntercept(module="pyomo"):  # Pyomo logs a traceback for an unknown name.
+        if (solver := SolverFactory(name)).available(exception_flag=False):
+            return solver
+    raise SolverError(f"Pyomo cannot find the solver {name!r}. Install it, or {remedy}.")
+
+
 @dataclass(frozen=True)
 class NamedSolver(Named):
     """`solver` is a `SolverFactory` name. It is only ever given linear models."""
@@ -69,13 +76,7 @@ class NamedSolver(Named):
                 f"solver is {self.solver!r}, but must be a SolverFactory name such as 'highs'. "
                 "Give its options as solver_options."
             )
-        with LoggingIntercept(module="pyomo"):  # Pyomo logs a traceback for an unknown name.
-            is_available = SolverFactory(self.name).available(exception_flag=False)
-        if not is_available:
-            raise SolverError(
-                f"Pyomo cannot find the solver {self.name!r}. Install it, or leave `solver` out to "
-                "use the built-in ones."
-            )
+        solver_named(self.name, "leave `solver` out to use the built-in ones")
 
     @property
     def name(self) -> str:

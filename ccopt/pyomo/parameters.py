@@ -19,14 +19,15 @@ from ccopt.pyomo.rows import ReadRows
 
 
 class Parameters:
-    """Adds to the block of a reformulation what ties it to the model's parameters."""
+    """What ties a reformulation to the model's parameters."""
 
-    def __init__(self, block: Any, *, keep_limits: bool) -> None:
-        self._block, self._keep_limits = block, keep_limits
+    def __init__(self, *, keep_limits: bool) -> None:
+        self._keep_limits = keep_limits
         self._built_in: dict[int, Any] = {}
         self._shifts: dict[int, Any] = {}  # By the id of a node.
         self.signs: list[tuple[Any, float]] = []  # The factors of terms, which may not change sign.
-        block.limits = pyo.VarList()
+        self._limits = pyo.VarList()
+        self._limits.construct()
 
     def take_from(self, rows: ReadRows, reader: Reader) -> None:
         risk, ball = rows.constraint.parent_component().arguments(rows.constraint.index())
@@ -42,7 +43,7 @@ class Parameters:
             if not hasattr(shift, "is_expression_type"):
                 return
             if math.isfinite(number := pyo.value(shift)):
-                column = self._block.limits.add()
+                column = self._limits.add()
                 column.bounds = shift, shift
                 form[reader.new_column(column)], form[0] = 1.0, form.get(0, 0.0) - number
                 return
@@ -61,10 +62,13 @@ class Parameters:
             if hasattr(expression, "is_expression_type"):
                 self._built_in |= {id(p): p for p in identify_mutable_parameters(expression)}
 
-    def add_guard(self) -> None:
+    def add_to(self, block: Any) -> None:
+        """With `keep_limits`, to only one block."""
+        if self._keep_limits:
+            block.limits = self._limits
         if self._built_in:
-            self._block.guarded = pyo.Var(bounds=(0, 0))
-            self._block.guard = guard = Guard(expr=self._block.guarded <= 1)
+            block.guarded = pyo.Var(bounds=(0, 0))
+            block.guard = guard = Guard(expr=block.guarded <= 1)
             guard.read = [(p, _content(p)) for p in self._built_in.values()]
             guard.signs = self.signs
 

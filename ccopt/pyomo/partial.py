@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from pyomo import core as pyo
-from pyomo.core.expr import EqualityExpression
+from pyomo.core.expr import EqualityExpression, polynomial_degree
 
 from ccopt.data.errors import ModelError
 from ccopt.program.host import Host
@@ -30,6 +30,7 @@ class Partial:
     convex_terms: Host  # What the convex terms of rows and losses add to the model.
     with_terms: list[Any]  # The constraints and objectives that hold an Expectation or a CVaR.
     certain_terms: list[Any]
+    is_quadratic: bool  # Whether the rest of the model is no more than that.
 
 
 def lower_uncertain_parts(model: Any, parameters: Parameters) -> Partial:
@@ -40,7 +41,7 @@ def lower_uncertain_parts(model: Any, parameters: Parameters) -> Partial:
         keep_domains(builder)
         for rows in parts.chances:
             parameters.take_from(rows, reader)
-        reader.read_term = _leave_unread
+        reader.read_term, curved = _leave_unread, []
         for constraint in constraints:
             try:
                 form, low, high = read_constraint(constraint, builder)
@@ -50,10 +51,13 @@ def lower_uncertain_parts(model: Any, parameters: Parameters) -> Partial:
                     parameters.take_limit(parts.equalities.forms.written[-1], (body, limit), reader)
                 elif is_linear(form):
                     linear.append((form, low, high))
+                else:
+                    curved.append(constraint)
             except Unsupported as cause:
                 check_certain(constraint, "constraint", cause)
                 unread.append(constraint)
-        for objective in model.component_data_objects(pyo.Objective, active=True):
+        objectives = list(model.component_data_objects(pyo.Objective, active=True))
+        for objective in objectives:
             check_certain(objective, "objective")
             unread.append(objective)
         host_atoms = len(reader.atoms)
@@ -65,8 +69,10 @@ def lower_uncertain_parts(model: Any, parameters: Parameters) -> Partial:
         convex_terms = builder.host()
         for row in linear:
             builder.add_row(*row)
-        lowered = parts.lowered(add_matched(parts.equalities, builder))
-    return Partial(lowered, convex_terms, with_terms, parts.losses.certain_terms)
+        is_maximum = any(objective.sense == pyo.maximize for objective in objectives)
+        lowered = parts.lowered(add_matched(parts.equalities, builder), is_maximum)
+        is_quadratic = all(polynomial_degree(data.expr) in (0, 1, 2) for data in curved + unread)
+    return Partial(lowered, convex_terms, with_terms, parts.losses.certain_terms, is_quadratic)
 
 
 def _leave_unread(term: Any) -> NoReturn:

@@ -12,12 +12,13 @@ from pyomo.core.base.component import ModelComponentFactory
 from pyomo.core.base.expression import ExpressionData, IndexedExpression, ScalarExpression
 from pyomo.core.base.set import SetData
 from pyomo.core.expr import ProductExpression, SumExpression
+from scipy.sparse import csr_array
 
-from ccopt.data.arrays import Floats, Mask
+from ccopt.data.arrays import Floats, Ints
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.labels import Labels, grid_axes, split_axes
 from ccopt.data.operands import Operand
-from ccopt.frontend.policies import rule_mask
+from ccopt.frontend.policies import free_gains
 from ccopt.pyomo.arithmetic import Arithmetic
 from ccopt.pyomo.components import removed_on_error
 from ccopt.pyomo.uncertain import Uncertain
@@ -71,8 +72,8 @@ class DecisionRule(Expression):
         constant = np.array([data.value for data in self.constant.values()], dtype=float)
         if np.isnan(constant).all():
             raise ModelError(f"{self.name} has no value yet. Solve the model first.")
-        gain = np.zeros(self._mask.shape)
-        gain[self._mask] = np.array([data.value for data in self.gain.values()], dtype=float)
+        gains = np.array([data.value for data in self.gain.values()], dtype=float)
+        gain = csr_array((gains, self._free), (len(constant), len(self.xi)))
         columns = [data.position for data in self.xi._data.values()]
         outcomes = self.xi.samples.like(samples).values[:, columns]
         return (constant + outcomes @ gain.T).reshape(len(outcomes), *self.shape)
@@ -89,7 +90,7 @@ class DecisionRule(Expression):
                 )
             for index_set in self._anonymous_sets or ():
                 index_set.construct()
-            self._mask, self._depends = self._free_gains(), None
+            self._free, self._depends = self._free_gains(), None
             self._add_members()
 
     def display(self, prefix: str = "", ostream: Any = None) -> None:
@@ -99,24 +100,24 @@ class DecisionRule(Expression):
     def _sets(self) -> list[Any]:
         return list(self.index_set().subsets(False)) if self.is_indexed() else []
 
-    def _free_gains(self) -> Mask:
-        """Members by coordinates."""
+    def _free_gains(self) -> tuple[Ints, Ints]:
+        """The place of each one's member, and of its coordinate."""
         theirs = list(self.xi.index_set().subsets(False)) if self.xi.is_indexed() else []
         axes = [tuple(subset) for subset in (*self._sets(), *theirs)]
         shape, seen = self.shape, tuple(map(len, theirs))
         depends = self._depends
         if (table := Operand.read(depends)) is not None:
             depends = table.meeting(tuple(axes), "entrywise", self.name).values
-        mask = rule_mask(shape, seen, None, depends).reshape(len(self.index_set()), len(self.xi))
         if self._lags is not None:
-            timed = _by_time(self._sets(), self.name), _by_time(theirs, self.xi.name)
-            mask &= rule_mask(*timed, self._lags, None).reshape(mask.shape)
-        return mask
+            is_flat = getattr(depends, "shape", None) == shape + seen
+            shape, seen = _by_time(self._sets(), self.name), _by_time(theirs, self.xi.name)
+            depends = depends.reshape(shape + seen) if is_flat else depends
+        return free_gains(shape, seen, self._lags, depends)
 
     def _add_members(self) -> None:
         indices, coordinates = list(self.index_set()), list(self.xi._data.items())
         own, theirs = list(map(_parts, indices)), [_parts(index) for index, _ in coordinates]
-        members, columns = (part.tolist() for part in np.nonzero(self._mask))
+        members, columns = (part.tolist() for part in self._free)
         free = [own[k] + theirs[j] for k, j in zip(members, columns, strict=True)]
         self.constant = self._add_variable("constant", own)
         self.gain = self._add_variable("gain", free)

@@ -1,7 +1,8 @@
 """Reads a Pyomo model for a solve, and writes the decision back into it."""
 
-from collections.abc import Hashable
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, ParamSpec
 
 from pyomo.core import Constraint, Suffix
 from pyomo.core.staleflag import StaleFlagManager
@@ -11,12 +12,15 @@ from ccopt.frontend.records import Record
 from ccopt.frontend.solving import FrontEnd
 from ccopt.methods.outcome import Status
 from ccopt.program.program import Decision, Duals
-from ccopt.pyomo.components import check_model
+from ccopt.pyomo.components import active_constraints, check_model
 from ccopt.pyomo.constraint import ChanceConstraint
 from ccopt.pyomo.evaluation import PyomoModel
 from ccopt.pyomo.lowering import Link, lower
 from ccopt.pyomo.named import NamedSolver
 from ccopt.pyomo.uncertain import Uncertain
+from ccopt.results.result import Result
+
+_Arguments = ParamSpec("_Arguments")
 
 
 class Pyomo(FrontEnd):
@@ -74,8 +78,22 @@ class Pyomo(FrontEnd):
         return suffix
 
 
-solve = Pyomo.solve
-least_risk = Pyomo.least_risk
+def _keeping_radii(run: Callable[_Arguments, Result]) -> Callable[_Arguments, Result]:
+    """Leave each calibrated radius on its constraint, where a term that shares it can find it."""
+
+    @functools.wraps(run)
+    def kept(*args: _Arguments.args, **options: _Arguments.kwargs) -> Result:
+        result = run(*args, **options)
+        if result.terms:
+            for data in active_constraints(args[0] if args else options["model"])[0]:
+                data.last_radius = result[data].radius
+        return result
+
+    return kept
+
+
+solve = _keeping_radii(Pyomo.solve)
+least_risk = _keeping_radii(Pyomo.least_risk)
 
 
 def _dual(link: Link, duals: Duals, x: Floats) -> float:

@@ -170,7 +170,7 @@ def test_a_reformulation_guards_what_it_built_in():
     highs(plain)
     assert pyo.value(plain.cost) == pytest.approx(best_mean_cvar(), abs=1e-7)
     m.weight.value = -1
-    with pytest.raises(ModelError, match="sign of the factor.*weight"):
+    with pytest.raises(ModelError, match=r"sign of the factor.*weight"):
         highs(plain)
     m.share.value = 0.1
     with pytest.raises(ModelError, match="Param share"):
@@ -211,7 +211,8 @@ def test_the_mean_square_of_a_rule():
         (lambda m: pyo.Constraint(expr=Expectation(m.gain, ball=BALL) >= 0), "is convex"),
         (lambda m: pyo.Constraint(expr=Expectation(abs(m.gain)) >= 0), "is convex"),
         (lambda m: pyo.Constraint(expr=Expectation(m.gain + m.x[0] ** 2) >= 0), "is convex"),
-        (lambda m: pyo.Constraint(expr=Expectation(minimum(m.gain, 0)) <= 1), "wrong sign"),
+        (lambda m: pyo.Constraint(expr=Expectation(minimum(m.gain, 0)) <= 1), "is concave"),
+        (lambda m: pyo.Constraint(expr=CVaR(-abs(m.gain), risk=0.1) <= 1), "wrong sign"),
         (lambda m: pyo.Constraint(expr=Expectation(pyo.exp(m.gain)) <= 1), "exp"),
         (lambda m: pyo.Constraint(expr=CVaR(m.gain**2, risk=0.1) <= 1), "square"),
         (lambda m: pyo.Constraint(expr=m.x[0] * m.tail <= 1), "product|multiplies"),

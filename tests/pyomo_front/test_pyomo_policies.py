@@ -82,7 +82,7 @@ def test_maxima_equal_their_rows_written_out(case):
     expected = solve(by_hand, method="cvar").objective
     assert solve(m, method="cvar").objective == pytest.approx(expected, rel=1e-6)
     event = m.safe.event()
-    assert (SAMPLES @ event.A.T <= event.b).all(axis=1).mean() >= 0.8
+    assert (event.b >= SAMPLES @ event.A.T).all(axis=1).mean() >= 0.8
     highs(reformulate(m, method="cvar"))
     assert pyo.value(m.cost) == pytest.approx(expected, rel=1e-6)
 
