@@ -47,7 +47,7 @@ class Parameters:
                 column.bounds = shift, shift
                 form[reader.new_column(column)], form[0] = 1.0, form.get(0, 0.0) - number
                 return
-        self.build_in(sides)
+        self.build_in(map(self._shift, sides))
 
     def take_term(self, term: Any) -> None:
         self.build_in([self._shift(term.loss), term.risk, getattr(term.ball, "radius", None)])
@@ -94,7 +94,7 @@ class Parameters:
                     self.build_in([factor])
                     number = pyo.value(factor)
                     return self._shift(term) * (1 / number if is_division else number)
-        self.build_in([node])
+        self.build_in(map(self._shift, node.args))  # This way, a shared part is walked once.
         return 0
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ccopt.data.errors import ModelError
 from ccopt.data.samples import Samples
 from ccopt.frontend.errors import no_event_error, no_uncertainty_error, not_affine_error
 from ccopt.frontend.maxima import Maxima
-from ccopt.frontend.names import named_by_labels, stem_of
+from ccopt.frontend.names import named_by_labels, piece_names, stem_of
 from ccopt.frontend.rows import assemble
 from ccopt.frontend.samples import JointSamples
 from ccopt.geometry.events import LinearEvent
@@ -170,7 +171,8 @@ class ReadRows:
         model = constraint.parent_component().model()  # None if it is on no block yet.
         self.forms = UncertainForms(reader, linearise, self.heading.name, model)
         self.signs: list[float] = []  # 1 where Pyomo would call the limit an upper bound, else -1.
-        for label, row in constraint.rows:
+        self._owners: list[int] = []  # The user's row that each form is a side of.
+        for owner, (label, row) in enumerate(constraint.rows):
             try:
                 sides = [reader.read(side) for side in row.args]
                 names = [label] if len(sides) == 2 else [f"{label} (lower)", f"{label} (upper)"]
@@ -181,6 +183,7 @@ class ReadRows:
                     if form.get(0) == -math.inf:  # No limit: the row stays, and always holds.
                         form = {key: 0.0 for key in form if key >= 0}
                     self.forms.add(name, form)
+                    self._owners.append(owner)
                     self.signs.append(-1.0 if is_lower else 1.0)
             except Unsupported as cause:
                 place = f"The row {label!r} of {self.heading.name}"
@@ -193,20 +196,20 @@ class ReadRows:
         (samples, rows), written = self.forms.assembled(width, joint.of), None
         if self.forms.stand_ins:
             rows, written = self.forms.maxima(rows).as_rows()
-        stems = list(map(stem_of, self.forms.names))
-        rows, written = named_by_labels(rows, written, stems, samples.sources)
-        parts = None if self.heading.joint else self._parts(rows, written)
+        labels = [label for label, _ in self.constraint.rows]
+        of_row = (
+            np.array(self._owners) if written is None else np.array(self._owners)[written.of_row]
+        )
+        given = Grouping(of_row, labels)  # In these, the two sides of a range are one row.
+        parts = (
+            named_by_labels(rows, given, list(map(stem_of, labels)), samples.sources)[1] or given
+        )
+        if parts is not given:
+            sides = zip(self._owners, self.forms.names, strict=True)
+            names = [parts.names[k] + name.removeprefix(labels[k]) for k, name in sides]
+            written = written and replace(written, names=names)
+            rows = replace(rows, names=names if written is None else piece_names(written))
         return self.heading.chance(samples, rows, written, parts)
-
-    def _parts(self, rows: UncertainRows, written: Grouping | None) -> Grouping:
-        """The user's rows, in which the two sides of a range are one."""
-        names, given = iter((written or rows).names), self.constraint.rows
-        sides = [[next(names) for _ in row.args[1:]] for _, row in given]
-        of_side = np.arange(len(given)).repeat(list(map(len, sides)))
-        titles = [
-            own[0] if len(own) == 1 else row[0] for own, row in zip(sides, given, strict=True)
-        ]
-        return Grouping(of_side if written is None else of_side[written.of_row], titles)
 
 
 def current_event(constraint: Any) -> LinearEvent:

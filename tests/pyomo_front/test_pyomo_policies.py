@@ -219,3 +219,16 @@ def test_misuse_is_named(part, message, run):
 
     with pytest.raises((InputError, ModelError), match=message):
         attempt()
+
+
+def test_rows_take_their_names_from_labels():
+    m = pyo.ConcreteModel()
+    m.xi, m.t = (
+        Uncertain(pd.DataFrame(SAMPLES, columns=["Fri", "Sat", "Sun"])),
+        pyo.Var(initialize=0),
+    )
+    rows = [m.xi["Fri"] <= m.t, (-9, m.xi["Sat"] - m.t, 9), abs(m.xi["Sun"]) <= m.t]
+    m.safe = ChanceConstraint(rows, risk=0.2, ball=BALL, joint=False)
+    names = ["Fri", "Sat (lower)", "Sat (upper)", "Sun (piece 1)", "Sun (piece 2)"]
+    assert list(m.safe.event().names) == names
+    assert list(solve(m)[m.safe].by_row) == ["Fri", "Sat", "Sun"]
