@@ -116,8 +116,8 @@ class _Band:
         limits = limits + shifts
         if ball.is_counting:  # Only one of the two touches a sample that is kept. Both can.
             is_kept = (ball.radius - distances <= shifts)[:, None]
-            limits = np.where(is_kept, self._demands, -np.inf).max(axis=2)
-            limits = np.maximum(limits, self._quantiles.T) + ball.radius
+            touched = np.where(is_kept, self._demands, -np.inf).max(axis=2)
+            limits = np.vstack([np.maximum(touched, self._quantiles.T) + ball.radius, limits])
         return np.minimum(limits, self._tops)
 
 
