@@ -13,15 +13,9 @@ from ccopt.data.arrays import Floats, as_floats, as_number
 from ccopt.data.bounds import check_pair
 from ccopt.data.errors import CcoptWarning, InputError
 from ccopt.data.frames import as_labelled
-from ccopt.data.labels import match
+from ccopt.data.labels import LabelledNumbers, match
 from ccopt.data.operands import Operand
 from ccopt.data.parameters import is_parameter, present_value
-
-
-class _Repeated(tuple[float, ...]):
-    """A scale whose labels repeat, so that a dict cannot hold it."""
-
-    labels: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -89,7 +83,7 @@ class Wasserstein:
     def scales(self, dimension: int, labels: Sequence[Any] | None = None) -> Floats:
         """One scale per coordinate. `labels` name the coordinates, for a scale given by name."""
         scale: Any = 1.0 if self.scale is None else self.scale
-        if isinstance(scale, Mapping | _Repeated):
+        if isinstance(scale, Mapping | LabelledNumbers):
             names = tuple(scale) if isinstance(scale, Mapping) else scale.labels
             scale = list(scale.values() if isinstance(scale, Mapping) else scale)
             ours = ("unnamed",) * dimension if labels is None else tuple(labels)
@@ -177,7 +171,7 @@ def _check_support(support: Any) -> Any:
 def _plain(side: Any) -> Any:
     if side is None:
         return None
-    if isinstance(side, float):
+    if isinstance(side, float | LabelledNumbers):
         return side
     operand = Operand.read(side)
     numbers = as_floats(side if operand is None else operand.values, "Each side of support")
@@ -192,7 +186,7 @@ def _plain(side: Any) -> Any:
 
 def _check_scale(scale: Any) -> Any:
     """The scale as a float, tuple or dict, so that balls compare and do not alias their input."""
-    if scale is None or isinstance(scale, _Repeated):
+    if scale is None or isinstance(scale, LabelledNumbers):
         return scale
     scale = as_labelled(scale)
     items = list(scale.items()) if hasattr(scale, "items") else None
@@ -206,6 +200,4 @@ def _check_scale(scale: Any) -> Any:
     labels = tuple(label for label, _ in items)
     if len(set(labels)) == len(labels):
         return dict(zip(labels, values.tolist(), strict=True))
-    repeated = _Repeated(values.tolist())
-    repeated.labels = labels
-    return repeated
+    return LabelledNumbers.of(values.tolist(), labels)

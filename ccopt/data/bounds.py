@@ -8,7 +8,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, as_floats
 from ccopt.data.errors import InputError, SampleError
-from ccopt.data.labels import match, only_count, split_axes
+from ccopt.data.labels import LabelledNumbers, match, only_count, split_axes
 from ccopt.data.operands import Operand
 from ccopt.data.samples import Samples
 from ccopt.data.support import Support
@@ -111,6 +111,8 @@ def _side(side: Any, samples: Samples, name: str) -> Floats:
     """One number per coordinate."""
     source, *others = samples.sources
     shape = (samples.dimension,) if others else source.shape
+    if isinstance(side, LabelledNumbers) and len(shape) == 1 and source.columns and not others:
+        side = dict(zip(side.labels, side, strict=True))
     if (operand := Operand.read(side)) is not None and len(shape) > 1:
         axes = split_axes(source.columns, shape)
         side = operand.meeting(axes, "entrywise", source.name, _BY_POSITION).values

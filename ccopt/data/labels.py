@@ -18,6 +18,18 @@ Axes = tuple[Labels | None, ...]
 _BY_POSITION = "pass a plain array, as from `.to_numpy()`"
 
 
+class LabelledNumbers(tuple[float, ...]):
+    """One number per coordinate. Unlike a dict it reads as an array, and its labels may repeat."""
+
+    labels: tuple[Any, ...]
+
+    @staticmethod
+    def of(numbers: list[float], labels: tuple[Any, ...]) -> "LabelledNumbers":
+        labelled = LabelledNumbers(numbers)
+        labelled.labels = labels
+        return labelled
+
+
 def match(
     ours: Any,
     theirs: Any,

@@ -1,11 +1,11 @@
 """The report on a solved model: the verdict on its radii, the evidence, and the assumptions."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ccopt.data.ball import Wasserstein
+import numpy as np
+
 from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
 from ccopt.reports.constraint import evidence
@@ -39,14 +39,15 @@ def study_report(study: Study) -> Document:
     support = wording.support(
         *(each.samples for each in constraints), *(t.samples for t in study.terms)
     )
-    if constraints:
+    if any(constraint.risk for constraint in constraints):
         assumptions = (_MEASURED, wording.STABLE, wording.DEPENDENCE, support)
         is_checked = all(each.advice or each.risk == 0 for each in constraints)
         sections.append(
             wording.assumptions_section(assumptions, _doubts(constraints), is_checked=is_checked)
         )
-    elif study.terms:
-        sections.append(wording.assumptions_section((_TERMS, support), (), is_checked=False))
+    elif constraints or study.terms:
+        given = [support, *[_TERMS] * bool(study.terms)]
+        sections.append(wording.assumptions_section(given, (), is_checked=False))
     subtitle = f"{len(constraints):,} chance constraints"
     if len(constraints) == 1:
         only = constraints[0]
@@ -109,7 +110,7 @@ def _one_verdict(study: Study, constraint: ConstraintStudy) -> list[Block]:
         )
         facts = [("Radius", radius, wording.units(constraint.ball)), certified, _objective(study)]
         if constraint.risk == 0:
-            text = f"“{shorten(constraint.name, 120)}” holds {_extent(constraint.ball)}"
+            text = f"“{shorten(constraint.name, 120)}” holds {_extent(constraint)}"
             return [Paragraph(text), Facts(facts)]
         return [Paragraph(text, "warning"), Facts(facts)]
     text = f"Use a radius of {number(advice.radius)}."
@@ -131,9 +132,12 @@ def _one_verdict(study: Study, constraint: ConstraintStudy) -> list[Block]:
     return [lead, Facts(facts), Paragraph(_rule(advice)), *_cost(study, [(constraint, advice)])]
 
 
-def _extent(ball: Wasserstein) -> str:
+def _extent(constraint: ConstraintStudy) -> str:
     """Where a constraint at risk 0 holds."""
-    if ball.radius and ball.p < math.inf:
+    ball, event = constraint.ball, constraint.event
+    assert event is not None
+    is_beyond_reach = np.isinf(event.signed_distances(constraint.samples, ball)).all()
+    if (ball.radius and ball.p < np.inf) or (is_beyond_reach and constraint.joint):
         return "on the whole support."
     where = f"within {number(ball.numeric_radius)} of" if ball.radius else "on"
     return f"{where} every sample. Outcomes that lie farther out may break it."
@@ -146,7 +150,7 @@ def _terms(terms: Sequence[TermStudy]) -> Table:
             "all" if term.risk == 1 else f"the worst {percent(term.risk)}",
             term.radius,
             number(term.value, 6),
-            "the worst case" if term.exact else "a safe upper bound",
+            "the worst case" if term.exact else "a safe bound",
         )
         for term in terms
     ]

@@ -20,7 +20,7 @@ class TermResult:
         value: Recomputed from the decision. None without one.
         risk: The share of the outcomes that it averages: 1 for an expectation.
         radius: None if it shares a ball for which calibration found none.
-        exact: Whether `value` is the worst case itself. If not, it is a safe bound from above.
+        exact: Whether `value` is the worst case itself. If not, it is a bound on the safe side.
     """
 
     name: str
@@ -37,6 +37,7 @@ class TermResult:
             value = float(decision.x[measure.column])
             if measure.squares is not None:
                 value += float(decision.x[measure.squares_column])
+            value = measure.sign * value + 0.0
         radius = None if loss.asked.is_auto else loss.ball.radius
         return TermResult(loss.name, value, loss.risk, radius, measure.is_exact, loss)
 
@@ -49,7 +50,7 @@ class TermResult:
         kind = "mean" if self.risk == 1 else f"mean of the worst {self.risk:.4g}"
         where = "no radius was calibrated" if self.radius is None else f"radius {self.radius:.4g}"
         value = (
-            "" if self.value is None else f"; {'' if self.exact else 'at most '}{self.value:.8g}"
+            "" if self.value is None else f"; {'' if self.exact else 'safe bound '}{self.value:.8g}"
         )
         return f"{self.name}: {kind}, {where}{value}"
 

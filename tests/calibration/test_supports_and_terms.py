@@ -52,7 +52,7 @@ def test_the_final_ball_gives_the_same_worst_case_on_plain_samples(is_box):
     samples = pd.DataFrame(clipped(60), columns=list("abc"))
     support = None if is_box else LinearEvent([[1, 1, 0]], [0.6])
     ball = Wasserstein(0.003, support=support)
-    own = solve(reserve(Uncertain(samples, bounds=(-1, 0.4)), 0.2, ball)[0])["safe"]
+    own = solve(reserve(Uncertain(samples, bounds=(-1, 0.3)), 0.2, ball)[0])["safe"]
     for plain in (samples, samples.to_numpy()):
         assert ccopt.worst_case(own.event, plain, own.ball).risk == approx(0.2)
     assert ccopt.worst_case(own.event, samples, Wasserstein(0.003)).risk > 0.201
@@ -62,6 +62,7 @@ def test_the_final_balls_support_goes_by_label():
     samples = pd.DataFrame(clipped(60) * [1, 2, 3], columns=list("abc"))
     xi = Uncertain(samples, bounds=(None, [0.3, 0.6, 0.9]))
     own = solve(reserve(xi, 0.2, Wasserstein(0.003))[0])["safe"]
+    assert own.ball.support[1] == approx([0.3, 0.6, 0.9])
     assert ccopt.worst_case(own.event, samples[list("cab")], own.ball).risk == approx(0.2)
 
 
@@ -134,10 +135,10 @@ def test_a_bound_on_a_term_is_owned_up_to():
     assert not result[loss].exact
     assert result[loss].value == approx(result.objective)
     assert "safe upper bound" in result.message
-    assert "at most" in repr(result)
+    assert "safe bound" in repr(result)
     report = result.report()
     assert json.loads(report.json())["terms"][0]["exact"] is False
-    assert "safe upper bound" in report.html()
+    assert "a safe bound" in report.html()
 
 
 def test_pieces_are_reported_under_their_row():
@@ -150,3 +151,9 @@ def test_pieces_are_reported_under_their_row():
     assert own.validate(samples).by_row["band"].rate == approx(failing)
     assert own.by_row["band"].empirical_risk == approx(failing)
     assert "piece" not in result.report().text()
+
+
+def test_a_maximised_term_has_its_own_sign():
+    x = cp.Variable()
+    sales = Expectation(cp.minimum(Uncertain(np.arange(1.0, 5)), x))
+    assert solve(cp.Problem(cp.Maximize(sales), [x <= 3]))[sales].value == approx(2.25)
