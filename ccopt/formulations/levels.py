@@ -16,6 +16,7 @@ from scipy.sparse import csr_array, vstack
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.tolerances import ROUNDING_TOL
 from ccopt.formulations.thresholds import thresholds
+from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.slacks import least_distances
 from ccopt.program.affine import scaled
 from ccopt.program.bilinear import distinct_rows
@@ -129,6 +130,6 @@ def _shifted(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
             shift = ball.tail_shift(risk) - float(tail.masses @ tail.distances) / risk
         else:
             own, A = narrowed(ball, A)
-            shift = own.shortfall(A, b, risk)
+            shift = least_shift(own, A, b, risk)
         levels.append(b + shift * norms)
     return rows, np.concatenate(levels)
