@@ -6,7 +6,6 @@ their participation factors, which add up to the group's share: that keeps every
 DC lines keep their scheduled flows, whatever the error.
 """
 
-from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -50,7 +49,7 @@ class Dispatch:
             groups), `share` (by group) and `dc_flow`.
         groups: Groups by farms, with a 1 for each member.
         limits: The uncertain rows, by kind. `labels` names the entries of each.
-        chance_constraints: One if `joint`, or else one per limit.
+        chance_constraints: The one that holds all the limits. A deterministic dispatch has none.
     """
 
     def __init__(
@@ -92,7 +91,10 @@ class Dispatch:
             self._hold_reserves(reserve_costs(grid, reserve_cost))
             self._bounds = error_bounds(self.farms, self.errors) if bounded else None
             self._follow_wind(Uncertain(self.errors, bounds=self._bounds))
-            self._hold_limits(risk, ball or Wasserstein(), joint)
+            chance: Any = {"risk": risk, "ball": ball or Wasserstein(), "joint": joint}
+            self.chance_constraints = [
+                ChanceConstraint(self.limits, name="limits", labels=self.labels, **chance)
+            ]
             self._signals = self.errors.to_numpy(float) @ self.groups.T
             running_cost = self._curves.expected(self.output, self._factors, self._signals)
         self.problem = cp.Problem(
@@ -219,16 +221,6 @@ class Dispatch:
 
     def _limit(self, kind: str, rows: Any, labels: pd.Index) -> None:
         self.limits[kind], self.labels[kind] = rows, labels
-
-    def _hold_limits(self, risk: float, ball: Wasserstein, joint: bool) -> None:
-        chance = partial(ChanceConstraint, risk=risk, ball=ball)
-        if joint:
-            self.chance_constraints = [chance(self.limits, name="limits", labels=self.labels)]
-            return
-        for kind, rows in self.limits.items():
-            for position, label in enumerate(self.labels[kind]):
-                name = f"{kind}[{label}]"
-                self.chance_constraints.append(chance({name: rows.expr[position] <= 0}, name=name))
 
 
 def _checked_farms(farms: pd.DataFrame | None) -> pd.DataFrame:

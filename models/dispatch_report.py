@@ -83,7 +83,7 @@ def _outcome(schedule: Schedule) -> Section:
         note = f"MW up / down, for {schedule.reserve_cost:,.2f} $/h"
         facts.append(("Reserves", f"{up:,.0f} / {down:,.0f}", note))
         worst = max(result.constraints, key=lambda part: part.worst_case_risk or 0)
-        scope = "all limits together" if len(result.constraints) == 1 else worst.name
+        scope = "all limits together" if worst.joint else "of the riskiest limit"
         allowed = f"{scope}; {percent(worst.risk)} allowed"
         facts.append(("Worst-case risk", percent(worst.worst_case_risk), allowed))
         facts.append(("Radius", f"{number(worst.radius)} MW", f"method {result.method}"))
@@ -145,9 +145,9 @@ def _held_out(schedule: Schedule, held_out: Any) -> Section:
         "autocorrelation)."
     )
     parts = schedule.result.constraints
-    if len(parts) > 1:
+    if not parts[0].joint:
         text += " The risk was set for each limit alone, not for all together."
-    exceeded = len(parts) == 1 and held_out.rate > parts[0].risk
+    exceeded = parts[0].joint and held_out.rate > parts[0].risk
     if exceeded:
         chance = "" if low > parts[0].risk else ", though within the interval"
         text += f" That is above the {percent(parts[0].risk)} allowed{chance}."

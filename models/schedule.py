@@ -135,16 +135,13 @@ def _limits(
     """Each limit's price and sample failure rate, and the event that all of them hold."""
     assert model.errors is not None
     keys = [(kind, label) for kind, labels in model.labels.items() for label in labels]
-    parts = [result[constraint] for constraint in model.chance_constraints]
-    b = np.concatenate([part.event.b for part in parts])
+    solved = result[model.chance_constraints[0]]
+    A = pd.DataFrame(solved.event.A, columns=model.errors.columns)
+    b = solved.event.b.copy()
     b[: spare.size] -= spare.ravel()  # The reserves' rows come first.
-    event = ccopt.LinearEvent(
-        pd.DataFrame(np.vstack([part.event.A for part in parts]), columns=model.errors.columns),
-        b,
-        names=[name for part in parts for name in part.event.names],
-    )
+    event = ccopt.LinearEvent(A, b, names=solved.event.names)
     rates = ccopt.validate(event, model.errors, independent=True).by_row.values()
-    duals = [dual for part in parts for dual in (part.duals or {}).values()]
+    duals = list((solved.duals or {}).values())
     table = pd.DataFrame(
         {"risk": [rate.rate for rate in rates], "price": np.abs(duals) if duals else np.nan},
         pd.MultiIndex.from_tuples(keys, names=["kind", "label"]),

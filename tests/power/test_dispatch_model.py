@@ -37,7 +37,7 @@ def test_a_full_line_moves_the_response(tmp_path, joint):
     schedule = model.solve()
     assert schedule.units["output"].tolist() == pytest.approx([209, 31], abs=1e-3)
     assert schedule.result.objective == pytest.approx(2090 + 930 + 6 * 52 + 150, rel=1e-5)
-    assert len(model.chance_constraints) == (1 if joint else 6)
+    assert schedule.result["limits"].joint == joint and len(schedule.result["limits"].by_row) == 6
 
 
 def test_curtailment_shrinks_the_error(tmp_path):

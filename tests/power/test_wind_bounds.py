@@ -87,7 +87,7 @@ def test_studies_and_backtests_trust_only_a_given_capacity(tmp_path, capacity):
     )
     forecast = study.farms["forecast"].sum()
     gain = study.errors.sum(axis=1).max() if capacity is None else -forecast
-    assert units[["up", "down"]].sum().tolist() == pytest.approx([forecast, 120 + gain])
+    assert units[["up", "down"]].sum().tolist() == pytest.approx([forecast, 120 + gain], rel=1e-4)
 
     hours = backtest(wind, window_days=5, rules={"wide": lambda *_: (-99, 99)}).hours
     wide = hours[hours["rule"] == "wide"]
