@@ -169,7 +169,7 @@ class Values:
         elif isinstance(node, UncertainData):
             value = self._coordinate(node)
         elif not node.is_expression_type():  # A term that has no column has a certain loss.
-            value = self.of(node.loss) if hasattr(node, "is_term") else node()
+            value = self.of(node.loss).real if hasattr(node, "is_term") else node()
         else:
             value = self._function(node)
         (self._uncertain if value.__class__ in _UNCERTAIN else self._known)[key] = value

@@ -7,7 +7,8 @@ A form maps integer keys to coefficients. With `SHIFT` bits for each of two fiel
     -(column << SHIFT | column)    the product of two decisions;
     -atom                          a nonlinear function of other forms.
 
-Multiplying a decision by a direction is thus adding their keys.
+Multiplying a decision by a direction is thus adding their keys. A `StandIn` for a nonlinear
+function of the uncertainty is keyed as a direction.
 """
 
 from collections.abc import Sequence
@@ -49,7 +50,7 @@ class Atom:
 
 @dataclass(frozen=True)
 class StandIn:
-    """A maximum of uncertain forms, or the square of one. It is keyed like a direction."""
+    """A maximum of uncertain forms, a square of one, or a product of two."""
 
     pieces: tuple[Form, ...]
     node: Any  # For messages.

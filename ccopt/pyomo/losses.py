@@ -30,6 +30,8 @@ from ccopt.pyomo.forms import (
     is_linear,
     is_uncertain,
 )
+from ccopt.pyomo.present import PresentReader
+from ccopt.pyomo.products import with_squares
 from ccopt.pyomo.reader import Reader
 from ccopt.pyomo.recursion import deep_expressions
 from ccopt.pyomo.rows import ReadRows, UncertainForms, unreadable_error
@@ -58,7 +60,7 @@ class ReadLoss:
         self.risk, self.ball = term.numbers()
         self.sign, self.columns, self._model = 0.0, list[int](), model
         try:
-            self.form = reader.read_loss(term.loss, name)
+            self.form = with_squares(reader.read_loss(term.loss, name), reader)
         except Unsupported as cause:
             raise self._error(cause) from None
         self._curved = [(w, s) for k, w in self.form.items() if w and (s := self._stand_in(k))]
@@ -184,18 +186,18 @@ class Losses:
 
 def current_value(term: Any) -> float:
     """The term at the present values of variables, parameters and samples."""
-    reader, joint, shared = Reader(), JointSamples(), None
+    reader, joint, shared = PresentReader(), JointSamples(), None
     with deep_expressions():
         loss = ReadLoss(term, term.name, reader, reader.frozen)
         if not is_uncertain(loss.form):
             return reader.value(loss.form)
-        x = [reader.value({key: 1.0}) for key in range(1, len(reader.variables) + 1)]
+        x = reader.point()
         loss.settle()
         if not isinstance(loss.ball, Wasserstein):  # Only its ball is needed, not its values.
             rows = ReadRows(loss.ball, reader, lambda form: {k: form[k] for k in form if k >= 0})
             shared = rows, _as_solved(rows.chance(len(reader.variables) + 1, joint), term)
     measure = loss.measure(width := len(reader.variables) + 1, joint, shared)
-    point = np.pad(np.array(x, dtype=float), (0, width - len(x)))
+    point = np.pad(x, (0, width - len(x)))
     squares = 0.0 if measure.squares is None else mean_squares(measure, point)
     return loss.sign * (worst_mean(measure, point) + squares)
 

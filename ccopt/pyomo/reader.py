@@ -1,6 +1,5 @@
 """Reads Pyomo expressions into forms, without expanding sums of uncertain terms."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from pyomo.core import value
 from pyomo.core.base.var import VarData
 from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
 
-from ccopt.data.errors import ModelError
 from ccopt.frontend.measures import nested_error
 from ccopt.pyomo.forms import (
     MASK,
@@ -32,14 +30,6 @@ from ccopt.pyomo.uncertain import UncertainData
 _PRODUCT, _VARIABLE, _SUM, _NEGATION, _NUMBER, _PARAMETER, _OTHER = range(7)
 _CONSTANT, _DECISIONS, _UNCERTAIN, _MIXED = 0, 1, 2, 3
 _LONG_SUM = 8  # A longer sum is cheaper to remember at once than to read twice.
-
-
-class NoValue(ModelError):
-    """A variable that is needed has no value."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(f"{name} has no value. Solve the model, or set its `.value`.")
-        self.variable = name
 
 
 class Reader:
@@ -74,16 +64,6 @@ class Reader:
         finally:
             self._forms, self._factors, self.read_term = outside
 
-    def value(self, form: Form) -> float:
-        """Of a form without uncertainty, at the variables' present values."""
-        return math.fsum(weight * self._value_of(key) for key, weight in form.items() if weight)
-
-    def frozen(self, form: Form) -> Form:
-        """The form with its curved terms in the decisions replaced by their present values."""
-        linear = {key: weight for key, weight in form.items() if key >= 0}
-        curved = self.value({key: weight for key, weight in form.items() if key < 0})
-        return linear | {0: linear.get(0, 0.0) + curved}
-
     def has_decisions(self, form: Form) -> bool:
         inner = (self.stand_ins[key >> SHIFT] for key in form if key >> SHIFT in self.stand_ins)
         return any(key & MASK for key in form) or any(
@@ -105,24 +85,13 @@ class Reader:
         self.atoms.append(atom)
         return -len(self.atoms)
 
+    def new_stand_in(self, stand_in: StandIn) -> int:
+        self.directions.append({})
+        self.stand_ins[len(self.directions)] = stand_in
+        return len(self.directions) << SHIFT
+
     def atom(self, key: int) -> Atom:
         return self.atoms[-key - 1]
-
-    def _value_of(self, key: int) -> float:
-        if key < -MASK:
-            return self._value_of(-key >> SHIFT) * self._value_of(-key & MASK)
-        if key == 0:
-            return 1.0
-        if key > 0:
-            variable: Any = self.variables[key - 1]
-            if variable.value is None:
-                raise NoValue(variable.name)
-            return float(variable.value)
-        kind, values = self.atom(key).kind, list(map(self.value, self.atom(key).arguments))
-        if kind == "ratio":  # x² / y tends to 0 with both.
-            return values[0] / values[1] if values[1] else math.inf if values[0] else 0.0
-        top = max(values)
-        return top if kind == "max" else top**2 if kind == "square" else math.sqrt(max(top, 0.0))
 
     def _add(self, terms: Sequence[Any], outer: float, form: Form) -> None:
         """Add `outer * sum(terms)` to the form. Nearly all the time of lowering is spent here."""
@@ -191,12 +160,20 @@ class Reader:
                 for other, b in second.items():
                     key = one + other
                     form[key] = form.get(key, 0.0) + scale * a * b
-        elif first == second:
-            merge(self._square(right), scale, form)
-        elif isinstance(left, nodes.ProductExpression) and left.args[1] is right:  # `c * y * y`.
-            merge(multiply(self.read(left.args[0]), self._square(right)), scale, form)
+        elif is_uncertain(first) and is_uncertain(second) and is_linear(first | second):
+            self._add_uncertain_product(left, right, scale, form)
+        elif len(first) > 1 and first == second:
+            merge(self._square(first), scale, form)
         else:
             merge(multiply(first, second), scale, form)
+
+    def _add_uncertain_product(self, left: Any, right: Any, scale: float, form: Form) -> None:
+        node = nodes.ProductExpression((left, right))
+        if isinstance(left, nodes.ProductExpression) and is_constant(c := self.read(left.args[0])):
+            scale, left = scale * c.get(0, 0.0), left.args[1]  # As in `c * y * y`.
+        first, second = self.read(left), self.read(right)
+        pieces = (first,) if first == second else (first, second)
+        form[self.new_stand_in(StandIn(pieces, node, is_square=True))] = scale
 
     def _factor(self, node: Any) -> tuple[int, Form, Any]:
         """What a factor depends on, and its form. An uncertain sum becomes a single direction."""
@@ -260,8 +237,10 @@ class Reader:
         power = last.get(0, 0.0) if isinstance(node, nodes.PowExpression) and by_number else None
         if power in (0, 1):
             return first if power else {0: 1.0}
+        if power == 2 and is_linear(first) and is_uncertain(first):
+            return {self.new_stand_in(StandIn((first,), node, is_square=True)): 1.0}
         if power == 2:
-            return self._squared(first, node)
+            return self._square(first)
         if any(map(is_uncertain, forms)):
             self._forms[id(node)] = self._piecewise(node, forms), node
             return self._forms[id(node)][0]
@@ -270,17 +249,12 @@ class Reader:
     def _piecewise(self, node: Any, forms: list[Form]) -> Form:
         negated = [combine((-1.0, form)) for form in forms]
         if isinstance(node, nodes.AbsExpression):
-            return {self._stand_in_key(StandIn((*forms, *negated), node)): 1.0}
+            return {self.new_stand_in(StandIn((*forms, *negated), node)): 1.0}
         if isinstance(node, MaxExpression):
-            return {self._stand_in_key(StandIn(tuple(forms), node)): 1.0}
+            return {self.new_stand_in(StandIn(tuple(forms), node)): 1.0}
         if isinstance(node, MinExpression):
-            return {self._stand_in_key(StandIn(tuple(negated), node)): -1.0}
+            return {self.new_stand_in(StandIn(tuple(negated), node)): -1.0}
         raise Unsupported(f"{short(node)} is nonlinear in the uncertainty")
-
-    def _stand_in_key(self, stand_in: StandIn) -> int:
-        self.directions.append({})
-        self.stand_ins[len(self.directions)] = stand_in
-        return len(self.directions) << SHIFT
 
     def _nonlinear(self, node: Any, forms: list[Form], power: float | None) -> Form:
         first, negated = forms[0], tuple(combine((-1.0, form)) for form in forms)
@@ -298,13 +272,8 @@ class Reader:
             return {self.new_atom(Atom("ratio", tuple(forms))): 1.0}
         raise Unsupported(f"{short(node)} is not a function that ccopt can reformulate")
 
-    def _square(self, node: Any) -> Form:
-        return self._squared(self._factors[id(node)][1], nodes.PowExpression((node, 2)))
-
-    def _squared(self, form: Form, node: Any) -> Form:
-        if is_linear(form) and is_uncertain(form):
-            return {self._stand_in_key(StandIn((form,), node, is_square=True)): 1.0}
-        if len(form) > 1 and is_linear(form):
+    def _square(self, form: Form) -> Form:
+        if len(form) > 1 and is_linear(form) and not is_uncertain(form):
             return {self.new_atom(Atom("square", (form,))): 1.0}
         return multiply(form, form)
 

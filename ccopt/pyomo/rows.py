@@ -30,7 +30,8 @@ from ccopt.pyomo.forms import (
     merge,
     triplets,
 )
-from ccopt.pyomo.reader import NoValue, Reader, short
+from ccopt.pyomo.present import NoValue, PresentReader
+from ccopt.pyomo.reader import Reader, short
 from ccopt.pyomo.recursion import deep_expressions
 
 Row = tuple[str, Any]  # A name and an inequality, which may be ranged.
@@ -214,14 +215,14 @@ class ReadRows:
 
 def current_event(constraint: Any) -> LinearEvent:
     """The safe set of a chance constraint at the variables' current values."""
-    reader = Reader()
+    reader = PresentReader()
     try:
         with deep_expressions():
             read = ReadRows(constraint, reader, reader.frozen)
-        x = [reader.value({key: 1.0}) for key in range(1, len(reader.variables) + 1)]
+        x = np.append(reader.point(), 0.0)
     except NoValue as cause:
         raise no_event_error(cause.variable, constraint.heading.name) from None
-    return read.chance(len(x) + 1, JointSamples()).event(np.array([*x, 0.0]))
+    return read.chance(len(x), JointSamples()).event(x)
 
 
 def unreadable_error(place: str, cause: BadNumber) -> ModelError:

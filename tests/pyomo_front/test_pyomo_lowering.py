@@ -186,7 +186,7 @@ def test_deep_and_shared_expressions():
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        (lambda m: m.xi[0] * m.xi[1] <= m.x[0], "uncertain quantities together"),
+        (lambda m: m.xi[0] * m.xi[1] <= m.x[0], "nonlinear in the uncertainty"),
         (lambda m: pyo.sqrt(m.xi[0] ** 2) + m.x[0] <= 1, "nonlinear in the uncertainty"),
         (lambda m: m.eta**2 <= m.x[0], "nonlinear in the uncertainty"),
         (lambda m: abs(m.eta * m.x[0]) >= 1, r"`abs\(eta.*wrong sign"),

@@ -103,7 +103,25 @@ def test_a_solve_resumes_on_new_samples_and_parameters():
 
 
 MEAN = RETURNS.mean(axis=0)
+Q = np.array([[2.0, -1, 0.5], [-1, 3, 0], [0.5, 0, 1]])
+
+
+def errors(m):
+    return np.array([m.r[j] * m.x[j] - 0.1 for j in range(3)])
+
+
+def mean_quadratic(x):
+    return cp.sum_squares((RETURNS @ cp.diag(x) - 0.1) @ np.linalg.cholesky(Q)) / 40
+
+
 OBJECTIVES = {
+    "products": (
+        lambda m: Expectation(
+            sum(Q[i, j] * errors(m)[i] * errors(m)[j] for i, j in np.ndindex(3, 3))
+        ),
+        mean_quadratic,
+    ),
+    "matrix products": (lambda m: -Expectation(-errors(m) @ Q @ errors(m)), mean_quadratic),
     "squares": (
         lambda m: Expectation(2 * (m.gain - 0.1) ** 2 + 3 * m.gain * m.gain - m.gain),
         lambda x: (
@@ -191,6 +209,28 @@ def test_a_shared_ball_has_the_radius_of_its_constraint(radius):
     assert pyo.value(m.mean) == pytest.approx(expected)
 
 
+def test_the_result_has_a_concave_mean_with_its_own_sign():
+    m = portfolio()
+    m.mean = Expectation(minimum(m.gain, 1))
+    m.cost = pyo.Objective(expr=m.mean, sense=pyo.maximize)
+    result = solve(m)
+    assert result[m.mean].value == pytest.approx(result.objective)
+    assert result.objective == pytest.approx(np.minimum(RETURNS, 1).mean(axis=0).max())
+
+
+def test_a_long_recursion_is_walked_once():
+    m = pyo.ConcreteModel()
+    m.r, m.x = Uncertain(RETURNS[:, 0]), pyo.Var()
+    state = m.r - m.x
+    for _ in range(60):
+        state = 0.5 * state + 0.5 * state
+    m.cost = pyo.Objective(expr=Expectation(abs(state)))
+    highs(reformulate(m, method="cvar"))
+    assert pyo.value(m.cost) == pytest.approx(
+        np.abs(RETURNS[:, 0] - np.median(RETURNS[:, 0])).mean()
+    )
+
+
 def test_the_mean_square_of_a_rule():
     m = pyo.ConcreteModel()
     m.r = Uncertain(RETURNS)
@@ -214,6 +254,8 @@ def test_the_mean_square_of_a_rule():
         (lambda m: pyo.Constraint(expr=Expectation(minimum(m.gain, 0)) <= 1), "is concave"),
         (lambda m: pyo.Constraint(expr=CVaR(-abs(m.gain), risk=0.1) <= 1), "wrong sign"),
         (lambda m: pyo.Constraint(expr=Expectation(pyo.exp(m.gain)) <= 1), "exp"),
+        (lambda m: pyo.Constraint(expr=Expectation(m.gain * m.r[0]) <= 1), "neither convex"),
+        (lambda m: pyo.Constraint(expr=Expectation(abs(m.gain * m.r[0])) <= 1), "square"),
         (lambda m: pyo.Constraint(expr=CVaR(m.gain**2, risk=0.1) <= 1), "square"),
         (lambda m: pyo.Constraint(expr=m.x[0] * m.tail <= 1), "product|multiplies"),
         (lambda m: pyo.Constraint(expr=Expectation(m.gain + m.tail) <= 1), "appears inside"),
