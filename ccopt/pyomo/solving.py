@@ -1,8 +1,8 @@
 """Reads a Pyomo model for a solve, and writes the decision back into it."""
 
 import functools
-from collections.abc import Callable, Hashable
-from typing import Any, ParamSpec
+from collections.abc import Hashable
+from typing import Any
 
 from pyomo.core import Constraint, Suffix
 from pyomo.core.staleflag import StaleFlagManager
@@ -20,11 +20,24 @@ from ccopt.pyomo.named import NamedSolver
 from ccopt.pyomo.uncertain import Uncertain
 from ccopt.results.result import Result
 
-_Arguments = ParamSpec("_Arguments")
+
+def _keeping_radii(inherited: Any) -> Any:
+    """Leave each calibrated radius on its constraint, where a term that shares it can find it."""
+
+    @functools.wraps(inherited.__func__)
+    def kept(cls: type, model: Any, *args: Any, **options: Any) -> Result:
+        result: Result = inherited.__func__(cls, model, *args, **options)
+        if result.terms:
+            for data, found in zip(active_constraints(model)[0], result.constraints, strict=True):
+                data.last_radius = found.radius
+        return result
+
+    return classmethod(kept)
 
 
 class Pyomo(FrontEnd):
     named_solver = NamedSolver
+    solve, least_risk = _keeping_radii(FrontEnd.solve), _keeping_radii(FrontEnd.least_risk)
 
     def __init__(self, model: Any, record: Record) -> None:
         self.model, self._lowered = model, lower(model)
@@ -78,22 +91,8 @@ class Pyomo(FrontEnd):
         return suffix
 
 
-def _keeping_radii(run: Callable[_Arguments, Result]) -> Callable[_Arguments, Result]:
-    """Leave each calibrated radius on its constraint, where a term that shares it can find it."""
-
-    @functools.wraps(run)
-    def kept(*args: _Arguments.args, **options: _Arguments.kwargs) -> Result:
-        result = run(*args, **options)
-        if result.terms:
-            for data in active_constraints(args[0] if args else options["model"])[0]:
-                data.last_radius = result[data].radius
-        return result
-
-    return kept
-
-
-solve = _keeping_radii(Pyomo.solve)
-least_risk = _keeping_radii(Pyomo.least_risk)
+solve = Pyomo.solve
+least_risk = Pyomo.least_risk
 
 
 def _dual(link: Link, duals: Duals, x: Floats) -> float:
