@@ -50,13 +50,16 @@ def named_by_labels(
         stems: For each written row, the name of its array or list, or None to keep its own. Those
             with one stem change only if each has a label of its own.
     """
-    labels = [label for source in sources for label in _labels(source)]
-    if not any(labels) or not any(stems):
+    if not any(stems) or not any(columns := list(map(_labels, sources))):
         return rows, written
-    names, seen = list((written or rows).names), rows.reference > 0
+    every = [c for s, own in zip(sources, columns, strict=True) for c in own or [None] * s.size]
+    used = [k for k in np.flatnonzero(rows.reference.any(axis=0)).tolist() if every[k] is not None]
+    if not used:
+        return rows, written
+    names, seen = list((written or rows).names), rows.reference[:, used] > 0
     if written is not None:
         seen = np.logical_or.reduceat(seen, written.starts)
-    found = _common_labels(seen, labels)
+    found = _common_labels(seen, [_levels(every[k]) for k in used])
     groups: dict[str, list[int]] = defaultdict(list)
     for row, stem in enumerate(stems):
         if stem is not None:
@@ -77,23 +80,22 @@ def named_by_labels(
     return replace(rows, names=piece_names(written)), written
 
 
-def _labels(source: Source) -> list[tuple[str, ...]]:
-    """Each coordinate's label, by level. Columns that count from 0 are only positions."""
-    columns: Any = source.columns
-    if columns is None or columns == tuple(range(source.size)):
-        return [()] * source.size
-    return [tuple(map(_text, c if isinstance(c, tuple) else (c,))) for c in columns]
+def _labels(source: Source) -> tuple[Any, ...] | None:
+    """Columns that count from 0 are only positions."""
+    return None if source.columns == tuple(range(source.size)) else source.columns
 
 
-def _text(label: Any) -> str:
+def _levels(label: Any) -> tuple[str, ...]:
     """A timestamp at midnight is a day."""
-    return str(label).removesuffix(" 00:00:00") if hasattr(label, "strftime") else str(label)
+    return tuple(
+        str(part).removesuffix(" 00:00:00") if hasattr(part, "strftime") else str(part)
+        for part in (label if isinstance(label, tuple) else (label,))
+    )
 
 
 def _common_labels(seen: np.ndarray, labels: list[tuple[str, ...]]) -> list[str]:
-    """For each row, the levels on which all the labelled coordinates that it holds agree."""
-    is_labelled = np.array(list(map(bool, labels)))
-    seen, levels = seen & is_labelled, []
+    """For each row, the levels on which all the coordinates that it holds agree."""
+    levels = []
     first, is_used = seen.argmax(axis=1), seen.any(axis=1)
     for level in range(max(map(len, labels))):
         texts = np.array([label[level] if level < len(label) else "" for label in labels])

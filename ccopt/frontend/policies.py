@@ -47,13 +47,6 @@ def free_gains(
     return entries[kept], coordinates[kept]
 
 
-def rule_mask(shape: tuple[int, ...], seen: tuple[int, ...], lags: Any, depends: Any) -> Mask:
-    """Which gains are free, in the shape of the rule followed by that of the uncertainty."""
-    mask = np.zeros((math.prod(shape), math.prod(seen)), dtype=bool)
-    mask[free_gains(shape, seen, lags, depends)] = True
-    return mask.reshape(shape + seen)
-
-
 def _checked_mask(depends: Any, shape: tuple[int, ...], seen: tuple[int, ...]) -> Mask:
     given = np.asarray(depends.toarray() if sparse.issparse(depends) else depends)
     if given.shape != shape + seen or not (given.dtype == bool or np.isin(given, (0, 1)).all()):

@@ -120,6 +120,7 @@ def test_a_concave_mean_is_maximised():
         expected = by_hand.solve("CLARABEL", ignore_dpp=True)
         result = solve(problem, start=result)
         assert result.objective == pytest.approx(expected, rel=1e-4) == term.value
+        assert result[term].value == pytest.approx(expected, rel=1e-4)
         assert reformulate(problem, method="cvar").solve("CLARABEL") == pytest.approx(expected)
 
 
