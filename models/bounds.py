@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from ccopt import CcoptWarning
-from ccopt.data.samples import as_samples
 
 from .grid import abridge
 from .wind import METER_TOLERANCE
@@ -18,15 +17,17 @@ def error_bounds(farms: pd.DataFrame, errors: pd.DataFrame) -> tuple[np.ndarray,
     A bound moves out to an error that passes it by a meter's tolerance. One that is passed by more
     is dropped, since the most extreme error seen is no limit either.
     """
-    forecast, values = farms["forecast"].to_numpy(float), as_samples(errors, name="errors").values
+    forecast = farms["forecast"].to_numpy(float)
+    numbers = errors.apply(pd.to_numeric, errors="coerce")  # `Uncertain` refuses bad samples.
+    lowest, highest = (end.to_numpy(float) for end in (numbers.min(), numbers.max()))
     known = farms.reindex(columns=["capacity", "capacity_guessed"])
     capacity = pd.to_numeric(known["capacity"], errors="coerce").astype(float)
     capacity = capacity.mask(known["capacity_guessed"].eq(True)).fillna(np.inf).to_numpy()
-    size = np.where(np.isfinite(capacity), capacity, forecast + values.max(axis=0).clip(0))
+    size = np.where(np.isfinite(capacity), capacity, forecast + highest.clip(0))
     sides = []
     for room, largest, limit in (
-        (forecast, -values.min(axis=0), "below 0 MW"),
-        (capacity - forecast, values.max(axis=0), "above capacity"),
+        (forecast, -lowest, "below 0 MW"),
+        (capacity - forecast, highest, "above capacity"),
     ):
         if (is_broken := largest > room + METER_TOLERANCE * size).any():
             warnings.warn(
