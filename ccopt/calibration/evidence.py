@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import NormalDist, median
 
 import numpy as np
 
@@ -80,9 +81,16 @@ class Evidence:
 
 def weigh(chance: Chance, confidence: float, parts: Iterable[tuple[Floats, float]]) -> Evidence:
     """The evidence of each part's distances and effective size. It is safe if they all are."""
-    each = [_weighed(chance, confidence, distances, n) for distances, n in parts]
     if chance.parts is None:
-        return each[0]
+        return _weighed(chance, confidence, *next(iter(parts)))
+    # Among many parts, some look correlated by chance, and the worst of them would set the radius.
+    pairs, normal = list(parts), NormalDist()
+    usual = median(n for _, n in pairs)
+    plain = -normal.inv_cdf(normal.cdf(-PLAINLY_CORRELATED) / len(pairs))
+    each = [
+        _weighed(chance, confidence, own, n if n >= usual or _correlation(own) > plain else usual)
+        for own, n in pairs
+    ]
     names = distinct(chance.parts.names)
     each = [replace(own, label=name) for own, name in zip(each, names, strict=True)]
     return replace(max(each, key=lambda own: own.excess), by_part=tuple(each))
@@ -95,12 +103,16 @@ def _weighed(chance: Chance, confidence: float, distances: Floats, n: float) -> 
     too small for any decision to pass if the whole series is plainly correlated too.
     """
     least = min(samples_needed(chance.risk, confidence), weighted_count(chance.samples))
-    if n < least:
-        ranks = np.searchsorted(np.sort(distances), distances).astype(float)
-        ranks -= ranks.mean()
-        if ranks[1:] @ ranks[:-1] <= PLAINLY_CORRELATED * (ranks @ ranks) / math.sqrt(len(ranks)):
-            n = least
+    if n < least and _correlation(distances) <= PLAINLY_CORRELATED:
+        n = least
     return Evidence(chance, confidence, distances, n)
+
+
+def _correlation(distances: Floats) -> float:
+    """The lag-1 rank correlation, in standard errors."""
+    ranks = np.searchsorted(np.sort(distances), distances).astype(float)
+    ranks -= ranks.mean()
+    return float(ranks[1:] @ ranks[:-1] * math.sqrt(len(ranks)) / (ranks @ ranks or 1.0))
 
 
 def shared_confidence(chance: Chance, constraints: int) -> float:

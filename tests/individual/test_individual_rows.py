@@ -8,7 +8,7 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from pytest import approx
-from scipy import stats
+from scipy import signal, stats
 
 import ccopt
 import ccopt.pyomo
@@ -207,3 +207,15 @@ def test_many_bands_with_free_centres_against_a_scan(ball, is_fixed):
     assert result[each].worst_case_risk <= 0.1 + 1e-9
     assert result.bound <= best
     assert result.objective == approx(best, rel=5e-3)
+
+
+def test_only_a_row_that_is_plainly_correlated_counts_for_less():
+    samples, x = np.random.default_rng(0).normal(size=(300, 20)), cp.Variable(20)
+
+    def effective_size():
+        each = ChanceConstraint([Uncertain(samples) <= x], risk=0.2, joint=False)
+        return solve(cp.Problem(cp.Minimize(cp.sum(x)), [each]))[each].advice.n
+
+    assert effective_size() == 300
+    samples[:, 7] = signal.lfilter([1], [1, -0.8], samples[:, 7])
+    assert effective_size() < 150
