@@ -209,8 +209,12 @@ class Exponential(Curved):
         return Means(self.starts, self.starts + 1, self.starts + 1, np.ones(len(self.sizes)))
 
     def first_tangents(self) -> csr_array:
-        slopes = np.array([[-2.0], [0.0], [2.0]])
-        return self._to_every_cone(np.concatenate([self._SIGNS, self._touching(slopes)]))
+        """One each, and the signs of single columns: dense rows slow a search for integers."""
+        is_single = np.diff(self.matrix.indptr) == 1
+        is_single[self.starts] = False
+        signs = sparse.eye_array(len(self.offset), format="csr")[np.flatnonzero(is_single)]
+        tangents = self._to_every_cone(self._touching(np.zeros((1, 1))))
+        return csr_array(sparse.vstack([signs, tangents]))
 
     def needs(self, v: Floats) -> Floats:
         x, y, _ = self._by_cone(v).T
