@@ -56,6 +56,18 @@ class _StandardForm(ConicSolver):
     import_solver = solve_via_data = cite = _nothing
 
 
+class _Problem(cp.Problem):  # type: ignore[misc]
+    """Compiles without the bounds that CVXPY derives for the variables that it adds.
+
+    Those can be wrong: with w >= 0, it bounds `abs(2 * (A @ w))` by 0, having read 0 * inf as 0.
+    """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "solver_context" and value is not None:  # Set just before it is compiled.
+            value.solver_supports_bounds = False
+        super().__setattr__(name, value)
+
+
 @dataclass(frozen=True, eq=False)
 class CompiledHost:
     host: Host
@@ -129,7 +141,7 @@ class HostCompiler:
         return problem if is_small and (problem := self._rewritten()).is_dpp() else None
 
     def _rewritten(self) -> Any:
-        return cp.Problem(*with_plain_roots(self._written.objective, self._written.constraints))
+        return _Problem(*with_plain_roots(self._written.objective, self._written.constraints))
 
 
 def _sharing(new: Any, old: Any, *names: str) -> Any:

@@ -106,7 +106,7 @@ def test_mean_utility_over_many_scenarios(utility):
 
 
 def test_kelly_grows_faster_than_under_cvar_at_a_calibrated_radius():
-    samples = returns(60)
+    samples = returns(110)
     problem, w = portfolio("kelly", samples, "auto")
     result = solve(problem, n_jobs=1)
     radius = result[problem.constraints[-1]].ball.radius

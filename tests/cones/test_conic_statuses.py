@@ -65,6 +65,12 @@ def test_only_a_ray_proves_unbounded():
     assert (far.status, far.objective) == ("optimal", approx(-0.1 * 18.0**9, rel=1e-4))
 
 
+def test_no_bound_is_derived_for_a_convex_term():
+    w = cp.Variable(2, nonneg=True)
+    spread = cp.abs(2 * (np.array([[1.0, -1.0]]) @ w))
+    assert least(cp.sum(spread), at_least(w[0] - w[1])).objective == approx(2)
+
+
 def test_kelly_holds_cash_where_every_bet_loses():
     scenarios, w = returns(200) - 0.1, cp.Variable(4, nonneg=True)
     chance = ChanceConstraint([-Uncertain(scenarios) @ w <= 0.1], risk=0.1, ball=BALL)
