@@ -50,7 +50,10 @@ def rsome(args: Namespace) -> None:
         for seed in args.seeds:
             for name, work in _losses(n, seed):
                 if work.ball.norm == 1:
-                    ours, peer = _solve(ccopt.cvxpy, work.in_cvxpy), measure(work.in_rsome, args.limit)
+                    ours, peer = (
+                        _solve(ccopt.cvxpy, work.in_cvxpy),
+                        measure(work.in_rsome, args.limit),
+                    )
                     assert_same_optimum(ours, peer)
                     table.add(name, n, seed, ours, peer, speed_up(peer, ours))
 
@@ -61,7 +64,11 @@ def refine(args: Namespace) -> None:
     for seed in args.seeds:
         workloads = [
             ("dispatch, 57 buses", DispatchWorkload.of(wind_instance(57, n, seed=seed)), "errors"),
-            ("dispatch, 118 buses", DispatchWorkload.of(wind_instance(118, n, seed=seed)), "errors"),
+            (
+                "dispatch, 118 buses",
+                DispatchWorkload.of(wind_instance(118, n, seed=seed)),
+                "errors",
+            ),
             ("portfolio", PortfolioWorkload.of(30, n, seed), "returns"),
             ("transportation", TransportationWorkload.of(20, n, seed), "demand"),
         ]
@@ -71,7 +78,9 @@ def refine(args: Namespace) -> None:
             boxed = replace(free, ball=replace(work.ball, support=box))
             before, after = (_solve(ccopt.cvxpy, w.in_cvxpy, "refine") for w in (free, boxed))
             change = (after.value - before.value) / abs(before.value)
-            table.add(name, seed, before, after, f"{after.seconds / before.seconds:.2f}", f"{change:+.3%}")
+            table.add(
+                name, seed, before, after, f"{after.seconds / before.seconds:.2f}", f"{change:+.3%}"
+            )
 
 
 def _losses(n: int, seed: int) -> Iterator[tuple[str, PortfolioLoss | Newsvendor]]:

@@ -137,7 +137,11 @@ class Newsvendor:
     def by_hand(self) -> cp.Problem:
         """The dual separates by product."""
         (n, d), price = self.demand.shape, cp.Variable(nonneg=True)
-        stock, gamma, tops = cp.Variable(d, nonneg=True), cp.Variable(d, nonneg=True), cp.Variable((n, d))
+        stock, gamma, tops = (
+            cp.Variable(d, nonneg=True),
+            cp.Variable(d, nonneg=True),
+            cp.Variable((n, d)),
+        )
         rows = [
             tops >= -cp.multiply(self.prices, stock)[None],
             tops >= cp.multiply(self.demand, (gamma - self.prices)[None]),

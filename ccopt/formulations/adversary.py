@@ -78,6 +78,12 @@ class Adversary:
             self._floors[rows] = chance.ball.escape_rates(chance.rows.fixed[rows]) / row_norms[rows]
         sample_rows.model.lower[price] = self._floors.max()
 
+    def guess(self, A: Floats) -> None:
+        """Take the price that these rows would have without a support."""
+        live, ball = self._row_norms > 0, self._chance.ball
+        steepest = float((ball.norms(A)[live] / self._row_norms[live]).max())
+        self.price = max(steepest * (1 + CUT_TOL) / min(ball.p, 1e3), CUT_TOL)
+
     def read(self, x: Floats, A: Floats) -> bool:
         """Take the price from x. Returns whether rows were added to keep it high enough."""
         self.price, self._was_capped = x[self._column] * (1 + CUT_TOL) + CUT_TOL / 100, False

@@ -4,14 +4,17 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.leading_cuts import LeadingCuts
 from ccopt.formulations.moved_cvar import MovedCVaR
 from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.summed_maxima import SummedMaxima
-from ccopt.formulations.tail_cuts import TailCuts
+from ccopt.formulations.tail_cuts import TailCuts, is_dense
 from ccopt.program.affine import Affine
 from ccopt.program.measures import RiskMeasure
 from ccopt.solvers.working_model import WorkingModel
+
+_FEW_PIECES = 16
 
 
 class MeasureRows:
@@ -34,7 +37,7 @@ class MeasureRows:
         if is_row and (loss.risk == 1 or loss.rows.are_constant):
             sample_rows.model.require(self._shifted_mean())
             return None
-        if is_row and not whole:
+        if is_row and not (whole or is_dense(loss)):
             return TailCuts(sample_rows, loss.risk, np.arange(1))
         part: SummedMaxima | PooledCVaR
         if measure.is_sum:
@@ -47,7 +50,10 @@ class MeasureRows:
                 ball.tail_shift(loss.risk),
                 is_mean=loss.risk == 1,
             )
-            part = (PooledCVaR if is_row or measure.is_lipschitz else MovedCVaR)(sample_rows, terms)
+            kind = PooledCVaR if is_row or measure.is_lipschitz else MovedCVaR
+            if not whole and is_dense(loss) and loss.size <= _FEW_PIECES:
+                return LeadingCuts(sample_rows, terms, kind)
+            part = kind(sample_rows, terms)
         if whole:
             part.complete()
             return None

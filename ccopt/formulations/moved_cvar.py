@@ -19,13 +19,35 @@ from ccopt.formulations.pooled_cvar import Depth, PooledCVaR, Settled, cvar_term
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.program.affine import Affine, spans, totals
 
+_BELOW = 0.98
+
 
 class MovedCVaR(PooledCVaR):
     _adversary: Adversary | None = None
+    _is_seeding = False
     _cut_groups = 0  # Later groups have no row yet.
 
     def resume(self, settled: Settled) -> bool:
         return False  # Its rows were at other samples' worst points.
+
+    def seed(self, x: Floats, count: int, margin: float = 0.02, *, then: bool = False) -> None:
+        """The price starts as without a support. The largest group also gets a row just below it."""
+        adversary, self._is_seeding = self._adversary, True
+        if adversary is not None:
+            adversary.guess(self.sample_rows.at(x)[0])
+        super().seed(x, count, margin, then=then)
+        self._is_seeding = False
+        if adversary is not None and self._chance.ball.p == 1:
+            adversary.price *= _BELOW
+            sizes = np.bincount(self._group, self._terms.prices)
+            large = np.flatnonzero(
+                (sizes > 0.02)[self._group]
+                & (self._group < self._cut_groups)
+                & np.isin(self._group, np.concatenate([own for _, own, _ in self._blocks]))
+            )
+            if len(large):
+                self._cut_groups = 0
+                self._add_rows(large, *self._rows_at(x), lambda _, least: least, thin=False)
 
     def separate(self, x: Floats) -> bool:
         if (adversary := self._adversary) is None:
@@ -65,7 +87,7 @@ class MovedCVaR(PooledCVaR):
         return super()._rows_at(x)
 
     def _distances(self, A: Floats, b: Floats, level: float) -> tuple[Floats, Ints]:
-        if level == np.inf and not self._terms.is_mean:  # For a seed, which can be rough.
+        if self._is_seeding:  # For a seed, which can be rough.
             return super()._distances(A, b, level)
         return self._least(A, b, level)
 

@@ -150,6 +150,10 @@ class PooledCVaR:
         kept = np.flatnonzero(self._group)
         spare = 12 + int(self._chance.rows.term_counts.max())
         size = min(count + spare, len(kept))
+        if self._terms.is_mean:  # In doubt are the samples whose two worst rows nearly tie.
+            each = (b - self._values @ A.T) / self._terms.row_norms[self._live]
+            distances = distances - np.partition(each, min(1, len(b) - 1))[:, min(1, len(b) - 1)]
+            margin = 1.0
         chosen = kept[np.argpartition(distances[kept], size - 1)[:size]]
         chosen = chosen[np.argsort(distances[chosen], kind="stable")]
 

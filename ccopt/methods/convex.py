@@ -9,10 +9,11 @@ import numpy as np
 from ccopt.data.arrays import Floats
 from ccopt.formulations.clearance import NoFailure
 from ccopt.formulations.formulation import Formulation, WholeFormulation
+from ccopt.formulations.leading_cuts import LeadingCuts
 from ccopt.formulations.moved_cvar import MovedCVaR, RowCVaRs
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.tail_cuts import TailCuts
+from ccopt.formulations.tail_cuts import TailCuts, is_dense
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.incumbent import Incumbent
 from ccopt.program.chance import Chance
@@ -33,16 +34,15 @@ Lead = Settled | Floats | None
 def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[Formulation]:
     """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily."""
     chance = sample_rows.chance
-    is_moved = chance.ball.support is not None
-    if (
-        chance.size == 1
-        and not is_moved
-        and (chance.rows.are_constant or not (whole or lead is not None))
-    ):
+    kind = PooledCVaR if chance.ball.support is None else MovedCVaR
+    terms, is_cold = cvar_terms(chance, chance.risk), not whole and lead is None
+    if chance.size == 1 and is_cold and is_dense(chance):
+        return [LeadingCuts(sample_rows, terms, kind)]
+    if chance.size == 1 and kind is PooledCVaR and (chance.rows.are_constant or is_cold):
         cuts = TailCuts(sample_rows, chance.risk, np.arange(1))
         return [] if chance.rows.are_constant else [cuts]  # Its first cut is the closed form.
-    pooled = (MovedCVaR if is_moved else PooledCVaR)(sample_rows, cvar_terms(chance, chance.risk))
-    if is_moved and chance.size == 1 and not whole:
+    pooled = kind(sample_rows, terms)
+    if chance.size == 1 and is_cold:
         pooled.begin()
     if whole or lead is None:
         return _begun([pooled], whole)
