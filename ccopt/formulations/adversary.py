@@ -9,17 +9,20 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.formulations.multipliers import Multipliers
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.program.affine import Affine
+from ccopt.geometry.ambiguity import PATH_WIDTH
+from ccopt.program.affine import Affine, totals
 
 # The share of what the ball costs by which cuts may fall short. Under the 2-norm they never end.
 CUT_TOL = 1e-7
 _FARTHEST = 1e4  # Of a move at p = 1, in diameters of the samples.
 _COST_GROWTH, _STAGES = 16.0, 8  # At p > 1: of the cost of the longest move that is looked at.
+
+# The pool of each pair, in increasing order, and its weight there. A pool's weights add up to 1.
+Pools = tuple[Ints, Floats]
 
 
 def moved_slacks(
@@ -28,22 +31,29 @@ def moved_slacks(
     rows: Ints,
     samples: Ints,
     lengths: Floats,
-    pools: csr_array | None = None,
+    pools: Pools | None = None,
 ) -> Affine:
     """For each pool of pairs on one row, its mean slack once the samples have moved that far.
 
     Args:
         A: The rows that the moves are chosen for.
-        pools: Each pool's weights on the pairs, which add up to 1. By default, each pair alone.
+        pools: By default, each pair is alone.
     """
     chance, ball = sample_rows.chance, sample_rows.chance.ball
-    points, is_free = ball.samples.values[samples], lengths <= ball.rooms[samples]
-    hemmed, own, clearances = np.flatnonzero(~is_free), rows, lengths * is_free
-    for part in (hemmed[span] for span in chunks(len(hemmed), A.shape[1] // 8)):
-        points[part] += ball.paths(A, rows[part], samples[part]).moves(lengths[part])
-    if pools is not None:
-        own = rows[pools.indices[pools.indptr[:-1]]]
-        points, clearances = pools @ points, pools @ clearances
+    values, is_free = ball.samples.values, lengths <= ball.rooms[samples]
+    pool, weights = (np.arange(len(rows)), np.ones(len(rows))) if pools is None else pools
+    own, clearances = (
+        rows[np.diff(pool, prepend=-1) > 0],
+        totals(pool, weights * lengths * is_free, 0),
+    )
+    points = np.zeros((len(own), values.shape[1]))
+    for part in chunks(len(rows), PATH_WIDTH):
+        moved, hemmed = values[samples[part]], np.flatnonzero(~is_free[part])
+        if len(hemmed):
+            pairs = part.start + hemmed
+            moved[hemmed] += ball.paths(A, rows[pairs], samples[pairs]).moves(lengths[pairs])
+        firsts = np.flatnonzero(np.diff(pool[part], prepend=-1))
+        points[pool[part][firsts]] += np.add.reduceat(moved * weights[part, None], firsts)
     slacks = sample_rows.slacks(own, points)
     if len(cleared := np.flatnonzero(clearances)):
         norms = sample_rows.norms(own[cleared]).affine(clearances[cleared] / chance.unit)
@@ -124,7 +134,7 @@ class Adversary:
         is_cautious = ball.p == 1 and self._stage == 0
         lengths = np.minimum(wanted, np.minimum(rooms, self._cap) if is_cautious else self._cap)
         rises, hemmed = lengths * norms, np.flatnonzero(lengths > rooms)
-        for part in (hemmed[span] for span in chunks(len(hemmed), A.shape[1] // 8)):
+        for part in (hemmed[span] for span in chunks(len(hemmed), PATH_WIDTH)):
             paths, own = ball.paths(A, rows[part], samples[part]), rows[part]
             if ball.p < math.inf:
                 prices = (
@@ -137,10 +147,12 @@ class Adversary:
         costs = self._costs(lengths)
         return Moves(lengths, costs, rises - self.price * self._row_norms[rows] * costs)
 
-    def slacks(self, A: Floats, rows: Ints, samples: Ints, pools: csr_array) -> Affine:
+    def slacks(self, A: Floats, rows: Ints, samples: Ints, pools: Pools) -> Affine:
         """As `moved_slacks`, with the cost of the moves given back."""
         moves, sample_rows = self.moves(A, rows, samples), self._sample_rows
-        refunds = pools @ (moves.costs * sample_rows.row_norms(self._row_norms)[rows])
+        refunds = totals(
+            pools[0], pools[1] * moves.costs * sample_rows.row_norms(self._row_norms)[rows], 0
+        )
         slacks = moved_slacks(sample_rows, A, rows, samples, moves.lengths, pools)
         return slacks + Affine.of(np.full(len(slacks), self._column), refunds / self._chance.unit)
 

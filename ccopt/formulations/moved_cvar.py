@@ -9,17 +9,14 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
-from ccopt.formulations.adversary import CUT_TOL, Adversary, moved_slacks
+from ccopt.formulations.adversary import CUT_TOL, Adversary, Pools, moved_slacks
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.multipliers import priced_slacks
 from ccopt.formulations.pooled_cvar import Depth, PooledCVaR, Settled, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.program.affine import Affine, spans, totals
-
-_BELOW = 0.98
 
 
 class MovedCVaR(PooledCVaR):
@@ -31,23 +28,11 @@ class MovedCVaR(PooledCVaR):
         return False  # Its rows were at other samples' worst points.
 
     def seed(self, x: Floats, count: int, margin: float = 0.02, *, then: bool = False) -> None:
-        """The price starts as without a support. The largest group also gets a row just below it."""
-        adversary, self._is_seeding = self._adversary, True
-        if adversary is not None:
-            adversary.guess(self.sample_rows.at(x)[0])
+        if self._adversary is not None:
+            self._adversary.guess(self.sample_rows.at(x)[0])
+        self._is_seeding = True
         super().seed(x, count, margin, then=then)
         self._is_seeding = False
-        if adversary is not None and self._chance.ball.p == 1:
-            adversary.price *= _BELOW
-            sizes = np.bincount(self._group, self._terms.prices)
-            large = np.flatnonzero(
-                (sizes > 0.02)[self._group]
-                & (self._group < self._cut_groups)
-                & np.isin(self._group, np.concatenate([own for _, own, _ in self._blocks]))
-            )
-            if len(large):
-                self._cut_groups = 0
-                self._add_rows(large, *self._rows_at(x), lambda _, least: least, thin=False)
 
     def separate(self, x: Floats) -> bool:
         if (adversary := self._adversary) is None:
@@ -137,10 +122,9 @@ class MovedCVaR(PooledCVaR):
         chosen, groups, firsts = self._members(chosen)
         weights = self._terms.prices[chosen] / self._masses[self._group[chosen]]
         starts = np.append(firsts, len(chosen))
-        pools = csr_array((weights, np.arange(len(chosen)), starts))
         # Moves only bring rows nearer, so no row beyond its depth at the unmoved mean is wanted.
         dimension, row_norms = self._chance.samples.dimension, self._terms.row_norms[self._live]
-        means = pools @ self._values[chosen]
+        means = np.add.reduceat(self._values[chosen] * weights[:, None], firsts)
         bounds = (b - means @ A.T) / row_norms
         unmoved = (b - means[:, :dimension] @ A[:, :dimension].T) / row_norms
         if self._adversary is not None:
@@ -163,16 +147,18 @@ class MovedCVaR(PooledCVaR):
             return False
         rows = self._live[own]
         pairs, members = spans(starts, places)
-        pools = csr_array((weights[members], (pairs, np.arange(len(pairs)))))
+        pools = pairs, weights[members]
         self._require_slacks(groups[places], rows, self._cuts(rows[pairs], chosen[members], pools))
         return True
 
-    def _cuts(self, rows: Ints, samples: Ints, pools: csr_array) -> Affine:
+    def _cuts(self, rows: Ints, samples: Ints, pools: Pools) -> Affine:
         if self._adversary is not None:
             return self._adversary.slacks(self._A, rows, samples, pools)
         assert self._terms.clearances is not None
         lengths = self._terms.clearances[samples]
-        credits = pools @ (self._terms.credit * lengths * self._row_norms[rows]) / self._chance.unit
+        credits = totals(pools[0], pools[1] * lengths * self._row_norms[rows], 0) * (
+            self._terms.credit / self._chance.unit
+        )
         return moved_slacks(self.sample_rows, self._A, rows, samples, lengths, pools) + credits
 
 

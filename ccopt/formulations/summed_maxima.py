@@ -20,6 +20,7 @@ from ccopt.program.affine import Affine, spans, totals
 from ccopt.program.measures import RiskMeasure
 
 _MOST_MEANS = 1500  # Columns y, up to which groups are split only to need fewer cuts.
+_FEW_COLUMNS = 2  # In a piece. With no more, cuts alone converge quickly.
 
 
 class SummedMaxima:
@@ -47,6 +48,7 @@ class SummedMaxima:
             columns, np.array([1, -1, -self._premium, -1 / loss.risk])
         ).summed()
         model.require(self._budget)
+        self._is_wide = len(loss.rows.columns) > _FEW_COLUMNS * loss.size
         self._adversary = None
         if not measure.is_lipschitz:
             norms = np.full(loss.size, self._slope)
@@ -101,7 +103,8 @@ class SummedMaxima:
         inside = np.bincount(self._group, in_tail * 1.0, count)
         is_mixed = (inside > 0) & (inside < np.bincount(self._group, minlength=count))
         worst = choices[np.arange(len(choices)), gaps.argmax(axis=1)[self._group]]
-        kinds = np.where(is_mixed[self._group], in_tail, worst * (self._means.size < _MOST_MEANS))
+        is_worth = self._is_wide and self._means.size < _MOST_MEANS
+        kinds = np.where(is_mixed[self._group], in_tail, worst * is_worth)
         self._split(np.where(short[self._group], kinds, 0))
         wanted = np.ones(self._means.shape, dtype=bool)
         wanted[:count] = short[:, None] & (gaps > self._tolerance / 2 * loss.risk / self._size)
@@ -177,8 +180,9 @@ class SummedMaxima:
             pools = csr_array((entries, (which, samples)), (len(keys), loss.samples.count))
             slacks = self._sample_rows.slacks(own, pools @ loss.samples.values)
         else:
-            pools = csr_array((entries, (which, np.arange(len(which)))))
-            slacks = self._adversary.slacks(A, rows, samples, pools)
+            order = which.argsort(kind="stable")
+            pairs = rows[order], samples[order], (which[order], entries[order])
+            slacks = self._adversary.slacks(A, *pairs)
         shares = masses / np.bincount(self._group, loss.samples.masses)[groups]
         columns, cuts = np.unique(
             self._means[groups, self._measure.maxima[own]], return_inverse=True

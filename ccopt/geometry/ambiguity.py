@@ -18,6 +18,8 @@ from ccopt.geometry.polyhedra import PolyhedronPaths
 from ccopt.geometry.slacks import dense, least_distances, nearest_rows
 from ccopt.geometry.tail import Tail, even_tails, nearest_tail
 
+PATH_WIDTH = 32  # For `chunks`: paths are quickest to trace for some thousand pairs at a time.
+
 
 @dataclass(frozen=True, eq=False)
 class AmbiguitySet:
@@ -107,7 +109,7 @@ class AmbiguitySet:
         with np.errstate(invalid="ignore"):
             rises = np.nan_to_num(lengths * self.norms(A)[rows], posinf=np.inf)
         hemmed = np.flatnonzero(lengths > self.rooms[samples])
-        for part in (hemmed[span] for span in chunks(len(hemmed), A.shape[1] // 8)):
+        for part in (hemmed[span] for span in chunks(len(hemmed), PATH_WIDTH)):
             rises[part] = self.paths(A, rows[part], samples[part]).rises(lengths[part])
         return rises
 
@@ -195,7 +197,7 @@ class AmbiguitySet:
             bounds = np.nan_to_num(np.maximum(slacks, 0) / self.norms(A), nan=np.inf, posinf=np.inf)
         found, places, rows = np.full(bounds.shape, np.inf), np.arange(len(samples)), guesses
         for _ in range(2):
-            for part in chunks(len(rows), A.shape[1] // 8):
+            for part in chunks(len(rows), PATH_WIDTH):
                 pair = places[part], rows[part]
                 paths, rises = self.paths(A, rows[part], samples[pair[0]]), slacks[pair].clip(0)
                 is_beyond = paths.rises(np.inf) <= rises + tolerance[rows[part]]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ccopt.data.arrays import Floats, chunks
+from ccopt.geometry.ambiguity import PATH_WIDTH
 from ccopt.program.measures import RiskMeasure
 
 _GAP = 1e-11  # Relative to what the ball adds.
@@ -52,7 +53,7 @@ def mean_squares(measure: RiskMeasure, x: Floats) -> float:
 def _dual(measure: RiskMeasure, A: Floats, pieces: Floats) -> Dual:
     loss, ball, (count, size) = measure.loss, measure.loss.ball, pieces.shape
     rows, samples = np.tile(np.arange(size), count), np.repeat(np.arange(count), size)
-    parts = chunks(len(rows), A.shape[1] // 8) if ball.support else ()
+    parts = chunks(len(rows), PATH_WIDTH) if ball.support else ()
     paths = [ball.paths(A, rows[part], samples[part]) for part in parts]
     norms, p = ball.norms(A), ball.p
 

@@ -122,7 +122,7 @@ class Refinement:
         Refinement(free).run(explore=explore)
         if (best := free.best) is None:
             return None
-        incumbent.offer(best.x)
+        incumbent.offer(best.x, lambda: best.duals)
         return best.x
 
     def _closed_forms(self) -> list[ClosedForm]:
