@@ -6,6 +6,7 @@ from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.leading_cuts import LeadingCuts
 from ccopt.formulations.moved_cvar import MovedCVaR
+from ccopt.formulations.multipliers import dualised
 from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.summed_maxima import SummedMaxima
@@ -32,10 +33,13 @@ class MeasureRows:
             return self._lazy is not None and self._lazy.separate(x)
 
     def _formulate(self, measure: RiskMeasure, whole: bool) -> Formulation | None:
-        sample_rows, loss, ball = self.sample_rows, self.sample_rows.chance, measure.loss.ball
+        sample_rows = self.sample_rows
+        if is_dual := measure.loss.ball.is_separable and not measure.is_lipschitz:
+            sample_rows = dualised(sample_rows)
+        loss, ball = sample_rows.chance, sample_rows.chance.ball
         is_row = loss.size == 1 and ball.support is None
         if is_row and (loss.risk == 1 or loss.rows.are_constant):
-            sample_rows.model.require(self._shifted_mean())
+            sample_rows.model.require(_shifted_mean(sample_rows))
             return None
         if is_row and not (whole or is_dense(loss)):
             return TailCuts(sample_rows, loss.risk, np.arange(1))
@@ -50,7 +54,7 @@ class MeasureRows:
                 ball.tail_shift(loss.risk),
                 is_mean=loss.risk == 1,
             )
-            kind = PooledCVaR if is_row or measure.is_lipschitz else MovedCVaR
+            kind = PooledCVaR if is_row or is_dual or measure.is_lipschitz else MovedCVaR
             if not whole and is_dense(loss) and loss.size <= _FEW_PIECES:
                 return LeadingCuts(sample_rows, terms, kind)
             part = kind(sample_rows, terms)
@@ -60,14 +64,15 @@ class MeasureRows:
         part.begin()
         return part
 
-    def _shifted_mean(self) -> Affine:
-        """The one row at the mean of its tail, which does not depend on the decision."""
-        sample_rows, loss, row = self.sample_rows, self.sample_rows.chance, np.arange(1)
-        samples, masses = np.arange(loss.samples.count), loss.samples.masses
-        if loss.risk < 1:
-            (tail,) = loss.ball.row_tails(loss.rows.fixed, loss.risk)
-            samples, masses = tail.samples, tail.masses / loss.risk
-        slack = sample_rows.slacks(row, (masses @ loss.samples.values[samples])[None])
-        if shift := loss.ball.tail_shift(loss.risk):
-            slack -= sample_rows.norms(row).affine(shift / loss.unit)
-        return slack
+
+def _shifted_mean(sample_rows: SampleRows) -> Affine:
+    """The one row at the mean of its tail, which does not depend on the decision."""
+    loss, row = sample_rows.chance, np.arange(1)
+    samples, masses = np.arange(loss.samples.count), loss.samples.masses
+    if loss.risk < 1:
+        (tail,) = loss.ball.row_tails(loss.rows.fixed, loss.risk)
+        samples, masses = tail.samples, tail.masses / loss.risk
+    slack = sample_rows.slacks(row, (masses @ loss.samples.values[samples])[None])
+    if shift := loss.ball.tail_shift(loss.risk):
+        slack -= sample_rows.norms(row).affine(shift / loss.unit)
+    return slack

@@ -11,13 +11,13 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array, vstack
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.support import Support
 from ccopt.formulations.cones import bound_norms, require_below_mean
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.program.affine import Affine, spans
+from ccopt.program.affine import Affine
 
 
 class Multipliers:
@@ -57,13 +57,49 @@ class Multipliers:
         order = sample_rows.chance.ball.dual_norm
         return bound_norms(sample_rows.model, self.residuals, self._owners, self._count, order)
 
-    def penalties(self, which: Ints, points: Floats) -> Affine:
-        """`γ @ (d - C ξ)` for each pair of a γ and a point."""
-        pairs, entries = spans(self._starts, which)
-        normals = Affine.of_matrix(self._faces, 0, self._face[entries])
-        loads = normals.values * points[pairs[normals.rows], normals.columns]
-        rooms = self._limits[self._face[entries]] - np.bincount(normals.rows, loads, len(entries))
-        return Affine(pairs, self._columns[entries], rooms.clip(0), np.zeros(len(which)))
+    def penalties(self, points: Floats) -> Affine:
+        """`γ @ (d - C ξ)`, with a point for each γ."""
+        owners = np.repeat(np.arange(self._count), np.diff(self._starts))
+        normals = Affine.of_matrix(self._faces, 0, self._face)
+        loads = normals.values * points[owners[normals.rows], normals.columns]
+        rooms = self._limits[self._face] - np.bincount(normals.rows, loads, len(owners))
+        return Affine(owners, self._columns, rooms.clip(0), np.zeros(self._count))
+
+
+def dualised(sample_rows: SampleRows) -> SampleRows:
+    """The rows `(a - Cᵀγ) @ ξ <= b - γ @ d` with no support, and with one lasting γ each.
+
+    Their worst mean is that of the given rows on the support if the ball `is_separable`, since the
+    same γ then suits every sample.
+    """
+    if sample_rows.dualised is not None:
+        return sample_rows.dualised
+    chance, model, ball = sample_rows.chance, sample_rows.model, sample_rows.chance.ball
+    assert ball.support is not None
+    rows, ends = chance.rows, np.array([ball.support.upper, ball.support.lower])
+    varies = rows.largest(np.ones(len(rows.term_row))) > np.abs(rows.fixed)
+    may_rise = np.stack([varies | (rows.fixed > 0), varies | (rows.fixed < 0)], axis=1)
+    row, side, coordinate = np.nonzero(may_rise & np.isfinite(ends) & (ball.scales > 0))
+    columns = model.add_columns(len(row), lasting=True)
+    rows, each = rows.widened(model.size), np.arange(len(row))
+    factors = (1 - 2 * side) * rows.reference[row, coordinate]
+    order = np.argsort(np.r_[rows.term_row, row], kind="stable")
+    terms = csr_array((-factors, (each, columns)), (len(row), model.size))
+    limits = csr_array((factors * ends[side, coordinate], (row, columns)), rows.rhs_matrix.shape)
+    rows = replace(
+        rows,
+        directions=vstack([rows.directions, eye_array(ends.shape[1])], format="csr"),
+        term_row=np.r_[rows.term_row, row][order],
+        term_direction=np.r_[rows.term_direction, rows.directions.shape[0] + coordinate][order],
+        term_matrix=vstack([rows.term_matrix, terms], format="csr")[order],
+        rhs_matrix=rows.rhs_matrix - limits,
+    )
+    samples, units = replace(chance.samples, support=None), (chance.magnitudes, chance.unit)
+    sample_rows.dualised = SampleRows(
+        replace(chance, samples=samples, rows=rows, units=units), model
+    )
+    sample_rows.is_reusable = False
+    return sample_rows.dualised
 
 
 def cleared_slacks(sample_rows: SampleRows, rows: Ints, samples: Ints, length: float) -> Affine:
@@ -88,7 +124,7 @@ def cleared_slacks(sample_rows: SampleRows, rows: Ints, samples: Ints, length: f
             with model.lasting():
                 multipliers = Multipliers(sample_rows, rows[own])
             slacks -= Affine.of(multipliers.norms(), length / chance.unit).summed(own, count)
-        slacks -= multipliers.penalties(np.arange(len(own)), points[own]).summed(own, count)
+        slacks -= multipliers.penalties(points[own]).summed(own, count)
     is_finite = np.isfinite(slacks.offset)  # If not, no limit is enough.
     return replace(slacks, offset=0 * is_finite) * (1.0 * is_finite) + np.where(
         is_finite, slacks.offset, -1.0
@@ -110,11 +146,10 @@ def priced_slacks(
     if ball.support is None:
         norms = sample_rows.norms(owners).affine()
     else:
-        if not (ball.support.is_box and (p, ball.norm) == (1, 1)):  # There one γ suits all samples.
-            owners, which = rows, np.arange(len(rows))
+        owners, which = rows, np.arange(len(rows))
         with model.lasting():
             multipliers = Multipliers(sample_rows, owners)
-        slacks -= multipliers.penalties(which, points)
+        slacks -= multipliers.penalties(points)
         norms = Affine.of(multipliers.norms())
     ratios, prices = norms * (1 / row_norms[owners]), Affine.of(np.full(len(owners), price))
     if p == 1:

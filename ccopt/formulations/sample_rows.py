@@ -36,6 +36,7 @@ class SampleRows:
         self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
         self.rise = np.zeros(chance.size)  # Of the limits, since the last solve.
         self.is_reusable = True  # Until cones are added that other samples would not need.
+        self.dualised: SampleRows | None = None  # These rows with their support taken into them.
         self._base = _base(chance)
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []
@@ -123,9 +124,11 @@ class SampleRows:
 
     def duals(self, row_duals: dict[RowBlock, Floats]) -> Floats:
         """The objective's sensitivity to each b_k."""
-        duals = np.zeros(self.chance.size)
+        duals = (
+            np.zeros(self.chance.size) if self.dualised is None else self.dualised.duals(row_duals)
+        )
         for block, rows in self._definitions:
-            duals[rows] = -row_duals[block] / self.chance.magnitudes[rows]
+            duals[rows] -= row_duals[block] / self.chance.magnitudes[rows]
         return duals
 
     def _activate(self, rows: Ints) -> None:

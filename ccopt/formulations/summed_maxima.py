@@ -4,17 +4,15 @@
 
 Here y_gm is the mean of maximum m over a group g of samples. A cut on it takes for each sample the
 piece that is largest now. Groups are split along the edge of the tail, or else to need fewer cuts.
-ν bounds the slope of the sum, or is the price of an `Adversary`.
+ν bounds the slope of the sum.
 """
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, chunks
-from ccopt.formulations.adversary import CUT_TOL, Adversary
 from ccopt.formulations.cones import bound_norms
 from ccopt.formulations.formulation import VIOLATION_TOL
-from ccopt.formulations.multipliers import priced_slacks
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.program.affine import Affine, spans, totals
 from ccopt.program.measures import RiskMeasure
@@ -34,26 +32,19 @@ class SummedMaxima:
         )
         self._is_mean, self._size = loss.risk == 1, len(measure.starts)
         free = 0.0 if self._is_mean else np.inf
-        self._level, self._price, self._top = model.add_columns(
+        self._level, self._steepness, self._top = model.add_columns(
             3, [-free, 0, -np.inf], [free, np.inf, np.inf]
         )
         self._slope = float(loss.magnitudes.max() / loss.unit)
         self._premium = loss.ball.tail_shift(loss.risk) * self._slope
-        self._tolerance = max(
-            VIOLATION_TOL * loss.magnitudes.sum(),
-            CUT_TOL * self._premium * (not measure.is_lipschitz),
-        )
-        columns = np.array([measure.column, self._level, self._price, self._top])
+        self._tolerance = VIOLATION_TOL * loss.magnitudes.sum()
+        columns = np.array([measure.column, self._level, self._steepness, self._top])
         self._budget = Affine.of(
             columns, np.array([1, -1, -self._premium, -1 / loss.risk])
         ).summed()
         model.require(self._budget)
-        self._is_wide = len(loss.rows.columns) > _FEW_COLUMNS * loss.size
-        self._adversary = None
-        if not measure.is_lipschitz:
-            norms = np.full(loss.size, self._slope)
-            self._adversary = Adversary(sample_rows, norms, loss.risk, self._price)
-        elif self._premium:
+        self._is_wide = len(measure.loss.rows.columns) > _FEW_COLUMNS * loss.size
+        if self._premium:
             self._bound_slope()
         self._group = np.zeros(loss.samples.count, dtype=np.intp)
         self._reliefs, self._means = np.zeros(0, dtype=np.intp), np.zeros((0, self._size), np.intp)
@@ -69,23 +60,10 @@ class SummedMaxima:
         loss, sample_rows, count = self._loss, self._sample_rows, self._loss.samples.count
         self._add_groups(loss.samples.masses)
         samples, rows = np.repeat(np.arange(count), loss.size), np.tile(np.arange(loss.size), count)
-        if self._adversary is None:
-            slacks = sample_rows.slacks(rows, loss.samples.values[samples])
-        else:
-            norms = sample_rows.row_norms(np.full(loss.size, self._slope))
-            slacks = priced_slacks(sample_rows, rows, samples, self._price, norms, 0.0)
-        self._require(samples, rows, slacks)
+        self._require(samples, rows, sample_rows.slacks(rows, loss.samples.values[samples]))
 
     def separate(self, x: Floats) -> bool:
         A, b = self._sample_rows.at(x)
-        if (adversary := self._adversary) is None:
-            return self._cut(x, A, b)
-        added = adversary.read(x, A)
-        while not (added := self._cut(x, A, b) or added) and adversary.go_further():
-            pass
-        return added
-
-    def _cut(self, x: Floats, A: Floats, b: Floats) -> bool:
         loss, masses = self._loss, self._loss.samples.masses
         tops, choices = self._largest(A, b)
         excess = tops.sum(axis=1) - x[self._level]
@@ -110,7 +88,7 @@ class SummedMaxima:
         wanted[:count] = short[:, None] & (gaps > self._tolerance / 2 * loss.risk / self._size)
         samples, maxima = np.nonzero(wanted[self._group])
         if len(samples):
-            self._add_cuts(A, samples, choices[samples, maxima])
+            self._add_cuts(samples, choices[samples, maxima])
         return bool(len(samples))
 
     def _largest(self, A: Floats, b: Floats) -> tuple[Floats, Ints]:
@@ -121,11 +99,6 @@ class SummedMaxima:
         matrix = csr_array(A) if np.count_nonzero(A) < A.size / 16 else A
         for part in chunks(len(values), count // 8):
             pieces = matrix @ values[part].T - b[:, None]
-            if self._adversary is not None:
-                steep = np.flatnonzero(self._adversary.most_gains(A) > 0)
-                rows, samples = np.meshgrid(steep, np.arange(part.start, part.stop), indexing="ij")
-                moves = self._adversary.moves(A, rows.ravel(), samples.ravel())
-                pieces[steep] += moves.gains.reshape(rows.shape)
             tops[:, part] = -np.inf
             for step in range(lengths.max()):
                 rows = starts + np.minimum(step, lengths - 1)
@@ -169,20 +142,15 @@ class SummedMaxima:
             model.require(Affine.of(old) - new.summed(places, len(old)))
         self._reliefs, self._means = np.r_[self._reliefs, reliefs], np.vstack([self._means, means])
 
-    def _add_cuts(self, A: Floats, samples: Ints, rows: Ints) -> None:
+    def _add_cuts(self, samples: Ints, rows: Ints) -> None:
         """One for each group and maximum that these pairs fill."""
         loss, size = self._loss, self._loss.size
         keys, which = np.unique(self._group[samples] * size + rows, return_inverse=True)
         weights = loss.samples.masses[samples]
         masses, (groups, own) = np.bincount(which, weights), np.divmod(keys, size)
         entries = weights / masses[which]
-        if self._adversary is None:
-            pools = csr_array((entries, (which, samples)), (len(keys), loss.samples.count))
-            slacks = self._sample_rows.slacks(own, pools @ loss.samples.values)
-        else:
-            order = which.argsort(kind="stable")
-            pairs = rows[order], samples[order], (which[order], entries[order])
-            slacks = self._adversary.slacks(A, *pairs)
+        pools = csr_array((entries, (which, samples)), (len(keys), loss.samples.count))
+        slacks = self._sample_rows.slacks(own, pools @ loss.samples.values)
         shares = masses / np.bincount(self._group, loss.samples.masses)[groups]
         columns, cuts = np.unique(
             self._means[groups, self._measure.maxima[own]], return_inverse=True
@@ -198,7 +166,7 @@ class SummedMaxima:
         """By coordinate and sign, the maxima's largest slopes add up to at most the sum's."""
         measure, loss, model = self._measure, self._loss, self._model
         if loss.rows.are_constant:
-            model.lower[self._price] = measure.slope(loss.rows.fixed) / self._slope
+            model.lower[self._steepness] = measure.slope(loss.rows.fixed) / self._slope
             return
         used = np.logical_or.reduceat(loss.rows.reference > 0, measure.starts)
         maxima, coordinates = np.nonzero(used)
@@ -212,4 +180,4 @@ class SummedMaxima:
             model.require(Affine.of(largest[pairs]) - slopes * sign)
             model.require(sizes - Affine.of(largest).summed(which, len(seen)))
         bound = bound_norms(model, sizes, 0 * seen, 1, loss.ball.dual_norm)
-        model.require(Affine.of(np.array([self._price])) - Affine.of(bound))
+        model.require(Affine.of(np.array([self._steepness])) - Affine.of(bound))

@@ -45,6 +45,11 @@ class AmbiguitySet:
     def support(self) -> Support | None:
         return self.samples.support
 
+    @property
+    def is_separable(self) -> bool:
+        """Whether a box bounds the moves, and each coordinate's move has a cost of its own."""
+        return self.support is not None and self.support.is_box and (self.p, self.norm) == (1, 1)
+
     @cached_property
     def rooms(self) -> Floats:
         """How far each sample can move in every direction."""

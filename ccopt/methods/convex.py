@@ -11,6 +11,7 @@ from ccopt.formulations.clearance import NoFailure
 from ccopt.formulations.formulation import Formulation, WholeFormulation
 from ccopt.formulations.leading_cuts import LeadingCuts
 from ccopt.formulations.moved_cvar import MovedCVaR, RowCVaRs
+from ccopt.formulations.multipliers import dualised
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.tail_cuts import TailCuts, is_dense
@@ -34,8 +35,11 @@ Lead = Settled | Floats | None
 def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[Formulation]:
     """The worst-case CVaR of one constraint: with every row if `whole`, or else lazily."""
     chance = sample_rows.chance
-    kind = PooledCVaR if chance.ball.support is None else MovedCVaR
     terms, is_cold = cvar_terms(chance, chance.risk), not whole and lead is None
+    if chance.ball.is_separable:
+        sample_rows, lead, is_cold = dualised(sample_rows), None, not whole
+        chance = sample_rows.chance
+    kind = PooledCVaR if chance.ball.support is None else MovedCVaR
     if chance.size == 1 and is_cold and is_dense(chance):
         return [LeadingCuts(sample_rows, terms, kind)]
     if chance.size == 1 and kind is PooledCVaR and (chance.rows.are_constant or is_cold):
@@ -138,7 +142,7 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
 
 def _is_small(chance: Chance, entries: float, is_joint: bool, cheap_rounds: bool) -> bool:
     """Whether to write every row at once, in a model with this many entries in all."""
-    if chance.ball.support is not None:
+    if chance.ball.support is not None and not chance.ball.is_separable:
         return not cheap_rounds and entries <= _WHOLE_ENTRIES
     if not is_joint and chance.size > 1:
         return chance.rows.are_constant and not cheap_rounds
@@ -158,7 +162,9 @@ def _begun(parts: list[WholeFormulation], whole: bool) -> list[Formulation]:
 def _entries(chance: Chance) -> float:
     """About how many entries the sample rows have in all."""
     count = chance.samples.count * (chance.risk if chance.rows.are_constant else 1)
-    if chance.ball.support is not None:  # Each pair has multipliers of its own.
+    if (
+        chance.ball.support is not None and not chance.ball.is_separable
+    ):  # Each pair has multipliers of its own.
         count = chance.samples.count * chance.samples.dimension
     return count * (3 * chance.size + len(chance.rows.term_row))
 

@@ -68,7 +68,8 @@ class RowGenerator:
 
     @property
     def padded_rows(self) -> list[SampleRows]:
-        return [*self.sample_rows, *(measure.sample_rows for measure in self.measures)]
+        own = [*self.sample_rows, *(measure.sample_rows for measure in self.measures)]
+        return own + [rows.dualised for rows in own if rows.dualised is not None]
 
     def move_to(self, program: Program, clock: Clock) -> bool:
         """Go on with other samples, limits and costs, if the lasting rows hold for them too."""

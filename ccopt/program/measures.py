@@ -60,8 +60,7 @@ class RiskMeasure:
         ball = self.loss.ball
         if ball.radius == 0 or (ball.p == 1 and ball.support is None):
             return True
-        is_split = (ball.p, ball.norm) == (1, 1) and ball.support and ball.support.is_box
-        return self.is_sum and not (is_split and self.is_separable)
+        return self.is_sum and not (ball.is_separable and self.is_separable)
 
     @property
     def is_exact(self) -> bool:
@@ -75,7 +74,8 @@ class RiskMeasure:
     def entries(self) -> int:
         """About how many entries its rows have in all."""
         loss = self.loss
-        each = 1 if self.is_lipschitz or loss.ball.support is None else 3 * loss.samples.dimension
+        is_paired = loss.ball.support and not (self.is_lipschitz or loss.ball.is_separable)
+        each = 3 * loss.samples.dimension if is_paired else 1
         return loss.samples.count * (3 * loss.size * each + len(loss.rows.term_row))
 
     def slope(self, A: Floats) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ccopt.data.arrays import Floats, chunks
-from ccopt.geometry.ambiguity import PATH_WIDTH
+from ccopt.geometry.ambiguity import PATH_WIDTH, AmbiguitySet
 from ccopt.program.measures import RiskMeasure
 
 _GAP = 1e-11  # Relative to what the ball adds.
@@ -17,6 +17,8 @@ _MOST_STEPS = 60
 
 # From a multiplier: the dual's value there, and its slope.
 Dual = Callable[[float], tuple[float, float]]
+# From a multiplier: each piece's rise at each sample, and the length of that move to the power p.
+Moves = Callable[[float], tuple[Floats, Floats]]
 
 
 def worst_mean(measure: RiskMeasure, x: Floats) -> float:
@@ -51,31 +53,55 @@ def mean_squares(measure: RiskMeasure, x: Floats) -> float:
 
 
 def _dual(measure: RiskMeasure, A: Floats, pieces: Floats) -> Dual:
-    loss, ball, (count, size) = measure.loss, measure.loss.ball, pieces.shape
-    rows, samples = np.tile(np.arange(size), count), np.repeat(np.arange(count), size)
-    parts = chunks(len(rows), PATH_WIDTH) if ball.support else ()
-    paths = [ball.paths(A, rows[part], samples[part]) for part in parts]
-    norms, p = ball.norms(A), ball.p
+    loss, ball = measure.loss, measure.loss.ball
+    moves = (_separate_moves if ball.is_separable else _moves)(ball, A)
 
     def dual(price: float) -> tuple[float, float]:
-        if p == math.inf:
-            lengths = [np.full(1, ball.radius)] * max(len(paths), 1)
-        elif paths:
-            lengths = [path.best(price, p) for path in paths]
-        else:
-            lengths = [(norms / (p * price or 1.0)) ** (1 / (p - 1))]
-        rises = [path.rises(own) for path, own in zip(paths, lengths, strict=False)]
-        gains = np.concatenate(rises or [lengths[0] * norms]).reshape(-1, size)
-        costs = np.zeros(size) if p == math.inf else np.concatenate(lengths).reshape(-1, size) ** p
-        raised = pieces + gains - price * costs
+        rises, costs = moves(price)
+        raised = pieces + (rises - price * costs)
         tops = np.maximum.reduceat(raised, measure.starts, axis=1)
         spent = np.where(raised == tops[:, measure.maxima], costs, 0.0)
         spent = np.maximum.reduceat(spent, measure.starts, axis=1).sum(axis=1)
         value, cost = _tail_mean(measure, tops.sum(axis=1), spent)
-        budget = 0.0 if p == math.inf else ball.radius**p / loss.risk
+        budget = 0.0 if ball.p == math.inf else ball.radius**ball.p / loss.risk
         return value + price * budget, budget - cost
 
     return dual
+
+
+def _moves(ball: AmbiguitySet, A: Floats) -> Moves:
+    size, count, norms, p = len(A), ball.samples.count, ball.norms(A), ball.p
+    rows, samples = np.tile(np.arange(size), count), np.repeat(np.arange(count), size)
+    pairs = np.flatnonzero(norms[rows] > 0) if ball.support else rows[:0]
+    parts = [pairs[span] for span in chunks(len(pairs), PATH_WIDTH)]
+    paths = [ball.paths(A, rows[part], samples[part]) for part in parts]
+
+    def moves(price: float) -> tuple[Floats, Floats]:
+        if ball.support is None:
+            lengths = ball.radius if p == math.inf else (norms / (p * price)) ** (1 / (p - 1))
+            return lengths * norms, 0 * norms if p == math.inf else lengths**p
+        rises, costs = np.zeros((2, len(rows)))
+        for part, path in zip(parts, paths, strict=True):
+            lengths = ball.radius if p == math.inf else path.best(price, p)
+            rises[part], costs[part] = path.rises(lengths), 0.0 if p == math.inf else lengths**p
+        return rises.reshape(count, size), costs.reshape(count, size)
+
+    return moves
+
+
+def _separate_moves(ball: AmbiguitySet, A: Floats) -> Moves:
+    """Each coordinate that is steeper than the price goes all the way to its bound."""
+    assert ball.support is not None
+    ends, values = np.where(A > 0, ball.support.upper, ball.support.lower), ball.samples.values
+
+    def moves(price: float) -> tuple[Floats, Floats]:
+        goes = np.abs(A) * ball.scales > price
+        steps = np.divide(np.sign(A), ball.scales, out=np.zeros(A.shape), where=goes)
+        reached = np.where(goes, ends, 0.0)
+        rises, costs = ((M * reached).sum(axis=1) - values @ M.T for M in (A * goes, steps))
+        return rises, costs
+
+    return moves
 
 
 def _tail_mean(measure: RiskMeasure, losses: Floats, others: Floats) -> tuple[float, float]:
