@@ -176,6 +176,7 @@ def _standard_form(problem: Any, target: Any, ignore_dpp: bool = True) -> Any:
     with warnings.catch_warnings(), np.errstate(all="ignore"):  # It takes roots of open bounds.
         # Its remedy, choosing a backend, is not open to the user here.
         warnings.filterwarnings("ignore", ".*Defaulting to the SCIPY backend")
+        warnings.filterwarnings("ignore", ".*Consider using approx=False")  # Either form is solved.
         return problem.get_problem_data(target, ignore_dpp=ignore_dpp)
 
 

@@ -45,4 +45,6 @@ class Solvers:
             return [ConicAndLinear(conic, linear)]
         if integer or not curved or named is not None:
             return [linear]
-        return [conic, linear]
+        # Tangents settle too slowly on a large cone to take over for more than one step.
+        is_large = any(group.sizes[0] > 3 for group in others)
+        return [conic, ConicAndLinear(conic, linear) if is_large else linear]

@@ -13,7 +13,7 @@ from ccopt.solvers.interface import Backend, ColdSolver, Ending, Request, Soluti
 from ccopt.solvers.newton import Solve
 from ccopt.solvers.outer import OuterApproximation
 from ccopt.solvers.tangents import dual_tangents
-from ccopt.solvers.working_model import WorkingModel
+from ccopt.solvers.working_model import RowBlock, WorkingModel
 
 _MOST_ROUNDS = 50  # Of tangents, to confirm that a model is infeasible.
 
@@ -40,24 +40,27 @@ class ConicAndLinear:
     def __init__(self, conic: Backend, linear: Backend) -> None:
         self._conic, self._linear = conic, linear
         self._pending: Floats | None = None  # The cones' duals in the last continuous solve.
-        self._has_stalled = False
+        self._stalled_on: object = None  # The model that Clarabel last gave up on.
 
     def solve(self, model: WorkingModel, request: Request) -> Solution:
-        integer = bool(model.integer.any())
-        if not (integer or self._has_stalled):
-            solution = self._solve_conic(model, request)
+        blocks = [block for block in model.blocks if not block.is_tangent]
+        state = blocks, np.concatenate([model.cost, model.lower, model.upper]).tobytes()
+        if not (model.integer.any() or state == self._stalled_on):
+            solution = self._solve_conic(model, blocks, request)
             if solution.ending is not Ending.STOPPED:
                 return solution
-        self._has_stalled = not integer
+            self._stalled_on = state
         if self._pending is not None and (cones := model.snapshot(conic=True).cones) is not None:
             duals = np.pad(self._pending, (0, len(cones.offset) - len(self._pending)))
             model.add_tangents(dual_tangents(cones, duals))
             self._pending = None
         return self._linear.solve(model, request)
 
-    def _solve_conic(self, model: WorkingModel, request: Request) -> Solution:
+    def _solve_conic(
+        self, model: WorkingModel, blocks: list[RowBlock], request: Request
+    ) -> Solution:
         view = model.view(quadratic=None)  # That is in the model's own columns and cones by now.
-        view.blocks = [block for block in model.blocks if not block.is_tangent]
+        view.blocks = blocks
         solution = self._conic.solve(view, request)
         if (duals := solution.duals) is None:
             return solution
