@@ -21,7 +21,7 @@ from ccopt.program.affine import Affine, spans, totals
 
 class MovedCVaR(PooledCVaR):
     _adversary: Adversary | None = None
-    _is_seeding = False
+    _is_rough = True  # Whether no sample has been moved yet.
     _cut_groups = 0  # Later groups have no row yet.
 
     def resume(self, settled: Settled) -> bool:
@@ -30,14 +30,16 @@ class MovedCVaR(PooledCVaR):
     def seed(self, x: Floats, count: int, margin: float = 0.02, *, then: bool = False) -> None:
         if self._adversary is not None:
             self._adversary.guess(self.sample_rows.at(x)[0])
-        self._is_seeding = True
+        self._is_rough = False
         super().seed(x, count, margin, then=then)
-        self._is_seeding = False
 
     def separate(self, x: Floats) -> bool:
         if (adversary := self._adversary) is None:
+            self._is_rough = False
             return super().separate(x)
-        added = adversary.read(x, self.sample_rows.at(x)[0])
+        if self._is_rough and super().separate(x):  # Samples that stay put give a relaxation.
+            return True
+        added, self._is_rough = adversary.read(x, self.sample_rows.at(x)[0]), False
         while not (added := super().separate(x) or added) and adversary.go_further():
             pass
         return added
@@ -72,7 +74,9 @@ class MovedCVaR(PooledCVaR):
         return super()._rows_at(x)
 
     def _distances(self, A: Floats, b: Floats, level: float) -> tuple[Floats, Ints]:
-        if self._is_seeding:  # For a seed, which can be rough.
+        if self._is_rough or (
+            level == np.inf and not self._blocks
+        ):  # For a seed, which can be rough.
             return super()._distances(A, b, level)
         return self._least(A, b, level)
 
@@ -119,6 +123,8 @@ class MovedCVaR(PooledCVaR):
         return (b[live] - loads - gains) / terms.row_norms[rows]
 
     def _add_rows(self, chosen: Ints, A: Floats, b: Floats, depth: Depth, *, thin: bool) -> bool:
+        if self._is_rough:
+            return super()._add_rows(chosen, A, b, depth, thin=thin)
         chosen, groups, firsts = self._members(chosen)
         weights = self._terms.prices[chosen] / self._masses[self._group[chosen]]
         starts = np.append(firsts, len(chosen))

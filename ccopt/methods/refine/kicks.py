@@ -11,7 +11,7 @@ from ccopt.methods.refine.pattern import Pattern, View
 from ccopt.program.chance import Chance
 
 _FEW_ROWS = 16
-_NEAR_SUPPORT, _MOST_JUMPS = 3.0, 3  # In units of distance; and how many such moves to try.
+_NEAR_SUPPORT, _MOST_JUMPS = 3.0, 2  # In units of distance; and how many such moves to try.
 _TURNING_SHARE = 0.85
 _TURNS = 0.15, 0.65  # In standard deviations of the distances.
 

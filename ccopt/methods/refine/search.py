@@ -23,7 +23,7 @@ _DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
 # directions have many local optima, and others have few.
 _EFFORT = 8, 25_000
 _MOST_PATIENCE, _TURNING_WORK = 60, 100_000
-_EFFORT_ON_SUPPORT = 0.15  # After a whole search without it.
+_EFFORT_ON_SUPPORT = 0.15  # Its steps cost more, and it starts from a searched decision.
 _EFFORT_PER_NOVELTY = 14  # With less, decisions fell behind those of fresh solves.
 
 
@@ -34,6 +34,8 @@ class Refinement:
             Thresholds(chance, chance.risk) for chance in incumbent.program.chances
         ]
         self.is_closed_form = all(closed.is_exact for closed in self.thresholds)
+        pairs = zip(incumbent.program.chances, self.thresholds, strict=True)
+        self._has_support = any(chance.ball.support and not c.is_exact for chance, c in pairs)
         self.descent = Descent(incumbent, self.thresholds)
         self._effort = 1.0  # The share of the usual kicks that are worth trying.
 
@@ -55,15 +57,16 @@ class Refinement:
             self.round(relaxed.x)
             if incumbent.best is None and self.descent.has_integers:
                 self._move_integers(self.descent.point(relaxed.x), explore=False, whole=False)
-        is_led = start is not None
-        if start is not None:
-            self._effort = min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
-            self.improve(start.x, explore=explore)
-        elif (x := self._without_support(explore)) is not None:
-            self._effort, is_led = _EFFORT_ON_SUPPORT, True
-            self.improve(x, explore=explore)
+        if start is None:
+            lead = self._without_support(explore)
+        else:
+            lead, self._effort = start.x, min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
+        if lead is not None and self._has_support:
+            self._effort *= _EFFORT_ON_SUPPORT
+        if lead is not None:
+            self.improve(lead, explore=explore)
         if not incumbent.is_over:
-            resumed = incumbent.best if is_led else None
+            resumed = None if lead is None else incumbent.best
             approximate(incumbent, CVAR)
             if incumbent.best is not None and incumbent.best is not resumed:
                 cutoff, self._effort = incumbent.cutoff, 1.0
@@ -108,14 +111,14 @@ class Refinement:
     def _without_support(self, explore: bool) -> Floats | None:
         """The decision of the same search without the supports. It is safe, and far quicker."""
         incumbent, program = self.incumbent, self.incumbent.program
+        if incumbent.is_over or not self._has_support:
+            return None
         chances = tuple(
             chance
-            if closed.is_exact or not chance.ball.support
+            if closed.is_exact
             else chance.with_samples(replace(chance.samples, support=None))
             for chance, closed in zip(program.chances, self.thresholds, strict=True)
         )
-        if chances == program.chances or incumbent.is_over:
-            return None
         free = Incumbent(
             replace(program, chances=chances), incumbent.settings, incumbent.clock, Workspace()
         )
@@ -216,7 +219,9 @@ class Refinement:
         tried: set[bytes] = set()
         leaps, moves, failures, began = jumps(point), kicks(point, random), 0, generator.work
         while not self.incumbent.is_over:
-            if (patterns := next(leaps, None)) is None:
+            patterns = next(leaps, None)
+            is_jump = patterns is not None
+            if patterns is None:
                 spent = generator.work - began > work * self._effort
                 if spent or failures >= int(patience * self._effort):
                     break
@@ -225,7 +230,7 @@ class Refinement:
                 continue
             tried.add(key)
             kicked = descent.step(patterns, point.x if hold else None)
-            if kicked is None:
+            if kicked is None or (is_jump and kicked.is_behind(point)):
                 continue
             kicked = descent.descend(kicked, hold=hold, steps=8, rival=point)
             if not kicked.is_behind(point):
