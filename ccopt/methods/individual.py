@@ -14,7 +14,8 @@ from ccopt.formulations.bands import Bands
 from ccopt.formulations.levels import LevelRows
 from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome, Status
-from ccopt.methods.registry import METHODS
+from ccopt.methods.refine.search import Refinement
+from ccopt.methods.registry import METHODS, REFINE
 from ccopt.methods.settings import Settings
 from ccopt.methods.splitting import Split
 from ccopt.program.program import Decision, Program
@@ -22,6 +23,9 @@ from ccopt.program.program import Decision, Program
 Solve = Callable[[Program, Method], Outcome]
 
 _FEW_PARTS = 4  # It costs less to include these than to solve again.
+# With more parts than this, of one term per row at most, kicks double the time for no gain.
+_MANY_PARTS = 24
+_DESCENT = replace(REFINE, search=lambda incumbent: Refinement(incumbent).run(explore=False))
 _PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
 _NOT_FOUND = "No decision was found, and none is ruled out."
 _PROVED = "Certified, and proved within the gap."
@@ -60,6 +64,13 @@ def solve_by_parts(
 def _solve(model: Split, solve: Solve, method: Method) -> Outcome:
     """Any decision is certified for all but the parts that are left out."""
     program = model.program()
+    is_simple = all(chance.rows.term_counts.max() <= 1 for chance in program.chances)
+    if (
+        method == REFINE
+        and is_simple
+        and sum(len(own.included) for own in model.each) > _MANY_PARTS
+    ):
+        method = _DESCENT
     outcome = solve(program, method)
     if method.is_approximation and not program.chances:
         scope = f'That concerns the "{method.name}" approximation.'
