@@ -14,12 +14,12 @@ from scipy import sparse
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.errors import ModelError
 from ccopt.frontend.names import piece_names
+from ccopt.frontend.sums import MERGED_PIECES, regrouped
 from ccopt.program.affine import scaled, spans, totals
 from ccopt.program.chance import Grouping
 from ccopt.program.rows import UncertainRows
 
 MOST_PIECES = 4096  # Of one row.
-_MERGED_PIECES = 64  # A sum with no more is written as one maximum, which is always exact.
 
 # Each piece as a weighted sum of the rows that were read, and the first piece of each maximum.
 Pieces = tuple[sparse.csr_array, Ints]
@@ -69,14 +69,18 @@ class Maxima:
         owners, weights = self._summands(squared=False)
         mixing, starts = self._maxima(owners)
         counts = np.diff(starts)
-        # The affine part joins the first maximum.
-        merged = len(owners) if np.log(counts).sum() <= math.log(_MERGED_PIECES + 0.5) else 1
+        merged = (
+            len(owners)
+            if len(owners) == 1 or np.log(counts).sum() <= math.log(MERGED_PIECES + 0.5)
+            else 0
+        )
         joined = (weights[:merged], owners[:merged], [0, merged])
         first, _ = self._spelled(np.zeros(1, np.intp), sparse.csr_array(joined, (1, self._size)))
         others = scaled(mixing, None, 1 / weights.repeat(counts))[starts[merged] :]
         mixing = sparse.vstack([first, others], format="csr")
         maxima = np.arange(len(owners) - merged + 1).repeat([first.shape[0], *counts[merged:]])
-        return self._rows.combined(mixing, [self._name] * len(maxima)), maxima
+        rows = self._rows.combined(mixing, [self._name] * len(maxima))
+        return regrouped(rows, maxima) if maxima[-1] else (rows, maxima)
 
     def squares(self) -> UncertainRows | None:
         """The rows whose squares add to the one written row, if there are any."""
