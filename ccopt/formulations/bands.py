@@ -79,8 +79,8 @@ class Bands:
         mixing = csr_array((weights, np.r_[self._rows, self._rows[pairs]], starts), shape)
         lower = np.r_[floors.ravel() * self._norms, table[:, 2]] - mixing @ rows.rhs_offset
         matrix = mixing @ rows.rhs_matrix
-        matrix.data[np.abs(matrix.data) < 1e-12 * np.abs(matrix.data).max(initial=0)] = 0
-        matrix.eliminate_zeros()
+        is_real = abs(matrix) > 1e-12 * (abs(mixing) @ abs(rows.rhs_matrix))  # Not a cancellation.
+        matrix = csr_array(matrix.multiply(is_real))
         return LevelRows(np.append(self._rows, self._rows[firsts]), matrix, lower)
 
 

@@ -40,7 +40,7 @@ class _Nearest:
         self._pairs = np.repeat(np.arange(len(A)), count), samples
         self._paths = ball.paths(A, *self._pairs)
         self.jumps = (ball.highest(A) - b) / self._norms  # Where a row holds on the whole support.
-        spreads = (np.abs(A) * ball.samples.typical[1]).max(axis=1)
+        spreads = (np.abs(A) * ball.spread).max(axis=1)
         self.step = DISTANCE_TOL * float((spreads / self._norms).max())
 
     def surplus(self, shift: float) -> float:
