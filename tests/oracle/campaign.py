@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oracle import families
+from oracle import ambiguous, families, policies
 from oracle.automatic import SITUATIONS, judge_auto
 from oracle.generate import Case, random_case
 from oracle.judge import Answer, Finding, judge
+from oracle.least import judge_least_risk
 from oracle.native import FRONT_ENDS
 from oracle.refusals import ATTEMPTS, judge_refusal
 
@@ -39,6 +40,11 @@ def _drawn(draw: Callable[[np.random.Generator], Case]) -> Callable[[int], Outco
     return lambda seed: _judged(draw(np.random.default_rng(seed)))
 
 
+def _least_risk(seed: int) -> Outcome:
+    case = ambiguous.hard_to_meet(np.random.default_rng(seed))
+    return case, *judge_least_risk(case)
+
+
 def _refusal(seed: int) -> Outcome:
     rng = np.random.default_rng(seed)
     number = int(rng.integers(len(ATTEMPTS)))
@@ -63,6 +69,16 @@ FAMILIES: dict[str, Callable[[int], Outcome]] = {
     "reformulated": _drawn(families.reformulated),
     "refusals": _refusal,
     "auto": _auto,
+    "support": _drawn(ambiguous.supported),
+    "limits": _drawn(ambiguous.limits),
+    "individual": _drawn(ambiguous.individual),
+    "never": _drawn(ambiguous.never),
+    "measures": _drawn(ambiguous.measures),
+    "sums": _drawn(ambiguous.long_sums),
+    "beside": _drawn(ambiguous.beside),
+    "rules": _drawn(policies.dispatch),
+    "least": _least_risk,
+    "cones": _drawn(families.cones),
 }
 # Seeds take these by turns, so that dear families come seldom.
 TURNS = """
@@ -71,6 +87,9 @@ TURNS = """
     awkward terms labels affine terms auto terms affine labels terms
     named big-m terms affine awkward auto portfolio terms reformulated affine
     terms named wide terms awkward terms labels named reformulated awkward
+    support measures limits individual cones beside support rules never least
+    measures support individual limits sums cones beside rules support never
+    measures limits individual least support cones beside rules measures support
 """.split()  # noqa: SIM905
 
 

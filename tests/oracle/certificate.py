@@ -8,10 +8,12 @@ forgives that many times the rounding in chance rows, or holds it against the po
 import numpy as np
 
 from oracle.description import Chance, Model
+from oracle.support import supported_distances
 
 ROW_TOL = 1e-8  # Of the size of a chance row's terms.
 HOST_TOL = 2e-6  # Of the size of a host row's terms.
 TERM_TOL = 1e-6  # Of the size of a convex term in a chance row, which is a cone of the host.
+MEASURE_TOL = 2e-5  # The oracle has its value from a solver.
 ROUNDING = 1e-12
 
 
@@ -30,29 +32,39 @@ def distances(chance: Chance, points: np.ndarray, lenient: float = False) -> np.
         tolerance = lenient * ROW_TOL
         slack += tolerance * (a_size @ np.abs(chance.samples).max(axis=0) + b_size)[:, :, None]
         norms[norms <= tolerance * (a_size @ chance.scales)] = 0
+        a = np.where(np.abs(a) <= tolerance * a_size.sum(axis=2, keepdims=True), 0, a)
     certain = np.where(slack >= 0, np.inf, -np.inf)
-    return np.divide(slack, norms[:, :, None], out=certain, where=norms[:, :, None] > 0).min(axis=1)
+    each = np.divide(slack, norms[:, :, None], out=certain, where=norms[:, :, None] > 0)
+    if chance.support is not None and chance.radius > 0:
+        space = chance.support, chance.samples, chance.scales, chance.norm
+        each = np.where(slack < 0, each, np.maximum(each, supported_distances(*space, a, slack)))
+    return each.min(axis=1)
 
 
 def risks(chance: Chance, decision: np.ndarray, lenient: float = False) -> tuple[float, float]:
-    """The empirical and the worst-case probability that one decision fails."""
-    (distance,) = distances(chance, decision[None], lenient)
-    empirical = float(chance.masses @ (distance < 0))
+    """The empirical and the worst-case probability that one decision fails, in its worst part."""
+    point = decision[None]
+    empirical = max((distances(part, point, lenient)[0] < 0) @ part.masses for part in chance.parts)
+    return float(empirical), float(worst_risks(chance, point, lenient)[0])
+
+
+def worst_risks(chance: Chance, points: np.ndarray, lenient: float = False) -> np.ndarray:
+    if not chance.joint:
+        return np.max([worst_risks(part, points, lenient) for part in chance.parts], axis=0)
+    distance = distances(chance, points, lenient)
     if chance.counts_samples:
-        return empirical, float(chance.masses @ (distance < chance.radius))
-    budget, bought = 1.0, 0.0
-    for i in np.argsort(distance):
-        with np.errstate(over="ignore"):
-            price = (max(distance[i], 0.0) / np.float64(chance.radius)) ** chance.p
-        if chance.masses[i] == 0:
-            continue
-        if price * chance.masses[i] > budget:
-            return empirical, bought + budget / price
-        budget, bought = budget - price * chance.masses[i], bought + chance.masses[i]
-    return empirical, bought
+        return (distance < chance.radius) @ chance.masses
+    masses = chance.masses[np.argsort(distance, axis=1)]
+    with np.errstate(all="ignore"):
+        prices = (np.maximum(np.sort(distance, axis=1), 0) / chance.radius) ** chance.p
+        spent = np.where(masses > 0, masses * prices, 0).cumsum(axis=1)
+        left = np.maximum(1 - np.pad(spent[:, :-1], [(0, 0), (1, 0)]), 0)
+        return np.fmin(masses, left / prices).sum(axis=1)
 
 
 def chance_holds(chance: Chance, points: np.ndarray, lenient: float = False) -> np.ndarray:
+    if not chance.joint:
+        return np.all([chance_holds(part, points, lenient) for part in chance.parts], axis=0)
     distance = distances(chance, points, lenient)
     radius = chance.radius * (1 - ROW_TOL * lenient)
     if chance.counts_samples:
@@ -94,6 +106,10 @@ def feasible(model: Model, points: np.ndarray, lenient: float = False) -> np.nda
     holds = host_holds(model, points, lenient)
     for chance in model.chances:
         holds[holds] = chance_holds(chance, points[holds], lenient)
+    for measure in model.measures:
+        if (limit := measure.limit) is not None:
+            room = bool(lenient) * MEASURE_TOL * (1 + abs(limit))
+            holds[holds] = [measure.value(x) <= limit + room for x in points[holds]]
     return holds
 
 

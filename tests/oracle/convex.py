@@ -12,14 +12,11 @@ import cvxpy as cp
 import numpy as np
 
 from oracle.certificate import ROUNDING, chance_holds
-from oracle.description import Chance, Model
+from oracle.description import Chance, Measure, Model
+from oracle.support import UndecidedError, worst_cvar
 
 Rows = list[cp.Constraint]
 _RESIDUAL_TOL = 1e-6
-
-
-class UndecidedError(Exception):
-    """The oracle has no trustworthy value for this model."""
 
 
 def cvar_optimum(model: Model) -> float:
@@ -38,9 +35,16 @@ def bonferroni_optimum(model: Model) -> float:
 
 def enumerated_optimum(model: Model) -> float:
     """The exact optimum, where each set of failing samples leaves a convex model."""
-    if not all(chance.has_exact_mip for chance in model.chances):
+    if not is_enumerable(model):
         raise UndecidedError("the model is not convex once the failing samples are chosen")
     return _optimum(model, lambda chance, x: [_keeping(chance, x, kept) for kept in _kept(chance)])
+
+
+def is_enumerable(model: Model) -> bool:
+    return all(
+        c.has_exact_mip and (c.support is None or c.counts_samples or c.risk == 0)
+        for c in model.chances
+    )
 
 
 def _optimum(model: Model, alternatives: Callable[[Chance, cp.Variable], list[Rows]]) -> float:
@@ -49,7 +53,13 @@ def _optimum(model: Model, alternatives: Callable[[Chance, cp.Variable], list[Ro
     solver = {"solver": cp.HIGHS, "mip_rel_gap": 0} if is_mip else {"solver": cp.CLARABEL}
     cost = model.cost @ x + (0 if model.quadratic is None else model.quadratic @ cp.square(x))
     cost = sum((term.in_cvxpy(x) for term in model.terms), cost)
-    choices = [alternatives(chance, x) for chance in model.chances]
+    parts = [part for chance in model.chances for part in chance.parts if len(part.uncertain_rows)]
+    choices = [alternatives(part, x) if part.risk else [_never(part, x)] for part in parts]
+    for measure in model.measures:
+        value, rows = _measured(measure, x)
+        if measure.limit is None:
+            cost += measure.weight * value
+        choices.append([rows if measure.limit is None else [*rows, value <= measure.limit]])
     for j in () if is_mip else model.integers:
         values = np.arange(np.ceil(model.lower[j]), model.upper[j] + 0.5)
         choices.append([[x[j] == value] for value in values])
@@ -106,7 +116,44 @@ def _slacks_and_norms(chance: Chance, x: cp.Variable) -> Iterator[tuple[cp.Expre
             raise UndecidedError("a row that cannot move has no norm to be divided by")
 
 
+def _coefficients(chance: Chance, x: cp.Variable) -> tuple[cp.Expression, cp.Expression]:
+    """A(x) and b(x)."""
+    varying = cp.reshape(chance.a1.reshape(-1, x.size) @ x, chance.a0.shape, order="C")
+    terms = sum(term.in_cvxpy(x) for term in chance.terms)
+    return chance.a0 + varying, chance.b0 + chance.b1 @ x - terms
+
+
+def _measured(measure: Measure, x: cp.Variable) -> tuple[cp.Expression, Rows]:
+    pieces = measure.pieces
+    value, rows = worst_cvar(pieces.ball, [_coefficients(pieces, x)], pieces.risk)
+    if (squares := measure.squares) is not None:
+        A, b = _coefficients(squares, x)
+        excess = A @ squares.samples.T - cp.outer(b, np.ones(len(squares.samples)))
+        value += measure.curvature * cp.sum_squares(excess @ np.diag(np.sqrt(squares.masses)))
+    return value, rows
+
+
+def _never(chance: Chance, x: cp.Variable) -> Rows:
+    """The CVaR of the lightest sample's share is the largest loss."""
+    ball = chance.ball if chance.counts_samples else replace(chance.ball, radius=np.inf)
+    value, rows = worst_cvar(ball, [_coefficients(chance, x)], ball.masses[ball.masses > 0].min())
+    return [*rows, value <= 0]
+
+
+def _supported_cvar(chance: Chance, x: cp.Variable) -> Rows:
+    chance = chance.with_rows(chance.uncertain_rows)
+    if chance.is_constant:
+        norms = np.linalg.norm(chance.a0 * chance.scales, chance.dual_norm, axis=1)
+        if not norms.all():
+            raise UndecidedError("a row that cannot move has no norm to be divided by")
+        chance = chance.combined(np.diag(1 / norms))
+    value, rows = worst_cvar(chance.ball, [_coefficients(chance, x)], chance.risk)
+    return [*rows, value <= 0]
+
+
 def _cvar(chance: Chance, x: cp.Variable) -> Rows:
+    if chance.support is not None:
+        return _supported_cvar(chance, x)
     level, largest_norm = cp.Variable(), cp.Variable()
     excess = cp.Variable(len(chance.samples), nonneg=True)
     premium = chance.radius * chance.risk ** (-1 / chance.p)
@@ -137,6 +184,8 @@ def _kept(chance: Chance) -> Iterator[np.ndarray]:
 
 
 def _keeping(chance: Chance, x: cp.Variable, kept: np.ndarray) -> Rows:
+    if chance.support is not None:
+        return _never(chance.with_samples(kept), x)
     pairs = list(_slacks_and_norms(chance, x))
     if chance.counts_samples:
         return [slack[kept] >= chance.radius * norm for slack, norm in pairs]

@@ -1,10 +1,12 @@
 """A small model as plain arrays: what both front ends build and the oracle judges."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from oracle.formulas import Formula
+from oracle.support import Ball, Support, worst_value
 from oracle.terms import Term
 
 
@@ -25,6 +27,26 @@ class Chance:
     scale: np.ndarray | None = None
     terms: tuple[Term, ...] = ()  # The same in every row.
     formula: Formula | None = None  # How to write the rows, if not from their coefficients.
+    support: Support | None = None
+    maxima: tuple[tuple[int, ...], ...] = ()  # The rows that are written as one, if any are.
+    spelling: str = "maximum"  # Of those: or "minimum", or "abs" for a pair.
+    joint: bool = True
+    is_auto: bool = False  # At risk 0, with a radius here that reaches the whole support.
+
+    @property
+    def ball(self) -> Ball:
+        support = self.support or Support.everything(self.samples.shape[1])
+        metric = self.radius, self.p, self.norm, self.scales
+        return Ball(self.samples, self.masses, *metric, *support.faces)
+
+    @property
+    def written_rows(self) -> tuple[tuple[int, ...], ...]:
+        return self.maxima or tuple((k,) for k in range(len(self.b0)))
+
+    @property
+    def parts(self) -> list["Chance"]:
+        """The joint constraints that this one stands for."""
+        return [self] if self.joint else [self.with_rows(list(k)) for k in self.written_rows]
 
     @property
     def masses(self) -> np.ndarray:
@@ -56,14 +78,51 @@ class Chance:
     @property
     def has_exact_mip(self) -> bool:
         one_norm = self.is_constant or len(self.uncertain_rows) == 1
-        return self.counts_samples or (self.p == 1 and one_norm)
+        if not self.joint:
+            return all(part.has_exact_mip for part in self.parts)
+        if self.support is not None and self.radius > 0:
+            return self.risk == 0 or self.p == np.inf or (self.p == 1 and self.is_constant)
+        return self.risk == 0 or self.counts_samples or (self.p == 1 and one_norm)
 
     def with_rows(self, rows: np.ndarray | list[int]) -> "Chance":
-        return replace(self, a0=self.a0[rows], a1=self.a1[rows], b0=self.b0[rows], b1=self.b1[rows])
+        return self.combined(np.eye(len(self.b0))[rows])
+
+    def combined(self, mixture: np.ndarray) -> "Chance":
+        """With these linear combinations of the rows."""
+        names = "a0", "a1", "b0", "b1"
+        rows = {name: np.tensordot(mixture, getattr(self, name), 1) for name in names}
+        return replace(self, **rows, maxima=(), joint=True)
 
     def with_samples(self, samples: np.ndarray) -> "Chance":
         weights = None if self.weights is None else self.weights[samples]
         return replace(self, samples=self.samples[samples], weights=weights)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The worst CVaR of a sum of maxima of rows' excesses. At risk 1 it is an `Expectation`."""
+
+    loss: Chance
+    weight: float = 1.0  # In the objective, unless there is a limit.
+    limit: float | None = None
+    squares: Chance | None = None  # Rows whose squared excesses add to the loss, at radius 0.
+    curvature: float = 1.0  # Their factor.
+    ball: str = "own"  # Or "none"; "shared" with the first chance; "beside" it, on its `Uncertain`.
+
+    @property
+    def pieces(self) -> Chance:
+        """The sum of maxima, multiplied out."""
+        eye = np.eye(len(self.loss.b0))
+        choices = itertools.product(*self.loss.written_rows)
+        return self.loss.combined(np.array([eye[list(rows)].sum(axis=0) for rows in choices]))
+
+    def value(self, x: np.ndarray) -> float:
+        rows = self.pieces
+        value = worst_value(rows.ball, rows.a0 + rows.a1 @ x, rows.b0 + rows.b1 @ x, rows.risk)
+        if (rows := self.squares) is not None:
+            excess = rows.samples @ (rows.a0 + rows.a1 @ x).T - rows.b0 - rows.b1 @ x
+            value += self.curvature * rows.masses @ (excess**2).sum(axis=1)
+        return value
 
 
 @dataclass(frozen=True)
@@ -91,6 +150,7 @@ class Model:
     ellipsoid: np.ndarray | None = None  # ‖x / ellipsoid‖₂ ≤ 1
     maximise: bool = False
     terms: tuple[Term, ...] = ()
+    measures: tuple[Measure, ...] = ()
 
     @property
     def all_terms(self) -> list[Term]:
@@ -113,9 +173,10 @@ class Model:
         )
 
     def objective(self, x: np.ndarray) -> np.ndarray:
-        """The minimised objective at one decision, or at each row of `x`."""
+        """The minimised objective at one decision, or without measures at each row of `x`."""
         squares = 0 if self.quadratic is None else x**2 @ self.quadratic
-        return x @ self.cost + squares + sum(term.value(x) for term in self.terms)
+        measures = sum(m.weight * m.value(x) for m in self.measures if m.limit is None)
+        return x @ self.cost + squares + sum(term.value(x) for term in self.terms) + measures
 
     def with_chances(self, **changes: object) -> "Model":
         return replace(self, chances=tuple(replace(c, **changes) for c in self.chances))
@@ -145,6 +206,22 @@ class Units:
             terms=self._convert_terms(model.terms, self.cost),
             ellipsoid=None if model.ellipsoid is None else model.ellipsoid * self.decisions,
             chances=tuple(self._convert_chance(chance) for chance in model.chances),
+            measures=tuple(self._convert_measure(measure) for measure in model.measures),
+        )
+
+    @property
+    def loss(self) -> float:
+        """The factor of a row's excess."""
+        return self.data * self.chance_rows
+
+    def _convert_measure(self, measure: Measure) -> Measure:
+        return replace(
+            measure,
+            loss=self._convert_chance(measure.loss),
+            weight=measure.weight * self.cost / self.loss,
+            limit=None if measure.limit is None else measure.limit * self.loss,
+            squares=measure.squares and self._convert_chance(measure.squares),
+            curvature=measure.curvature / self.loss,
         )
 
     def _convert_terms(self, terms: tuple[Term, ...], factor: float) -> tuple[Term, ...]:
@@ -163,7 +240,7 @@ class Units:
 
     def _convert_chance(self, chance: Chance) -> Chance:
         own = self.coordinates ** np.arange(chance.samples.shape[1])
-        per_x, sides = 1 / self.decisions, self.data * self.chance_rows
+        per_x, sides = 1 / self.decisions, self.loss
         return replace(
             chance,
             samples=(chance.samples + self.origin) * self.data * own,
@@ -175,4 +252,5 @@ class Units:
             b1=(chance.b1 + self.origin * chance.a1.sum(axis=1)) * sides * per_x,
             terms=self._convert_terms(chance.terms, sides),
             formula=chance.formula and chance.formula.converted(self.decisions, self.data),
+            support=chance.support and chance.support.converted(self.origin, self.data, own),
         )

@@ -31,15 +31,25 @@ _SOLVERS = {
 
 def convex_terms(rng: Generator) -> Case:
     """An atom that binds, in the objective, an ordinary row or a chance row, at any size."""
-    front_end = _front_end(rng)
+    front_end = any_front_end(rng)
     names = [name for name, atom in ATOMS.items() if getattr(atom, front_end) and atom.degree]
+    names = [name for name in names if not ATOMS[name].is_conic]
     odds = np.array([1 if ATOMS[name].degree == 1 else 2.5 for name in names])
-    term = _term(rng, str(rng.choice(names, p=odds / odds.sum())))
-    place = _pick(rng, "objective", "row", "chance")
+    return _binding(rng, _term(rng, str(rng.choice(names, p=odds / odds.sum()))), front_end)
+
+
+def cones(rng: Generator) -> Case:
+    """The same with an exponential, power or semidefinite cone."""
+    name = pick(rng, *(name for name, atom in ATOMS.items() if atom.is_conic))
+    return _binding(rng, _term(rng, name), "cvxpy")
+
+
+def _binding(rng: Generator, term: Term, front_end: str) -> Case:
+    place = pick(rng, "objective", "row", "chance")
     # The costs push the first two decisions against the term, and the third is a margin.
     at_one, at_two = term.value(np.array([[1.0, 1, 0], [2, 2, 0]]))
     is_rising = at_two >= at_one
-    chance = _chance(rng, _pick(rng, KINDS[0], *KINDS))
+    chance = _chance(rng, pick(rng, KINDS[0], *KINDS))
     model = Model(
         cost=np.append(rng.uniform(0.3, 1.5, 2) * (-1 if is_rising else 1), 1.0),
         lower=np.zeros(3),
@@ -60,10 +70,10 @@ def convex_terms(rng: Generator) -> Case:
         model = replace(model, upper=np.full(3, np.inf))
         if term.name == "sqrt" and not term.offset.any() and rng.random() < 0.5:
             model = replace(model, lower=np.array([-np.inf, -np.inf, 0]))  # Its domain remains.
-    style = _pick(rng, "numbers", "numbers", "parameters", "cones")
+    style = pick(rng, "numbers", "numbers", "parameters", "cones")
     if style == "cones" and term.name == "quad_over_lin" and term.offset.any():
         style = "numbers"  # A rotated cone's larger side is a product of variables, not of sums.
-    return _case(rng, model, _term_units(rng, model, term), front_end, style=style)
+    return case_of(rng, model, _term_units(rng, model, term), front_end, style=style)
 
 
 def _term(rng: Generator, name: str) -> Term:
@@ -86,11 +96,11 @@ def _bounds_the_cost(term: Term, place: str, is_rising: bool) -> bool:
 
 def _term_units(rng: Generator, model: Model, term: Term) -> Units:
     """The term's argument or its value has the drawn size, and the other at most its square."""
-    degree, size = term.atom.degree, _size(rng)
+    degree, size = term.atom.degree or 1, any_size(rng)
     argument = size ** (1 / degree if 0 < degree < 1 else min(1, 2 / abs(degree)))
-    data = argument**degree if model.chances[0].terms else _pick(rng, 1.0, size)
+    data = argument**degree if model.chances[0].terms else pick(rng, 1.0, size)
     decisions = np.array([argument, 1 if model.integers else argument, data])
-    return Units(data, decisions, _pick(rng, 1.0, size, argument, argument**degree))
+    return Units(data, decisions, pick(rng, 1.0, size, argument, argument**degree))
 
 
 def portfolio(rng: Generator) -> Case:
@@ -101,13 +111,13 @@ def portfolio(rng: Generator) -> Case:
     loss = Chance(
         returns, np.zeros((1, n)), -np.eye(n)[None], np.full(1, 3.0), np.zeros((1, n)), 0.1, 0.01
     )
-    name = _pick(rng, "quad_form", "sum_squares", "root of a form")
+    name = pick(rng, "quad_form", "sum_squares", "root of a form")
     variance = Term(name, np.diag(spread), np.zeros(n), 1.0)
     limit = 1.2 * float(variance.value(np.full(n, 1 / n)))
     rows = Row(np.ones(n), 1.0, equality=True), Row(np.zeros(n), limit, terms=(variance,))
     model = Model(-spread, np.zeros(n), np.full(n, np.inf), (loss,), rows=rows, maximise=True)
-    wealth = _size(rng)
-    return _case(
+    wealth = any_size(rng)
+    return case_of(
         rng, model, Units(0.01, wealth, wealth / 1000, chance_rows=wealth), methods=_quick(rng)
     )
 
@@ -116,7 +126,7 @@ def affine_atoms(rng: Generator) -> Case:
     """Chance rows that pass through one or two affine atoms."""
     while True:
         formula = Formula(
-            product=_pick(rng, "none", "none", *PRODUCTS),
+            product=pick(rng, "none", "none", *PRODUCTS),
             maps=tuple(rng.choice(list(MAPS), rng.integers(1, 3)).tolist()),
             y=rng.normal(0, 0.5, (np.prod(SHAPE), 4)) * [1, 1, 0, 1],
             z=rng.normal(0, 0.5, (9, 4)) * [1, 1, 0, 1],
@@ -126,17 +136,17 @@ def affine_atoms(rng: Generator) -> Case:
         chance = replace(chance, formula=formula, **formula.coefficients())
         if len(chance.uncertain_rows):
             break
-    model = _boxed(rng, chance, reach=200)
-    return _case(rng, model, _units(rng), style=_pick(rng, "numbers", "parameters"))
+    model = boxed(rng, chance, reach=200)
+    return case_of(rng, model, _units(rng), style=pick(rng, "numbers", "parameters"))
 
 
 def labels(rng: Generator) -> Case:
     """pandas samples, weights and operands whose labels stand in different orders."""
-    chance = _chance(rng, _pick(rng, *KINDS), dimension=3)
+    chance = _chance(rng, pick(rng, *KINDS), dimension=3)
     if rng.random() < 0.5:
         weights = rng.random(len(chance.samples))
         chance = replace(chance, weights=weights / weights.sum())
-    return _case(rng, _boxed(rng, chance), _units(rng), style=_pick(rng, "series", "frame"))
+    return case_of(rng, boxed(rng, chance), _units(rng), style=pick(rng, "series", "frame"))
 
 
 def big_m(rng: Generator) -> Case:
@@ -153,38 +163,38 @@ def big_m(rng: Generator) -> Case:
         integers=tuple(range(flows, flows + n)),
         rows=tuple(Row(link, 0.0, switch=flows + i) for i, link in enumerate(links)),
     )
-    return _case(rng, model, Units(big_m=10.0 ** _pick(rng, 2, 4, 6, 7, 8, 9, 10, 10)))
+    return case_of(rng, model, Units(big_m=10.0 ** pick(rng, 2, 4, 6, 7, 8, 9, 10, 10)))
 
 
 def wide(rng: Generator) -> Case:
     """Up to 150 coordinates, in two rows whose norms are proportional but for one coordinate."""
-    d = _pick(rng, 20, 60, 120, 150)
-    a1 = np.stack([np.eye(d, d + 2), _pick(rng, 1, 2) * np.eye(d, d + 2)])
+    d = pick(rng, 20, 60, 120, 150)
+    a1 = np.stack([np.eye(d, d + 2), pick(rng, 1, 2) * np.eye(d, d + 2)])
     odd = rng.integers(d)
-    faint = _pick(rng, 1, 0.1, 0.1)  # At most points, a faint coordinate is not the largest.
+    faint = pick(rng, 1, 0.1, 0.1)  # At most points, a faint coordinate is not the largest.
     a1[:, odd] *= faint
-    a1[rng.integers(2), odd] *= _pick(rng, 0, 0, 0.5, 0.99, 1)
+    a1[rng.integers(2), odd] *= pick(rng, 0, 0, 0.5, 0.99, 1)
     chance = Chance(
         rng.uniform(0.5, 1.5, (10, d)), np.zeros((2, d)), a1, np.zeros(2), np.eye(2, d + 2, d),
-        risk=0.2, radius=0.05, norm=_pick(rng, 1, 1, 1, 2, np.inf),
+        risk=0.2, radius=0.05, norm=pick(rng, 1, 1, 1, 2, np.inf),
     )  # fmt: skip
     is_odd, is_limit = np.eye(d + 2)[odd], np.eye(2, d + 2, d).sum(axis=0)
     rows = Row(is_odd + is_limit - 1, -1), Row(-is_odd, -0.8 / faint)
     model = Model(is_limit, np.zeros(d + 2), 10 + 40 * is_limit, (chance,), rows=rows)
     if model.is_linear and rng.random() < 0.6:
-        return _case(rng, model, Units(), methods=("exact",), reformulated=True)
-    size = _size(rng)
-    methods = _pick(rng, ("cvar",), ("bonferroni",), ("cvar", "refine"))
-    return _case(rng, model, Units(1.0, size, size, chance_rows=size), methods=methods)
+        return case_of(rng, model, Units(), methods=("exact",), reformulated=True)
+    size = any_size(rng)
+    methods = pick(rng, ("cvar",), ("bonferroni",), ("cvar", "refine"))
+    return case_of(rng, model, Units(1.0, size, size, chance_rows=size), methods=methods)
 
 
 def named_solvers(rng: Generator) -> Case:
     """A covering problem: badly scaled if continuous, and at times with a loose gap if binary."""
-    front_end = _front_end(rng)
-    solver = _pick(rng, *_SOLVERS[front_end])
+    front_end = any_front_end(rng)
+    solver = pick(rng, *_SOLVERS[front_end])
     loose = _SOLVERS[front_end][solver]
     is_binary = loose is not None and rng.random() < 0.6
-    n, n_rows = 14, _pick(rng, 1, 2, 4)
+    n, n_rows = 14, pick(rng, 1, 2, 4)
     if is_binary:
         supply = rng.uniform(0.5, 4, (n_rows, n))
         cost, upper = supply.mean(axis=0) + rng.uniform(0, 0.5, n), np.ones(n)
@@ -194,12 +204,12 @@ def named_solvers(rng: Generator) -> Case:
     model = Model(
         cost, np.zeros(n), upper, (_demands(rng, supply),), integers=tuple(range(n * is_binary))
     )
-    methods = _pick(rng, ("cvar",), ("cvar",), ("bonferroni",), ("exact" if loose else "refine",))
+    methods = pick(rng, ("cvar",), ("cvar",), ("bonferroni",), ("exact" if loose else "refine",))
     options = loose if is_binary and rng.random() < 0.6 else {}
     if rng.random() < 0.05:  # HiGHS has one pool of threads, which earlier solves have sized.
-        solver, options = None, {"threads": _pick(rng, 1, 2, 3)}
-    units = Units(size := _pick(rng, 1.0, _size(rng)), 1.0 if is_binary else size, size)
-    return _case(
+        solver, options = None, {"threads": pick(rng, 1, 2, 3)}
+    units = Units(size := pick(rng, 1.0, any_size(rng)), 1.0 if is_binary else size, size)
+    return case_of(
         rng, model, units, front_end, methods=methods, solver=solver, solver_options=options
     )
 
@@ -207,14 +217,16 @@ def named_solvers(rng: Generator) -> Case:
 def reformulated(rng: Generator) -> Case:
     """`reformulate`'s model at unit size, solved by the modelling library alone."""
     if rng.random() < 0.2:
-        return _case(rng, _risk_budget(rng), Units(), "cvxpy", methods=("cvar",), reformulated=True)
-    chance = replace(_chance(rng, _pick(rng, *KINDS)), norm=_pick(rng, 1, np.inf))
-    method = _pick(rng, "cvar", "bonferroni", "exact", "exact")
-    return _case(rng, _boxed(rng, chance), Units(), methods=(method,), reformulated=True)
+        return case_of(
+            rng, _risk_budget(rng), Units(), "cvxpy", methods=("cvar",), reformulated=True
+        )
+    chance = replace(_chance(rng, pick(rng, *KINDS)), norm=pick(rng, 1, np.inf))
+    method = pick(rng, "cvar", "bonferroni", "exact", "exact")
+    return case_of(rng, boxed(rng, chance), Units(), methods=(method,), reformulated=True)
 
 
 def _risk_budget(rng: Generator) -> Model:
-    """The least CVaR of a portfolio under a log barrier, which `solve` does not take."""
+    """The least CVaR of a portfolio under a log barrier, for `reformulate`."""
     returns, level = rng.normal(0.001, rng.uniform(0.01, 0.03, 4), (300, 4)), np.eye(5)[4]
     loss = Chance(returns, np.zeros((1, 4)), -np.eye(4, 5)[None], np.zeros(1), level[None], 0.05, 0)
     barrier = Row(np.zeros(5), 0.0, terms=(Term("log", np.eye(4, 5), np.zeros(4), -1.0),))
@@ -222,47 +234,47 @@ def _risk_budget(rng: Generator) -> Model:
     return Model(level, lower, np.full(5, np.inf), (loss,), rows=(barrier,))
 
 
-def _pick(rng: Generator, *options):
+def pick(rng: Generator, *options):
     return options[rng.integers(len(options))]
 
 
-def _front_end(rng: Generator) -> str:
-    return _pick(rng, "cvxpy", "pyomo")
+def any_front_end(rng: Generator) -> str:
+    return pick(rng, "cvxpy", "pyomo")
 
 
-def _size(rng: Generator) -> float:
+def any_size(rng: Generator) -> float:
     return 10.0 ** int(rng.integers(_SMALLEST, _LARGEST + 1))
 
 
 def _units(rng: Generator) -> Units:
     """For a boxed model, whose margin has the data's unit."""
-    data, others, cost = (_pick(rng, 1.0, _size(rng)) for _ in range(3))
+    data, others, cost = (pick(rng, 1.0, any_size(rng)) for _ in range(3))
     return Units(data, np.array([others, others, data]), cost)
 
 
 def _quick(rng: Generator) -> tuple[str, ...]:
-    return (_pick(rng, "cvar", "cvar", "refine"),)
+    return (pick(rng, "cvar", "cvar", "refine"),)
 
 
-def _case(rng: Generator, model: Model, units: Units, front_end: str = "", **fields) -> Case:
+def case_of(rng: Generator, model: Model, units: Units, front_end: str = "", **fields) -> Case:
     """By default in either front end, and under one method."""
-    method = _pick(
+    method = pick(
         rng, "cvar", "cvar", "cvar", "bonferroni", "bonferroni", "refine", "refine", "exact"
     )
     if method == "exact" and not all(chance.has_exact_mip for chance in model.chances):
         method = "refine"
     fields = {"methods": (method,), **fields}
     return Case(
-        model, units, front_end or _front_end(rng), is_bounded=True, time_limit=4.0, **fields
+        model, units, front_end or any_front_end(rng), is_bounded=True, time_limit=4.0, **fields
     )
 
 
 def _chance(rng: Generator, kind: str, dimension: int = 2) -> Chance:
     chance = random_chance(rng, kind, 3, int(rng.integers(6, 13)), dimension)
-    return replace(chance, radius=_pick(rng, 0, 0.01, 0.1), p=_pick(rng, 1, 1, 2, np.inf))
+    return replace(chance, radius=pick(rng, 0, 0.01, 0.1), p=pick(rng, 1, 1, 2, np.inf))
 
 
-def _boxed(rng: Generator, chance: Chance, reach: float = 60) -> Model:
+def boxed(rng: Generator, chance: Chance, reach: float = 60) -> Model:
     cost = np.append(rng.uniform(-0.3, 0.8, 2), 1.0)
     return Model(cost, np.array([0.0, 0.0, -reach]), np.array([2.0, 2.0, reach]), (chance,))
 

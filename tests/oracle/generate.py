@@ -1,6 +1,8 @@
 """Draw a small model from a seed. The last decision is a margin that loosens every row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,12 @@ class Case:
     reformulated: bool = False  # Whether the modelling library solves `reformulate`'s model.
     is_bounded: bool = False  # Whether the cost is bounded below by construction.
     time_limit: float = 20.0
+    builder: Callable[[], Any] | None = None  # If the model is not written from its coefficients.
+
+    def build(self) -> Any:
+        if self.builder is not None:
+            return self.builder()
+        return FRONT_ENDS[self.front_end](self.units.convert(self.model), self.style)
 
     @property
     def has_loose_gap(self) -> bool:

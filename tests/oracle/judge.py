@@ -11,10 +11,10 @@ import numpy as np
 
 import ccopt
 from oracle import convex
-from oracle.certificate import certifies, risks
-from oracle.description import Model
+from oracle.certificate import MEASURE_TOL, certifies, risks
+from oracle.description import Measure, Model
 from oracle.generate import Case
-from oracle.native import FRONT_ENDS, labelled
+from oracle.native import labelled
 from oracle.search import FAR, is_unbounded, search
 
 GAP = 1e-4
@@ -26,6 +26,8 @@ _RISK_ROUNDING = (
 _PLAIN_ROUNDING = 300  # Nothing polishes the answer to a reformulated model.
 _POOR = 0.05
 _SEARCHABLE = 3  # Decisions.
+_ENUMERABLE = 6  # Samples.
+_MULTIPLIED_OUT = 64  # Pieces.
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Answer:
     message: str
     risks: tuple[tuple[float, float], ...] = ()  # Empirical and worst-case, by constraint.
     validated: tuple[float, ...] = ()  # `validate` on the same samples, with the columns reversed.
+    values: tuple[tuple[float, float], ...] = ()  # By measure, in the result and on the term.
+    exact: tuple[bool, ...] = ()  # By measure, whether it is the worst case or a safe bound.
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,7 @@ class Finding:
 
 
 def ask(case: Case, method: str) -> Answer:
-    model = case.units.convert(case.model)
-    built = FRONT_ENDS[case.front_end](model, case.style)
+    model, built = case.units.convert(case.model), case.build()
     factor = (-1 if model.maximise else 1) / case.units.cost
     if case.reformulated:  # These models all have an optimum.
         value = factor * built.solve_plain(built.reformulate(method))
@@ -64,6 +67,10 @@ def ask(case: Case, method: str) -> Answer:
     result = built.solve(method=method, gap=GAP, time_limit=case.time_limit, **solver)
     decision = built.decision()
     parts = [] if result.objective is None else [result[chance] for chance in built.chances]
+    terms = [
+        (result[term], term.value if result.objective is not None else None)
+        for term in built.measures
+    ]
     validated = []
     if parts and case.style in ("series", "frame"):
         for part, chance in zip(parts, model.chances, strict=True):
@@ -76,6 +83,12 @@ def ask(case: Case, method: str) -> Answer:
         message=result.message,
         risks=tuple((part.empirical_risk, part.worst_case_risk) for part in parts),
         validated=tuple(validated),
+        values=tuple(
+            (term.value / case.units.loss, own / case.units.loss)
+            for term, own in terms
+            if own is not None
+        ),
+        exact=tuple(term.exact for term, _ in terms),
     )
 
 
@@ -94,11 +107,17 @@ def judge(case: Case) -> tuple[dict[str, Answer], list[Finding]]:
             except Exception as error:  # Every model here is valid.
                 if not (isinstance(error, ccopt.ModelError) and _has_no_plain_form(case, method)):
                     findings.append(crash(method, error))
-        for method, answer in answers.items():
-            findings += _check_decision(case, method, answer)
-            findings += check_risks(case.model, method, answer)
-        findings += _check_approximations(case.model, answers)
-        findings += _check_exact_claims(case, answers)
+        try:
+            for method, answer in answers.items():
+                findings += _check_measures(case.model, method, answer)
+                findings += _check_decision(case, method, answer)
+                findings += check_risks(case.model, method, answer)
+            # Otherwise the claims are about a model with a bound in place of a term.
+            if all(all(answer.exact) for answer in answers.values()):
+                findings += _check_approximations(case.model, answers)
+                findings += _check_exact_claims(case, answers)
+        except convex.UndecidedError as error:
+            findings.append(Finding("oracle", "the oracle is undecided", str(error), False))
         findings += _check_order(answers)
     if case.has_loose_gap:  # Falling short is what the user asked for.
         findings = [finding for finding in findings if finding.is_fault]
@@ -116,6 +135,28 @@ def _exceeds(value: float, reference: float, gap: float = 0.0) -> bool:
     return value > reference + gap * abs(value) + _VALUE_TOL * (1 + abs(reference))
 
 
+def _must_be_exact(measure: Measure) -> bool:
+    """What the manual promises."""
+    loss = measure.loss
+    if loss.radius == 0 or len(measure.pieces.b0) <= _MULTIPLIED_OUT:
+        return True
+    seen = (loss.a0 != 0) | loss.a1.any(axis=2)
+    are_apart = sum(seen[list(rows)].any(axis=0) for rows in loss.written_rows).max() <= 1
+    if loss.support is None:
+        return loss.p == 1 and (loss.norm == 1 or are_apart)
+    return loss.p == loss.norm == 1 and are_apart and loss.support.C is None
+
+
+def _check_measures(model: Model, method: str, answer: Answer) -> Iterator[Finding]:
+    for measure, values, is_exact in zip(model.measures, answer.values, answer.exact, strict=False):
+        worst = measure.value(answer.decision)
+        errors = (np.array(values) - worst) / (1 + abs(worst))
+        if errors.min() < -MEASURE_TOL or (is_exact and errors.max() > MEASURE_TOL):
+            yield Finding(method, "wrong value of a term", f"{worst} but {answer}")
+        if _must_be_exact(measure) and not is_exact:
+            yield Finding(method, "a bound for a term that has an exact form", repr(answer), False)
+
+
 def _check_decision(case: Case, method: str, answer: Answer) -> Iterator[Finding]:
     model = case.model
     if (answer.decision is not None) != (answer.status in ("optimal", "feasible")):
@@ -125,7 +166,12 @@ def _check_decision(case: Case, method: str, answer: Answer) -> Iterator[Finding
     if not certifies(model, answer.decision, _PLAIN_ROUNDING if case.reformulated else True):
         yield Finding(method, "uncertified decision", repr(answer))
     cost = float(model.objective(answer.decision))
-    if answer.objective is None or abs(cost - answer.objective) > _VALUE_TOL * (1 + abs(cost)):
+    # A solver gives the oracle a term's value, so the cost takes the one that was just checked.
+    for measure, (value, _) in zip(model.measures, answer.values, strict=False):
+        if measure.limit is None:
+            cost += measure.weight * (value - measure.value(answer.decision))
+    tolerance = MEASURE_TOL if case.reformulated and model.measures else _VALUE_TOL
+    if answer.objective is None or abs(cost - answer.objective) > tolerance * (1 + abs(cost)):
         yield Finding(method, "objective is not the decision's", f"{cost} but {answer}")
     if answer.bound is not None and _exceeds(answer.bound, cost):
         yield Finding(method, "false bound", f"above its own decision: {answer}")
@@ -181,12 +227,14 @@ def _best_known(case: Case, answers: dict[str, Answer]) -> float:
     model = case.model
     decisions = [answer.decision for answer in answers.values() if answer.decision is not None]
     values = [float(model.objective(x)) for x in decisions if certifies(model, x)]
-    if model.size > _SEARCHABLE:  # Both approximations are cautious.
+    if model.size > _SEARCHABLE or model.measures:
         is_constant = all(chance.is_constant for chance in model.chances)
+        optimum = convex.bonferroni_optimum if is_constant else convex.cvar_optimum  # Cautious.
+        is_small = all(len(c.samples) <= _ENUMERABLE and c.joint for c in model.chances)
+        if is_small and convex.is_enumerable(model):
+            optimum = convex.enumerated_optimum
         with contextlib.suppress(convex.UndecidedError):
-            values.append(
-                (convex.bonferroni_optimum if is_constant else convex.cvar_optimum)(model)
-            )
+            values.append(optimum(model))
     elif not (model.is_boxed or case.is_bounded) and is_unbounded(model):
         return -np.inf
     elif (found := search(model, hints=decisions)) is not None:

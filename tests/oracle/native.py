@@ -1,6 +1,8 @@
 """Build a described model in each front end, as a user of that library would write it."""
 
 import itertools
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -11,7 +13,7 @@ import pyomo.environ as pyo
 import ccopt
 import ccopt.cvxpy
 import ccopt.pyomo
-from oracle.description import Chance, Model
+from oracle.description import Chance, Measure, Model
 from oracle.formulas import CVXPY, NUMPY, SHAPE
 from oracle.terms import Term
 
@@ -34,25 +36,80 @@ def _shuffled(data: Any, seed: int) -> Any:
     return data.sample(frac=1, random_state=seed)
 
 
+def _box(chance: Chance, place: str) -> tuple[Any, Any] | None:
+    """The sides of the support's box that are stated as "bounds", or as the "support"."""
+    if (box := chance.support) is None or box.given not in (place, "each"):
+        return None
+    if box.given == "each":
+        return (box.lower, None) if place == "bounds" else (None, box.upper)
+    return box.lower, box.upper
+
+
 def _uncertains(uncertain: Any, chance: Chance, style: str) -> list[Any]:
+    bounds = _box(chance, "bounds")
     if style not in ("series", "frame"):
         shape = (-1, *SHAPE) if chance.formula else chance.samples.shape
-        return [uncertain(chance.samples.reshape(shape), weights=chance.weights)]
+        return [uncertain(chance.samples.reshape(shape), weights=chance.weights, bounds=bounds)]
     frame = labelled(chance)
     weights = None if chance.weights is None else pd.Series(chance.weights, frame.index)
-    parts = [frame] if style == "frame" else [frame[name] for name in frame]
-    return [uncertain(_shuffled(part, i), weights=weights) for i, part in enumerate(parts)]
+
+    def part(name: str | None, seed: int) -> Any:
+        own = bounds and tuple(
+            None if side is None else pd.Series(side, list(frame))[name or list(frame)[::-1]]
+            for side in bounds
+        )
+        return uncertain(_shuffled(frame[name or list(frame)], seed), weights=weights, bounds=own)
+
+    if style == "frame":
+        return [part(None, 0)]
+    return [part(name, i) for i, name in enumerate(frame)]
 
 
-def _ball(chance: Chance) -> ccopt.Wasserstein:
-    return ccopt.Wasserstein(radius=chance.radius, p=chance.p, norm=chance.norm, scale=chance.scale)
+def ball_of(chance: Chance) -> ccopt.Wasserstein:
+    support = _box(chance, "support")
+    if chance.support is not None and chance.support.C is not None:
+        support = ccopt.LinearEvent(chance.support.C, chance.support.d)
+    radius = "auto" if chance.is_auto else chance.radius
+    return ccopt.Wasserstein(radius, chance.p, chance.norm, chance.scale, support=support)
+
+
+def _maxima(chance: Chance, excess: Callable[..., Any], library: Any) -> list[Any]:
+    """Each written row's largest excess, given one row's and the library's functions."""
+    maxima = []
+    for rows in chance.written_rows:
+        part = chance.with_rows(list(rows))
+        if len(rows) == 1:
+            maxima.append(excess(part, 0))
+        elif len(rows) == 2 and chance.spelling == "abs":
+            halves = part.combined(np.array([[0.5, 0.5], [0.5, -0.5]]))
+            maxima.append(excess(halves, 0) + getattr(library, "abs", abs)(excess(halves, 1)))
+        elif chance.spelling == "minimum":
+            maxima.append(-library.minimum(*(-excess(part, k) for k in range(len(rows)))))
+        else:
+            maxima.append(library.maximum(*(excess(part, k) for k in range(len(rows)))))
+    return maxima
+
+
+def _measure(built: Any, measure: Measure) -> Any:
+    loss, names = measure.loss, built.names
+    xi = built.uncertain[0] if measure.ball in ("shared", "beside") else built.new_uncertain(loss)
+    total = sum(_maxima(loss, partial(built.excess, xi), built.functions))
+    if (squares := measure.squares) is not None:
+        excesses = (built.excess(xi, squares, k) for k in range(len(squares.b0)))
+        total = total + float(measure.curvature) * sum(excess**2 for excess in excesses)
+    ball = None if measure.ball == "none" else ball_of(loss)
+    ball = built.chances[0] if measure.ball == "shared" else ball
+    if loss.risk == 1:
+        return names.Expectation(total, ball=ball)
+    return names.CVaR(total, risk=loss.risk, ball=ball)
 
 
 class CvxpyModel:
     named_solver = "SCIPY"
+    names, functions = ccopt.cvxpy, cp
 
     def __init__(self, model: Model, style: str = "numbers") -> None:
-        self.style, self._late = style, []
+        self.style, self._late, self.uncertain = style, [], []
         integer = (np.array(model.integers),) if model.integers else False
         bounds = [model.lower, model.upper] if model.size > _MANY else None
         x = self.x = cp.Variable(model.size, integer=integer, bounds=bounds, name="x")
@@ -69,6 +126,12 @@ class CvxpyModel:
         if model.quadratic is not None:
             cost += model.quadratic @ cp.square(x)
         self.chances = [self._chance(chance, f"limit{i}") for i, chance in enumerate(model.chances)]
+        self.measures = [_measure(self, measure) for measure in model.measures]
+        for measure, term in zip(model.measures, self.measures, strict=True):
+            if measure.limit is None:
+                cost += measure.weight * term
+            else:
+                host.append(term <= self._number(measure.limit))
         objective = cp.Maximize(-cost) if model.maximise else cp.Minimize(cost)
         self.model = cp.Problem(objective, host + self.chances)
         for parameter, value in self._late:
@@ -86,20 +149,34 @@ class CvxpyModel:
     def _affine(self, function: np.ndarray) -> Any:
         return function[:, :-1] @ self.x + self._number(function[:, -1])
 
-    def _chance(self, chance: Chance, name: str) -> Any:
+    def new_uncertain(self, chance: Chance) -> Any:
         parts = _uncertains(ccopt.cvxpy.Uncertain, chance, self.style)
         xi = cp.hstack(parts) if self.style == "series" else parts[0]
         if self.style == "frame":
             xi = xi[list(labelled(chance))[::-1]][::-1]
+        self.uncertain.append(xi)
+        return xi
+
+    def excess(self, xi: Any, chance: Chance, k: int) -> Any:
+        a = chance.a0[k] + chance.a1[k] @ self.x if chance.a1[k].any() else chance.a0[k]
+        limit = self._number(chance.b0[k]) + chance.b1[k] @ self.x
+        return a @ xi - limit if k in chance.uncertain_rows else -limit
+
+    def _chance(self, chance: Chance, name: str) -> Any:
+        xi = self.new_uncertain(chance)
         if chance.formula:
             left, right = chance.formula.sides(CVXPY, xi, self._affine)
             rows = [left <= right]
+        elif chance.maxima:
+            rows = [row <= 0 for row in _maxima(chance, partial(self.excess, xi), cp)]
         else:
             rows = []
             for a0, a1, b0, b1 in zip(chance.a0, chance.a1, chance.b0, chance.b1, strict=True):
                 a = self._number(a0) + a1 @ self.x if a1.any() else self._number(a0)
                 rows.append(self._plus(a @ xi, chance.terms) <= self._number(b0) + b1 @ self.x)
-        return ccopt.cvxpy.ChanceConstraint(rows, risk=chance.risk, ball=_ball(chance), name=name)
+        return ccopt.cvxpy.ChanceConstraint(
+            rows, risk=chance.risk, ball=ball_of(chance), joint=chance.joint, name=name
+        )
 
     def solve(self, **options: Any) -> Any:
         return ccopt.cvxpy.solve(self.model, **options)
@@ -120,9 +197,11 @@ class CvxpyModel:
 
 class PyomoModel:
     named_solver = "highs"
+    names = functions = ccopt.pyomo
 
     def __init__(self, model: Model, style: str = "numbers") -> None:
         self.style, self._late, self._count = style, [], itertools.count()
+        self.uncertain = []
         m = self.model = pyo.ConcreteModel()
         m.x = pyo.Var(range(model.size), bounds=lambda _, j: (model.lower[j], model.upper[j]))
         for j in model.integers:
@@ -137,9 +216,15 @@ class PyomoModel:
         cost = self._linear(model.cost) + self._terms(model.terms)
         if model.quadratic is not None:
             cost += sum(q * m.x[j] ** 2 for j, q in enumerate(model.quadratic.tolist()) if q)
+        self.chances = [self._chance(chance, i) for i, chance in enumerate(model.chances)]
+        self.measures = [self._added(_measure(self, measure)) for measure in model.measures]
+        for measure, term in zip(model.measures, self.measures, strict=True):
+            if measure.limit is None:
+                cost += float(measure.weight) * term
+            else:
+                m.host.add(term <= self._number(measure.limit))
         sense = pyo.maximize if model.maximise else pyo.minimize
         m.cost = pyo.Objective(expr=-cost if model.maximise else cost, sense=sense)
-        self.chances = [self._chance(chance, i) for i, chance in enumerate(model.chances)]
         for component, value in self._late:
             component.set_value(value)
 
@@ -199,21 +284,34 @@ class PyomoModel:
         )
         return spellings[(k + len(chance.samples)) % len(spellings)]()
 
-    def _chance(self, chance: Chance, number: int) -> Any:
+    def new_uncertain(self, chance: Chance) -> list[Any]:
         parts = _uncertains(ccopt.pyomo.Uncertain, chance, self.style)
         for j, part in enumerate(parts):
-            self.model.add_component(f"xi{number}" + "_" * j, part)
+            self.model.add_component(f"xi{len(self.uncertain)}" + "_" * j, part)
+        self.uncertain.append(parts)
+        return parts
+
+    def excess(self, parts: list[Any], chance: Chance, k: int) -> Any:
+        limit = self._number(chance.b0[k]) + self._linear(chance.b1[k])
+        return self._product(chance, k, parts) - limit if k in chance.uncertain_rows else -limit
+
+    def _chance(self, chance: Chance, number: int) -> Any:
+        parts = self.new_uncertain(chance)
         if chance.formula:
             xi = np.array(list(parts[0].values()), dtype=object).reshape(SHAPE)
             left, right = chance.formula.sides(NUMPY, xi, self._affine)
             rows = [entry <= right for entry in np.ravel(left)]
+        elif chance.maxima:
+            rows = [row <= 0 for row in _maxima(chance, partial(self.excess, parts), ccopt.pyomo)]
         else:
             rows = [
                 self._product(chance, k, parts) + self._terms(chance.terms)
                 <= self._number(chance.b0[k]) + self._linear(chance.b1[k])
                 for k in range(len(chance.b0))
             ]
-        constraint = ccopt.pyomo.ChanceConstraint(rows, risk=chance.risk, ball=_ball(chance))
+        constraint = ccopt.pyomo.ChanceConstraint(
+            rows, risk=chance.risk, ball=ball_of(chance), joint=chance.joint
+        )
         self.model.add_component(f"limit{number}", constraint)
         return constraint
 

@@ -3,7 +3,7 @@
 What it finds is feasible, so it refutes any bound above it, and any claim of infeasibility.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,30 +15,36 @@ _SCATTERED, _STARTS, _NEIGHBOURS, _ROUNDS = 6000, 5, 120, 70
 
 
 def search(
-    model: Model, hints: Sequence[np.ndarray] = (), reach: float = NEAR
+    model: Model,
+    hints: Sequence[np.ndarray] = (),
+    reach: float = NEAR,
+    objective: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> np.ndarray | None:
     """The cheapest feasible decision found, looking around `hints` too."""
     rng = np.random.default_rng(0)
     box = np.maximum(model.lower, -reach), np.minimum(model.upper, reach)
-    width = box[1] - box[0]
+    width, objective = box[1] - box[0], objective or model.objective
+    # Distances on a support are dear.
+    thinning = 3 if any(chance.support for chance in model.chances) else 1
+    scattered, neighbours = _SCATTERED // thinning, _NEIGHBOURS // thinning
 
     def priced(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = _snapped(model, points, box, rng)
-        return points, np.where(feasible(model, points), model.objective(points), np.inf)
+        return points, np.where(feasible(model, points), objective(points), np.inf)
 
-    points, costs = priced(box[0] + width * rng.uniform(-0.1, 1.1, (_SCATTERED, model.size)))
+    points, costs = priced(box[0] + width * rng.uniform(-0.1, 1.1, (scattered, model.size)))
     starts = _spread_out(points, costs, 0.1 * width)
     if not len(starts) + len(hints):
         return None
     centres = np.vstack([points[starts], *hints])
     best = np.concatenate([costs[starts], np.full(len(hints), np.inf)])
-    each, shape = np.arange(len(centres)), (len(centres), _NEIGHBOURS, 1)
+    each, shape = np.arange(len(centres)), (len(centres), neighbours, 1)
     drift = np.zeros_like(centres)  # Carries the search along a ridge, where few directions gain.
     for step in np.geomspace(0.2, 1e-5, _ROUNDS):
         sizes = step * 10 ** rng.uniform(-2, 0.5, shape) * width
         moves = sizes * rng.normal(size=sizes.shape) + rng.uniform(-0.5, 2, shape) * drift[:, None]
         points, costs = priced((centres[:, None] + moves).reshape(-1, model.size))
-        winners = costs.reshape(len(centres), -1).argmin(axis=1) + _NEIGHBOURS * each
+        winners = costs.reshape(len(centres), -1).argmin(axis=1) + neighbours * each
         better = costs[winners] < best
         drift = drift / 2 + better[:, None] * (points[winners] - centres)
         centres[better], best[better] = points[winners[better]], costs[winners[better]]

@@ -1,12 +1,45 @@
 """Worst cases on a support, written by hand from the duals and from projections."""
 
+import contextlib
+import functools
 import math
-from dataclasses import dataclass
+import pickle
+from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
 
 DUAL = {1: np.inf, 2: 2, math.inf: 1}
+
+
+class UndecidedError(Exception):
+    """The oracle has no trustworthy value for this model."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """A box, and `C @ z <= d` if given."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    C: np.ndarray | None = None
+    d: np.ndarray | None = None
+    given: str = "bounds"  # How the box is stated: or as the "support", or a side in "each".
+
+    @staticmethod
+    def everything(dimension):
+        return Support(np.full(dimension, -np.inf), np.full(dimension, np.inf))
+
+    @property
+    def faces(self):
+        return faces(self.lower, self.upper, self.C, self.d)
+
+    def converted(self, origin, factor, own):
+        lower, upper = ((side + origin) * factor * own for side in (self.lower, self.upper))
+        box = replace(self, lower=lower, upper=upper)
+        if self.C is None:
+            return box
+        return replace(box, C=self.C / own, d=(self.d + origin * self.C.sum(axis=1)) * factor)
 
 
 @dataclass(frozen=True)
@@ -34,34 +67,105 @@ def faces(lower, upper, C=None, d=None):
 def worst_cvar(ball, pieces, risk):
     """An expression and constraints whose least value is the worst CVaR of max(a @ z - b).
 
-    Mohajerin Esfahani and Kuhn's dual, with multipliers for every sample and piece.
+    Mohajerin Esfahani and Kuhn's dual, with multipliers for every sample and piece. Each of
+    `pieces` is one (a, b), or a matrix and a vector of them. An infinite radius reaches the whole
+    support.
     """
-    count, p = len(ball.samples), ball.p
+    (count, dimension), p, radius = ball.samples.shape, ball.p, ball.radius
     level, price, excess = cp.Variable(), cp.Variable(nonneg=True), cp.Variable(count)
     rows = [excess >= 0] if risk < 1 else [level == 0]
     for a, b in pieces:
-        value, slopes = ball.samples @ a - b, np.ones((count, 1)) @ _row(a)
-        if len(ball.d):
-            gamma = cp.Variable((count, len(ball.d)), nonneg=True)
-            value += cp.sum(cp.multiply(gamma, ball.d - ball.samples @ ball.C.T), axis=1)
-            slopes -= gamma @ ball.C
-        norms = cp.norm(slopes @ np.diag(ball.scale), DUAL[ball.norm], axis=1)
-        if p == math.inf:
-            value += ball.radius * norms
-        elif p == 1 and ball.radius:
+        A, b = cp.reshape(a, (-1, dimension), order="C"), cp.vec(b, order="C")
+        piece, sample = np.divmod(np.arange(b.size * count), count)
+        value, slopes = cp.vec(A @ ball.samples.T, order="C") - b[piece], A
+        if len(ball.d) and radius:
+            gamma = cp.Variable((len(piece), len(ball.d)), nonneg=True)
+            rooms = ball.d - ball.samples @ ball.C.T
+            value += cp.sum(cp.multiply(gamma, rooms[sample]), axis=1)
+            slopes, piece = A[piece] - gamma @ ball.C, np.arange(len(piece))
+        slopes = slopes @ np.diag(ball.scale)
+        norms = cp.norm(slopes, DUAL[ball.norm], axis=1)
+        if radius == math.inf:
+            rows.append(slopes == 0)
+        elif p == math.inf and radius:
+            value += radius * norms[piece]
+        elif p == 1 and radius:
             rows.append(norms <= price)
-        elif ball.radius:  # In units of the radius, for the solver's sake.
-            gain, top = cp.Variable(count), cp.Variable(count)
-            prices = price * np.ones(count)
+        elif radius:  # In units of the radius, for the solver's sake.
+            gain, top = cp.Variable(norms.size), cp.Variable(norms.size)
+            prices = price * np.ones(norms.size)
             rows += [norms <= top, cp.PowCone3D(prices, gain / (p - 1), top / p, 1 / p)]
-            value += ball.radius * gain
-        rows.append(value - level <= excess)
-    budget = 0 if p == math.inf else price * ball.radius
+            value += radius * gain[piece]
+        rows.append(value - level <= excess[sample])
+    budget = 0 if math.inf in (p, radius) else price * radius
     return level + (budget + ball.masses @ excess) / risk, rows
 
 
-def _row(a):
-    return cp.reshape(a, (1, a.size), order="C")
+def worst_value(ball, A, b, risk):
+    """The worst CVaR of max(A @ z - b), for numbers."""
+    return _worst_value(pickle.dumps((ball, A, b, risk)))
+
+
+@functools.lru_cache(16)
+def _worst_value(arguments):
+    ball, A, b, risk = pickle.loads(arguments)
+    if ball.radius == 0:
+        losses = (ball.samples @ A.T - b).max(axis=1)
+        return float((losses + np.maximum(losses - losses[:, None], 0) @ ball.masses / risk).min())
+    value, rows = worst_cvar(ball, [(A, b)], risk)
+    problem = cp.Problem(cp.Minimize(value), rows)
+    with contextlib.suppress(cp.SolverError):
+        problem.solve(solver=cp.CLARABEL)
+    if problem.status != cp.OPTIMAL:
+        raise UndecidedError(problem.status)
+    return problem.value
+
+
+def supported_distances(support, samples, scale, norm, a, slack):
+    """How far each sample must move, within the support, to use up a positive slack.
+
+    `a` is points × rows × coordinates, and `slack` is points × rows × samples.
+    """
+    with np.errstate(all="ignore"):
+        if support.C is None:
+            return _in_box(support, samples, scale, norm, a, slack)
+        return _in_polygon(support, samples, scale, norm, a, slack)
+
+
+def _in_box(support, samples, scale, norm, a, slack):
+    """The coordinates are on the first axis. Each that reaches its bound stays there."""
+    a, scale = np.moveaxis(a, 2, 0)[..., None], scale[:, None, None, None]
+    up, down = ((side - samples).T[:, None, None] for side in (support.upper, support.lower))
+    slopes = np.abs(a) * scale
+    rooms = np.where(slopes > 0, np.where(a > 0, up, -down) / scale, 0)
+    gains = slopes * rooms
+    if norm == 1:  # The steepest first.
+        rank = np.argsort(np.argsort(-slopes, axis=0), axis=0)
+        before = np.array([np.where(rank < own, gains, 0).sum(axis=0) for own in rank])
+        moves = np.fmin(np.maximum(slack - before, 0) / slopes, rooms)
+    else:
+        speeds, time = slopes if norm == 2 else 1.0 * (slopes > 0), np.zeros(slack.shape)
+        for _ in range(len(a)):
+            stopped = time * speeds >= rooms
+            left = slack - np.where(stopped, gains, 0).sum(axis=0)
+            time = np.fmax(time, left / (~stopped * speeds * slopes).sum(axis=0))
+        moves = np.fmin(time * speeds, rooms)
+    return np.where(gains.sum(axis=0) > slack, np.linalg.norm(moves, norm, axis=0), np.inf)
+
+
+def _in_polygon(support, samples, scale, norm, a, slack):
+    """In the plane, a row's boundary is a line: slide the nearest point along it, to the support."""
+    C, d = support.faces
+    rooms, C, a = d - samples @ C.T, C * scale, a * scale
+    heading = {1: a * np.eye(2)[np.abs(a).argmax(axis=2)], 2: a, math.inf: np.sign(a)}[norm]
+    nearest = slack[..., None] * (heading / (heading * a).sum(axis=2, keepdims=True))[:, :, None]
+    along = (a[..., ::-1] * [1, -1])[:, :, None]
+    rates, rooms = along @ C.T, rooms - nearest @ C.T
+    low = np.where(rates < 0, rooms / rates, -np.inf).max(axis=3)
+    high = np.where(rates > 0, rooms / rates, np.inf).min(axis=3)
+    meets = (low <= high) & ((rates != 0) | (rooms >= 0)).all(axis=3)
+    moves = nearest + np.clip(0, low, high)[..., None] * along
+    return np.where(meets, np.linalg.norm(moves, norm, axis=3), np.inf)
 
 
 def box_distances(ball, lower, upper, A, b):

@@ -22,6 +22,7 @@ class Atom:
     concave: bool = False
     positive: bool = False  # Whether it is meant for v ≥ 0 alone.
     has_threshold: bool = False  # Whether it also takes the unit of v, to scale a threshold by.
+    is_conic: bool = False  # Whether it needs an exponential, power or semidefinite cone.
 
 
 def _correlation(n: int) -> np.ndarray:
@@ -47,6 +48,20 @@ def _summed(atom: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
 
 def _ranked(v: np.ndarray) -> np.ndarray:
     return np.sort(v, axis=0)
+
+
+def _pencil(v: Any, shift: float = 0.0) -> Any:
+    """A symmetric matrix, which is semidefinite for v ≥ 0. NumPy's has the points first."""
+    basis = np.array([[[1, 0.5], [0.5, 0.5]], [[0.3, -0.4], [-0.4, 1]]])
+    if isinstance(v, np.ndarray):
+        return np.tensordot(v[:2].T, basis, 1) + shift * np.eye(2)
+    return v[0] * basis[0] + v[1] * basis[1] + shift * np.eye(2)
+
+
+def _unitless(numpy: Callable[..., Any], cvxpy: Callable[..., Any], **fields: bool) -> Atom:
+    """An atom of no degree, whose argument is divided by its unit."""
+    spellings = (lambda v, unit, f=f: f(v / unit) for f in (numpy, cvxpy))
+    return Atom(0, *spellings, has_threshold=True, is_conic=True, **fields)
 
 
 ATOMS = {
@@ -140,8 +155,56 @@ ATOMS = {
     "harmonic_mean": Atom(
         1, lambda v: len(v) / (1 / v).sum(0), cp.harmonic_mean, concave=True, positive=True
     ),
-    # Only `reformulate` takes its cone. It has no degree, so it stays at unit size.
+    # It has no degree, so it stays at unit size.
     "log": Atom(0, lambda v: np.log(v).sum(0), _summed(cp.log), concave=True, positive=True),
+    "log1p": _unitless(
+        lambda v: np.log1p(v).sum(0), _summed(cp.log1p), concave=True, positive=True
+    ),
+    "exp": _unitless(lambda v: np.exp(v.clip(None, 500)).sum(0), _summed(cp.exp)),
+    "entr": _unitless(
+        lambda v: -(v * np.log(v)).sum(0), _summed(cp.entr), concave=True, positive=True
+    ),
+    "logistic": _unitless(lambda v: np.logaddexp(0, v).sum(0), _summed(cp.logistic)),
+    "log_sum_exp": _unitless(np.logaddexp.reduce, cp.log_sum_exp),
+    "log_det": _unitless(
+        lambda v: np.linalg.slogdet(_pencil(v, 0.5))[1],
+        lambda v: cp.log_det(_pencil(v, 0.5)),
+        concave=True,
+        positive=True,
+    ),
+    "lambda_max": Atom(
+        1,
+        lambda v: np.linalg.eigvalsh(_pencil(v))[..., -1],
+        lambda v: cp.lambda_max(_pencil(v)),
+        is_conic=True,
+    ),
+    "nuclear": Atom(
+        1,
+        lambda v: abs(np.linalg.eigvalsh(_pencil(v))).sum(-1),
+        lambda v: cp.normNuc(_pencil(v)),
+        is_conic=True,
+    ),
+    "power 1.7": Atom(
+        1.7,
+        lambda v: (v**1.7).sum(0),
+        lambda v: cp.sum(cp.power(v, 1.7, approx=False)),
+        positive=True,
+        is_conic=True,
+    ),
+    "pnorm 2.6": Atom(
+        1,
+        lambda v: (abs(v) ** 2.6).sum(0) ** (1 / 2.6),
+        lambda v: cp.pnorm(v, 2.6, approx=False),
+        is_conic=True,
+    ),
+    "weighted geo_mean": Atom(
+        1,
+        lambda v: v[0] ** 0.3 * v[1] ** 0.7,
+        lambda v: cp.geo_mean(v[:2], [3, 7], approx=False),
+        is_conic=True,
+        concave=True,
+        positive=True,
+    ),
 }
 _TINY = 1e-100  # Stands in for 0 at the edge of a domain, so that 0²/0 is 0.
 
