@@ -81,7 +81,9 @@ class Chance:
         if not self.joint:
             return all(part.has_exact_mip for part in self.parts)
         if self.support is not None and self.radius > 0:
-            return self.risk == 0 or self.p == np.inf or (self.p == 1 and self.is_constant)
+            are_simple = self.is_constant and np.count_nonzero(self.a0, axis=1).max() <= 1
+            are_simple &= self.support.C is None
+            return self.risk == 0 or self.p == np.inf or (self.p == 1 and are_simple)
         return self.risk == 0 or self.counts_samples or (self.p == 1 and one_norm)
 
     def with_rows(self, rows: np.ndarray | list[int]) -> "Chance":

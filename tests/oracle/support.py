@@ -154,7 +154,7 @@ def _in_box(support, samples, scale, norm, a, slack):
 
 
 def _in_polygon(support, samples, scale, norm, a, slack):
-    """In the plane, a row's boundary is a line: slide the nearest point along it, to the support."""
+    """In the plane, a row's boundary is a line: slide its nearest point into the support."""
     C, d = support.faces
     rooms, C, a = d - samples @ C.T, C * scale, a * scale
     heading = {1: a * np.eye(2)[np.abs(a).argmax(axis=2)], 2: a, math.inf: np.sign(a)}[norm]
