@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from oracle import convex
 from oracle.description import Chance, Measure, Model, Row, Units
-from oracle.families import any_front_end, any_size, boxed, case_of, pick
+from oracle.families import any_front_end, any_size, boxed, case_of, cones, pick
 from oracle.generate import KINDS, METHODS, Case, random_chance
 from oracle.support import Support
 
@@ -47,6 +47,57 @@ def individual(rng: Generator) -> Case:
         chance = _with_maxima(rng, chance)
     chance = replace(_perhaps_on_support(rng, chance), joint=False)
     return _handed_over(rng, _host(rng, chance))
+
+
+def bands(rng: Generator) -> Case:
+    """So many individual bands that they are taken together, on a shared centre and width."""
+    count, chance = pick(rng, 14, 18), _chance(rng, count=6, dimension=2)
+    a0 = rng.normal(size=(count, 2))
+    if rng.random() < 0.6:
+        a0 *= np.eye(2)[rng.integers(2, size=count)]
+    a0 /= np.linalg.norm(a0, axis=1, keepdims=True)  # So that most of them nearly bind.
+    centres, widths = np.pad(a0, [(0, 0), (0, 1)]), np.outer(rng.uniform(0.9, 1, count), [0, 0, 1])
+    chance = replace(
+        chance,
+        a0=np.vstack([a0, -a0]),
+        a1=np.zeros((2 * count, 2, 3)),
+        b0=np.zeros(2 * count),
+        b1=np.vstack([widths + centres, widths - centres]),
+        maxima=tuple((k, count + k) for k in range(count)),
+        spelling="abs",
+        joint=False,
+    )
+    model = boxed(rng, _perhaps_on_support(rng, chance), reach=25)
+    model.lower[:2] = -2
+    case = case_of(rng, model, _units(rng, model), methods=(pick(rng, "refine", "exact"),))
+    return replace(case, time_limit=1.0)
+
+
+def large(rng: Generator) -> Case:
+    """Enough samples and coordinates that rows are generated, and not all written at once."""
+    count, dimension = pick(rng, 40, 80, 150), pick(rng, 2, 4, 6)
+    if rng.random() < 0.5:
+        loss = _loss(rng, pick(rng, [1], [2], [3], [2, 2]), count=count, dimension=dimension)
+        return _measured(rng, (), [Measure(loss)])
+    chance = on_support(rng, _chance(rng, count=count, dimension=dimension))
+    chance = replace(chance, risk=pick(rng, 0.0, 0.05, 0.1, 0.25), joint=rng.random() < 0.8)
+    return _handed_over(rng, _host(rng, chance), pick(rng, "cvar", "cvar", "bonferroni"))
+
+
+def conic(rng: Generator) -> Case:
+    """An exponential, power or semidefinite cone, at times with a support or a term."""
+    case = cones(rng)
+    (chance,) = case.model.chances
+    if rng.random() < 0.5 and not chance.terms:
+        chance = replace(on_support(rng, chance), joint=rng.random() < 0.7)
+    terms = ()
+    if rng.random() < 0.25 and np.isfinite(case.model.upper[0]):
+        terms = (Measure(_loss(rng, _short(rng)), weight=0.3),)
+    model = replace(case.model, chances=(chance,), measures=terms)
+    is_plain = case.methods[0] in ("cvar", "bonferroni") and not model.integers
+    if is_plain and rng.random() < 0.15:
+        return replace(case, model=model, units=Units(), reformulated=True)
+    return replace(case, model=model, time_limit=2.0)
 
 
 def never(rng: Generator) -> Case:

@@ -78,7 +78,9 @@ FAMILIES: dict[str, Callable[[int], Outcome]] = {
     "beside": _drawn(ambiguous.beside),
     "rules": _drawn(policies.dispatch),
     "least": _least_risk,
-    "cones": _drawn(families.cones),
+    "cones": _drawn(ambiguous.conic),
+    "bands": _drawn(ambiguous.bands),
+    "large": _drawn(ambiguous.large),
 }
 # Seeds take these by turns, so that dear families come seldom.
 TURNS = """
@@ -90,6 +92,7 @@ TURNS = """
     support measures limits individual cones beside support rules never least
     measures support individual limits sums cones beside rules support never
     measures limits individual least support cones beside rules measures support
+    large cones never large bands
 """.split()  # noqa: SIM905
 
 

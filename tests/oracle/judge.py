@@ -58,7 +58,7 @@ class Finding:
 def ask(case: Case, method: str) -> Answer:
     model, built = case.units.convert(case.model), case.build()
     factor = (-1 if model.maximise else 1) / case.units.cost
-    if case.reformulated:  # These models all have an optimum.
+    if case.reformulated:  # These models are all bounded.
         value = factor * built.solve_plain(built.reformulate(method))
         if (decision := built.decision()) is None:
             return Answer("infeasible" if value > 0 else "unbounded", None, None, None, "")

@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
+from pyomo.contrib.solver.common.util import NoFeasibleSolutionError
 
 import ccopt
 import ccopt.cvxpy
@@ -324,8 +325,12 @@ class PyomoModel:
     @staticmethod
     def solve_plain(model: Any) -> float:
         """The optimal value by the modelling library alone."""
-        pyo.SolverFactory("highs").solve(model, options={"mip_rel_gap": 1e-7})
-        return pyo.value(next(model.component_data_objects(pyo.Objective, active=True)))
+        objective = next(model.component_data_objects(pyo.Objective, active=True))
+        try:
+            pyo.SolverFactory("highs").solve(model, options={"mip_rel_gap": 1e-7})
+        except NoFeasibleSolutionError:
+            return np.inf * int(objective.sense)
+        return pyo.value(objective)
 
     def decision(self) -> np.ndarray | None:
         values = [variable.value for variable in self.model.x.values()]
