@@ -67,9 +67,12 @@ def bands(rng: Generator) -> Case:
         spelling="abs",
         joint=False,
     )
-    model = boxed(rng, _perhaps_on_support(rng, chance), reach=25)
+    if rng.random() < 0.4 and np.count_nonzero(a0) == count:  # Other supports take a second.
+        chance = on_support(rng, chance, polyhedral=0)
+    model = boxed(rng, chance, reach=25)
     model.lower[:2] = -2
-    case = case_of(rng, model, _units(rng, model), methods=(pick(rng, "refine", "exact"),))
+    method = pick(rng, "refine", "refine", "refine", "exact")
+    case = case_of(rng, model, _units(rng, model), methods=(method,))
     return replace(case, time_limit=1.0)
 
 
@@ -147,7 +150,9 @@ def beside(rng: Generator) -> Case:
     return _measured(rng, (chance,), [Measure(loss, ball="beside")])
 
 
-def on_support(rng: Generator, chance: Chance, closed: float = 0.75) -> Chance:
+def on_support(
+    rng: Generator, chance: Chance, closed: float = 0.75, polyhedral: float = 0.4
+) -> Chance:
     """Clip the samples to a box, each of whose sides is there with probability `closed`."""
     dimension = chance.samples.shape[1]
     lower, upper = (
@@ -160,7 +165,7 @@ def on_support(rng: Generator, chance: Chance, closed: float = 0.75) -> Chance:
     support = Support(lower, upper, given=pick(rng, "bounds", "bounds", "support", "each"))
     # The oracle has distances to a polyhedron in the plane, and worst means in any dimension.
     is_known = (dimension == 2 and chance.scales.all() and lower[0] < upper[0]) or chance.risk == 1
-    if is_known and rng.random() < 0.4:
+    if is_known and rng.random() < polyhedral:
         C = rng.normal(size=(pick(rng, 1, 2, 3), dimension))
         d = (samples @ C.T).max(axis=0) + pick(rng, 0, 0.1, 0.5)
         support = Support(lower, upper, C, d)
@@ -174,13 +179,15 @@ def _perhaps_on_support(rng: Generator, chance: Chance) -> Chance:
 def _chance(
     rng: Generator, kind: str = "", *, size: int = 3, count: int = 0, dimension: int = 0
 ) -> Chance:
-    count, dimension = count or pick(rng, 4, 6, 8, 10, 12), dimension or pick(rng, 1, 2, 2, 3)
+    count, dimension = count or pick(rng, 1, 4, 6, 8, 10, 12), dimension or pick(rng, 1, 2, 2, 3)
     chance = random_chance(rng, kind or pick(rng, *KINDS), size, count, dimension)
     chance = replace(chance, p=pick(rng, *_ORDERS), radius=pick(rng, 0, 0.003, 0.03, 0.1, 0.3, 1))
     if rng.random() < 0.25:
         weights = rng.random(count) + 0.1
-        weights[0] *= pick(rng, 0, 1, 1)
+        weights[1:2] *= pick(rng, 0, 1, 1)
         chance = replace(chance, weights=weights / weights.sum())
+    if rng.random() < 0.2:  # Ties, and samples at the origin.
+        chance = replace(chance, samples=chance.samples.round())
     if rng.random() < 0.3:
         scale = rng.uniform(0.5, 2, dimension)
         scale[0] *= dimension == 1 or rng.random() < 0.7

@@ -168,8 +168,8 @@ def dispatch(rng: Generator) -> Case:
         joint=rng.random() < 0.7,
     )
     if rng.random() < 0.6:
-        wind = on_support(rng, wind, closed=0.9)
-        wind = replace(wind, support=Support(wind.support.lower, wind.support.upper))
+        wind = on_support(rng, wind, closed=0.9, polyhedral=0)
+        wind = replace(wind, support=replace(wind.support, given="bounds"))
     depends = None
     if (lags := pick(rng, (0,), (0, 1), (0, 1, 2)[:steps], None)) is None or rng.random() < 0.3:
         depends = rng.random((steps, _UNITS, steps)) < 0.7

@@ -12,6 +12,10 @@ SEEDS = {family: range(6) for family in FAMILIES if family != "refusals"} | {
     "terms": range(50),
     "affine": range(30),
     "labels": range(12),
+    "support": range(12),
+    "measures": range(12),
+    "cones": range(12),
+    "bands": range(2),
 }
 
 

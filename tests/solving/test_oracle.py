@@ -7,11 +7,13 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from oracle import convex, judge
-from oracle.certificate import certifies, risks
-from oracle.description import Units
+from oracle.ambiguous import on_support
+from oracle.certificate import certifies, distances, risks
+from oracle.description import Measure, Units
 from oracle.formulas import CVXPY, MAPS, NUMPY, PRODUCTS, SHAPE, Formula
 from oracle.generate import KINDS, Case, plain_model
 from oracle.search import is_unbounded, search
+from oracle.support import Support, box_distances, worst_risk
 from oracle.terms import ATOMS, Term
 from solving.toys import TOY_ANSWERS, toy, toy_with_idle_generator
 
@@ -74,6 +76,55 @@ def test_judge_catches_a_planted_fault(monkeypatch, status, x, bound, kind):
     _, findings = judge.judge(Case(toy(), Units(), "cvxpy"))
     assert {finding.method for finding in findings} == {"exact"}
     assert kind in {finding.kind for finding in findings}
+
+
+@pytest.mark.parametrize("norm", [1, 2, np.inf])
+@pytest.mark.parametrize("seed", range(6))
+def test_distances_on_a_support_agree_with_a_solver_and_with_bisection(seed, norm):
+    rng, x = np.random.default_rng(seed), np.array([1.0, 0.5, 0.3])
+    (chance,) = plain_model(seed, KINDS[2], norm=norm, radius=0.3).chances
+    chance = on_support(rng, replace(chance, scale=np.array([0.5, 2])), polyhedral=seed % 2)
+    (a,), (b,), support = chance.a0 + chance.a1 @ x, chance.b0 + chance.b1 @ x, chance.support
+    (C, d), z, sample = support.faces, cp.Variable(2), cp.Parameter(2)
+    move = cp.Minimize(cp.norm((z - sample) / chance.scale, norm))
+    nearest, expected = cp.Problem(move, [a @ z >= b, C @ z <= d]), []
+    for sample.value in chance.samples:
+        expected.append(nearest.solve(solver=cp.CLARABEL))
+    assert distances(chance, x[None])[0].clip(0) == pytest.approx(expected, abs=1e-6)
+    if support.C is None:
+        bisected = box_distances(chance.ball, support.lower, support.upper, [a], [b])
+        assert risks(chance, x)[1] == pytest.approx(worst_risk(chance.ball, bisected))
+
+
+@pytest.mark.parametrize(
+    ("p", "risk", "radius", "top", "value"),
+    [
+        (1, 1, 0, np.inf, 5.5),
+        (1, 0.15, 0, np.inf, 29 / 3),
+        (2, 1, 0.5, np.inf, 6),
+        (1, 0.2, 0.05, 10, 9.75),
+        (1, 0.2, 0.5, 10, 10),
+        (np.inf, 1, 1, 10, 6.4),
+    ],
+)
+def test_measures_of_the_toy(p, risk, radius, top, value):
+    support = Support(np.zeros(1), np.full(1, top))
+    (loss,) = toy(p=p, risk=risk, radius=radius, support=support).chances
+    assert Measure(loss).value(np.zeros(1)) == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    ("value", "is_exact", "is_wrong"),
+    [(6, True, False), (6.01, True, True), (6.01, False, False), (5.99, False, True)],
+)
+def test_judge_catches_a_planted_value_of_a_term(monkeypatch, value, is_exact, is_wrong):
+    (loss,) = toy(risk=1, radius=0.5).chances
+    model = replace(toy(upper=0), lower=np.zeros(1), chances=(), measures=(Measure(loss),))
+    term = {"values": ((value, value),), "exact": (is_exact,)}
+    answer = judge.Answer("feasible", np.zeros(1), value, None, "", **term)
+    monkeypatch.setattr(judge, "ask", lambda case, method: answer)
+    _, findings = judge.judge(Case(model, Units(), "cvxpy", methods=("refine",)))
+    assert [f.kind for f in findings if f.is_fault] == ["wrong value of a term"] * is_wrong
 
 
 def test_risks_of_the_toy():
