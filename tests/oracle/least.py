@@ -15,6 +15,7 @@ from oracle.search import search
 
 _APPROXIMATIONS = {"cvar": convex.cvar_optimum, "bonferroni": convex.bonferroni_optimum}
 _HIGHEST, _LOWEST = 0.999, 1e-6  # The risks between which ccopt looks.
+_RISK_TOL = 2e-6  # The rounding of samples far from the origin.
 _CLEAR = 1.01  # A solver can tell risks apart that differ by this factor.
 
 
@@ -43,7 +44,7 @@ def _check(model: Model, method: str, answer: Answer) -> Iterator[Finding]:
         yield Finding(method, "values do not match the status", repr(answer))
     if x is not None:
         yield from check_risks(model, method, answer)
-        if not certifies(model.with_chances(risk=risk), x):
+        if not certifies(model.with_chances(risk=risk * (1 + _RISK_TOL)), x):
             yield Finding(method, "uncertified decision", repr(answer))
     below = _HIGHEST if x is None else risk
     if below > _LOWEST and _is_reached(model, method, below, x):
