@@ -31,8 +31,9 @@ def limits(rng: Generator) -> Case:
         a0[1] = -a0[0]
     elif rng.random() < 0.5:
         a0 = np.eye(a0.shape[1])[np.arange(size) % a0.shape[1]]
-    rows = {"a0": a0, "a1": np.zeros((*a0.shape, size)), "b0": np.zeros(size), "b1": np.eye(size)}
-    chance = on_support(rng, replace(chance, **rows, radius=pick(rng, 0.003, 0.02, 0.05, 0.2)))
+    chance = on_support(
+        rng, replace(chance, **_limits_on(a0), radius=pick(rng, 0.003, 0.02, 0.05, 0.2))
+    )
     model = Model(rng.uniform(0.2, 2, size), np.full(size, -25.0), np.full(size, 25.0), (chance,))
     return _handed_over(rng, model, pick(rng, "refine", "exact", "exact"))
 
@@ -85,6 +86,17 @@ def large(rng: Generator) -> Case:
     chance = on_support(rng, _chance(rng, count=count, dimension=dimension))
     chance = replace(chance, risk=pick(rng, 0.0, 0.05, 0.1, 0.25), joint=rng.random() < 0.8)
     return _handed_over(rng, _host(rng, chance), pick(rng, "cvar", "cvar", "bonferroni"))
+
+
+def crowded(rng: Generator) -> Case:
+    """One or two limits against many samples, of which only the nearest get true distances."""
+    size, count = pick(rng, 1, 1, 2), pick(rng, 37, 60, 93)
+    chance = _chance(rng, KINDS[0], size=size, count=count, dimension=pick(rng, 2, 3))
+    a0 = rng.normal(size=(size, chance.samples.shape[1]))
+    ball = {"radius": pick(rng, 0.003, 0.02, 0.05, 0.2), "risk": pick(rng, 0.03, 0.05, 0.1)}
+    chance = on_support(rng, replace(chance, **_limits_on(a0), **ball), polyhedral=0.2)
+    model = Model(rng.uniform(0.2, 2, size), np.full(size, -9.0), np.full(size, 12.0), (chance,))
+    return _handed_over(rng, model, pick(rng, "refine", "refine", "exact"))
 
 
 def conic(rng: Generator) -> Case:
@@ -170,6 +182,12 @@ def on_support(
         d = (samples @ C.T).max(axis=0) + pick(rng, 0, 0.1, 0.5)
         support = Support(lower, upper, C, d)
     return replace(chance, samples=samples, support=support)
+
+
+def _limits_on(a0: np.ndarray) -> dict[str, np.ndarray]:
+    """The rows a0 @ ξ ≤ x."""
+    size = len(a0)
+    return {"a0": a0, "a1": np.zeros((*a0.shape, size)), "b0": np.zeros(size), "b1": np.eye(size)}
 
 
 def _perhaps_on_support(rng: Generator, chance: Chance) -> Chance:

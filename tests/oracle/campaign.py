@@ -81,6 +81,7 @@ FAMILIES: dict[str, Callable[[int], Outcome]] = {
     "cones": _drawn(ambiguous.conic),
     "bands": _drawn(ambiguous.bands),
     "large": _drawn(ambiguous.large),
+    "crowded": _drawn(ambiguous.crowded),
 }
 # Seeds take these by turns, so that dear families come seldom.
 TURNS = """
@@ -92,7 +93,7 @@ TURNS = """
     support measures limits individual cones beside support rules never least
     measures support individual limits sums cones beside rules support never
     measures limits individual least support cones beside rules measures support
-    large cones never large bands
+    large cones crowded large bands
 """.split()  # noqa: SIM905
 
 

@@ -19,17 +19,17 @@ _LIMIT = {"risk": 0.2, "ball": ccopt.Wasserstein(radius=0.01)}
 # By the word that the error must hold, the smaller side of a chance row, from ξ and decisions.
 _CVXPY = {
     "cumprod": (lambda xi, x: cp.cumprod(xi), lambda xi, x: xi + cp.cumprod(x)),
-    "cummax": (lambda xi, x: cp.cummax(xi),),
+    "cummax": (lambda xi, x: -cp.cummax(xi),),
     "prod": (lambda xi, x: cp.prod(xi), lambda xi, x: xi + cp.prod(x)),
-    "abs": (lambda xi, x: cp.abs(xi), lambda xi, x: cp.abs(xi @ x)),
-    "max": (lambda xi, x: cp.max(xi), lambda xi, x: cp.maximum(xi, x)),
+    "abs": (lambda xi, x: -cp.abs(xi), lambda xi, x: -cp.abs(xi @ x)),
+    "max": (lambda xi, x: -cp.max(xi), lambda xi, x: -cp.maximum(xi, x)),
     "exp": (lambda xi, x: cp.exp(xi),),
     "ceil": (lambda xi, x: xi + cp.ceil(x),),
     "xi": (lambda xi, x: xi[0] * xi[1], lambda xi, x: x / xi, lambda xi, x: cp.square(xi)),
 }
 # Pyomo's errors name the component.
 _PYOMO = (
-    lambda xi, x: abs(xi[0]),
+    lambda xi, x: -abs(xi[0]),
     lambda xi, x: xi[0] * xi[1],
     lambda xi, x: xi[0] ** 2,
     lambda xi, x: x[0] / xi[0],

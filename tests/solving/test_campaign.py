@@ -15,7 +15,10 @@ SEEDS = {family: range(6) for family in FAMILIES if family != "refusals"} | {
     "support": range(12),
     "measures": range(12),
     "cones": range(12),
-    "bands": range(2),
+    "bands": [0, 13],
+    "crowded": range(3),
+    "limits": range(4),
+    "least": range(4),
 }
 
 
