@@ -30,3 +30,6 @@ ABSOLUTE_GAP = 5e-9
 
 # Rounding may put a bound this far above a certified objective. Relative to it and a typical cost.
 BOUND_TOL = 1e-5
+
+# Margins that the repair of a near miss tries in turn, in units of a row's magnitude.
+PADDINGS = (1e-8, 1e-6, 1e-5, 1e-4)

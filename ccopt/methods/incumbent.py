@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.data.tolerances import ABSOLUTE_GAP
+from ccopt.data.tolerances import ABSOLUTE_GAP, PADDINGS
 from ccopt.formulations.formulation import Formulation
 from ccopt.methods.certificate import satisfies_host, tidied
-from ccopt.methods.outcome import Outcome, Status
+from ccopt.methods.outcome import Outcome, Status, claim, stop_reason
 from ccopt.methods.row_generator import RowGenerator
 from ccopt.methods.settings import Settings
 from ccopt.methods.workspace import Workspace
@@ -21,7 +21,6 @@ from ccopt.solvers.clock import Clock
 from ccopt.solvers.interface import Ending, Solution
 
 _NOISES = (1e-8, 1e-12, 0.0, 1e-5)  # What `tidied` tries to remove, in turn.
-_PADDINGS = (1e-8, 1e-6, 1e-5, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +161,7 @@ class Incumbent:
     ) -> bool:
         """Offer a solution that should be safe. If it just fails, tighten the rows and retry."""
         certified, x = False, None
-        for padding in (*_PADDINGS, None):
+        for padding in (*PADDINGS, None):
             if solution.x is None:
                 break
             x = solution.x
@@ -211,28 +210,20 @@ class Incumbent:
         if self._is_refuted(self.bound):
             self.bound = -math.inf
         bound = min(self.bound, self.objective)
-        method, scope = self.settings.method, ""
-        if method.is_approximation and self.program.chances:
-            scope = f' for the "{method.name}" approximation'
-        if self.unbounded:
-            return Outcome(Status.UNBOUNDED, message="The objective improves without limit.")
-        if best is None and self.is_settled:
-            return Outcome(Status.INFEASIBLE, message=f"No decision is feasible{scope}.")
+        scope = self.settings.method.scope if self.program.chances else ""
+        if self.unbounded or (best is None and self.is_settled):
+            status = Status.UNBOUNDED if self.unbounded else Status.INFEASIBLE
+            return Outcome(status, message=claim(status, scope))
         if self.is_settled:
-            return Outcome(
-                Status.OPTIMAL, best, bound, f"Certified, and proved within the gap{scope}."
-            )
+            return Outcome(Status.OPTIMAL, best, bound, claim(Status.OPTIMAL, scope))
         reason = self._remark
         if failure := next(
             (generator.failure for generator in self._generators if generator.failure), ""
         ):
             reason = f"The solver gave up ({failure}). Name another, or leave `solver` out."
         if clock.expired:
-            reason = "Stopped by Ctrl-C." if clock.cancelled else "Stopped at the time limit."
-        if best is None:
-            status, claim = Status.UNKNOWN, f"No decision was found{scope}, and none is ruled out."
-        else:
-            status, claim = Status.FEASIBLE, f"Certified, but not proved best{scope}."
+            reason = stop_reason(clock.cancelled)
+        status = Status.UNKNOWN if best is None else Status.FEASIBLE
         known = bound if math.isfinite(bound) else None
-        message = f"{claim} {reason}".strip()
+        message = f"{claim(status, scope)} {reason}".strip()
         return Outcome(status, best, known, message, clock.expired, clock.cancelled, bool(failure))

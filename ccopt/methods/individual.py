@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from ccopt.data.tolerances import ABSOLUTE_GAP
+from ccopt.data.tolerances import PADDINGS
 from ccopt.formulations.bands import Bands
 from ccopt.formulations.levels import LevelRows
 from ccopt.methods.method import Method
-from ccopt.methods.outcome import Outcome, Status
+from ccopt.methods.outcome import Outcome, Status, claim
 from ccopt.methods.refine.search import Refinement
 from ccopt.methods.registry import METHODS, REFINE
 from ccopt.methods.settings import Settings
@@ -26,10 +26,6 @@ _FEW_PARTS = 4  # It costs less to include these than to solve again.
 # With more parts than this, of one term per row at most, kicks double the time for no gain.
 _MANY_PARTS = 24
 _DESCENT = replace(REFINE, search=lambda incumbent: Refinement(incumbent).run(explore=False))
-_PADDINGS = (1e-8, 1e-6, 1e-4)  # Margins that a repair tries, in units of a row's magnitude.
-_NOT_FOUND = "No decision was found, and none is ruled out."
-_PROVED = "Certified, and proved within the gap."
-_NOT_PROVED = "Certified, but not proved best."
 
 
 def solve_by_parts(
@@ -76,7 +72,7 @@ def _solve(model: Split, solve: Solve, method: Method) -> Outcome:
         scope = f'That concerns the "{method.name}" approximation.'
         outcome = replace(outcome, message=f"{outcome.message} {scope}")
     found = outcome.decision
-    for share in (*_PADDINGS, None):
+    for share in (*PADDINGS, None):
         if found is None or all(own.rows_suffice(found) for own in model.each):
             break
         for own in model.each:
@@ -110,14 +106,16 @@ def _solve_with_bands(model: Split, solve: Solve, settings: Settings) -> Outcome
             using(partial(Bands.pinned, x=guide.x, widen=widen))
             tried.append(_solve(model, solve, method))
             found += filter(None, [tried[-1].decision])
-            if found and _is_within(found[-1], guide.objective, settings.gap):
+            if found and found[-1].is_within(guide.objective, settings.gap):
                 break
     stopped = next((outcome for outcome in (relaxed, *tried) if outcome.interrupted), None)
     outcome = replace(stopped or Outcome(Status.UNKNOWN), decision=None, bound=relaxed.bound)
     if found:
         best = min(found, key=lambda decision: decision.objective)
-        if relaxed.bound is not None and _is_within(best, relaxed.bound, settings.gap):
-            return Outcome(Status.OPTIMAL, best, min(relaxed.bound, best.objective), _PROVED)
+        if relaxed.bound is not None and best.is_within(relaxed.bound, settings.gap):
+            return Outcome(
+                Status.OPTIMAL, best, min(relaxed.bound, best.objective), claim(Status.OPTIMAL)
+            )
         return _best_of(outcome, best, settings.gap)
     if stopped:
         return _without_decision(outcome)
@@ -135,26 +133,15 @@ def _scout(model: Split, solve: Solve) -> Decision | None:
     return None
 
 
-def _is_within(decision: Decision, target: float, gap: float) -> bool:
-    allowed = max(gap * abs(decision.objective), ABSOLUTE_GAP * decision.cost_size)
-    return decision.objective - target <= allowed
-
-
 def _best_of(outcome: Outcome, safe: Decision | None, gap: float) -> Outcome:
     if safe is None or outcome.status is Status.UNBOUNDED:
         return outcome
-    if outcome.decision is not None and _is_within(outcome.decision, safe.objective, gap):
+    if outcome.decision is not None and outcome.decision.is_within(safe.objective, gap):
         return outcome
-    message = f"{_NOT_PROVED} {_reason(outcome)}".strip()
+    message = f"{claim(Status.FEASIBLE)} {outcome.stop_reason}".strip()
     return replace(outcome, status=Status.FEASIBLE, decision=safe, message=message)
 
 
 def _without_decision(outcome: Outcome) -> Outcome:
-    message = f"{_NOT_FOUND} {_reason(outcome)}".strip()
+    message = f"{claim(Status.UNKNOWN)} {outcome.stop_reason}".strip()
     return replace(outcome, status=Status.UNKNOWN, decision=None, message=message)
-
-
-def _reason(outcome: Outcome) -> str:
-    if not outcome.interrupted:
-        return ""
-    return "Stopped by Ctrl-C." if outcome.cancelled else "Stopped at the time limit."

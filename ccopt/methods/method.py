@@ -34,3 +34,8 @@ class Method:
     @property
     def is_approximation(self) -> bool:
         return self.cvar_risk is not None
+
+    @property
+    def scope(self) -> str:
+        """Words to add to a claim that is only about the approximation."""
+        return f' for the "{self.name}" approximation' if self.is_approximation else ""

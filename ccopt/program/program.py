@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ccopt.data.arrays import Floats
-from ccopt.data.tolerances import BOUND_TOL
+from ccopt.data.tolerances import ABSOLUTE_GAP, BOUND_TOL
 from ccopt.program.chance import Chance
 from ccopt.program.host import Host
 from ccopt.program.measures import RiskMeasure
@@ -73,6 +73,10 @@ class Decision:
     def safe_set(self, chance: Chance) -> tuple[Floats, Floats]:
         """A constraint's rows here, with the tolerances that they were certified to."""
         return replace(chance, rows=chance.rows.in_units(self.sizes)).safe_set(self.x / self.sizes)
+
+    def is_within(self, bound: float, gap: float) -> bool:
+        allowed = max(gap * abs(self.objective), ABSOLUTE_GAP * self.cost_size)
+        return self.objective - bound <= allowed
 
     @property
     def resolution(self) -> float:

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.data.tolerances import ABSOLUTE_GAP
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
@@ -62,8 +61,8 @@ def _stands(outcome: Outcome, first: Decision, audited: Audit, gap: float) -> bo
 
 
 def _is_within(objective: float, bound: float, decision: Decision, gap: float) -> bool:
-    allowed = max((gap * (1 + 1e-3) + 1e-9) * abs(objective), ABSOLUTE_GAP * decision.cost_size)
-    return objective - bound <= allowed
+    """With room for rounding between the solver's value and the user's."""
+    return replace(decision, objective=objective).is_within(bound, gap * (1 + 1e-3) + 1e-9)
 
 
 def _repairs(

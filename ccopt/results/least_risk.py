@@ -64,11 +64,9 @@ def solve_least_risk(
 
 def _outcome(search: RiskSearch, settings: Settings) -> Outcome:
     method, reason = settings.method, ""
-    scope = f' for the "{method.name}" approximation' if method.is_approximation else ""
+    scope = method.scope
     if search.stopped is not None:
-        reason = (
-            " Stopped by Ctrl-C." if search.stopped.cancelled else " Stopped at the time limit."
-        )
+        reason = f" {search.stopped.stop_reason}"
     elif 0 < search.risk <= LOWEST_RISK:
         reason = f" The search ends below {LOWEST_RISK:g}, and found no decision at risk 0."
     elif not (method.is_approximation or method.is_open_ended):
