@@ -34,8 +34,11 @@ class Final:
 
 
 def solve_at(program: Program, path: RadiusPath, radii: Floats, **how: Any) -> Outcome:
-    """`run` at these radii. Without a start, the user's own solve gives the same decision."""
-    settings = replace(path.settings, time_limit=path.budget.remaining)
+    """`run` at these radii. Without a start, the user's own solve gives the same decision.
+
+    Where the local search fails, a smaller radius is tried next, which is quicker than a proof.
+    """
+    settings = replace(path.settings, time_limit=path.budget.remaining, thorough=not radii.any())
     return run(with_radii(program, radii), settings, **how)
 
 
