@@ -1,6 +1,5 @@
 """Bounds as users give them, and samples held within a support."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -120,7 +119,7 @@ def _side(side: Any, samples: Samples, name: str) -> Floats:
         is_named = any(each.columns is not None for each in samples.sources)
         ours = samples.labels if is_named or others else None
         sides = ("The samples' coordinates", f"the labels of {name}")
-        rule = {"extra": True, "repeats": True, "required": is_named and isinstance(side, Mapping)}
+        rule = {"extra": True, "repeats": True, "required": is_named}
         order = match(ours, operand.axes[0], sides, remedy=_BY_POSITION, **rule)
         side = operand.values if order is None else operand.values[order]
     numbers = as_floats(side, name.capitalize())

@@ -19,6 +19,10 @@ NOISE_TOL = 1e-9
 # A sample this far outside its bounds is rounding. Relative to the samples' size.
 SUPPORT_TOL = 2e-7
 
+# A bound is left out of a model if the samples' spread is below this share of the way to it. It
+# would change the cost of the ball by no more than that share.
+FAR_TOL = 1e-6
+
 # A decision is certified if it tolerates the radius times one minus this.
 RADIUS_TOL = 1e-9
 

@@ -32,6 +32,7 @@ class Multipliers:
             np.maximum((np.abs(faces) * ball.scales).max(axis=1, initial=0), 1e-300) * chance.unit
         )
         self._faces, self._limits = csr_array(faces / sizes[:, None]), limits / sizes
+        self._norms = np.maximum(ball.norms(faces) / sizes, 1e-300)
         used = ((chance.rows.reference > 0) | support.matrix.any(axis=0)) & (ball.scales > 0)
         used = csr_array(used)[rows].astype(float)
         touched = csr_array(used @ abs(self._faces).T)
@@ -57,13 +58,17 @@ class Multipliers:
         order = sample_rows.chance.ball.dual_norm
         return bound_norms(sample_rows.model, self.residuals, self._owners, self._count, order)
 
-    def penalties(self, points: Floats) -> Affine:
-        """`γ @ (d - C ξ)`, with a point for each γ."""
+    def penalties(self, points: Floats, length: float = math.inf) -> Affine:
+        """`γ @ (d - C ξ)`, with a point for each γ. Faces beyond `length` cost only that much.
+
+        No move of that length reaches them, so this is still exact, and keeps numbers small.
+        """
         owners = np.repeat(np.arange(self._count), np.diff(self._starts))
         normals = Affine.of_matrix(self._faces, 0, self._face)
         loads = normals.values * points[owners[normals.rows], normals.columns]
         rooms = self._limits[self._face] - np.bincount(normals.rows, loads, len(owners))
-        return Affine(owners, self._columns, rooms.clip(0), np.zeros(self._count))
+        most = length * self._norms[self._face]
+        return Affine(owners, self._columns, rooms.clip(0, most), np.zeros(self._count))
 
 
 def dualised(sample_rows: SampleRows) -> SampleRows:
@@ -124,7 +129,7 @@ def cleared_slacks(sample_rows: SampleRows, rows: Ints, samples: Ints, length: f
             with model.lasting():
                 multipliers = Multipliers(sample_rows, rows[own])
             slacks -= Affine.of(multipliers.norms(), length / chance.unit).summed(own, count)
-        slacks -= multipliers.penalties(points[own]).summed(own, count)
+        slacks -= multipliers.penalties(points[own], length).summed(own, count)
     is_finite = np.isfinite(slacks.offset)  # If not, no limit is enough.
     return replace(slacks, offset=0 * is_finite) * (1.0 * is_finite) + np.where(
         is_finite, slacks.offset, -1.0

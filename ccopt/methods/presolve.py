@@ -7,6 +7,7 @@ from scipy import sparse
 
 from ccopt.data.arrays import Ints
 from ccopt.data.support import Support
+from ccopt.data.tolerances import FAR_TOL
 from ccopt.formulations.big_m import level_range
 from ccopt.methods.outcome import Outcome
 from ccopt.program.chance import Chance
@@ -94,31 +95,44 @@ def _simplified(chance: Chance, *, normalised: bool = False) -> Chance:
         chance = chance.with_samples(chance.samples.take(weights > 0))
     if not chance.ball.scales.all() and not chance.ball.norms(chance.rows.reference).any():
         chance = chance.with_radius(0.0)  # Nothing that the rows depend on can move.
-    if (support := chance.ball.support) is None:
+    if chance.ball.support is None:
         return chance
-    if support.is_box:  # A bound matters only if some row can rise towards it.
-        rows = chance.rows
-        varies = np.isin(np.arange(chance.samples.dimension), rows.entries.columns)
-        rises, falls = ((varies | (sign * rows.fixed > 0)).any(axis=0) for sign in (1, -1))
-        lower, upper = (
-            np.where(falls, support.lower, -np.inf),
-            np.where(rises, support.upper, np.inf),
-        )
-        chance = chance.with_samples(replace(chance.samples, support=Support.box(lower, upper)))
-    return (
-        chance.with_samples(replace(chance.samples, support=None))
-        if _is_out_of_reach(chance, normalised or chance.size == 1)
-        else chance
-    )
+    is_alike = normalised or chance.size == 1
+    support = _within_reach(chance, _reach(chance, is_alike))
+    # For rows that gain unequally, the CVaR without any support is a looser one unless p = 1.
+    is_gone = support.is_everything and (is_alike or chance.ball.p == 1 or chance.ball.radius == 0)
+    return chance.with_samples(replace(chance.samples, support=None if is_gone else support))
 
 
-def _is_out_of_reach(chance: Chance, is_alike: bool) -> bool:
-    """Whether every sample has room for any move that could decide the constraint, or its CVaR.
+def _reach(chance: Chance, is_alike: bool) -> float:
+    """No longer move decides the constraint, or adds more than rounding to its CVaR.
 
     Unless all rows gain alike from a move, the worst CVaR sends little mass very far.
     """
     ball = chance.ball
-    if ball.radius == 0 or (room := ball.rooms.min()) == np.inf:
-        return True
-    reach = level_range(chance, np.inf)[1] if 0 < chance.risk < 1 else ball.tail_shift(chance.risk)
-    return bool(is_alike and room >= reach)
+    shift = ball.tail_shift(chance.risk)
+    if ball.is_counting or chance.risk == 0 or (is_alike and chance.risk == 1):
+        return shift
+    far = (ball.diameter + shift) / FAR_TOL
+    return min(far, level_range(chance, np.inf)[1]) if is_alike else far
+
+
+def _within_reach(chance: Chance, reach: float) -> Support:
+    """The faces that some sample can reach, and in a box only those that some row rises towards."""
+    ball, rows, values = chance.ball, chance.rows, chance.samples.values
+    support = ball.support
+    assert support is not None
+    with np.errstate(invalid="ignore"):
+        has_lower = values.min(axis=0) - support.lower < reach * ball.scales
+        has_upper = support.upper - values.max(axis=0) < reach * ball.scales
+        rooms = support.limits - (values @ support.matrix.T).max(axis=0)
+        faces = rooms < reach * ball.norms(support.matrix)
+    if not faces.any():
+        varies = np.isin(np.arange(chance.samples.dimension), rows.entries.columns)
+        has_lower &= varies | (rows.fixed < 0).any(axis=0)
+        has_upper &= varies | (rows.fixed > 0).any(axis=0)
+    lower, upper = (
+        np.where(has_lower, support.lower, -np.inf),
+        np.where(has_upper, support.upper, np.inf),
+    )
+    return Support(lower, upper, support.matrix[faces], support.limits[faces])
