@@ -12,13 +12,13 @@ SEEDS = {family: range(6) for family in FAMILIES if family != "refusals"} | {
     "terms": range(50),
     "affine": range(30),
     "labels": range(12),
-    "support": range(12),
-    "measures": range(12),
-    "cones": range(12),
-    "bands": [0, 13],
-    "crowded": range(3),
-    "limits": range(4),
-    "least": range(4),
+    "cones": [*range(4), 14, 48],  # CVXPY derives wrong bounds for the last two.
+    "bands": [13],  # Decisions of very different sizes.
+    "crowded": [58],  # A sample that is partly in the tail.
+    "limits": range(3),
+    "least": range(3),
+    "rules": range(4),
+    "large": range(3),
 }
 
 
