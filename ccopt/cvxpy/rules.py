@@ -12,6 +12,7 @@ from scipy.sparse import csc_array, csr_array
 from ccopt.cvxpy.uncertain import Uncertain
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import ModelError
+from ccopt.data.operands import Operand
 from ccopt.frontend.policies import check_shape, free_gains
 
 
@@ -44,6 +45,9 @@ class DecisionRule(Atom):
                 "part of one, give `depends`. For several, add up one rule for each."
             )
         shape, self._title = check_shape(shape), str(name)
+        if (table := Operand.read(depends)) is not None:
+            axes = (None,) * len(shape) + xi._operand().axes
+            depends = table.meeting(axes, "entrywise", xi.name()).values
         # The entry and the coordinate of each free gain, both in C order.
         self.entries, self.coordinates = free_gains(shape, xi.shape, lags, depends)
         self.constant = cp.Variable(shape, name=f"{name}.constant")

@@ -58,7 +58,9 @@ def level_range(chance: Chance, deepest: float, largest_norm: float = 1.0) -> tu
     radius, p, samples = chance.ball.radius * largest_norm, chance.ball.p, chance.samples
     least = radius * chance.risk ** (-1 / p)
     most = min(least + deepest, least * MASS_TOL ** (-1 / p))
-    if samples.weights is None:
+    # Samples that fail by a fixed coordinate may fill the tail, while no other can reach a row.
+    may_all_fail = chance.ball.support is not None and not chance.ball.scales.all()
+    if samples.weights is None and not may_all_fail:
         # The tail's last sample has this much of its mass in the tail, and can pay alone.
         count = chance.risk * samples.count
         part = count - np.ceil(count * (1 - MASS_TOL)) + 1

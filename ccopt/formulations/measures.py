@@ -1,21 +1,40 @@
 """Holds the column of an `Expectation` or a `CVaR` above its value, throughout a model's life."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.leading_cuts import LeadingCuts
 from ccopt.formulations.moved_cvar import MovedCVaR
-from ccopt.formulations.multipliers import dualised
-from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
+from ccopt.formulations.multipliers import dualised, with_free_moves
+from ccopt.formulations.pooled_cvar import PooledCVaR, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.summed_maxima import SummedMaxima
 from ccopt.formulations.tail_cuts import TailCuts, is_dense
 from ccopt.program.affine import Affine
+from ccopt.program.host import Host
 from ccopt.program.measures import RiskMeasure
 from ccopt.solvers.working_model import WorkingModel
 
 _FEW_PIECES = 16
+_WHOLE_ENTRIES, _MOST_ENTRIES = 20_000, 3e6
+_FEW_TERMS, _SAMPLES_PER_FREE_TERM = 20, 80
+
+
+def is_small(measure: RiskMeasure, host: Host) -> bool:
+    """Whether an interior point is quicker on all its rows than on those that cuts would find."""
+    loss, ball, rows = measure.loss, measure.loss.ball, measure.loss.rows
+    terms, count = int(rows.term_counts.max()), loss.samples.count
+    if ball.support and not (measure.is_lipschitz or ball.is_separable):
+        return 9 * count * loss.size * loss.samples.dimension <= _WHOLE_ENTRIES
+    # Cuts take more rounds the more ways a piece can turn, and most where no bound stops it.
+    entries = count * (3 * loss.size + len(rows.term_row))
+    free = min(int((host.bounds[0][np.unique(rows.term_matrix.indices)] < 0).sum()), terms)
+    if is_dense(loss) and not measure.is_sum and count * loss.risk <= _SAMPLES_PER_FREE_TERM * free:
+        return entries <= _MOST_ENTRIES
+    return entries <= _WHOLE_ENTRIES * max(terms / _FEW_TERMS, 1) ** 2
 
 
 class MeasureRows:
@@ -33,30 +52,29 @@ class MeasureRows:
             return self._lazy is not None and self._lazy.separate(x)
 
     def _formulate(self, measure: RiskMeasure, whole: bool) -> Formulation | None:
-        sample_rows = self.sample_rows
-        if is_dual := measure.loss.ball.is_separable and not measure.is_lipschitz:
+        sample_rows, loss = self.sample_rows, self.sample_rows.chance
+        row_norms = np.full(loss.size, np.median(loss.magnitudes) / loss.unit)
+        if not measure.is_lipschitz and loss.ball.is_separable:
             sample_rows = dualised(sample_rows)
+        elif not measure.is_lipschitz and loss.ball.support is None:
+            sample_rows = with_free_moves(sample_rows, row_norms, measure.maxima == 0)
         loss, ball = sample_rows.chance, sample_rows.chance.ball
-        is_row = loss.size == 1 and ball.support is None
-        if is_row and (loss.risk == 1 or loss.rows.are_constant):
-            sample_rows.model.require(_shifted_mean(sample_rows))
-            return None
-        if is_row and not (whole or is_dense(loss)):
-            return TailCuts(sample_rows, loss.risk, np.arange(1))
         part: SummedMaxima | PooledCVaR
         if measure.is_sum:
             part = SummedMaxima(measure, sample_rows)
         else:
-            row_norms = np.full(loss.size, np.median(loss.magnitudes) / loss.unit)
-            terms = CVaRTerms(
-                row_norms,
-                loss.samples.masses / loss.risk,
-                ball.tail_shift(loss.risk),
-                is_mean=loss.risk == 1,
+            kind = PooledCVaR if ball.support is None or ball.radius == 0 else MovedCVaR
+            is_row = loss.size == 1 and kind is PooledCVaR
+            if is_row and (loss.risk == 1 or loss.rows.are_constant):
+                sample_rows.model.require(_shifted_mean(sample_rows))
+                return None
+            terms = replace(
+                cvar_terms(loss, loss.risk), row_norms=row_norms, is_mean=loss.risk == 1
             )
-            kind = PooledCVaR if is_row or is_dual or measure.is_lipschitz else MovedCVaR
             if not whole and is_dense(loss) and loss.size <= _FEW_PIECES:
                 return LeadingCuts(sample_rows, terms, kind)
+            if not whole and is_row:
+                return TailCuts(sample_rows, loss.risk, np.arange(1))
             part = kind(sample_rows, terms)
         if whole:
             part.complete()

@@ -13,11 +13,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array, eye_array, vstack
 
-from ccopt.data.arrays import Floats, Ints
+from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.support import Support
 from ccopt.formulations.cones import bound_norms, require_below_mean
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.program.affine import Affine
+from ccopt.solvers.working_model import WorkingModel
 
 
 class Multipliers:
@@ -146,20 +147,41 @@ def priced_slacks(
     model, ball = sample_rows.model, sample_rows.chance.ball
     if ball.p == math.inf:
         return cleared_slacks(sample_rows, rows, samples, ball.radius)
-    points, p = ball.samples.values[samples], ball.p
-    slacks, (owners, which) = sample_rows.slacks(rows, points), np.unique(rows, return_inverse=True)
-    if ball.support is None:
-        norms = sample_rows.norms(owners).affine()
-    else:
-        owners, which = rows, np.arange(len(rows))
-        with model.lasting():
-            multipliers = Multipliers(sample_rows, owners)
-        slacks -= multipliers.penalties(points)
-        norms = Affine.of(multipliers.norms())
-    ratios, prices = norms * (1 / row_norms[owners]), Affine.of(np.full(len(owners), price))
+    points = ball.samples.values[samples]
+    with model.lasting():
+        multipliers = Multipliers(sample_rows, rows)
+    gains = _gains(model, Affine.of(multipliers.norms(), 1 / row_norms[rows]), price, ball.p)
+    slacks = sample_rows.slacks(rows, points) - multipliers.penalties(points)
+    return slacks - gains * (row_norms[rows] * shift)
+
+
+def with_free_moves(sample_rows: SampleRows, row_norms: Floats, pays: Mask) -> SampleRows:
+    """Rows of radius 0 whose CVaR is the worst of these, where p > 1 and there is no support.
+
+    All the samples then gain alike on one row, so its limit takes in the gain. The rows that
+    `pays` marks take in the price too: those of one maximum.
+    """
+    chance, model, rows = sample_rows.chance, sample_rows.model, np.arange(sample_rows.chance.size)
+    costs = sample_rows.norms(rows).affine(1 / sample_rows.row_norms(row_norms))
+    if chance.ball.p < math.inf:
+        price = model.add_columns(1)[0]
+        costs = _gains(model, costs, price, chance.ball.p) + Affine.of(0 * rows + price, pays)
+    columns = model.add_columns(chance.size)
+    model.require(Affine.of(columns) - costs)
+    lowered = chance.rows.plus_columns(columns, -chance.ball.tail_shift(chance.risk) * row_norms)
+    units = chance.magnitudes, chance.unit
+    sample_rows.dualised = SampleRows(
+        replace(chance.with_radius(0.0), rows=lowered, units=units), model
+    )
+    return sample_rows.dualised
+
+
+def _gains(model: WorkingModel, slopes: Affine, price: int, p: float) -> Affine:
+    """At least the most of `slope * ℓ - ν * ℓ**p` over the lengths ℓ, for the column ν."""
+    prices = Affine.of(np.full(len(slopes), price))
     if p == 1:
-        model.require(prices - ratios)
-        return slacks
-    gains, sample_rows.is_reusable = model.add_columns(len(owners), lasting=True), False
-    require_below_mean(model, ratios * (1 / p), prices, Affine.of(gains, 1 / (p - 1)), 1 / p)
-    return slacks - Affine.of(gains[which], row_norms[rows] * shift)
+        model.require(prices - slopes)
+        return prices * 0.0
+    gains = Affine.of(model.add_columns(len(slopes), lasting=True))
+    require_below_mean(model, slopes * (1 / p), prices, gains * (1 / (p - 1)), 1 / p)
+    return gains

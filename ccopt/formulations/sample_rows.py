@@ -36,7 +36,7 @@ class SampleRows:
         self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
         self.rise = np.zeros(chance.size)  # Of the limits, since the last solve.
         self.is_reusable = True  # Until cones are added that other samples would not need.
-        self.dualised: SampleRows | None = None  # These rows with their support taken into them.
+        self.dualised: SampleRows | None = None  # With the ball's dual taken into the rows.
         self._base = _base(chance)
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []

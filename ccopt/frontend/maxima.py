@@ -110,8 +110,11 @@ class Maxima:
 
     def _maxima(self, owners: Ints) -> Pieces:
         if (squares := owners[self._squared[owners]]).size:
+            row = self._weights[:, squares[:1]].nonzero()[0][0]
+            is_named = row < self._count and self._names[row] != self._name
             raise ModelError(
-                f"{self._name} holds {self._titles[squares[0]]} in a row or a maximum, but a "
+                f"{self._names[row] if is_named else 'A maximum'} of {self._name} holds "
+                f"{self._titles[squares[0]]}, but a "
                 "square of the uncertainty can only be a summand of an Expectation. Use `abs`, the "
                 "1-norm or the inf-norm in its place."
             )

@@ -74,8 +74,9 @@ def unshared_error(name: str, host: str) -> ModelError:
 def not_convex_error(name: str, cause: str) -> ModelError:
     return ModelError(
         f"{name} cannot be reformulated: {cause}. A loss may sum terms that are affine in the "
-        "uncertainty, maxima and absolute values of those, and their squares. Compute other "
-        "functions of the samples beforehand, as columns of their own."
+        "uncertainty, maxima and absolute values of those, and their squares. For the plain "
+        "mean of any other function, average it over the samples yourself, as in "
+        "`sum(log(1 + samples @ x)) / len(samples)`."
     )
 
 

@@ -51,7 +51,8 @@ class _Nearest:
         """Whether no bound is in the tail, just short of that shift."""
         others = self._free.copy()
         others[self._pairs], others[self.jumps <= shift - self.step] = np.inf, np.inf
-        return bool(others.min() + shift >= self._tail(shift - self.step).beyond)
+        short = shift - self.step
+        return bool(others.min() == np.inf or others.min() + short > self._tail(short).beyond)
 
     def _tail(self, shift: float) -> Tail:
         distances = self._free + shift

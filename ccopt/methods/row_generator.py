@@ -10,7 +10,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.formulation import Formulation
-from ccopt.formulations.measures import MeasureRows
+from ccopt.formulations.measures import MeasureRows, is_small
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.program.program import Duals, Program
@@ -26,7 +26,6 @@ from ccopt.solvers.working_model import RowBlock, WorkingModel
 _BOXES = (1e3, 1e6, 1e9)
 _OVERHEAD_ROWS = 200  # A round's fixed cost, in rows.
 _GROWTH = 3  # Lasting rows may gather from solve to solve until they are this many times more.
-_WHOLE_ENTRIES = 20_000  # Of a measure, up to which a cold solver gets all its rows at once.
 _MOST_ROUNDS = 20_000
 _MOST_VISITS = 2  # To one point. A formulation may need one round to get ready to cut it off.
 
@@ -52,7 +51,7 @@ class RowGenerator:
         self._backends = solvers.backends(integer=integer, curved=curved, cones=host.cones)
         self._outer = None if self._backends[0].is_conic else OuterApproximation(self.model)
         self.measures = [
-            MeasureRows(m, self.model, whole=not self.is_warm and m.entries <= _WHOLE_ENTRIES)
+            MeasureRows(m, self.model, whole=not self.is_warm and is_small(m, host))
             for m in program.measures
         ]
         self.solvers, self._first_backend, self._most_rows = solvers, self._backends[0], 0

@@ -58,9 +58,10 @@ class RiskMeasure:
     def is_lipschitz(self) -> bool:
         """Whether the ball is taken to add its radius times the loss's slope, support or not."""
         ball = self.loss.ball
-        if ball.radius == 0 or (ball.p == 1 and ball.support is None):
+        if ball.radius == 0 or (ball.support is None and (ball.p == 1 or self.loss.size == 1)):
             return True
-        return self.is_sum and not (ball.is_separable and self.is_separable)
+        has_own_costs = ball.is_separable or (ball.support is None and ball.p == ball.norm)
+        return self.is_sum and not (has_own_costs and self.is_separable)
 
     @property
     def is_exact(self) -> bool:
@@ -69,14 +70,6 @@ class RiskMeasure:
         if not (self.is_sum and self.is_lipschitz and ball.radius):
             return True
         return ball.p == 1 and ball.support is None and (ball.norm == 1 or self.is_separable)
-
-    @property
-    def entries(self) -> int:
-        """About how many entries its rows have in all."""
-        loss = self.loss
-        is_paired = loss.ball.support and not (self.is_lipschitz or loss.ball.is_separable)
-        each = 3 * loss.samples.dimension if is_paired else 1
-        return loss.samples.count * (3 * loss.size * each + len(loss.rows.term_row))
 
     def slope(self, A: Floats) -> float:
         """How fast the loss can rise. That of a sum is bounded coordinate by coordinate."""

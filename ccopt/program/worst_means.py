@@ -35,7 +35,7 @@ def worst_mean(measure: RiskMeasure, x: Floats) -> float:
         premium = ball.tail_shift(loss.risk) * measure.slope(A)
         return _tail_mean(measure, losses, 0 * losses)[0] + premium
     dual = _dual(measure, A, values @ A.T - b)
-    steepest = float(ball.norms(A).max())
+    steepest = measure.slope(A)
     if ball.p == math.inf or steepest == 0:
         return dual(0.0)[0]
     highest = steepest / (ball.p * ball.tail_shift(loss.risk) ** (ball.p - 1))

@@ -36,7 +36,7 @@ def test_bad_samples(sketch, samples, options, cause):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *(("risk", value) for value in (0, 1, 5, -0.1, np.nan, "5%", None)),
+        *(("risk", value) for value in (1, 5, -0.1, np.nan, "5%", None)),
         *(("radius", value) for value in (-1, np.inf, np.nan, "large")),
         ("p", 0.5),
         ("norm", 3),

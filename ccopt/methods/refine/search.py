@@ -43,6 +43,9 @@ class Refinement:
         incumbent, start = self.incumbent, self.incumbent.start
         generator = self.descent.generator
         incumbent.enter("refine")
+        if not incumbent.program.chances:
+            incumbent.learn_bound(approximate(incumbent, CVAR))
+            return
         if self.is_closed_form:
             incumbent.learn_bound(incumbent.solve_safe_model(generator, self._closed_forms))
             return
