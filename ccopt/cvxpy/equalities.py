@@ -10,6 +10,7 @@ from ccopt.cvxpy.host import flattened
 from ccopt.cvxpy.parameters import as_dpp
 from ccopt.cvxpy.reader import NotAffineError, describe
 from ccopt.cvxpy.readings import Reader
+from ccopt.cvxpy.rows import entry_names
 from ccopt.cvxpy.trees import in_place_of
 from ccopt.frontend.errors import not_matchable_error
 from ccopt.frontend.policies import fixed_coordinates, matched_coefficients
@@ -39,7 +40,9 @@ class Matching:
         self._fixed = self._fixed_now()
         leaves = [*reader.variables, *map(as_dpp, reader.shifts)]
         entries = eye_array(sum(leaf.size for leaf in leaves), format="csr")
-        rows = reader.assembler(entries)(reading, [place] * equality.expr.size)
+        rows = reader.assembler(entries)(
+            reading, [f"{place}{entry}" for entry in entry_names(", at " if shape else "", shape)]
+        )
         check_finite(rows, place, "Correct the data.")
         matrix, offset, _ = matched_coefficients(rows, *(xi.samples for xi in self.uncertains))
 

@@ -9,10 +9,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.index import special_index
+from cvxpy.atoms.affine.wraps import Wrap
 
 from ccopt.data.arrays import as_floats
 from ccopt.data.bounds import with_bounds
 from ccopt.data.errors import InputError, ModelError, SampleError
+from ccopt.data.labels import Axes, only_count
 from ccopt.data.operands import Meeting, Operand
 from ccopt.data.samples import as_samples
 from ccopt.frontend.errors import new_samples_error
@@ -28,13 +30,15 @@ def _operator(name: str, how: Meeting = "entrywise") -> Callable[[Any, Any], Any
         operand = cp.Expression.cast(self._aligned(other, how))
         try:
             if name.startswith("__r"):  # CVXPY's would turn it round, and Python turn it back.
-                return getattr(cp.Expression, f"__{name[3:]}")(operand, self)
-            return getattr(cp.Expression, name)(self, operand)
+                result = getattr(cp.Expression, f"__{name[3:]}")(operand, self)
+            else:
+                result = getattr(cp.Expression, name)(self, operand)
         except ValueError as cause:
             raise SampleError(
                 f"{self._describe()}, which does not fit an operand of shape {operand.shape} "
                 f"({cause}). Rows are samples: if yours are in the columns, transpose the array."
             ) from None
+        return self._passed_on(result) if how == "entrywise" or operand.size == 1 else result
 
     return method
 
@@ -57,6 +61,20 @@ class _Labelled(cp.Expression):
     __rmatmul__ = _operator("__rmatmul__", "theirs @ ours")
     __mul__ = _operator("__mul__", "ours @ theirs")  # Between arrays, CVXPY reads * as @.
     __rmul__ = _operator("__rmul__", "theirs @ ours")
+
+    def __neg__(self) -> Any:
+        return self._passed_on(cp.Expression.__neg__(self))
+
+    def _passed_on(self, result: Any) -> Any:
+        """The result of an entrywise operation keeps these labels, if there are any."""
+        if not isinstance(result, cp.Expression) or result.shape != self.shape:
+            return result
+        axes = self._operand().axes
+        is_named = any(axis is not None and not only_count(axis) for axis in axes)
+        return _Entries(result, axes) if is_named else result
+
+    def _describe(self) -> str:
+        return f"{self.name()} has shape {self.shape}"
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         """One opaque object, as for any expression. `sparse @ xi` relies on that.
@@ -101,8 +119,22 @@ class _Columns(_Labelled, special_index):  # type: ignore[misc]
     def name(self) -> str:
         return f"{self.args[0].name()}[{list(self._operand().axes[0] or ())}]"
 
-    def _describe(self) -> str:
-        return f"{self.name()} has shape {self.shape}"
+
+class _Entries(_Labelled, Wrap):  # type: ignore[misc]
+    """An expression whose entries have the labels of the `Uncertain` that it was made from."""
+
+    def __init__(self, expression: Any, axes: Axes) -> None:
+        self._axes = axes
+        super().__init__(expression)
+
+    def get_data(self) -> Any:
+        return [self._axes]
+
+    def _operand(self) -> Operand:
+        return Operand(self, self._axes)
+
+    def name(self) -> str:
+        return f"({self.args[0].name()})"
 
 
 class Uncertain(Sampled, _Labelled, cp.Parameter):  # type: ignore[misc]

@@ -89,14 +89,16 @@ def wrong_side_error(name: str, place: str, *, is_concave: bool = False) -> Mode
     return ModelError(
         f"{name} is convex, so {place} is not: the term can be minimised or bounded from above, "
         "but not maximised or bounded from below. For the worst case of a gain, write "
-        "`-Expectation(-gain, ...)` or `-CVaR(-gain, ...)`."
+        "`-Expectation(-gain, ...)` or `-CVaR(-gain, ...)`. A factor of the term must be known "
+        "to be at least 0."
     )
 
 
 def nested_error(name: str, place: str) -> ModelError:
     return ModelError(
         f"{name} appears inside {place}, but belongs in the objective or an ordinary constraint. "
-        "Keep a variable above it in an ordinary constraint, and use that variable here."
+        "Tie a variable to it there, and use that variable here: with `==` for the plain mean of "
+        "an affine loss, and else from above, which is right where a larger value never helps."
     )
 
 

@@ -94,6 +94,14 @@ def matched_coefficients(
     noise = ROUNDING_TOL * rows.reference.max(axis=1)  # What no decision matches may be rounding.
     is_used = (np.diff(matrix.indptr) > 0) | (np.abs(offset) > noise.repeat(len(free)))
     kept = np.flatnonzero(is_used & np.tile(free, count))
+    if len(unmatched := kept[np.diff(matrix.indptr)[kept] == 0]):
+        row, coordinate = divmod(int(unmatched[0]), len(free))
+        label = [label for part in parts for label in part.labels][coordinate]
+        raise ModelError(
+            f"{rows.names[row]} cannot hold for every outcome: no decision in it answers {label}. "
+            "Add a DecisionRule that does, or let one see it through its `lags` and `depends`. If "
+            "it need only hold mostly, write inequalities in a ChanceConstraint."
+        )
     return (
         sparse.vstack([-rows.rhs_matrix, matrix[kept]], format="csr"),
         np.concatenate([-rows.rhs_offset, offset[kept]]),

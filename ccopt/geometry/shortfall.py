@@ -18,7 +18,9 @@ def least_shift(ball: AmbiguitySet, A: Floats, b: Floats, risk: float) -> float:
     most, least = tail.shortfall(ball.radius, ball.p), -tail.beyond
     if ball.support is None or not least < most < np.inf:
         return most
-    if not ball.is_counting and (tail.distances + most < ball.rooms[tail.samples]).all():
+    # With a fixed coordinate, the samples beyond the tail may all be unable to fail.
+    is_plain = ball.scales.all() and not ball.is_counting
+    if is_plain and (tail.distances + most < ball.rooms[tail.samples]).all():
         return most
     A, b = A[norms > 0], b[norms > 0]
     count = 2 * len(tail.samples) + 8

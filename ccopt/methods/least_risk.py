@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.registry import REFINE
 from ccopt.methods.settings import Settings
 from ccopt.program import parts
 from ccopt.program.chance import Chance
+from ccopt.program.host import with_columns
 from ccopt.program.program import Decision, Program
 
 Solve = Callable[[Program, Settings], Outcome]
@@ -140,9 +140,6 @@ def _with_margin(program: Program, positions: Sequence[int]) -> Program:
     """The program with a last column to maximise, by which those constraints' rows must hold."""
     host, width = program.host, program.host.size + 1
 
-    def widened(matrix: csr_array) -> csr_array:
-        return csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width))
-
     def tightened(j: int, chance: Chance) -> Chance:
         rows = chance.rows.widened(width)
         if j in positions:
@@ -151,15 +148,7 @@ def _with_margin(program: Program, positions: Sequence[int]) -> Program:
             rows = rows.plus_columns(np.full(chance.size, width - 1), -sizes)
         return replace(chance, rows=rows)
 
-    host = replace(
-        host,
-        cost=np.append(host.cost, -1.0),
-        lower=np.append(host.lower, -np.inf),
-        upper=np.append(host.upper, _WIDEST),
-        integer=np.append(host.integer, False),
-        matrix=widened(host.matrix),
-        cones=host.cones and replace(host.cones, matrix=widened(host.cones.matrix)),
-    )
+    host = with_columns(host, 1, -1.0, _WIDEST)
     chances = tuple(tightened(j, chance) for j, chance in enumerate(program.chances))
     measures = tuple(
         replace(

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ccopt.data.arrays import Ints
+from ccopt.data.arrays import Floats, Ints
 from ccopt.data.support import Support
 from ccopt.data.tolerances import FAR_TOL
 from ccopt.formulations.big_m import level_range
 from ccopt.methods.outcome import Outcome
 from ccopt.program.chance import Chance
-from ccopt.program.moments import with_moments, without_moments
+from ccopt.program.host import with_rows
+from ccopt.program.moments import Moments, with_moments, without_moments
 from ccopt.program.program import Decision, Program
 from ccopt.program.scaling import Like, Scaling, rescale
 
@@ -24,6 +25,16 @@ class Presolved:
     scaling: Scaling
     _original: Program
     _certain: list[Ints]  # For each original constraint, the rows that went to the host.
+    _moments: Moments | None  # These may add columns.
+
+    def scaled(self, x: Floats) -> Floats:
+        """A point of the original program, as one of this."""
+        return (x if self._moments is None else self._moments.extended(x)) / self.scaling.columns
+
+    def original(self, x: Floats) -> tuple[Floats, Floats]:
+        """A point of this program in the original's columns, and the sizes of those."""
+        sizes = self.scaling.columns[: self._original.host.size]
+        return x[: len(sizes)] * sizes, sizes
 
     def restore(self, outcome: Outcome) -> Outcome:
         return replace(
@@ -33,14 +44,21 @@ class Presolved:
         )
 
     def _restored(self, decision: Decision) -> Decision:
-        decision = self.scaling.restore(decision)
-        duals = decision.duals
+        decision, own = self.scaling.restore(decision), slice(self._original.host.size)
+        decision, duals = (
+            replace(decision, x=decision.x[own], sizes=decision.sizes[own]),
+            decision.duals,
+        )
         if duals is None:
             return decision
         counts = [len(self._original.host.row_lower), *map(len, self._certain)]
         rows, *moved, _ = np.split(duals.rows, np.cumsum(counts))
         cones = self._original.host.cones
-        duals = replace(duals, cones=duals.cones[: 0 if cones is None else len(cones.offset)])
+        duals = replace(
+            duals,
+            bounds=duals.bounds[own],
+            cones=duals.cones[: 0 if cones is None else len(cones.offset)],
+        )
         kept, chances = iter(duals.chances), []
         for chance, certain, prices in zip(
             self._original.chances, self._certain, moved, strict=True
@@ -67,22 +85,21 @@ def presolve(program: Program, like: Like = None) -> Presolved:
             chances.append(_simplified(chance, normalised=chance.rows.are_constant).centred())
     if moved:
         matrices, limits = zip(*moved, strict=True)
-        lower = np.concatenate([host.row_lower, *limits])
-        added = len(lower) - len(host.row_lower)
-        host = replace(
-            host,
-            matrix=sparse.vstack([host.matrix, *matrices], format="csr"),
-            row_lower=lower,
-            row_upper=np.concatenate([host.row_upper, np.full(added, np.inf)]),
-        )
+        host = with_rows(host, sparse.vstack(matrices, format="csr"), np.concatenate(limits))
     if host.integer.any():
         lower = np.where(host.integer, np.ceil(host.lower - 1e-9), host.lower)
         upper = np.where(host.integer, np.floor(host.upper + 1e-9), host.upper)
         host = replace(host, lower=lower, upper=upper)
     program, original = program.map_losses(_simplified), program
-    host, measures = with_moments(host, program.measures), without_moments(program.measures)
+    moments = with_moments(host, program.measures) if program.measures else None
+    if moments is not None:
+        host = moments.host
+        if like is not None and len(moments.offset):
+            like = moments.extended(like.x if isinstance(like, Decision) else like)
+    measures = without_moments(program.measures)
     program = replace(program, host=host, chances=tuple(chances), measures=measures)
-    return Presolved(*rescale(program.map_losses(Chance.centred), like), original, certain)
+    scaled, scaling = rescale(program.map_losses(Chance.centred), like)
+    return Presolved(scaled, scaling, original, certain, moments)
 
 
 def _simplified(chance: Chance, *, normalised: bool = False) -> Chance:

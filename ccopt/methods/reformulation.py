@@ -61,7 +61,7 @@ def reformulation(program: Program, method: Method) -> Host:
     for measure in scaled.measures:
         MeasureRows(measure, model, whole=True)
     whole = _without_fixed_columns(model.snapshot(conic=True), host.size)
-    return with_moments(unscaled(whole, presolved.scaling.columns), program.measures)
+    return with_moments(unscaled(whole, presolved.scaling.columns), program.measures).host
 
 
 def _without_fixed_columns(host: Host, first: int) -> Host:

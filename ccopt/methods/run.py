@@ -73,9 +73,12 @@ def _solve(
     last = space.start(program)
 
     def search(presolved: Presolved, method: Method) -> Incumbent:
-        sizes = presolved.scaling.columns
-        start = None if last is None else Start(last.x / sizes, partial(space.novelty, program))
-        test = None if accepts is None else lambda x: accepts(x * sizes, sizes)
+        start = (
+            None
+            if last is None
+            else Start(presolved.scaled(last.x), partial(space.novelty, program))
+        )
+        test = None if accepts is None else lambda x: accepts(*presolved.original(x))
         own = settings if method is settings.method else replace(settings, method=method)
         incumbent = Incumbent(presolved.program, own, clock, space, start, test)
         progress = Progress(incumbent, presolved.scaling.objective)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.bands import Bands, are_bands
@@ -11,6 +10,7 @@ from ccopt.formulations.levels import LevelRows, level_rows
 from ccopt.methods.method import Method
 from ccopt.program import parts
 from ccopt.program.chance import Chance
+from ccopt.program.host import with_rows
 from ccopt.program.program import Decision, Program
 
 _MANY_BANDS = 12  # Up to this many, a local search over them all is affordable.
@@ -128,11 +128,8 @@ class Split:
         for j, chance in enumerate(self._program.chances):
             own = self._parts.get(j)
             chances += [replace(chance, parts=None)] if own is None else own.included.values()
-        lower = np.concatenate([host.row_lower, *(o.rows.lower + o.padding for o in self.each)])
-        if added := len(lower) - len(host.row_lower):
-            matrix = sparse.vstack([host.matrix, *(o.rows.matrix for o in self.each)], format="csr")
-            upper = np.concatenate([host.row_upper, np.full(added, np.inf)])
-            host = replace(host, matrix=matrix, row_lower=lower, row_upper=upper)
+        for own in self.each:
+            host = with_rows(host, own.rows.matrix, own.rows.lower + own.padding)
         return replace(self._program, host=host, chances=tuple(chances))
 
     def restored(self, decision: Decision) -> Decision:

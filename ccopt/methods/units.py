@@ -67,7 +67,7 @@ def _settle(program: Program, solve: Solve, like: Like) -> _Attempt:
         presolved = presolve(program, like)
         incumbent = solve(presolved)
         if earlier is not None:
-            incumbent.offer(earlier / presolved.scaling.columns)
+            incumbent.offer(presolved.scaled(earlier))
         attempt = _Attempt(presolved, incumbent, presolved.restore(incumbent.outcome()))
         x = incumbent.point
         if x is None or incumbent.unbounded or incumbent.bound == math.inf:

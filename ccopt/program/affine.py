@@ -176,3 +176,8 @@ def spans(starts: Ints, chosen: Ints) -> tuple[Ints, Ints]:
     counts = starts[chosen + 1] - firsts
     owners = np.repeat(np.arange(len(chosen)), counts)
     return owners, np.arange(len(owners)) + (firsts - counts.cumsum() + counts)[owners]
+
+
+def widened(matrix: csr_array, width: int) -> csr_array:
+    """With columns of zeros added."""
+    return csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width))

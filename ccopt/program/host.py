@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from ccopt.data.arrays import Floats, Mask
-from ccopt.program.affine import are_equal
+from ccopt.program.affine import are_equal, widened
 from ccopt.program.cones import Cones, extended
 
 __all__ = ["Cones", "Host", "with_second_order_cone"]
@@ -95,3 +95,34 @@ def with_second_order_cone(host: Host, matrix: csr_array, offset: Floats) -> Hos
     if (own := host.cones) is not None:
         matrix, offset = vstack([own.matrix, matrix], format="csr"), np.r_[own.offset, offset]
     return replace(host, cones=extended(own, matrix, offset, sizes))
+
+
+def with_rows(host: Host, matrix: csr_array, lower: Floats, upper: Floats | None = None) -> Host:
+    """The host with these rows after its own."""
+    upper = np.full(len(lower), np.inf) if upper is None else upper
+    return replace(
+        host,
+        matrix=vstack([host.matrix, matrix], format="csr"),
+        row_lower=np.concatenate([host.row_lower, lower]),
+        row_upper=np.concatenate([host.row_upper, upper]),
+    )
+
+
+def with_columns(host: Host, count: int, cost: float = 0.0, upper: float = np.inf) -> Host:
+    """The host with more continuous columns, which nothing holds yet."""
+    width, quadratic = host.size + count, host.quadratic
+    return replace(
+        host,
+        cost=np.r_[host.cost, np.full(count, cost)],
+        lower=np.r_[host.lower, np.full(count, -np.inf)],
+        upper=np.r_[host.upper, np.full(count, upper)],
+        integer=np.r_[host.integer, np.zeros(count, dtype=bool)],
+        matrix=widened(host.matrix, width),
+        quadratic=None if quadratic is None else widened_square(quadratic, width),
+        cones=host.cones and replace(host.cones, matrix=widened(host.cones.matrix, width)),
+    )
+
+
+def widened_square(square: csr_array, size: int) -> csr_array:
+    starts = np.pad(square.indptr, (0, size - square.shape[0]), mode="edge")
+    return csr_array((square.data, square.indices, starts), (size, size))

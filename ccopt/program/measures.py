@@ -33,6 +33,11 @@ class RiskMeasure:
     shares: str | None = None
     sign: float = 1.0
 
+    @property
+    def columns(self) -> list[int]:
+        """Those whose sum stands for the measure."""
+        return [self.column] if self.squares is None else [self.column, self.squares_column]
+
     @cached_property
     def starts(self) -> Ints:
         """Each maximum's first piece."""

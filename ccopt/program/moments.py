@@ -1,36 +1,54 @@
 """The parts of risk measures that need only the samples' mean and covariance, put in the host."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from ccopt.data.arrays import Floats
+from ccopt.data.arrays import Floats, Mask
 from ccopt.data.samples import Samples
-from ccopt.program.host import Host, with_second_order_cone
+from ccopt.program.host import Host, with_columns, with_rows, with_second_order_cone
 from ccopt.program.measures import RiskMeasure
 from ccopt.program.rows import UncertainRows
 
 
-def with_moments(host: Host, measures: tuple[RiskMeasure, ...]) -> Host:
-    """The host with the plain means of affine losses and of squares, after its own rows."""
-    means = []
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """A host with the plain means of affine losses and of squares, after its own rows.
+
+    Its last columns are new, and equal to `residuals @ x + offset` in the old ones.
+    """
+
+    host: Host
+    residuals: sparse.csr_array
+    offset: Floats
+
+    def extended(self, x: Floats) -> Floats:
+        """x with the new columns, unless it has them."""
+        return x if len(x) == self.host.size else np.r_[x, self.residuals @ x + self.offset]
+
+
+def with_moments(host: Host, measures: tuple[RiskMeasure, ...]) -> Moments:
+    width, residuals, offsets = host.size, [sparse.csr_array((0, host.size))], [np.zeros(0)]
     for measure in measures:
-        samples = measure.loss.samples
+        samples, column = measure.loss.samples, measure.squares_column
         if measure.is_affine:
-            means.append(_at_mean(measure.as_limit().rows.widened(host.size), samples))
-        if measure.squares is not None:
-            matrix, offset = _roots(measure.squares.widened(host.size), samples)
-            host = _with_squares(host, measure.squares_column, matrix, offset)
-    if not means:
-        return host
-    matrices, offsets = zip(*means, strict=True)
-    return replace(
-        host,
-        matrix=sparse.vstack([host.matrix, *matrices], format="csr"),
-        row_lower=np.concatenate([host.row_lower, -np.ravel(offsets)]),
-        row_upper=np.concatenate([host.row_upper, -np.ravel(offsets)]),
-    )
+            matrix, offset = _at_mean(measure.as_limit().rows.widened(host.size), samples)
+            host = with_rows(host, matrix, -offset, -offset)
+        if measure.squares is None:
+            continue
+        matrix, offset, may_cancel = _roots(measure.squares.widened(host.size), samples)
+        others = [host.matrix, host.quadratic, None if host.cones is None else host.cones.matrix]
+        if host.cost[column] > 0 and not any(m is not None and column in m.indices for m in others):
+            residuals.append(matrix[may_cancel][:, :width])
+            offsets.append(offset[may_cancel])
+            host = _with_squared_cost(host, column, matrix, offset, may_cancel)
+        else:
+            top = sparse.csr_array(np.tile(np.arange(host.size) == column, (2, 1)).astype(float))
+            rows = sparse.vstack([top, 2 * matrix], format="csr")
+            host = with_second_order_cone(host, rows, np.r_[1.0, -1.0, 2 * offset])
+    whole = residuals[0] if len(residuals) == 1 else sparse.vstack(residuals, format="csr")
+    return Moments(host, whole, np.concatenate(offsets))
 
 
 def without_moments(measures: tuple[RiskMeasure, ...]) -> tuple[RiskMeasure, ...]:
@@ -45,36 +63,43 @@ def _at_mean(rows: UncertainRows, samples: Samples) -> tuple[sparse.csr_array, F
     return matrix, centred.rhs_offset
 
 
-def _roots(rows: UncertainRows, samples: Samples) -> tuple[sparse.csr_array, Floats]:
-    """The matrix and offset of functions whose squares add up to the mean of the rows' squares."""
+def _roots(rows: UncertainRows, samples: Samples) -> tuple[sparse.csr_array, Floats, Mask]:
+    """Functions whose squares add up to the mean of the rows' squares.
+
+    Returns their matrix and offset, and which may be small differences of large terms.
+    """
     deviations = samples.values - samples.masses @ samples.values
     factor = np.linalg.qr(deviations * np.sqrt(samples.masses)[:, None], mode="r")
     each = sparse.kron(sparse.eye_array(len(rows.fixed)), sparse.csr_array(factor), format="csr")
     (matrix, offset), (at_mean, mean_offset) = rows.coefficients(), _at_mean(rows, samples)
     matrix = sparse.vstack([at_mean, each @ matrix], format="csr")
     offset, is_varying = np.concatenate([mean_offset, each @ offset]), np.diff(matrix.indptr) > 0
-    constant = sparse.csr_array((1, rows.width))
+    may_cancel = (offset != 0) | (np.arange(len(offset)) < len(mean_offset))
     return (
-        sparse.vstack([matrix[is_varying], constant], format="csr"),
+        sparse.vstack([matrix[is_varying], sparse.csr_array((1, rows.width))], format="csr"),
         np.append(offset[is_varying], np.linalg.norm(offset[~is_varying])),
+        np.append(may_cancel[is_varying], False),
     )
 
 
-def _with_squares(host: Host, column: int, matrix: sparse.csr_array, offset: Floats) -> Host:
-    """`x[column] >= ‖matrix @ x + offset‖²`: as a quadratic cost, if the column only costs."""
-    others = [host.matrix, host.quadratic, None if host.cones is None else host.cones.matrix]
-    price, own = host.cost[column], np.arange(host.size) == column
-    if price <= 0 or any(part is not None and column in part.indices for part in others):
-        top = sparse.csr_array(np.array([own, own], dtype=float))
-        rows = sparse.vstack([top, 2 * matrix], format="csr")
-        return with_second_order_cone(host, rows, np.r_[1.0, -1.0, 2 * offset])
-    quadratic = sparse.csr_array(2 * price * (matrix.T @ matrix))
+def _with_squared_cost(
+    host: Host, column: int, matrix: sparse.csr_array, offset: Floats, may_cancel: Mask
+) -> Host:
+    """The column's cost moves to `‖matrix @ x + offset‖²`.
+
+    Expanded, `(x - 1e8)**2` would lose all that is small beside 1e16, so such terms get columns.
+    """
+    price, count = host.cost[column], int(may_cancel.sum())
+    links = sparse.hstack([-matrix[may_cancel], sparse.eye_array(count)], format="csr")
+    host = with_rows(with_columns(host, count), links, offset[may_cancel], offset[may_cancel])
+    rest, own = matrix[~may_cancel], np.arange(host.size) == column
+    quadratic = 2 * price * sparse.block_diag([rest.T @ rest, sparse.eye_array(count)], "csr")
     quadratic = quadratic if host.quadratic is None else quadratic + host.quadratic
     return replace(
         host,
-        cost=np.where(own, 0.0, host.cost) + 2 * price * (offset @ matrix),
-        offset=host.offset + price * float(offset @ offset),
-        quadratic=quadratic if quadratic.nnz else None,
+        cost=np.where(own, 0.0, host.cost),
+        offset=host.offset + price * float(offset[-1] ** 2),
+        quadratic=sparse.csr_array(quadratic) if quadratic.nnz else None,
         lower=np.where(own, 0.0, host.lower),
         upper=np.where(own, 0.0, host.upper),
     )

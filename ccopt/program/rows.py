@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.program.affine import Affine, are_equal, scaled, spans, totals
+from ccopt.program.affine import Affine, are_equal, scaled, spans, totals, widened
 from ccopt.program.bilinear import factor
 
 
@@ -121,8 +121,7 @@ class UncertainRows:
     def widened(self, width: int) -> "UncertainRows":
         """The same rows over more columns."""
         terms, rhs = (
-            csr_array((m.data, m.indices, m.indptr), (m.shape[0], max(width, self.width)))
-            for m in (self.term_matrix, self.rhs_matrix)
+            widened(m, max(width, self.width)) for m in (self.term_matrix, self.rhs_matrix)
         )
         return replace(self, term_matrix=terms, rhs_matrix=rhs)
 

@@ -50,7 +50,7 @@ class PyomoModel:
         return Evaluation(objective.real, excesses, sizes, chances)
 
     def losses(self, x: Floats, points: Sequence[Floats]) -> list[Floats]:
-        values, lowered = Values(self.variables, x), self._lowered
+        values, lowered = self._values(x), self._lowered
         with deep_expressions():
             return [
                 loss.sign * values.at_each(loss.term.loss, measure.loss.samples, where)

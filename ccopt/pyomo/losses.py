@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ccopt.data.errors import ModelError
 from ccopt.frontend.measures import (
     TermHeading,
     check_covered,
+    nested_error,
     not_convex_error,
     unshared_error,
     wrong_side_error,
@@ -54,13 +56,19 @@ class ReadLoss:
     """A term that is `sign` times the sum of its `columns`, once its side is known."""
 
     def __init__(
-        self, term: Any, name: str, reader: Reader, linearise: Linearise, model: Any = None
+        self,
+        term: Any,
+        name: str,
+        reader: Reader,
+        linearise: Linearise,
+        read_inner: Callable[[Any], Form],
+        model: Any = None,
     ) -> None:
         self.term, self.name, self._reader, self._linearise = term, name, reader, linearise
         self.risk, self.ball = term.numbers()
         self.sign, self.columns, self._model = 0.0, list[int](), model
         try:
-            self.form = with_squares(reader.read_loss(term.loss, name), reader)
+            self.form = with_squares(reader.read_loss(term.loss, read_inner), reader)
         except Unsupported as cause:
             raise self._error(cause) from None
         self._curved = [(w, s) for k, w in self.form.items() if w and (s := self._stand_in(k))]
@@ -160,7 +168,9 @@ class Losses:
         if id(term) not in self._read:
             self._names[term.name] += 1
             name = term.name + (f" {count}" if (count := self._names[term.name]) > 1 else "")
-            self._read[id(term)] = ReadLoss(term, name, self._reader, self._linearise, self._model)
+            self._read[id(term)] = ReadLoss(
+                term, name, self._reader, self._linearise, partial(self._inner, name), self._model
+            )
         return self._read[id(term)]
 
     def form(self, term: Any) -> Form:
@@ -173,6 +183,11 @@ class Losses:
             else:
                 self._forms[id(term)] = {self._reader.new_atom(Atom("term", (), loss)): 1.0}
         return self._forms[id(term)]
+
+    def _inner(self, outer: str, term: Any) -> Form:
+        if is_uncertain((loss := self.of(term)).form) and not loss.is_affine:
+            raise nested_error(loss.name, outer)
+        return self.form(term)
 
     def measures(
         self, width: int, joint: JointSamples, read: Sequence[ReadRows], chances: Sequence[Chance]
@@ -188,7 +203,9 @@ def current_value(term: Any) -> float:
     """The term at the present values of variables, parameters and samples."""
     reader, joint, shared = PresentReader(), JointSamples(), None
     with deep_expressions():
-        loss = ReadLoss(term, term.name, reader, reader.frozen)
+        loss = ReadLoss(
+            term, term.name, reader, reader.frozen, lambda inner: {0: current_value(inner)}
+        )
         if not is_uncertain(loss.form):
             return reader.value(loss.form)
         x = reader.point()

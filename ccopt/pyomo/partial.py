@@ -21,7 +21,7 @@ from ccopt.pyomo.lowering import (
 )
 from ccopt.pyomo.parameters import Parameters
 from ccopt.pyomo.recursion import deep_expressions
-from ccopt.pyomo.sides import terms_in
+from ccopt.pyomo.sides import check_no_extremes, terms_in
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ def lower_uncertain_parts(model: Any, parameters: Parameters) -> Partial:
         for objective in objectives:
             check_certain(objective, "objective")
             unread.append(objective)
+        for data in curved + unread:
+            check_no_extremes(data, data.name)
         host_atoms = len(reader.atoms)
         with_terms = [data for data in unread if _place_terms(data, parts.losses, parameters)]
         keep_domains(builder, host_atoms)

@@ -49,16 +49,16 @@ class Reader:
         # These two are by id, and hold their nodes so that no id is reused.
         self._forms: dict[int, tuple[Form, Any]] = {}
         self._factors: dict[int, tuple[int, Form, Any]] = {}
-        self._within_losses: Any = {}, {}  # The same two, where no term may stand.
+        self._within_losses: Any = {}, {}  # The same two, where only a plain mean may stand.
 
     def read(self, node: Any) -> Form:
         form: Form = {}
         self._add((node,), 1.0, form)
         return form
 
-    def read_loss(self, node: Any, name: str) -> Form:
+    def read_loss(self, node: Any, read_inner: Callable[[Any], Form]) -> Form:
         outside = self._forms, self._factors, self.read_term
-        (self._forms, self._factors), self.read_term = self._within_losses, refuse_terms(name)
+        (self._forms, self._factors), self.read_term = self._within_losses, read_inner
         try:
             return self.read(node)
         finally:

@@ -159,6 +159,8 @@ class Reformulator:
         rewritten = _matched(block, lowered, columns)
         terms = {id(term): term.loss for term in partial.certain_terms}
         for loss in lowered.losses:
+            for column in loss.columns:  # Where a nonlinear solver can take its root or logarithm.
+                columns[column].set_value(1.0)
             terms[id(loss.term)] = loss.sign * sum(columns[column] for column in loss.columns)
         rewritten += [(data, replace_expressions(data.expr, terms)) for data in partial.with_terms]
         return Replacement(self.model, block, columns, self._chances, rewritten)

@@ -7,6 +7,8 @@ from pyomo import core as pyo
 from pyomo.core import expr as nodes
 from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
 
+from ccopt.data.errors import ModelError
+
 _SUMS = (nodes.SumExpression, MaxExpression, MinExpression)
 _RISING = ("exp", "log", "log10", "sqrt")
 
@@ -44,3 +46,18 @@ def _arguments(node: Any, sign: float, factors: Factors) -> list[Any]:
                 kept = factors if pyo.is_constant(factor) else (*factors, (factor, own))
                 return [(inner, sign * own, kept)]
     return [(argument, 0.0, ()) for argument in node.args]
+
+
+def check_no_extremes(data: Any, place: str) -> None:
+    """No solver's interface in Pyomo takes a maximum of decisions."""
+    pending, seen = [data.expr], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, MaxExpression | MinExpression) and not node.is_fixed():
+            raise ModelError(
+                f"A maximum or minimum in {place} is outside any loss, and Pyomo cannot pass it to "
+                "a solver. Use a variable in its place, with a Constraint for each argument."
+            )
+        if hasattr(node, "args") and not hasattr(node, "is_term") and id(node) not in seen:
+            seen.add(id(node))
+            pending += node.args

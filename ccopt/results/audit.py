@@ -87,9 +87,9 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
             return Audit(f"gives {wrong[0]} another value than ccopt computed for it")
         found = model.evaluate(x, points)
         scales = (np.abs(x) + np.where(x == 0, *_FLOORS) * sizes) * ~program.host.integer
-        for measure in program.measures:
-            slopes = np.abs(measure.loss.rows.at(x)[0])
-            scales[measure.column] += (slopes @ measure.loss.ball.spread).max()
+        for measure in program.measures:  # Their columns hold true values, whatever was expected.
+            slopes, own = np.abs(measure.loss.rows.at(x)[0]), measure.columns
+            scales[own] = np.abs(x[own]) + (slopes @ measure.loss.ball.spread).max()
         sides = np.nan_to_num(found.sizes, posinf=0)
         doubtful = np.flatnonzero(~(found.excesses <= HOST_TOL * sides))
         rough = _unexplained(model, found, doubtful, x, _FINE_TOL * scales, random)

@@ -14,6 +14,7 @@ from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Decision, Program
 from ccopt.results.audit import Audit, UserModel, audit
 
+_HIDDEN_SIZES = 1e-10, 1e-16
 _UNPROVED = "Certified, but not proved best: the solver's value of the objective was not exact."
 
 
@@ -83,6 +84,11 @@ def _repairs(
         if found.decision is not None:
             yield replace(outcome, decision=found.decision)
     yield run(program, settings, Workspace(first), like=first.x, accepts=accepts)
+    # A cost of exactly 0 may be one that was too small for its units, and taken for noise.
+    if (is_zero := (first.x == 0) & (host.cost != 0) & ~host.integer).any():
+        for share in _HIDDEN_SIZES:
+            like = np.where(is_zero, share * first.sizes, first.x)
+            yield run(program, settings, Workspace(first), like=like, accepts=accepts)
 
 
 def _restated(outcome: Outcome, objective: float, gap: float) -> Outcome:

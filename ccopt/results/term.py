@@ -34,10 +34,7 @@ class TermResult:
     def of(measure: RiskMeasure, decision: Decision | None) -> "TermResult":
         loss, value = measure.loss, None
         if decision is not None:
-            value = float(decision.x[measure.column])
-            if measure.squares is not None:
-                value += float(decision.x[measure.squares_column])
-            value = measure.sign * value + 0.0
+            value = measure.sign * float(decision.x[measure.columns].sum()) + 0.0
         radius = None if loss.asked.is_auto else loss.ball.radius
         return TermResult(loss.name, value, loss.risk, radius, measure.is_exact, loss)
 
@@ -62,5 +59,6 @@ def bounds_caveat(terms: Sequence[TermResult]) -> list[str]:
     more = f" and {len(names) - NAMES_SHOWN} more" * (len(names) > NAMES_SHOWN)
     return [
         f"A safe upper bound stands for {', '.join(names[:NAMES_SHOWN])}{more}. The status, "
-        "objective and bound concern the model with that bound; the true worst case may be lower."
+        "objective and bound concern the model with that bound; the true worst case may be lower. "
+        "A sum of up to six maxima is exact: write `pos(e) + pos(-e)` and the like as one."
     ]

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.program.affine import Affine, Slots
 from ccopt.program.cones import Cones, extended
-from ccopt.program.host import Host
+from ccopt.program.host import Host, widened_square
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +174,7 @@ class WorkingModel:
             matrix=csr_array((rows.values, rows.columns, rows.starts), (len(rows), self.size)),
             row_lower=rows.lower,
             row_upper=rows.upper,
-            quadratic=None if quadratic is None else _widened(quadratic, self.size),
+            quadratic=None if quadratic is None else widened_square(quadratic, self.size),
             cones=self._all_cones() if conic else None,
         )
 
@@ -199,8 +199,3 @@ def stack(blocks: list[RowBlock]) -> RowBlock:
         for part in ("columns", "values", "lower", "upper")
     )
     return RowBlock(np.cumsum(counts), columns, values, lower, upper, lasting=False)
-
-
-def _widened(square: csr_array, size: int) -> csr_array:
-    starts = np.pad(square.indptr, (0, size - square.shape[0]), mode="edge")
-    return csr_array((square.data, square.indices, starts), (size, size))

@@ -76,13 +76,12 @@ def test_equal_bounds_make_a_constant():
     xi = Uncertain(samples)
     rule = DecisionRule(xi, depends=[True, False])
     problem = cp.Problem(cp.Minimize(rule.constant), [rule == cp.sum(xi)])
-    result = solve(problem)
-    assert result.status == "infeasible"
     xi.update(samples, bounds=([-np.inf, 2], [np.inf, 2]))
-    result = solve(problem, start=result)
+    result = solve(problem)
     assert result.objective == pytest.approx(2) and rule.gain.value == pytest.approx([1, 0])
     xi.update(samples, bounds=(None, None))
-    assert solve(problem, start=result).status == "infeasible"
+    with pytest.raises(ModelError, match=r"answers xi\[1\]"):
+        solve(problem, start=result)
 
 
 def test_duals_keep_their_shape_and_quantities_need_not_be_paired():
