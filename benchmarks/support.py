@@ -62,25 +62,29 @@ def refine(args: Namespace) -> None:
     columns = ["model", "seed", "no support", "box", "ratio", "objective"]
     table, n = Table('"refine", with samples on the bounds', columns), 200 if args.quick else 2000
     for seed in args.seeds:
-        workloads = [
-            ("dispatch, 57 buses", DispatchWorkload.of(wind_instance(57, n, seed=seed)), "errors"),
-            (
-                "dispatch, 118 buses",
-                DispatchWorkload.of(wind_instance(118, n, seed=seed)),
-                "errors",
-            ),
-            ("portfolio", PortfolioWorkload.of(30, n, seed), "returns"),
-            ("transportation", TransportationWorkload.of(20, n, seed), "demand"),
-        ]
-        for name, work, field in workloads:
-            box = tuple(np.quantile(getattr(work, field), [CLIPPED, 1 - CLIPPED], axis=0))
-            free = replace(work, **{field: np.clip(getattr(work, field), *box)})
-            boxed = replace(free, ball=replace(work.ball, support=box))
+        for name, free, box in _clipped(n, seed):
+            boxed = replace(free, ball=replace(free.ball, support=box))
             before, after = (_solve(ccopt.cvxpy, w.in_cvxpy, "refine") for w in (free, boxed))
             change = (after.value - before.value) / abs(before.value)
             table.add(
                 name, seed, before, after, f"{after.seconds / before.seconds:.2f}", f"{change:+.3%}"
             )
+
+
+def _clipped(n: int, seed: int) -> Iterator[tuple[str, Any, tuple[np.ndarray, ...]]]:
+    """Workloads whose samples are clipped to a box, and the box."""
+
+    def clip(owner: Any, field: str) -> tuple[Any, tuple[np.ndarray, ...]]:
+        box = tuple(np.quantile(getattr(owner, field), [CLIPPED, 1 - CLIPPED], axis=0))
+        return replace(owner, **{field: np.clip(getattr(owner, field), *box)}), box
+
+    for buses in (57, 118):
+        dispatch = DispatchWorkload.of(wind_instance(buses, n, seed=seed))
+        yield f"dispatch, {buses} buses", *clip(dispatch, "errors")
+    yield "portfolio", *clip(PortfolioWorkload.of(30, n, seed), "returns")
+    transportation = TransportationWorkload.of(20, n, seed)
+    data, box = clip(transportation.data, "demand")
+    yield "transportation", replace(transportation, data=data), box
 
 
 def _losses(n: int, seed: int) -> Iterator[tuple[str, PortfolioLoss | Newsvendor]]:

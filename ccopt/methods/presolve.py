@@ -116,6 +116,8 @@ def _simplified(chance: Chance, *, normalised: bool = False) -> Chance:
         return chance
     is_alike = normalised or chance.size == 1
     support = _within_reach(chance, _reach(chance, is_alike))
+    if chance.size > 1 and not support.is_everything:  # A near face slows some rows and not others.
+        support = _within_reach(chance, _reach(chance, is_alike=False))
     # For rows that gain unequally, the CVaR without any support is a looser one unless p = 1.
     is_gone = support.is_everything and (is_alike or chance.ball.p == 1 or chance.ball.radius == 0)
     return chance.with_samples(replace(chance.samples, support=None if is_gone else support))

@@ -92,7 +92,9 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
             scales[own] = np.abs(x[own]) + (slopes @ measure.loss.ball.spread).max()
         sides = np.nan_to_num(found.sizes, posinf=0)
         doubtful = np.flatnonzero(~(found.excesses <= HOST_TOL * sides))
-        rough = _unexplained(model, found, doubtful, x, _FINE_TOL * scales, random)
+        # A cost of exactly 0 may be one that was too small for its units: it explains nothing.
+        fine = np.where((x == 0) & (program.host.cost != 0), 0.0, _FINE_TOL * scales)
+        rough = _unexplained(model, found, doubtful, x, fine, random)
         broken = _unexplained(model, found, rough, x, HOST_TOL * scales, random)
     if len(broken):
         return Audit(f"breaks {model.describe(broken[0])} by {found.excesses[broken[0]]:.3g}")

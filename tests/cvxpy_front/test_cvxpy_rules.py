@@ -80,7 +80,7 @@ def test_equal_bounds_make_a_constant():
     result = solve(problem)
     assert result.objective == pytest.approx(2) and rule.gain.value == pytest.approx([1, 0])
     xi.update(samples, bounds=(None, None))
-    with pytest.raises(ModelError, match=r"answers xi\[1\]"):
+    with pytest.raises(ccopt.ModelError, match=r"answers xi\[1\]"):
         solve(problem, start=result)
 
 

@@ -15,7 +15,8 @@ SEEDS = {family: range(6) for family in FAMILIES if family != "refusals"} | {
     "cones": [*range(4), 14, 48],  # CVXPY derives wrong bounds for the last two.
     "bands": [13],  # Decisions of very different sizes.
     "crowded": [58],  # A sample that is partly in the tail.
-    "limits": range(3),
+    "support": [4104],  # A far face that matters to one of two rows.
+    "limits": [*range(3), 1129, 3282],  # The last two have a coordinate that cannot move.
     "least": range(3),
     "rules": range(4),
     "large": range(3),
