@@ -130,10 +130,10 @@ def test_a_term_loses_the_same_period_and_the_same_copies():
 
 def test_a_bound_on_a_term_is_owned_up_to():
     xi, x = Uncertain(np.random.default_rng(0).normal(size=(30, 8))), cp.Variable(8)
-    loss = Expectation(cp.norm1(xi - x), ball=Wasserstein(0.1, p=2))
-    result = solve(cp.Problem(cp.Minimize(loss)))
+    loss = Expectation(cp.sum(cp.pos(xi - x)), ball=Wasserstein(0.1, p=2, norm=1))
+    result = solve(cp.Problem(cp.Minimize(loss + 0.3 * cp.sum(x))))
     assert not result[loss].exact
-    assert result[loss].value == approx(result.objective)
+    assert result[loss].value + 0.3 * x.value.sum() == approx(result.objective)
     assert "safe upper bound" in result.message
     assert "safe bound" in repr(result)
     report = result.report()

@@ -15,7 +15,7 @@ WALK = RANDOM.normal(size=(60, 2)).cumsum(axis=1)
 TABLE = pd.DataFrame(RANDOM.uniform(0, [1, 10, 100], (20, 3)), columns=["c", "a", "b"])
 
 
-@pytest.mark.parametrize("level", [0, 1e3, 1e6])
+@pytest.mark.parametrize("level", [0, 1e3, 1e6, 1e9])
 @pytest.mark.parametrize("as_limit", [False, True])
 def test_a_least_squares_rule_is_found_far_from_zero(level, as_limit):
     xi, most = Uncertain(WALK + level), cp.Variable()
