@@ -31,9 +31,9 @@ class PortfolioLoss:
 
     @classmethod
     def of(cls, n: int, seed: int, norm: float, *, box: bool, is_mean: bool) -> "PortfolioLoss":
-        returns = portfolio_returns(30, n, seed)
+        returns = 100 * portfolio_returns(30, n, seed)  # In fractions, the dual is solved roughly.
         floor = np.quantile(returns, 0.03, axis=0)
-        ball = Wasserstein(1e-3, norm=norm)
+        ball = Wasserstein(0.1, norm=norm)
         return cls(np.maximum(returns, floor), floor if box else None, ball, is_mean)
 
     @property

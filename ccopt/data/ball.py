@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ccopt.data.arrays import Floats, as_floats, as_number
-from ccopt.data.bounds import check_pair
+from ccopt.data.bounds import check_pair, side_numbers
 from ccopt.data.errors import CcoptWarning, InputError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import LabelledNumbers, match
@@ -163,20 +163,25 @@ def _check_support(support: Any) -> Any:
     """A polyhedron as it is. Bounds in plain Python types, so that balls compare."""
     if support is None or np.ndim(getattr(support, "b", 0)) == 1:
         return support
-    return tuple(
-        map(_plain, check_pair(support, "support, unless it is a LinearEvent with one b per row,"))
-    )
+    lower, upper = check_pair(support, "support, unless it is a LinearEvent with one b per row,")
+    return _plain(lower, -math.inf), _plain(upper, math.inf)
 
 
-def _plain(side: Any) -> Any:
+def _plain(side: Any, none: float) -> Any:
     if side is None:
         return None
     if isinstance(side, float | LabelledNumbers):
         return side
     operand = Operand.read(side)
-    numbers = as_floats(side if operand is None else operand.values, "Each side of support")
+    numbers = side_numbers(
+        side if operand is None else operand.values, none, "each side of support"
+    )
     if operand is None:
-        return float(numbers) if numbers.ndim == 0 else tuple(map(_plain, numbers.tolist()))
+        return (
+            float(numbers)
+            if numbers.ndim == 0
+            else tuple(_plain(e, none) for e in numbers.tolist())
+        )
     axes: Any = operand.axes
     labels = list(axes[0] if len(axes) == 1 else itertools.product(*axes))
     if len(set(labels)) < len(labels):

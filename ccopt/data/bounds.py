@@ -29,8 +29,8 @@ def box_of(bounds: Any, samples: Samples, name: str) -> Support:
     """From a pair, each side of which is None, a number, an array or labelled."""
     lower, upper = check_pair(bounds, name)
     return Support.box(
-        _side(-np.inf if lower is None else lower, samples, f"the lower side of {name}"),
-        _side(np.inf if upper is None else upper, samples, f"the upper side of {name}"),
+        _side(lower, -np.inf, samples, f"the lower side of {name}"),
+        _side(upper, np.inf, samples, f"the upper side of {name}"),
     )
 
 
@@ -106,7 +106,23 @@ def _check_not_empty(support: Support, samples: Samples, *, thorough: bool = Fal
             )
 
 
-def _side(side: Any, samples: Samples, name: str) -> Floats:
+def side_numbers(side: Any, none: float, name: str) -> Floats:
+    """One side of a pair of bounds, with `none` wherever it has None."""
+    try:
+        if (entries := np.asarray(side)).dtype == object:
+            side = np.vectorize(lambda entry: none if entry is None else entry, "O")(entries)
+        numbers = as_floats(side, name)
+    except (InputError, ValueError):
+        raise InputError(
+            f"{name.capitalize()} must hold real numbers. To change bounds between solves, give "
+            "their present values and call `update(bounds=...)`."
+        ) from None
+    if np.isnan(numbers).any():
+        raise InputError(f"{name.capitalize()} holds NaN. Write None where there is no bound.")
+    return numbers
+
+
+def _side(side: Any, none: float, samples: Samples, name: str) -> Floats:
     """One number per coordinate."""
     source, *others = samples.sources
     shape = (samples.dimension,) if others else source.shape
@@ -122,9 +138,7 @@ def _side(side: Any, samples: Samples, name: str) -> Floats:
         rule = {"extra": True, "repeats": True, "required": is_named}
         order = match(ours, operand.axes[0], sides, remedy=_BY_POSITION, **rule)
         side = operand.values if order is None else operand.values[order]
-    numbers = as_floats(side, name.capitalize())
-    if np.isnan(numbers).any():
-        raise InputError(f"{name.capitalize()} holds NaN or None. Write ±inf where there is none.")
+    numbers = side_numbers(side, none, name)
     if numbers.shape == (samples.dimension,):
         return numbers.copy()
     try:

@@ -55,7 +55,7 @@ class Support:
 
     @property
     def is_everything(self) -> bool:
-        return self.is_box and not np.isfinite([self.lower, self.upper]).any()
+        return self.is_box and bool(np.isposinf([-self.lower, self.upper]).all())
 
     def __and__(self, other: "Support") -> "Support":
         faces = np.vstack([np.column_stack([each.matrix, each.limits]) for each in (self, other)])

@@ -34,6 +34,8 @@ def is_small(measure: RiskMeasure, host: Host) -> bool:
     free = min(int((host.bounds[0][np.unique(rows.term_matrix.indices)] < 0).sum()), terms)
     if is_dense(loss) and not measure.is_sum and count * loss.risk <= _SAMPLES_PER_FREE_TERM * free:
         return entries <= _MOST_ENTRIES
+    if is_dense(loss) and ball.is_separable:  # The multipliers' columns fill the factorisation.
+        return 4 * entries <= _WHOLE_ENTRIES
     return entries <= _WHOLE_ENTRIES * max(terms / _FEW_TERMS, 1) ** 2
 
 

@@ -30,22 +30,22 @@ def present_bounds(bounds: Any, positions: Mapping[Any, int]) -> tuple[Any, Any]
             "bounds has a plain array, but the index and the samples' columns are in different "
             "orders. Give a dict, a Series or a Param, by index."
         )
-    return _side(lower, positions, -np.inf), _side(upper, positions, np.inf)
+    return _side(lower, positions), _side(upper, positions)
 
 
 def _is_plain(side: Any) -> bool:
     return isinstance(side, list | tuple) or (isinstance(side, np.ndarray) and side.size > 1)
 
 
-def _side(side: Any, positions: Mapping[Any, int], absent: float) -> Any:
+def _side(side: Any, positions: Mapping[Any, int]) -> Any:
     if isinstance(side, IndexedComponent) and side.is_indexed():
         side = {index: side[index] for index in side}
     if isinstance(side, list | tuple):
-        return [absent if entry is None else _side(entry, {}, absent) for entry in side]
+        return [_side(entry, {}) for entry in side]
     if not hasattr(side, "items"):
         return present_value(side, "A bound")
     if isinstance(side, Mapping):
-        side = dict(zip(side, _side(list(side.values()), {}, absent), strict=True))
+        side = dict(zip(side, _side(list(side.values()), {}), strict=True))
     is_flat = getattr(side, "ndim", 1) == 1
     if is_flat and all(index in side for index in positions):
         return [side[index] for index in sorted(positions, key=positions.__getitem__)]

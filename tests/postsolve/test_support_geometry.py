@@ -165,12 +165,20 @@ def test_degenerate_polyhedra_end_at_their_highest_vertex(norm):
         (LinearEvent([[0, 0]], [-1]), InputError, "empty"),
         (LinearEvent([[1, 1]], [-np.inf]), InputError, "empty"),
         ((0, [1, 2, 3]), InputError, "one bound per coordinate"),
-        ((np.nan, 9), InputError, "Write ±inf"),
+        ((np.nan, 9), InputError, "Write None"),
+        ((np.inf, None), InputError, "empty"),
+        ((0, object()), InputError, "must hold real numbers"),
     ],
 )
 def test_bad_supports_get_cause_and_remedy(support, error, message):
     with pytest.raises(error, match=message):
         worst_case(LinearEvent([1, 0], 5), [[1, 2], [2, 3]], Wasserstein(0.1, support=support))
+
+
+def test_none_leaves_one_coordinate_unbounded():
+    ball = Wasserstein(9, support=(0, [4, None]))
+    assert worst_case(LinearEvent([1, 0], 5), [[1, 2], [2, 3]], ball).probability == 1
+    assert worst_case(LinearEvent([0, 1], 5), [[1, 2], [2, 3]], ball).probability == 0
 
 
 def test_rounding_past_a_bound_is_taken_back():
