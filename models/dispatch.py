@@ -92,6 +92,7 @@ class Dispatch:
             self._bounds = error_bounds(self.farms, self.errors) if bounded else None
             self._follow_wind(Uncertain(self.errors, bounds=self._bounds))
             chance: Any = {"risk": risk, "ball": ball or Wasserstein(), "joint": joint}
+            _check_coverable(risk, chance["ball"], self._bounds)
             self.chance_constraints = [
                 ChanceConstraint(self.limits, name="limits", labels=self.labels, **chance)
             ]
@@ -244,6 +245,16 @@ def _by_farm(errors: Any, farms: pd.DataFrame) -> pd.DataFrame:
     raise InputError(
         f"errors needs a row per sample and a column for each farm ({abridge(farms.index)})."
     )
+
+
+def _check_coverable(risk: Any, ball: Any, bounds: Any) -> None:
+    is_open = bounds is None or np.isinf(bounds).any()
+    is_auto = isinstance(ball, Wasserstein) and ball.is_auto and ball.support is None
+    if is_open and is_auto and isinstance(risk, int | float) and risk == 0:
+        raise InputError(
+            'risk=0 with radius="auto" covers all possible wind, but not every farm is bounded. '
+            "Give each farm its `capacity` and keep bounded=True; or give the ball a radius."
+        )
 
 
 def _imbalance(grid: Grid, farms: pd.DataFrame) -> str | None:

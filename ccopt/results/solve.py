@@ -7,7 +7,7 @@ from typing import Any
 
 from ccopt.calibration.calibrate import calibrate
 from ccopt.calibration.options import Options
-from ccopt.methods.outcome import Outcome
+from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
 from ccopt.methods.workspace import Workspace
@@ -19,6 +19,11 @@ from ccopt.results.confirm import confirm
 from ccopt.results.constraint import ConstraintResult
 from ccopt.results.result import Result
 from ccopt.results.term import TermResult, bounds_caveat
+
+_WHOLE_SUPPORT = (
+    'Under risk=0, the radius for "auto" only stands for the whole support. `least_risk` finds the '
+    "least risk at a calibrated radius."
+)
 
 
 def solve_program(
@@ -53,6 +58,8 @@ def solve_program(
         outcome = replace(
             outcome, message=f"{outcome.message} No time was left after reading the model."
         )
+    if outcome.status is Status.INFEASIBLE and program is not asked:
+        outcome = replace(outcome, message=f"{outcome.message} {_WHOLE_SUPPORT}")
     adviser = Adviser(program, settings, options, solved, outcome.decision, calibration, asked)
     return result_of(outcome, audited, adviser, began, identity), outcome.decision
 

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from power_cases import UNLIMITED, triangle, wind_tables
 
-from ccopt import CcoptWarning, Wasserstein
+from ccopt import CcoptWarning, InputError, Wasserstein
+from ccopt.cvxpy import solve
 from ccopt.models.backtest import backtest
 from ccopt.models.dispatch import CURTAILMENTS, Dispatch
 from ccopt.models.study import wind_study
@@ -95,3 +96,13 @@ def test_studies_and_backtests_trust_only_a_given_capacity(tmp_path, capacity):
     assert wide["up"].to_numpy() == pytest.approx(forecasts)
     highest = forecasts + wide["down"].to_numpy()
     assert highest.min() > 200 if capacity is None else highest == pytest.approx(120)
+
+
+def test_risk_0_covers_all_possible_wind_or_says_why_not(tmp_path):
+    grid, options = triangle(tmp_path, UNLIMITED), {"risk": 0, "curtailment": "none"}
+    assert reserves(grid, **options) == pytest.approx([100, 50], rel=1e-5)
+    with pytest.raises(InputError, match="Give each farm its `capacity`"):
+        reserves(grid, FARM.drop(columns="capacity"), **options)
+    grid.units["max_reserve"] = [60, 0]
+    short = Dispatch(grid, FARM, pd.DataFrame({"wind": ERRORS}), **options)
+    assert "stands for the whole support" in solve(short.problem).message
