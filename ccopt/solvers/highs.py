@@ -18,6 +18,7 @@ _Status = highspy.HighsModelStatus
 _ENDINGS = {
     _Status.kOptimal: Ending.OPTIMAL,
     _Status.kInfeasible: Ending.INFEASIBLE,
+    _Status.kObjectiveBound: Ending.INFEASIBLE,
     _Status.kUnbounded: Ending.UNBOUNDED,
     _Status.kUnboundedOrInfeasible: Ending.UNBOUNDED,
 }
@@ -70,6 +71,16 @@ def _quiet() -> Any:
     return highs
 
 
+def _ceiling(model: WorkingModel) -> float:
+    """Well above the cost of any point within the bounds. A dual bound past it shows infeasibility.
+
+    Without it, the dual simplex may climb for minutes in search of a ray.
+    """
+    costs = model.cost[priced := np.flatnonzero(model.cost)]
+    ends = np.where(costs > 0, model.upper[priced], model.lower[priced])
+    return float(abs(model.host.offset) + 1 + 2 * np.abs(costs * ends).sum())
+
+
 class WarmHighs:
     """A `Backend`."""
 
@@ -97,8 +108,9 @@ class WarmHighs:
         highs, integer = self._highs, bool(self._integer.any())
         # The limit counts from the first run for a linear model, and from this one otherwise.
         highs.setOptionValue("time_limit", request.seconds + (0 if integer else highs.getRunTime()))
+        ceiling = np.inf if integer or self._options else _ceiling(model)  # They may scale costs.
         highs.setOptionValue(
-            "objective_bound", np.inf if request.cutoff is None else request.cutoff
+            "objective_bound", ceiling if request.cutoff is None else request.cutoff
         )
         large = integer or highs.getNumRow() > _LARGE_ROWS
         highs.setOptionValue(
