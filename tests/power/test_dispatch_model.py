@@ -135,3 +135,9 @@ def test_rts_units_that_may_run_from_zero_keep_their_cost_at_full_output():
 def test_bad_arguments(tmp_path, arguments, cause):
     with pytest.raises(InputError, match=cause):
         Dispatch(triangle(tmp_path), **{"farms": FARM, "errors": ERRORS} | arguments)
+
+
+def test_a_large_infeasible_approximation_does_not_stall_the_simplex(monkeypatch):
+    monkeypatch.setattr("ccopt.methods.run.explain", lambda program, outcome, *_: outcome)
+    dispatch = wind_instance(1354, 1000).dispatch()
+    assert dispatch.solve(method="cvar", time_limit=60).result.status == "infeasible"
