@@ -93,7 +93,10 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
         sides = np.nan_to_num(found.sizes, posinf=0)
         doubtful = np.flatnonzero(~(found.excesses <= HOST_TOL * sides))
         # A cost of exactly 0 may be one that was too small for its units: it explains nothing.
-        fine = np.where((x == 0) & (program.host.cost != 0), 0.0, _FINE_TOL * scales)
+        # If all are 0, only rounding may excuse a row.
+        priced = program.host.cost != 0
+        share = _FINE_TOL if x[priced].any() else ROUNDING_TOL
+        fine = np.where(priced & (x == 0), 0.0, share * scales)
         rough = _unexplained(model, found, doubtful, x, fine, random)
         broken = _unexplained(model, found, rough, x, HOST_TOL * scales, random)
     if len(broken):

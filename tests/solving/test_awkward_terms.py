@@ -28,6 +28,15 @@ def test_a_least_squares_rule_is_found_far_from_zero(level, as_limit):
     assert result.bound <= least * (1 + 1e-5)
 
 
+@pytest.mark.parametrize("level", [1e7, 1e8, 1e9])
+def test_a_limit_on_squared_residuals_is_not_taken_for_zero(level):
+    (constant, gain, most), (before, after) = cp.Variable(3), (WALK + level).T
+    error = cp.sum_squares(constant + gain * before - after) / len(WALK)
+    result = solve(cp.Problem(cp.Minimize(most), [error <= most]))
+    least = WALK[:, 1].var() * (1 - np.corrcoef(WALK.T)[0, 1] ** 2)
+    assert [result.objective, error.value] == pytest.approx([least, least], rel=1e-4)
+
+
 @pytest.mark.parametrize("p", [1, 2, np.inf])
 @pytest.mark.parametrize("method", ["cvar", "exact"])
 def test_a_bound_out_of_reach_changes_nothing(p, method):
