@@ -152,7 +152,7 @@ def _supported_cvar(chance: Chance, x: cp.Variable) -> Rows:
 
 
 def _cvar(chance: Chance, x: cp.Variable) -> Rows:
-    if chance.support is not None:
+    if chance.support is not None and len(chance.support.faces[1]):  # Without faces it is none.
         return _supported_cvar(chance, x)
     level, largest_norm = cp.Variable(), cp.Variable()
     excess = cp.Variable(len(chance.samples), nonneg=True)
