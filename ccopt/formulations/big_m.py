@@ -22,9 +22,8 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import MASS_TOL
 from ccopt.formulations.adversary import moved_slacks
 from ccopt.formulations.multipliers import cleared_slacks
-from ccopt.formulations.pooled_cvar import require_quantiles
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.thresholds import tail_pairs, thresholds
+from ccopt.formulations.thresholds import require_quantiles, tail_pairs, thresholds
 from ccopt.geometry.tail import Tail
 from ccopt.program.affine import Affine, Slots
 from ccopt.program.chance import Chance

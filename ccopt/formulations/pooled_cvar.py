@@ -24,9 +24,8 @@ from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.pools import pruned
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.thresholds import tail_pairs
+from ccopt.formulations.thresholds import require_quantiles, tail_pairs
 from ccopt.geometry.slacks import least_distances, nearest_rows
-from ccopt.geometry.tail import Tail
 from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock
@@ -74,17 +73,6 @@ def cvar_terms(chance: Chance, risk: float) -> CVaRTerms:
     return CVaRTerms(row_norms, chance.samples.masses / risk, chance.ball.tail_shift(risk))
 
 
-def require_quantiles(
-    sample_rows: SampleRows, tails: list[Tail], level: int, row_norms: Floats, bonus: Any = 0.0
-) -> None:
-    """`b_k - q_k >= N_k t`, which stands for all the samples within each row's quantile q_k.
-
-    Nothing is lost, as the best level t is itself a quantile of the distances.
-    """
-    surplus = sample_rows.surplus(np.arange(len(tails)), -np.array([tail.beyond for tail in tails]))
-    sample_rows.model.require(surplus + bonus - Affine.of(np.full(len(tails), level), row_norms))
-
-
 class PooledCVaR:
     def __init__(
         self,
@@ -100,12 +88,8 @@ class PooledCVaR:
         """
         self._looseness = looseness
         chance, model = sample_rows.chance, sample_rows.model
-        self.sample_rows, self._terms, self._chance, self._model = (
-            sample_rows,
-            terms,
-            chance,
-            model,
-        )
+        self.sample_rows, self._terms = sample_rows, terms
+        self._chance, self._model = chance, model
         self._live = np.flatnonzero(terms.row_norms > 0)
         self._row_norms = sample_rows.row_norms(terms.row_norms)
         self._values = chance.samples.values

@@ -24,12 +24,8 @@ _FEW_COLUMNS = 2  # In a piece. With no more, cuts alone converge quickly.
 class SummedMaxima:
     def __init__(self, measure: RiskMeasure, sample_rows: SampleRows) -> None:
         loss, model = sample_rows.chance, sample_rows.model
-        self._measure, self._sample_rows, self._loss, self._model = (
-            measure,
-            sample_rows,
-            loss,
-            model,
-        )
+        self._measure, self._sample_rows = measure, sample_rows
+        self._loss, self._model = loss, model
         self._is_mean, self._size = loss.risk == 1, len(measure.starts)
         free = 0.0 if self._is_mean else np.inf
         self._level, self._steepness, self._top = model.add_columns(

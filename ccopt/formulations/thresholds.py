@@ -3,6 +3,8 @@
 Exact for one row, at every p. For a joint constraint, each row's threshold is a valid bound.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
@@ -12,6 +14,7 @@ from ccopt.formulations.frontier import frontier_cuts
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.tail import Tail
+from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
 
 
@@ -22,6 +25,17 @@ def tail_pairs(tails: list[Tail]) -> tuple[Ints, Ints, Floats]:
         np.repeat(np.arange(len(tails)), [tail.whole for tail in tails]),
         -np.concatenate([tail.distances[: tail.whole] for tail in tails]),
     )
+
+
+def require_quantiles(
+    sample_rows: SampleRows, tails: list[Tail], level: int, row_norms: Floats, bonus: Any = 0.0
+) -> None:
+    """`b_k - q_k >= N_k t`, which stands for all the samples within each row's quantile q_k.
+
+    Nothing is lost, as the best level t is itself a quantile of the distances.
+    """
+    surplus = sample_rows.surplus(np.arange(len(tails)), -np.array([tail.beyond for tail in tails]))
+    sample_rows.model.require(surplus + bonus - Affine.of(np.full(len(tails), level), row_norms))
 
 
 def thresholds(chance: Chance, A: Floats, tails: list[Tail], risk: float) -> Floats:

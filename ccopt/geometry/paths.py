@@ -64,7 +64,7 @@ class Paths:
             free = (H / costs) ** (1 / (p - 1))
             if self._norm != 2:
                 return free.clip(first, last)
-            # The move is no longer than it would be without any bound.
+            # The move without any bound is at least as long.
             low, high = np.zeros(len(H)), (self._H[0] / costs) ** (1 / (p - 1))
             high = np.minimum(high, self._u.take(at))
             for _ in range(_BISECTIONS * (p != 2)):

@@ -116,7 +116,8 @@ def _simplified(chance: Chance, *, normalised: bool = False) -> Chance:
         return chance
     is_alike = normalised or chance.size == 1
     support = _within_reach(chance, _reach(chance, is_alike))
-    if chance.size > 1 and not support.is_everything:  # A near face slows some rows and not others.
+    if normalised and chance.size > 1 and not support.is_everything:
+        # A near face slows some rows and not others.
         support = _within_reach(chance, _reach(chance, is_alike=False))
     # For rows that gain unequally, the CVaR without any support is a looser one unless p = 1.
     is_gone = support.is_everything and (is_alike or chance.ball.p == 1 or chance.ball.radius == 0)
@@ -124,7 +125,7 @@ def _simplified(chance: Chance, *, normalised: bool = False) -> Chance:
 
 
 def _reach(chance: Chance, is_alike: bool) -> float:
-    """No longer move decides the constraint, or adds more than rounding to its CVaR.
+    """The length beyond which a move changes neither the constraint nor, visibly, its CVaR.
 
     Unless all rows gain alike from a move, the worst CVaR sends little mass very far.
     """
