@@ -1,7 +1,7 @@
 """From any point to a local optimum of the exact constraint, by a sequence of convex models."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -23,8 +23,7 @@ _HOPE = 2.0  # What later steps might gain together, over what the last one did.
 _LOOSENESS = 1e-3  # In cones and budgets, while searching. The last step of a descent is exact.
 _MANY_CONES, _MARGIN = 16, 2e-4
 _FEW_CONSTRAINTS = 4  # With more, those that do not bind are left out until they do.
-_SMALL_HOST = 500  # In columns.
-_INTEGER_NODES = 500
+INTEGER_NODES = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,29 +109,17 @@ class Descent:
             self.certify(patterns, None)
         return self._reached(solution, tails)
 
-    def integer_step(self, patterns: list[Pattern], *, daring: float = 0.0) -> Point | None:
-        """A step over all decisions. `daring` loosens the rows by that many standard deviations."""
-        generator, best, gap = (
-            self.generator,
-            self.incumbent.best,
-            max(self.incumbent.settings.gap, 1e-6),
-        )
-        for place, pattern in zip(self._open, patterns, strict=True):
-            view = pattern.view
-            generator.sample_rows[place].padding = -daring * view.distances.std() * view.row_norms
-        parts, tails = self._formulate(generator, patterns)
-        if best is None:
-            solution = generator.solve(parts, gap)
-        elif len(best.x) <= _SMALL_HOST:
-            solution = generator.solve(parts, gap, None, _INTEGER_NODES, self.incumbent.cutoff)
-        else:  # The solver's heuristics earn their time here, and they need a start.
-            solution = generator.solve(parts, gap, best.x, _INTEGER_NODES)
-        generator.unpad()
-        if daring:
-            return None if solution.x is None else self.point(solution.x)
-        if not self.is_linearised:
-            self.incumbent.learn_ray(solution)
-        return self._reached(solution, tails)
+    def step_by(
+        self, patterns: list[Pattern], solve: Callable[[list[Formulation]], Solution]
+    ) -> Point | None:
+        """A step whose model the caller solves, on `generator`."""
+        parts, tails = self._formulate(self.generator, patterns)
+        return self._reached(solve(parts), tails)
+
+    @property
+    def places(self) -> list[int]:
+        """The constraints that are searched, in the order of a point's views."""
+        return self._open
 
     def finish(self, point: Point) -> bool:
         """Offer the certified decision that the point leads to, and say whether there is one."""
@@ -159,7 +146,7 @@ class Descent:
                 patterns = point.tight_patterns() if count % 2 else point.patterns
                 parts, _ = self._formulate(generator, patterns, elastic=True)
             if integers:
-                solution = generator.solve(parts, 0.01, None, _INTEGER_NODES)
+                solution = generator.solve(parts, 0.01, None, INTEGER_NODES)
             else:
                 solution = generator.relax(parts, None, _LOOSENESS)
             if solution.x is None:

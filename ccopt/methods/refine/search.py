@@ -13,12 +13,10 @@ from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.convex import CVAR, approximate
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.descent import Descent, Point
+from ccopt.methods.refine.integers import move_integers
 from ccopt.methods.refine.kicks import freedom, jumps, kicks
-from ccopt.methods.refine.pattern import Pattern
 from ccopt.methods.workspace import Workspace
 
-_INTEGER_ROUNDS = 4
-_DARINGS = (0.15, 0.3, 0.45, 0.7, 0.3)
 # Kicks in a row that may fail, and the rows that they may solve over. Rows that can turn in many
 # directions have many local optima, and others have few.
 _EFFORT = 8, 25_000
@@ -59,7 +57,7 @@ class Refinement:
         if tight and relaxed.x is not None:
             self.round(relaxed.x)
             if incumbent.best is None and self.descent.has_integers:
-                self._move_integers(self.descent.point(relaxed.x), explore=False, whole=False)
+                move_integers(self.descent, self.descent.point(relaxed.x), None, whole=False)
         if start is None:
             lead = self._without_support(explore)
         else:
@@ -162,57 +160,11 @@ class Refinement:
         if whole or not descent.has_integers:
             descent.finish(point)
         if descent.has_integers:
-            self._move_integers(point, explore, whole)
+            move_integers(descent, point, self._explore if explore else None, whole=whole)
         elif explore:
             self._explore(point, hold=False)
 
-    def _move_integers(self, point: Point, explore: bool, whole: bool) -> None:
-        """Alternate searches over the continuous decisions with solves over all of them."""
-        incumbent, descent = self.incumbent, self.descent
-        guides = [point]
-        if whole and explore:
-            guides.append(self._explore(descent.descend(descent.point(point.x)), hold=False))
-        for count in range(_INTEGER_ROUNDS + len(guides)):
-            if incumbent.is_over or not guides:
-                break
-            guide = guides.pop()
-            moved = self._take_integer_step(
-                guide.tight_patterns() if count else guide.patterns, explore
-            )
-            guides = guides if moved is None else [moved]
-        if explore and self._has_integers_in_rows():
-            self._dare()
-
-    def _take_integer_step(self, patterns: list[Pattern], explore: bool) -> Point | None:
-        """The point that the step leads to, if that is better than all before."""
-        incumbent, descent = self.incumbent, self.descent
-        cutoff, moved = incumbent.cutoff, descent.integer_step(patterns)
-        if moved is None:
-            return None
-        incumbent.offer(moved.x)
-        moved = descent.descend(moved, hold=True)
-        descent.finish(moved)
-        moved = self._explore(moved, hold=True) if explore else moved
-        return moved if incumbent.objective < cutoff else None
-
-    def _dare(self) -> None:
-        """Integers cannot creep past samples, so jump to a bolder decision for its pattern."""
-        incumbent, descent = self.incumbent, self.descent
-        seen: set[bytes] = set()
-        for daring in _DARINGS:
-            if incumbent.best is None or incumbent.is_over:
-                return
-            bold = descent.integer_step(descent.point(incumbent.best.x).patterns, daring=daring)
-            if bold is not None and (key := np.round(bold.x, 6).tobytes()) not in seen:
-                seen.add(key)
-                incumbent.offer(bold.x)
-                self._take_integer_step(bold.tight_patterns(), explore=False)
-
-    def _has_integers_in_rows(self) -> bool:
-        program = self.incumbent.program
-        return any(program.host.integer[chance.rows.columns].any() for chance in program.chances)
-
-    def _explore(self, point: Point, *, hold: bool) -> Point:
+    def _explore(self, point: Point, hold: bool) -> Point:
         """Kick and descend, until a run of kicks brings nothing or the effort is spent."""
         descent, generator, random = self.descent, self.descent.generator, np.random.default_rng(0)
         if hold and self.incumbent.program.host.integer.all():
