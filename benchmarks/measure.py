@@ -3,15 +3,20 @@
 import argparse
 import math
 import multiprocessing
+import os
+import pickle
 import resource
 import signal
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import highspy
@@ -20,6 +25,18 @@ from threadpoolctl import threadpool_limits
 Job = Callable[[], Any]
 _RSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 _REPEAT_BELOW, _REPEATS = 1.0, 3
+
+# Takes ccopt from the baseline, and the benchmarks from this checkout.
+_IN_BASELINE = """
+import importlib, pathlib, pickle, sys
+baseline, here, answer = sys.argv[1:]
+sys.path.insert(0, baseline)
+import ccopt
+sys.path[0] = here
+module, name, args = pickle.load(sys.stdin.buffer)
+value = getattr(importlib.import_module(module), name)(*args)
+pathlib.Path(answer).write_bytes(pickle.dumps(value))
+"""
 
 
 @dataclass(frozen=True)
@@ -76,6 +93,30 @@ def fastest(jobs: Mapping[str, Job], limit: float) -> tuple[str, Timing]:
             limit = min(limit, timings[name].seconds + _REPEAT_BELOW)
     name = min(timings, key=lambda name: (timings[name].stopped, timings[name].order))
     return (" or ".join(jobs) if timings[name].stopped else name), timings[name]
+
+
+def in_baseline(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)` on the ccopt of the checkout that CCOPT_BASELINE names, or else None.
+
+    The function is at the top of a module whose imports that release has. Its arguments and its
+    value, such as a `Timing`, are pickled, so they hold nothing of ccopt.
+    """
+    if (baseline := os.environ.get("CCOPT_BASELINE")) is None:
+        return None
+    if not (Path(baseline) / "ccopt").is_dir():
+        raise SystemExit(f"CCOPT_BASELINE must name a checkout of ccopt, not {baseline!r}.")
+    spec = sys.modules[function.__module__].__spec__  # `__main__` has its real name there.
+    assert spec is not None
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder) / "answer"
+        places = Path(baseline).resolve(), Path(__file__).parents[1], answer
+        subprocess.run(
+            [sys.executable, "-c", _IN_BASELINE, *map(str, places)],
+            input=pickle.dumps((spec.name, function.__name__, args)),
+            env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            check=True,
+        )
+        return pickle.loads(answer.read_bytes())
 
 
 def speed_up(baseline: Timing, ours: Timing) -> str:

@@ -7,8 +7,6 @@ thread, and must reach the same values. CCOPT_BASELINE may name a checkout of re
 import gc
 import math
 import os
-import subprocess
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,7 +23,7 @@ from threadpoolctl import threadpool_limits
 import ccopt.cvxpy
 import ccopt.pyomo
 from benchmarks.instances import wind_instance
-from benchmarks.measure import run_parts
+from benchmarks.measure import in_baseline, run_parts
 from benchmarks.table import Table
 from benchmarks.workloads.common import convex_solvers, optimum
 from benchmarks.workloads.control import ControlWorkload
@@ -37,23 +35,6 @@ from benchmarks.workloads.transportation import TransportationWorkload
 Step = Callable[[int], float]  # From a step's number to its objective.
 _WARM_UP, _SHIFT = 2, 24
 _LP_SOLVERS = ("Clarabel", "HiGHS")
-
-# Runs in the other checkout, whose workload has the same name.
-_RELEASED = """
-import sys, time, dataclasses, numpy, ccopt.cvxpy
-from benchmarks.instances import wind_instance
-from benchmarks.workloads.dispatch import DispatchWorkload
-buses, n, seed, steps, shift, skipped = map(int, sys.argv[2:])
-base = DispatchWorkload.of(wind_instance(buses, n, seed=seed))
-errors = wind_instance(buses, n + shift * steps, seed=seed).errors.to_numpy()
-seconds = []
-for k in range(steps):
-    began = time.perf_counter()
-    problem = dataclasses.replace(base, errors=errors[shift * k :][:n]).in_cvxpy()
-    ccopt.cvxpy.solve(problem, method=sys.argv[1])
-    seconds.append(time.perf_counter() - began)
-print(numpy.mean(seconds[skipped:]))
-"""
 
 
 class Repeated:
@@ -114,7 +95,7 @@ def window(args: Namespace) -> None:
         errors = wind_instance(buses, n + _SHIFT * steps, seed=seed).errors.to_numpy()
         windows = [[errors[_SHIFT * k :][:n]] for k in range(steps)]
         for method in "cvar", "refine":
-            released = _released_seconds(method, buses, n, seed, steps)
+            released = in_baseline(_rebuilt_seconds, method, buses, n, seed, steps)
             for name, build in ("CVXPY", base.in_cvxpy), ("Pyomo", base.in_pyomo):
                 side = partial(Repeated, samples=windows.__getitem__, method=method)
                 sides = {"warm": side(build()), "cold": side(build(), resume=False)}
@@ -246,12 +227,16 @@ def _part(whole: Any, k: int, count: int) -> tuple[Any, Sequence[np.ndarray]]:
     return replace(whole, data=replace(whole.data, demand=demand)), [demand]
 
 
-def _released_seconds(method: str, *sizes: int) -> float | None:
-    if (folder := os.environ.get("CCOPT_BASELINE")) is None:
-        return None
-    words = [sys.executable, "-c", _RELEASED, method, *map(str, (*sizes, _SHIFT, _WARM_UP))]
-    settings = os.environ | {"PYTHONPATH": folder, "OMP_NUM_THREADS": "1"}
-    return float(subprocess.check_output(words, cwd=folder, env=settings))
+def _rebuilt_seconds(method: str, buses: int, n: int, seed: int, steps: int) -> float:
+    """A step of `window` without `update` and `start`, which 0.1.0 lacks."""
+    base = DispatchWorkload.of(wind_instance(buses, n, seed=seed))
+    errors = wind_instance(buses, n + _SHIFT * steps, seed=seed).errors.to_numpy()
+
+    def step(k: int) -> float:
+        problem = replace(base, errors=errors[_SHIFT * k :][:n]).in_cvxpy()
+        return float(ccopt.cvxpy.solve(problem, method=method).objective)
+
+    return in_turn({"rebuilt": step}, steps)["rebuilt"].seconds
 
 
 if __name__ == "__main__":

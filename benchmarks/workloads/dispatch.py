@@ -30,7 +30,7 @@ class DispatchWorkload:
     def mean_error(self) -> float:
         return float(self.errors.sum(axis=1).mean())
 
-    def in_cvxpy(self, *, joint: bool = True) -> cp.Problem:
+    def in_cvxpy(self, **options: Any) -> cp.Problem:
         grid, host = self.grid, _Host(self.grid, self.mean_error)
         xi = ccopt.cvxpy.Uncertain(self.errors)
         lines, total = grid.exposed, cp.sum(xi)
@@ -41,7 +41,7 @@ class DispatchWorkload:
             flow <= grid.high[lines],
             flow >= grid.low[lines],
         ]
-        secure = ccopt.cvxpy.ChanceConstraint(rows, risk=self.risk, ball=self.ball, joint=joint)
+        secure = ccopt.cvxpy.ChanceConstraint(rows, risk=self.risk, ball=self.ball, **options)
         return cp.Problem(host.objective, [*host.rows, secure])
 
     def cvar_by_hand(self) -> cp.Problem:
