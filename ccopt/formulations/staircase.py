@@ -12,6 +12,8 @@ Within one row all these losses are functions of the scalar b_k. As b_k comes do
 levels, each loss jumps once and is then concave, so it lies above its chords. Ordered fractions
 of the steps describe the convex hull of the whole row; binary gates between them make it exact.
 With a support a distance is convex in b_k, so all of that still holds.
+
+Where b_k is a sum of integers, the stairs are its possible values. Whole steps then need no gates.
 """
 
 from collections.abc import Sequence
@@ -19,20 +21,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints
+from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.tolerances import MASS_TOL
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import thresholds
 from ccopt.geometry.tail import Tail
 from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
+from ccopt.program.lattice import Lattice
+
+_MOST_POINTS = 100  # Of a row's lattice. Each takes a binary.
+_NOISE = 1e-7  # A limit this near to a demand, in units of its row, may be meant to equal it.
 
 
 class Staircase:
     """The samples beyond each row's quantile, from which a relaxation is made for any [t₁, t₂]."""
 
-    def __init__(self, chance: Chance) -> None:
-        self.chance = chance
+    def __init__(self, chance: Chance, lattices: Sequence[Lattice] | None = None) -> None:
+        """`lattices` hold the possible values of each b_k."""
+        self.chance, self._lattices = chance, lattices
         self._norms = chance.ball.norms(chance.rows.fixed)
         self._moved: dict[float, list[Tail]] = {}
         self._tails = chance.ball.row_tails(chance.rows.fixed, chance.risk)
@@ -61,16 +68,19 @@ class Staircase:
     ) -> None:
         """Add the relaxation for t in `levels`: the staircases of `rows`, and the budget."""
         chance, model, (near, far) = self.chance, sample_rows.model, levels
-        samples, gated = chance.samples, integer and not chance.ball.is_counting
+        samples, is_whole = chance.samples, integer and self._lattices is not None
+        gated = integer and not (chance.ball.is_counting or is_whole)
         used = np.unique(np.concatenate([self._reached(near)[k].samples for k in rows]))
         shares = np.zeros(samples.count, dtype=np.intp)
-        shares[used] = model.add_columns(len(used), 0, 1, integer=integer and not gated)
+        shares[used] = model.add_columns(
+            len(used), 0, 1, integer=integer and not (gated or is_whole)
+        )
         floors, tops, descents, parts = self.floors(near), [], [], []
         for row in rows:
             who, stairs, losses = self._stairs(row, floors[row], near, far, gated, most_steps)
             heights = -np.diff(stairs)
             steps = model.add_columns(len(heights), 0, 1)
-            model.integer[steps] = gated & (heights == 0)
+            model.integer[steps] = is_whole | (gated & (heights == 0))
             rises = np.diff(losses, axis=1)
             owners, places = np.nonzero(rises)
             taken = Affine(owners, steps[places], rises[owners, places], losses[:, 0])
@@ -108,17 +118,17 @@ class Staircase:
         count = int((-tail.distances > floor).sum())
         who, entries = tail.samples[:count], -tail.distances[:count]
         demands = ball.samples.values[who] @ self.chance.rows.fixed[row]
-        breaks = [entries] if self.chance.ball.is_counting else [entries, demands]
-        stairs = np.unique(np.concatenate([*breaks, [floor], [b[row] for b in self._extra_levels]]))
-        stairs = stairs[(stairs >= floor) & (stairs <= entries.max(initial=floor))][::-1]
-        if len(stairs) > most_steps:
-            # Good decisions stay near the top, so the steps grow with depth.
-            kept = np.geomspace(most_steps / 4, len(stairs) - 1 + most_steps / 4, most_steps)
-            stairs = stairs[np.unique(np.round(kept - most_steps / 4).astype(np.intp))]
-        if gated:
-            stairs = np.repeat(stairs, 2)[:-1]
-        # A sample counts from the step after the one on which it enters.
-        entered = entries[:, None] >= np.concatenate([[np.inf], stairs[:-1]])
+        if self._lattices is None:
+            breaks = entries if ball.is_counting else np.concatenate([entries, demands])
+            stairs = self._levels(row, breaks, floor, entries.max(initial=floor), most_steps)
+            stairs = np.repeat(stairs, 2)[:-1] if gated else stairs
+            # A sample counts from the step after the one on which it enters.
+            entered = entries[:, None] >= np.concatenate([[np.inf], stairs[:-1]])
+        else:
+            noise = _NOISE * self.chance.magnitudes[row]
+            stairs = self._lattices[row].between(floor - noise, entries.max(initial=floor) - noise)
+            stairs = stairs[::-1]
+            entered = entries[:, None] - noise > stairs
         losses = entered.astype(float)
         if norm > 0 and not ball.is_counting:
             slacks = np.maximum(stairs - demands[:, None], 0)
@@ -130,3 +140,34 @@ class Staircase:
                 distances[places, steps] = np.minimum(paths.lengths(slacks[places, steps]), near)
             losses *= 1 - np.minimum(distances / far, 1) ** ball.p
         return who, stairs, losses
+
+    def _levels(self, row: int, breaks: Floats, floor: float, top: float, most: int) -> Floats:
+        """At most that many of the breaks, falling from the top to the floor."""
+        stairs = np.unique(np.concatenate([breaks, [floor], [b[row] for b in self._extra_levels]]))
+        stairs = stairs[(stairs >= floor) & (stairs <= top)][::-1]
+        if len(stairs) <= most:
+            return stairs
+        # Good decisions stay near the top, so the steps grow with depth.
+        kept = np.geomspace(most / 4, len(stairs) - 1 + most / 4, most)
+        return stairs[np.unique(np.round(kept - most / 4).astype(np.intp))]
+
+
+def coarse_lattices(chance: Chance, integer: Mask, far: float) -> list[Lattice] | None:
+    """The lattice of each b_k, if all have few points at which a sample is nearer than `far`."""
+    lattices, ball, A = Lattice.of_limits(chance.rows, integer), chance.ball, chance.rows.fixed
+    if lattices is None or ball.support is not None:
+        return None
+    depths = [tail.beyond - tail.distances[0] for tail in ball.row_tails(A, chance.risk)]
+    counts = (depths + far * ball.norms(A)) / [lattice.step for lattice in lattices]
+    return lattices if counts.max() <= _MOST_POINTS else None
+
+
+def least_level(chance: Chance, lattices: Sequence[Lattice], near: float) -> float:
+    """The least distance from `near` up that any sample can have to any row."""
+    A, least = chance.rows.fixed, np.inf
+    norms, noises = chance.ball.norms(A), _NOISE * chance.magnitudes
+    for row in np.flatnonzero(norms):
+        demands = chance.samples.values @ A[row]
+        limits = lattices[row].ceil(demands + near * norms[row] - noises[row])
+        least = min(least, (limits - demands).min() / norms[row])
+    return max(float(least), near)

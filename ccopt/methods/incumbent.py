@@ -15,6 +15,7 @@ from ccopt.methods.outcome import Outcome, Status, claim, stop_reason
 from ccopt.methods.row_generator import RowGenerator
 from ccopt.methods.settings import Settings
 from ccopt.methods.workspace import Workspace
+from ccopt.program.lattice import Lattice
 from ccopt.program.program import Decision, Duals, Program
 from ccopt.program.worst_means import worst_mean
 from ccopt.solvers.clock import Clock
@@ -52,6 +53,7 @@ class Incumbent:
         self.unbounded = False
         self.stage = settings.method.name
         self._remark = ""  # Why it stopped short, if it did.
+        self._costs = Lattice.of_cost(program.host)  # What a decision can cost, if that is known.
         self._generators: list[RowGenerator] = []
         self._rejected: Floats | None = None  # The last point that no repair could certify.
 
@@ -78,7 +80,10 @@ class Incumbent:
     @property
     def cutoff(self) -> float:
         """A bound from here up closes the gap, and still does if the decision moves by a hair."""
-        return self.objective - 0.99 * self._allowance
+        room = 0.99 * self._allowance
+        if self._costs is not None and self.best is not None:
+            room = max(room, self._costs.step - 2 * self._doubt(self.objective))
+        return self.objective - room
 
     @property
     def is_settled(self) -> bool:
@@ -199,8 +204,16 @@ class Incumbent:
 
     def raise_bound(self, bound: float) -> None:
         # A bound above a certified decision is a solver's mistake, and proves nothing.
-        if not self._is_refuted(bound):
-            self.bound = max(self.bound, bound)
+        if self._is_refuted(bound):
+            return
+        if self._costs is not None and math.isfinite(bound):
+            bound = max(bound, float(self._costs.ceil(bound - self._doubt(bound))))
+        self.bound = max(self.bound, bound)
+
+    def _doubt(self, cost: float) -> float:
+        """How far a bound must pass one possible cost before it is rounded up to the next."""
+        assert self._costs is not None
+        return 0.01 * self._costs.step + 1e-6 * (1 + abs(cost) + abs(self._costs.offset))
 
     def _is_refuted(self, bound: float) -> bool:
         return self.best is not None and bound > self.objective + self.best.resolution

@@ -64,6 +64,7 @@ FAMILIES: dict[str, Callable[[int], Outcome]] = {
     "affine": _drawn(families.affine_atoms),
     "labels": _drawn(families.labels),
     "big-m": _drawn(families.big_m),
+    "integers": _drawn(families.integers),
     "wide": _drawn(families.wide),
     "named": _drawn(families.named_solvers),
     "reformulated": _drawn(families.reformulated),
@@ -89,7 +90,7 @@ TURNS = """
     terms refusals portfolio terms reformulated affine terms named wide terms
     awkward terms labels affine terms auto terms affine labels terms
     named big-m terms affine awkward auto portfolio terms reformulated affine
-    terms named wide terms awkward terms labels named reformulated awkward
+    terms named wide terms awkward integers labels named reformulated awkward
     support measures limits individual cones beside support rules never least
     measures support individual limits sums cones beside rules support never
     measures limits individual least support cones beside rules measures support

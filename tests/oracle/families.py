@@ -166,6 +166,35 @@ def big_m(rng: Generator) -> Case:
     return case_of(rng, model, Units(big_m=10.0 ** pick(rng, 2, 4, 6, 7, 8, 9, 10, 10)))
 
 
+def integers(rng: Generator) -> Case:
+    """Only integers, few enough to list. Costs, limits and samples are often whole, and so tie."""
+    size, top = pick(rng, (2, 12), (3, 6), (4, 4), (5, 2), (8, 1))
+    chances = []
+    for _ in range(pick(rng, 1, 1, 1, 2)):
+        count = pick(rng, 5, 10, 20, 40)
+        chance = random_chance(rng, pick(rng, *KINDS, "constant rows"), size, count, 3)
+        if rng.random() < 0.7:
+            step = pick(rng, 1, 0.5, 0.3)
+            chance = replace(chance, b1=step * (chance.b1 / step).round())
+        if rng.random() < 0.5:
+            whole = {name: getattr(chance, name).round() for name in ("samples", "a0", "a1", "b0")}
+            chance = replace(chance, **whole)
+        if rng.random() < 0.2:
+            weights = rng.integers(1, 4, count)
+            chance = replace(chance, weights=weights / weights.sum())
+        if rng.random() < 0.2:
+            chance = replace(chance, scale=rng.permutation([pick(rng, 0, 0.5), 1, 3]))
+        chances.append(chance)
+    cost = rng.uniform(-0.5, 2, size).round(pick(rng, 0, 1, 9))
+    total = Row(np.ones(size), size * top // 2 + 1, equality=rng.random() < 0.3)
+    lower, upper = np.full(size, pick(rng, 0.0, 0.0, -1.0)), np.full(size, float(top))
+    model = Model(
+        cost, lower, upper, tuple(chances), None, tuple(range(size)), (total,) * pick(rng, 0, 1)
+    )
+    units = Units(pick(rng, 1.0, any_size(rng)), 1.0, pick(rng, 1.0, any_size(rng)))
+    return case_of(rng, model, units)
+
+
 def wide(rng: Generator) -> Case:
     """Up to 150 coordinates, in two rows whose norms are proportional but for one coordinate."""
     d = pick(rng, 20, 60, 120, 150)

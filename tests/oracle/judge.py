@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import ccopt
-from oracle import convex
+from oracle import convex, listed
 from oracle.certificate import MEASURE_TOL, certifies, risks
 from oracle.description import Measure, Model
 from oracle.generate import Case
@@ -208,7 +208,8 @@ def _check_claims(method: str, answer: Answer, attained: float) -> Iterator[Find
 
 
 def _check_approximations(model: Model, answers: dict[str, Answer]) -> Iterator[Finding]:
-    for method, oracle in ("cvar", convex.cvar_optimum), ("bonferroni", convex.bonferroni_optimum):
+    way = listed if listed.is_listed(model) else convex
+    for method, oracle in ("cvar", way.cvar_optimum), ("bonferroni", way.bonferroni_optimum):
         if answer := answers.get(method):
             with contextlib.suppress(convex.UndecidedError):
                 optimum = oracle(model)
@@ -227,7 +228,9 @@ def _best_known(case: Case, answers: dict[str, Answer]) -> float:
     model = case.model
     decisions = [answer.decision for answer in answers.values() if answer.decision is not None]
     values = [float(model.objective(x)) for x in decisions if certifies(model, x)]
-    if model.size > _SEARCHABLE or model.measures:
+    if listed.is_listed(model):
+        values.append(listed.exact_optimum(model))
+    elif model.size > _SEARCHABLE or model.measures:
         is_constant = all(chance.is_constant for chance in model.chances)
         optimum = convex.bonferroni_optimum if is_constant else convex.cvar_optimum  # Cautious.
         is_small = all(len(c.samples) <= _ENUMERABLE and c.joint for c in model.chances)

@@ -8,7 +8,7 @@ from ccopt.data.arrays import Floats, Mask
 from ccopt.formulations.big_m import BigMs, constant_big_ms, has_exact_form, require_exact
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.staircase import Staircase
+from ccopt.formulations.staircase import Staircase, coarse_lattices, least_level
 from ccopt.methods.exact.big_m_bounds import BigMBounds, NoBigM
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.pattern import View
@@ -25,16 +25,26 @@ _MOST_STEP_ENTRIES = 2e6
 class ConstantRows:
     """The staircase, over a range of levels that the search branches on."""
 
-    def __init__(self, chance: Chance) -> None:
+    def __init__(self, chance: Chance, integer: Mask, *, alone: bool) -> None:
+        """`alone`: whether no other constraint's level is branched on."""
         self.chance = chance
-        self._staircase = Staircase(chance)
         self._big_ms = constant_big_ms(chance)
         self._active: Mask = np.full(chance.size, chance.size <= _FEW_ROWS)
         self.levels: Levels = (
             (chance.ball.radius,) * 2 if chance.ball.is_counting else self._big_ms.levels
         )
-        self.is_exact = has_exact_form(chance)
-        self.uses_big_m = self.is_exact and not chance.ball.is_counting
+        near, far = self.levels
+        lattices, self.is_exact = coarse_lattices(chance, integer, far), has_exact_form(chance)
+        if lattices is not None:
+            near = min(least_level(chance, lattices, near), far)
+            self.levels = near, far
+            # There the staircase is far tighter than big-Ms, but exact only at one level.
+            if alone or near == far:
+                self.is_exact = near == far
+            elif self.is_exact:
+                lattices = None
+        self._staircase = Staircase(chance, lattices)
+        self.uses_big_m = self.is_exact and not chance.ball.is_counting and lattices is None
 
     def activate_all(self) -> bool:
         missing, self._active = not self._active.all(), np.ones_like(self._active)

@@ -60,9 +60,11 @@ class ExactSearch:
         self._refinement, self._nodes = refinement, nodes
         self._generator = incumbent.generator(integer=True)
         self._places = [k for k, closed in enumerate(refinement.thresholds) if not closed.is_exact]
-        chances = incumbent.program.chances
+        chances, integer = incumbent.program.chances, incumbent.program.host.integer
         self._parts = [
-            ConstantRows(chances[k]) if chances[k].rows.are_constant else VaryingRows(incumbent, k)
+            ConstantRows(chances[k], integer, alone=len(self._places) == 1)
+            if chances[k].rows.are_constant
+            else VaryingRows(incumbent, k)
             for k in self._places
         ]
         self._open = [_Node(incumbent.bound, tuple(part.levels for part in self._parts))]
