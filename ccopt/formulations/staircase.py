@@ -166,7 +166,7 @@ def least_level(chance: Chance, lattices: Sequence[Lattice], near: float) -> flo
     """The least distance from `near` up that any sample can have to any row."""
     A, least = chance.rows.fixed, np.inf
     norms, noises = chance.ball.norms(A), _NOISE * chance.magnitudes
-    for row in np.flatnonzero(norms):
+    for row in np.flatnonzero(norms).tolist():
         demands = chance.samples.values @ A[row]
         limits = lattices[row].ceil(demands + near * norms[row] - noises[row])
         least = min(least, (limits - demands).min() / norms[row])
