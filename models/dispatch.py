@@ -23,6 +23,7 @@ from .schedule import Schedule, read_schedule
 
 CURTAILMENTS = ("pro-rata", "by-farm", "none")
 _NEGLIGIBLE_MW = 1e-6
+_MIXES = 4
 
 
 class Dispatch:
@@ -211,7 +212,10 @@ class Dispatch:
         self._limit("reserve down", backed_off <= self.down, providers.index)
 
         from_farms = grid.ptdf(self.farms["bus"], "Farm")
-        exposed = np.ptp(np.c_[from_farms, grid.ptdf(providers["bus"])], axis=1) > 1e-9
+        # A line on which all units act alike carries the same under any mix of them.
+        mixes = np.random.default_rng(0).dirichlet(np.ones(len(providers)), _MIXES).T
+        from_units = grid.transfer_factors(grid.placement(providers["bus"], "Unit") @ mixes)
+        exposed = np.ptp(np.c_[from_farms, from_units], axis=1) > 1e-9
         for kind, sign, column in ("line forward", 1, "high"), ("line backward", -1, "low"):
             at = np.flatnonzero(exposed & np.isfinite(lines[column]))
             if len(at):

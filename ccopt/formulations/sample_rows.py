@@ -1,15 +1,17 @@
 """Chance rows inside a working model: the only builder of (sample, row) rows."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints, chunks
+from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.cones import bound_norms
 from ccopt.program.affine import Affine, Slots, spans
 from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock, WorkingModel
 
+_SHORT_ROW = 8
 _CANCELLING = 100  # Decisions of size 1 cancel no constant that is this many times their terms.
 
 
@@ -37,12 +39,24 @@ class SampleRows:
         self.rise = np.zeros(chance.size)  # Of the limits, since the last solve.
         self.is_reusable = True  # Until cones are added that other samples would not need.
         self.dualised: SampleRows | None = None  # With the ball's dual taken into the rows.
+        self.reduced: tuple[SampleRows, Ints] | None = None  # Stand-ins, first for these rows.
         self._base = _base(chance)
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []
         self._terms = Slots.constant(np.zeros(len(chance.rows.term_row)))
         self._norms = Slots.constant(self.row_norms(chance.ball.norms(chance.rows.fixed)))
         self._norm_missing = chance.rows.term_counts > 0
+
+    @cached_property
+    def are_short(self) -> Mask:
+        """The rows that cost a solver less to have than to wait for."""
+        rows, states = self.chance.rows, self.model.states
+        lengths = np.diff(rows.rhs_matrix.indptr)
+        if states is None:
+            return lengths <= _SHORT_ROW
+        states = np.r_[states, np.zeros(rows.width)][: rows.width]
+        terms = np.bincount(rows.term_row, abs(rows.term_matrix) @ states, len(lengths))
+        return np.asarray((lengths <= _SHORT_ROW) & (rows.rhs_sizes(states) + terms == 0))
 
     def fits(self, chance: Chance) -> bool:
         """Whether the columns and lasting rows that were made so far would serve it too."""
@@ -127,6 +141,9 @@ class SampleRows:
         duals = (
             np.zeros(self.chance.size) if self.dualised is None else self.dualised.duals(row_duals)
         )
+        if self.reduced is not None:
+            reduced, rows = self.reduced
+            duals[rows] += reduced.duals(row_duals)[: len(rows)]
         for block, rows in self._definitions:
             duals[rows] -= row_duals[block] / self.chance.magnitudes[rows]
         return duals

@@ -102,9 +102,7 @@ class ClosedForm:
             thresholds.points,
         )
         self._missing = np.ones(len(self._rows), dtype=bool)
-        matrix = sample_rows.chance.rows.rhs_matrix
-        # Short rows cost less to add than to wait for.
-        self._add(np.flatnonzero(np.diff(matrix.indptr)[self._rows] <= 8))
+        self._add(np.flatnonzero(sample_rows.are_short[self._rows]))
         if len(cuts := thresholds.cuts):
             sizes = sample_rows.chance.magnitudes * cuts[:, :2]
             sides = (

@@ -13,9 +13,11 @@ from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.measures import MeasureRows, is_small
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.formulations.shared_levels import Links
 from ccopt.program.program import Duals, Program
 from ccopt.solvers.choice import Solvers
 from ccopt.solvers.clock import Clock
+from ccopt.solvers.condensed import condensed
 from ccopt.solvers.interface import Ending, Request, Solution
 from ccopt.solvers.outer import OuterApproximation
 from ccopt.solvers.rays import has_ray
@@ -49,6 +51,8 @@ class RowGenerator:
         integer = integer or bool(host.integer.any())
         curved = interior or not host.is_linear
         self._backends = solvers.backends(integer=integer, curved=curved, cones=host.cones)
+        if self.is_warm and not integer:
+            self._backends[0] = condensed(self._backends[0], self.model)
         self._outer = None if self._backends[0].is_conic else OuterApproximation(self.model)
         self.measures = [
             MeasureRows(m, self.model, whole=not self.is_warm and is_small(m, host))
@@ -98,6 +102,9 @@ class RowGenerator:
         if x is None or basic is None or len(x) != self.model.size:
             return
         tight = self.model.by_block(~basic[len(x) :])
+        for part in formulations:
+            if isinstance(part, Links):
+                part.keep(tight)
         self.settled = {
             part.sample_rows: Settled(part, x, basic[: len(x)], tight)
             for part in formulations

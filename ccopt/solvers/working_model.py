@@ -45,6 +45,7 @@ class WorkingModel:
         self.blocks = [RowBlock(*rows, lasting=True)]
         self.cones: list[Slots] = []  # Each v means v[0] >= ‖v[1:]‖₂. All are lasting.
         self.within_cones: Floats | None = None  # A conic solver's point: it needs no tangents.
+        self.states: Mask | None = None  # Host's columns that each cost the solver a dense row.
         self.hints: list[tuple[Ints, dict[RowBlock, Mask]]] = []
         self._passing: list[Ints] = []
         self._spare = np.zeros(0, dtype=np.intp)

@@ -105,6 +105,7 @@ class Descent:
     def step(self, patterns: list[Pattern], fixed: Floats | None) -> Point | None:
         parts, tails = self._formulate(self.generator, patterns)
         solution = self.generator.relax(parts, fixed, _LOOSENESS)
+        self.generator.keep(parts, solution)
         if solution.ending is Ending.UNBOUNDED and not self.has_integers:
             self.certify(patterns, None)
         return self._reached(solution, tails)

@@ -11,6 +11,7 @@ from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.moved_cvar import MovedCVaR
 from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.formulations.shared_levels import Links, shared_levels, sharing_rows
 from ccopt.geometry.slacks import least_distances
 from ccopt.geometry.tail import Tail, power_mean
 from ccopt.program.chance import Chance
@@ -91,8 +92,9 @@ def _finite(chance: Chance, distances: Floats) -> Floats:
 
 def is_linearised(chance: Chance) -> bool:
     """Whether the soft model only approximates the exact constraint, rather than implies it."""
-    is_curved = not chance.ball.is_counting and chance.shared_norms is None
-    return is_curved or chance.ball.support is not None
+    if chance.ball.support is not None or chance.shared_norms is not None:
+        return chance.ball.support is not None
+    return not chance.ball.is_counting or len(sharing_rows(chance)) > 0
 
 
 class Pattern:
@@ -109,6 +111,7 @@ class Pattern:
         tail = chance.tail(distances)
         shortfall = tail.shortfall(chance.ball.radius, chance.ball.p)
         self.is_slack = shortfall < -_SLACK * chance.unit and distances is view.distances
+        self._shortfall = 0.0 if chance.ball.is_counting else shortfall
         shift = shortfall if tight else max(shortfall, 0.0)
         price = self._count if chance.ball.is_counting else self._linearise
         self.prices, self.premium = price(tail, tail.distances + shift, tight)
@@ -126,7 +129,16 @@ class Pattern:
     ) -> list[Formulation]:
         """The model in which samples may trade clearances. Any `PooledCVaR` is first."""
         chance, row_norms = self.chance, self.view.row_norms
-        is_moved = chance.ball.support is not None
+        x, is_moved = self.view.x, chance.ball.support is not None
+        parts: list[Formulation] = []
+        if is_linearised(chance) and (shared := shared_levels(sample_rows)):
+            levels, slopes = shared.reaches(self.clearances, self.kept), shared.slopes(x, row_norms)
+            parts.append(Links(shared, levels, slopes))
+            sample_rows, row_norms = shared, shared.reduced_norms(row_norms, slopes)
+            x = shared.extended(x, levels - self._shortfall)
+            flat = np.flatnonzero(row_norms[: len(shared.others)] == 0)
+        else:
+            flat = np.flatnonzero(row_norms == 0)
         if chance.shared_norms is not None and not is_moved:
             terms = CVaRTerms(row_norms, self.prices, self.premium, not chance.rows.are_constant)
         elif chance.ball.is_counting:
@@ -137,25 +149,22 @@ class Pattern:
             terms = CVaRTerms(
                 row_norms, self.prices, self.premium, False, self.clearances, credit=True
             )
-        parts: list[Formulation] = []
         if row_norms.any():
             kind = MovedCVaR if is_moved else PooledCVaR
-            parts.append(tail := kind(sample_rows, terms, elastic=elastic, looseness=looseness))
-            tail.seed(self.view.x, self.tail_count)
-        if not row_norms.all():
-            parts.append(self._fixed(sample_rows, self.kept, np.flatnonzero(row_norms == 0)))
+            parts.insert(0, tail := kind(sample_rows, terms, elastic=elastic, looseness=looseness))
+            tail.seed(x, self.tail_count)
+        if len(flat):
+            parts.append(_fixed(sample_rows, self.clearances, self.kept, flat, x))
         return parts
 
     def hard(self, sample_rows: SampleRows, margin: float) -> list[Formulation]:
         """The model with clearances fixed, which always implies the exact constraint."""
-        return [self._fixed(sample_rows, self.cleared, np.arange(self.chance.size), margin)]
-
-    def _fixed(
-        self, sample_rows: SampleRows, kept: Mask, rows: Ints, margin: float = 0.0
-    ) -> Formulation:
-        formulation = FixedClearance(sample_rows, self.clearances * (1 + margin), kept, rows)
-        formulation.seed(self.view.x)
-        return formulation
+        x, clearances, count = self.view.x, self.clearances * (1 + margin), self.chance.size
+        links: list[Formulation] = []
+        if shared := shared_levels(sample_rows):
+            links.append(Links(shared, levels := shared.reaches(clearances, self.cleared)))
+            sample_rows, x, count = shared, shared.extended(x, levels), len(shared.others)
+        return [_fixed(sample_rows, clearances, self.cleared, np.arange(count), x), *links]
 
     def _count(self, tail: Tail, distances: Floats, tight: bool) -> tuple[Floats, float]:
         """CVaR of the kept samples, at the risk that the dropped ones leave."""
@@ -182,3 +191,11 @@ class Pattern:
             chance.ball.p - 1
         )
         return prices, chance.ball.radius / (steepest * level)
+
+
+def _fixed(
+    sample_rows: SampleRows, clearances: Floats, kept: Mask, rows: Ints, x: Floats
+) -> Formulation:
+    formulation = FixedClearance(sample_rows, clearances, kept, rows)
+    formulation.seed(x)
+    return formulation

@@ -1,0 +1,193 @@
+"""A large host without the parts that do not bind: its state columns, and its long rows.
+
+A *state* is a column that the equalities determine, such as a network's angles and flows. With
+`B @ states + N @ others = e`, the solver sees none of those rows. When a state leaves its bounds,
+or another row mentions it, it gets its row of `states + B⁻¹N @ others = B⁻¹e`: in a power grid,
+one line's distribution factors. A long inequality likewise waits until it is violated.
+"""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ccopt.data.arrays import Floats, Ints, Mask, chunks
+from ccopt.program.host import Host
+from ccopt.program.program import Duals
+from ccopt.solvers.interface import Backend, Ending, Request, Solution
+from ccopt.solvers.states import States, find_states
+from ccopt.solvers.working_model import RowBlock, WorkingModel
+
+_FEW_ENTRIES = 3000  # To leave out fewer than this does not pay for the extra rounds.
+_LONG_ROW = 20
+_PER_ROUND = 20  # The worst violations go first, and most others then vanish.
+_VIOLATION = 1e-9  # The solver's own tolerance.
+_MOST_FILL = 30  # Beyond this many times the host's entries, the whole host is quicker.
+
+
+def condensed(backend: Backend, model: WorkingModel) -> Backend:
+    """The backend, on a condensed host if that is much smaller."""
+    host = model.host
+    if host.matrix.nnz < _FEW_ENTRIES:
+        return backend
+    states = find_states(host)
+    lengths, waits = np.diff(host.matrix.indptr), host.row_lower < host.row_upper
+    waits &= (lengths > _LONG_ROW) | (host.absolute_matrix @ states.mask > 0)
+    left_out = lengths[waits].sum() + lengths[states.rows].sum()
+    if left_out < max(_FEW_ENTRIES, host.matrix.nnz / 2):
+        return backend
+    model.states = states.mask
+    return Condensed(backend, host, states, waits)
+
+
+class Condensed:
+    """A `Backend` that answers for the whole model, duals and basis included."""
+
+    def __init__(self, backend: Backend, host: Host, states: States, waits: Mask) -> None:
+        self._backend, self._states, self._matrix = backend, states, host.matrix
+        self.is_warm, self.is_conic = backend.is_warm, backend.is_conic
+        self._waits, self._hidden = waits, states.mask.copy()
+        self._first: RowBlock | None = None  # The host's rows, with their present limits.
+        self._blocks: list[RowBlock] = []  # In the solver's order.
+        self._host_rows: dict[RowBlock, Ints] = {}
+        self._definitions: dict[RowBlock, Ints] = {}  # With the states that they define.
+        self._fill = 0
+        self._is_whole = False
+
+    def solve(self, model: WorkingModel, request: Request) -> Solution:
+        self._follow(model)
+        while True:
+            solution = self._backend.solve(self._view(model), request)
+            model.hints = []
+            if solution.ending is Ending.UNBOUNDED and not self._is_whole:
+                self._restore()
+            elif solution.x is None:
+                return replace(solution, duals=None)
+            elif not self._add_violated(model, x := self._completed(solution.x)):
+                return self._answer(model, solution, x)
+            elif request.stop():
+                return Solution(Ending.STOPPED, message="stopped")
+
+    def _follow(self, model: WorkingModel) -> None:
+        """Take in the model's new limits and rows, and show the states that it now mentions."""
+        if self._first is None:
+            self._first, shown = model.blocks[0], ~self._waits
+            shown[self._states.rows] = False
+            self._add_host_rows(np.flatnonzero(shown))
+        elif self._first is not model.blocks[0]:
+            self._move_limits(model)
+        own = {*self._host_rows, *self._definitions}
+        current, known = own.union(model.blocks), set(self._blocks)
+        fresh = [block for block in model.blocks[1:] if block not in known]
+        self._blocks = [block for block in self._blocks if block in current] + fresh
+        self._show(np.concatenate([np.flatnonzero(model.cost), *(b.columns for b in fresh)]))
+
+    def _move_limits(self, model: WorkingModel) -> None:
+        """The solver changes the first block's limits in place. The others are added again."""
+        first = self._first = model.blocks[0]
+        host_rows, definitions = self._host_rows, self._definitions
+        self._host_rows = {
+            replace(block, lower=first.lower[rows], upper=first.upper[rows]): rows
+            for block, rows in host_rows.items()
+        }
+        levels = self._states.at(np.zeros(len(self._hidden)), first.lower)
+        self._definitions = {
+            replace(block, lower=levels[columns], upper=levels[columns]): columns
+            for block, columns in definitions.items()
+        }
+        kept = [block for block in self._blocks if block not in host_rows | definitions]
+        head, *others = *self._host_rows, *self._definitions
+        self._blocks = [head, *kept, *others]
+        model.hint(np.zeros(0, dtype=np.intp), {b: b.lower == b.upper for b in others})
+
+    def _view(self, model: WorkingModel) -> WorkingModel:
+        view, hidden = copy.copy(model), np.flatnonzero(self._hidden)
+        view.blocks, view.lower, view.upper = self._blocks, model.lower.copy(), model.upper.copy()
+        view.lower[hidden] = view.upper[hidden] = 0.0
+        return view
+
+    def _completed(self, x: Floats) -> Floats:
+        if not self._hidden.any():
+            return x
+        assert self._first is not None
+        own, columns = x[: len(self._hidden)], self._states.columns
+        x = x.copy()
+        x[columns] = self._states.at(own, self._first.lower)[columns]
+        return x
+
+    def _add_violated(self, model: WorkingModel, x: Floats) -> bool:
+        first, own = model.blocks[0], slice(len(self._hidden))
+        excess = np.maximum(model.lower[own] - x[own], x[own] - model.upper[own])
+        columns, rows = _worst(excess, self._hidden), np.zeros(0, dtype=np.intp)
+        if self._waits.any():
+            levels = self._matrix @ x[own]
+            rows = _worst(np.maximum(first.lower - levels, levels - first.upper), self._waits)
+        self._show(columns)
+        if len(rows):
+            self._add_host_rows(rows)
+        return len(columns) + len(rows) > 0
+
+    def _add_host_rows(self, rows: Ints) -> None:
+        assert self._first is not None
+        block = _block(self._matrix[rows], self._first.lower[rows], self._first.upper[rows])
+        self._host_rows[block], self._waits[rows] = rows, False
+        self._blocks = [*self._blocks, block]
+        self._show(block.columns)
+
+    def _show(self, columns: Ints) -> None:
+        columns = columns[columns < len(self._hidden)]
+        if not len(columns := np.unique(columns[self._hidden[columns]])):
+            return
+        assert self._first is not None
+        for part in chunks(len(columns), len(self._states.rows) // 16 + 1):
+            matrix, levels = self._states.definitions(columns[part], self._first.lower)
+            self._fill += matrix.nnz
+            if self._fill > _MOST_FILL * self._matrix.nnz:
+                return self._restore()
+            self._definitions[block := _block(matrix, levels, levels)] = columns[part]
+            self._blocks = [*self._blocks, block]
+            self._hidden[columns[part]] = False
+
+    def _restore(self) -> None:
+        """Give the solver the whole host, from now on."""
+        self._blocks = [block for block in self._blocks if block not in self._definitions]
+        self._definitions, self._hidden[:], self._is_whole = {}, False, True
+        self._add_host_rows(np.r_[self._states.rows, np.flatnonzero(self._waits)])
+
+    def _answer(self, model: WorkingModel, solution: Solution, x: Floats) -> Solution:
+        duals, basic, states = solution.duals, solution.basic, self._states
+        if duals is not None:
+            rows, defined = self._in_order(model, duals.rows, 0.0)
+            if self._definitions:
+                rows[states.rows] = states.row_duals(defined)
+            bounds = duals.bounds.copy()
+            bounds[np.flatnonzero(self._hidden)] = 0.0
+            duals = Duals(rows, bounds, duals.cones)
+        if basic is not None:
+            rows, _ = self._in_order(model, basic[len(x) :], True)
+            basic = np.r_[basic[: len(x)], rows]
+            basic[np.flatnonzero(self._hidden)] = True
+            basic[len(x) + states.rows] &= self._is_whole
+        return replace(solution, x=x, duals=duals, basic=basic)
+
+    def _in_order(self, model: WorkingModel, values: Any, missing: Any) -> tuple[Any, Any]:
+        """The solver's values for its rows, by the model's rows; and by the columns defined."""
+        ends = np.cumsum([len(block) for block in self._blocks]).tolist()
+        found = {b: values[end - len(b) : end] for b, end in zip(self._blocks, ends, strict=True)}
+        host, defined = np.full(len(self._waits), missing), np.full(len(self._hidden), missing)
+        for places, blocks in (host, self._host_rows), (defined, self._definitions):
+            for block, numbers in blocks.items():
+                places[numbers] = found[block]
+        return np.concatenate([host, *(found[block] for block in model.blocks[1:])]), defined
+
+
+def _block(matrix: csr_array, lower: Floats, upper: Floats) -> RowBlock:
+    return RowBlock(matrix.indptr, matrix.indices, matrix.data, lower, upper, lasting=True)
+
+
+def _worst(excess: Floats, eligible: Mask) -> Ints:
+    """A few of the violated ones, and more as more have been needed."""
+    found = np.flatnonzero(eligible & (excess > _VIOLATION))
+    return found[np.argsort(-excess[found])[: max(_PER_ROUND, len(found) // 8)]]
