@@ -1,17 +1,21 @@
 """Putting a finished calibration into words and records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from ccopt.calibration.evidence import Evidence
 from ccopt.calibration.final import Final
-from ccopt.calibration.folds import FOLDS, exponent, targets_of, weighted_count
+from ccopt.calibration.folds import FOLDS, exponent, targets_of, weighted_count, without_copies
 from ccopt.calibration.path import RadiusPath, Trial
-from ccopt.data.arrays import chunks
+from ccopt.calibration.tested import Tested
+from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.postsolve.boundary import boundary_of
 from ccopt.postsolve.curve import build_curve
-from ccopt.reports.records import HeldOutRisk, ModelAdvice, Verdict
+from ccopt.program import parts
+from ccopt.program.program import Program
+from ccopt.reports.records import Basis, HeldOutRisk, ModelAdvice, Verdict
 
 ROWS_SHOWN = 10
 NOTABLY_CORRELATED = 0.8  # Effective samples per sample.
@@ -21,35 +25,106 @@ NO_MARGIN = (
 )
 ON_SUPPORT = "The rows hold on the whole support, so a larger radius would change nothing."
 
+Failures = tuple[Floats, Floats, Ints]  # A decision's A and b, and the samples that break them.
+
 
 def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str]) -> ModelAdvice:
     """The advice for the c-th calibrated constraint. `notes` are doubts that concern all."""
     assert final.outcome.decision is not None
-    chance, evidence, radius = path.chances[c], trial.evidence[c], float(final.radii[c])
-    by_fold = tuple(_by_fold(path, trial, c))
-    negligible = bool(radius <= path.floor[c])
-    is_robust = chance.ball.support is not None and not any(own.rows for own in final.sights[c])
+    chance, radius, position = path.chances[c], float(final.radii[c]), targets_of(path.program)[c]
+
+    def failures() -> Iterator[Failures]:
+        for fold, fit in zip(path.folds, trial.fits, strict=True):
+            assert fit.decision is not None
+            failed = fold.periods[c].start + np.flatnonzero(fit.sights[c][0].held_out < 0)
+            yield *fit.decision.safe_set(fold.training.chances[position]), failed
+
+    doubts = []
+    if not trial.is_whole:
+        doubts.append(
+            f"The model's limits kept some of the {FOLDS} folds from this radius: it has little "
+            "room left."
+        )
+    if any(fit.outcome.interrupted for fit in trial.fits):
+        doubts.append("The time limit cut the folds' solves short, so they may fit less closely.")
+    return _advice(
+        trial.evidence[c],
+        radius,
+        path.program.reported(final.outcome.decision.objective),
+        periods=[fold.periods[c] for fold in path.folds],
+        failures=failures(),
+        counts=(path.counts[c], chance.samples.count),
+        negligible=bool(radius <= path.floor[c]),
+        is_robust=chance.ball.support is not None and not any(own.rows for own in final.sights[c]),
+        notes=[*doubts, *notes],
+    )
+
+
+def advise_tested(
+    program: Program, tested: Tested, basis: Basis, doubt: str | None, notes: list[str]
+) -> dict[int, ModelAdvice]:
+    """The advice for every calibrated constraint, by position. A `doubt` voids the proof."""
+    decision, advice = tested.outcome.decision, {}
+    assert decision is not None
+    notes = notes + [f"The confidence is not proved, since {doubt}."] * bool(doubt)
+    distinct = without_copies(program) if doubt else program
+    for j, radius, evidence in zip(targets_of(program), tested.radii, tested.evidence, strict=True):
+        whole, samples = program.chances[j], evidence.chance.samples
+        A, b = decision.safe_set(whole.with_radius(float(radius)))
+        edges = np.linspace(0, samples.count, FOLDS + 1).astype(int).tolist()
+        own = _advice(
+            evidence,
+            float(radius),
+            program.reported(decision.objective),
+            periods=list(map(slice, edges, edges[1:])),
+            failures=[(A, b, np.flatnonzero(evidence.distances < 0))],
+            counts=(whole.samples.count, distinct.chances[j].samples.count),
+            negligible=bool(radius == 0),
+            is_robust=not parts.can_fail(whole, A, b).any(),
+            notes=notes,
+        )
+        n = own.n * (weighted_count(distinct.chances[j].samples) / weighted_count(samples))
+        advice[j] = replace(
+            own, n=round(n, 9), basis=basis, proved=not doubt, is_of_decision=basis is Basis.HOLDOUT
+        )
+    return advice
+
+
+def _advice(
+    evidence: Evidence,
+    radius: float,
+    objective: float,
+    *,
+    periods: list[slice],
+    failures: Iterable[Failures],
+    counts: tuple[int, int],
+    negligible: bool,
+    is_robust: bool,
+    notes: list[str],
+) -> ModelAdvice:
+    """`counts` are of the user's samples, and of the observations that they repeat."""
+    chance, by_fold = evidence.chance, tuple(_by_period(evidence, periods))
     curve = build_curve(evidence.distances, chance.samples.weights, np.inf)
     return ModelAdvice(
         name=chance.name,
         radius=radius,
         exponent=exponent(chance),
         n=evidence.n,
-        sample_count=path.counts[c],
+        sample_count=counts[0],
         risk=chance.risk,
         confidence=chance.asked.confidence,
         boundary_density=boundary_of(curve, evidence.n, chance.asked.confidence).density,
         held_out=evidence.overall,
-        objective=path.program.reported(final.outcome.decision.objective),
+        objective=objective,
         negligible=negligible,
         joint=chance.parts is None,
         verdict=Verdict.CALIBRATED,
         used_radius=radius,
         cost=0.0,
         by_fold=by_fold,
-        by_row=_by_row(path, trial, c),
+        by_row=_by_row(evidence, failures),
         doubts=(
-            *_doubts(path, trial, c, by_fold),
+            *_doubts(evidence, by_fold, *counts),
             *[ON_SUPPORT] * is_robust,
             *[NO_MARGIN] * (negligible and not is_robust),
             *notes,
@@ -57,11 +132,10 @@ def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str
     )
 
 
-def _by_fold(path: RadiusPath, trial: Trial, c: int) -> Iterator[HeldOutRisk]:
-    evidence, samples = trial.evidence[c], path.chances[c].samples
+def _by_period(evidence: Evidence, periods: list[slice]) -> Iterator[HeldOutRisk]:
+    samples = evidence.chance.samples
     independence = evidence.n / weighted_count(samples)
-    for fold in path.folds:
-        period = fold.periods[c]
+    for period in periods:
         masses = samples.masses[period]
         if not masses.any():
             continue
@@ -73,19 +147,16 @@ def _by_fold(path: RadiusPath, trial: Trial, c: int) -> Iterator[HeldOutRisk]:
         yield evidence.bounded(f"{first} to {last}", rate, independence / float(masses @ masses))
 
 
-def _by_row(path: RadiusPath, trial: Trial, c: int) -> tuple[HeldOutRisk, ...]:
-    chance, evidence = path.chances[c], trial.evidence[c]
+def _by_row(evidence: Evidence, failures: Iterable[Failures]) -> tuple[HeldOutRisk, ...]:
     if evidence.by_part:
         ranked = sorted((own.overall for own in evidence.by_part), key=lambda held: -held.upper)
         return tuple(ranked[:ROWS_SHOWN])
-    rows, position = chance.user_rows, targets_of(path.program)[c]
+    chance = evidence.chance
+    rows = chance.user_rows
     if len(rows.names) == 1:
         return (replace(evidence.overall, label=rows.names[0]),)
     rates = np.zeros(len(rows.names))
-    for fold, fit in zip(path.folds, trial.fits, strict=True):
-        assert fit.decision is not None
-        A, b = fit.decision.safe_set(fold.training.chances[position])
-        failed = fold.periods[c].start + np.flatnonzero(fit.sights[c][0].held_out < 0)
+    for A, b, failed in failures:
         for part in chunks(len(failed), chance.size):
             broken = chance.samples.values[failed[part]] @ A.T > b
             rates += chance.samples.masses[failed[part]] @ np.logical_or.reduceat(
@@ -98,14 +169,13 @@ def _by_row(path: RadiusPath, trial: Trial, c: int) -> tuple[HeldOutRisk, ...]:
 
 
 def _doubts(
-    path: RadiusPath, trial: Trial, c: int, by_fold: tuple[HeldOutRisk, ...]
+    evidence: Evidence, by_fold: tuple[HeldOutRisk, ...], count: int, observed: int
 ) -> Iterator[str]:
-    chance, evidence = path.chances[c], trial.evidence[c]
-    if chance.samples.count < path.counts[c]:
+    chance = evidence.chance
+    if observed < count:
         yield (
-            f"Some samples are copies of others: {path.counts[c]} repeat about "
-            f"{chance.samples.count} observations. Copies keep their weight in the decision, but "
-            "share a fold and add no evidence."
+            f"Some samples are copies of others: {count} repeat about {observed} observations. "
+            "Copies keep their weight in the decision, but share a fold and add no evidence."
         )
     if evidence.n < NOTABLY_CORRELATED * weighted_count(chance.samples):
         yield (
@@ -124,10 +194,3 @@ def _doubts(
             "Many samples near failure are tied, so there is no density at the boundary, and the "
             "rule for other sample sizes is only a guide."
         )
-    if not trial.is_whole:
-        yield (
-            f"The model's limits kept some of the {FOLDS} folds from this radius: it has little "
-            "room left."
-        )
-    if any(fit.outcome.interrupted for fit in trial.fits):
-        yield "The time limit cut the folds' solves short, so they may fit less closely."

@@ -1,8 +1,9 @@
 """radius="auto": the least radius whose decisions are safe on samples that they have not seen.
 
-The confidence that this reaches is measured (benchmarks/coverage.py), not proved.
+The folds' confidence is measured (benchmarks/coverage.py). `proofs` has the ways without folds.
 """
 
+import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from ccopt.calibration.limits import at_limit, bounding_radii, safest_radii, wit
 from ccopt.calibration.lookup import look_up
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath, Trial
+from ccopt.calibration.proofs import Found, without_folds
 from ccopt.calibration.radius_range import printed
 from ccopt.calibration.search import RadiusSearch
 from ccopt.data.arrays import Floats
@@ -25,11 +27,15 @@ from ccopt.methods.registry import method_named
 from ccopt.methods.settings import Settings
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
-from ccopt.reports.records import FrontierPoint, ModelAdvice, caveat
+from ccopt.reports.records import Basis, FrontierPoint, ModelAdvice, caveat
 
 LATE = "The time limit ended the search, so a smaller radius may also be safe."
 AT_LIMIT = "It is the largest radius that the model's limits allow."
 LIFTED = "The folds were solved without the limits that the decision comes close to."
+NOT_REFITTED = (
+    "The holdout test proves nothing of a new solve at this radius. For the decision that it "
+    'tested, solve with radius="auto" and calibration="holdout".'
+)
 UNBOUNDED_BELOW = "At smaller radii, the objective improved without limit on some of the folds."
 
 
@@ -50,6 +56,8 @@ class Calibration:
     method: str
     advice: dict[int, ModelAdvice] = field(default_factory=dict)  # By position in the program.
     centre: tuple[FrontierPoint, ...] = ()  # The trial that was chosen, or else the last.
+    basis: Basis = Basis.FOLDS
+    trials: tuple[tuple[FrontierPoint, ...], ...] = ()  # All that were made.
 
     @property
     def radius(self) -> float:
@@ -86,11 +94,60 @@ def check_calibrable(chance: Chance) -> None:
         )
 
 
+def for_new_solves(calibration: Calibration) -> Calibration:
+    """The calibration as advice to someone who gets its radii, but not its decision.
+
+    A holdout's decision tolerates less than it was fitted at, having seen only half of the samples.
+    """
+    if calibration.basis is not Basis.HOLDOUT or not calibration.advice:
+        return calibration
+    advice = {
+        j: replace(
+            own,
+            radius=point.radius,
+            used_radius=point.radius,
+            proved=False,
+            is_of_decision=False,
+            doubts=(*own.doubts, NOT_REFITTED),
+        )
+        for (j, own), point in zip(calibration.advice.items(), calibration.centre, strict=True)
+    }
+    return replace(calibration, advice=advice, message=NOT_REFITTED)
+
+
 def calibrate(program: Program, settings: Settings, options: Options) -> Calibrated:
     """Calibrate every "auto" radius. Also returns the program at those radii, and its solve.
 
     If no radii are shown safe there is no decision, and the program is returned as it came.
     """
+    began = time.perf_counter()
+    try:
+        found = without_folds(program, settings, options)
+    except KeyboardInterrupt:
+        found = Found(refusal.stopped(cancelled=True, has_integers=False), Basis.FOLDS)
+    if found is None:
+        return _by_folds(program, settings.left_since(began), options)
+    outcome, decision = found.outcome, found.outcome.decision
+    calibration = Calibration(
+        outcome.status,
+        None if decision is None else program.reported(decision.objective),
+        outcome.message,
+        outcome.interrupted and decision is None,
+        program,
+        settings.method.name,
+        found.advice,
+        found.centre,
+        found.basis,
+        found.trials,
+    )
+    return (
+        calibration,
+        program if found.radii is None else with_radii(program, found.radii),
+        outcome,
+    )
+
+
+def _by_folds(program: Program, settings: Settings, options: Options) -> Calibrated:
     path = RadiusPath(program, settings, options)
     for chance, count in zip(path.chances, path.counts, strict=True):
         require_samples(chance, count, len(path.chances))

@@ -10,6 +10,7 @@ from ccopt.data.errors import InputError
 class Options:
     n_jobs: int | None = None
     calibrate_on: str = "model"
+    calibration: str = "folds"
 
     def __post_init__(self) -> None:
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
@@ -20,4 +21,13 @@ class Options:
         if self.calibrate_on not in ("model", "relaxation"):
             raise InputError(
                 f'calibrate_on is {self.calibrate_on!r}, but must be "model" or "relaxation".'
+            )
+        if self.calibration not in ("folds", "holdout"):
+            raise InputError(
+                f'calibration is {self.calibration!r}, but must be "folds" or "holdout".'
+            )
+        if (self.calibrate_on, self.calibration) == ("relaxation", "holdout"):
+            raise InputError(
+                'calibration="holdout" returns the decision that it tested, so it cannot work on '
+                'the relaxation. Give calibrate_on="model", or calibration="folds".'
             )

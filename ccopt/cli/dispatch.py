@@ -35,6 +35,12 @@ def add_parser(subparsers: Any) -> None:
     add("--radius", type=radius, default="auto", help="in MW (default: auto, to calibrate it)")
     methods = ("refine", "cvar", "bonferroni", "exact")
     add("--method", choices=methods, default="refine", help="(default: refine)")
+    add(
+        "--calibration",
+        choices=("folds", "holdout"),
+        default="folds",
+        help="holdout tests the dispatch on samples that it has not seen (default: folds)",
+    )
     add("--dc-model", choices=("matpower", "pglib"), default="matpower", help="(default: matpower)")
     add("--deterministic", action="store_true", help="take the forecast as certain")
     add("--individual", action="store_true", help="hold each limit by itself, not all together")
@@ -80,7 +86,11 @@ def run(args: argparse.Namespace) -> int:
     )
     calibrates = ball.is_auto and model.errors is not None
     schedule = model.solve(
-        method=args.method, time_limit=args.time_limit, n_jobs=args.jobs, verbose=calibrates
+        method=args.method,
+        calibration=args.calibration,
+        time_limit=args.time_limit,
+        n_jobs=args.jobs,
+        verbose=calibrates,
     )
     if study is None and not args.deterministic:
         schedule = replace(schedule, message=f"{schedule.message} {_NO_WIND}")

@@ -51,6 +51,7 @@ class FrontEnd(ABC):
         verbose: bool = False,
         n_jobs: int | None = None,
         calibrate_on: Literal["model", "relaxation"] = "model",
+        calibration: Literal["folds", "holdout"] = "folds",
         start: Result | None = None,
     ) -> Result:
         """Solve a model with chance constraints, and write a certified decision into it.
@@ -61,7 +62,7 @@ class FrontEnd(ABC):
 
         Args:
             model: Linear, quadratic or second-order conic, with or without integers.
-            method: "cvar", "bonferroni", "refine" or "exact".
+            method: "refine", "smooth", "exact", "cvar" or "bonferroni".
             time_limit: Seconds, with reading the model and calibration included.
             gap: The relative gap within which a decision counts as optimal.
             solver: As CVXPY or `SolverFactory` names it. By default, the built-in hot-started ones.
@@ -69,12 +70,15 @@ class FrontEnd(ABC):
             verbose: Whether to print progress.
             n_jobs: How many folds to solve at once when calibrating a radius.
             calibrate_on: "relaxation" calibrates a radius without the model's integrality.
+            calibration: "holdout" fits on half of the samples and tests on the rest. Its confidence
+                is proved for independent samples, and its decision costs more.
             start: An earlier result of this model, to resume from after changes to its samples or
                 parameters. Without it, the same model always gives the same decision.
         """
         began = time.perf_counter()
         settings = cls._settings(method, time_limit, gap, solver, solver_options, verbose)
-        folds, identity = Options(n_jobs, calibrate_on), identity_of(model, cls.marks(model))
+        options = Options(n_jobs, calibrate_on, calibration)
+        identity = identity_of(model, cls.marks(model))
         check_start(start, identity)
         with borrowed_record(model, resume=start is not None) as record:
             front = cls(model, record)
@@ -83,7 +87,7 @@ class FrontEnd(ABC):
                 front.program,
                 front.written,
                 settings,
-                folds,
+                options,
                 began=began,
                 workspace=record.workspace,
                 start=start,
@@ -106,6 +110,7 @@ class FrontEnd(ABC):
         verbose: bool = False,
         n_jobs: int | None = None,
         calibrate_on: Literal["model", "relaxation"] = "model",
+        calibration: Literal["folds", "holdout"] = "folds",
         start: Result | None = None,
     ) -> Result:
         """Find the least risk that a constraint can reach, and write that decision into the model.
@@ -116,7 +121,8 @@ class FrontEnd(ABC):
         """
         began = time.perf_counter()
         settings = cls._settings(method, time_limit, gap, solver, solver_options, verbose)
-        folds, identity = Options(n_jobs, calibrate_on), identity_of(model, cls.marks(model))
+        options = Options(n_jobs, calibrate_on, calibration)
+        identity = identity_of(model, cls.marks(model))
         check_start(start, identity)
         with borrowed_record(model, resume=False) as record:
             front = cls(model, record)
@@ -126,7 +132,7 @@ class FrontEnd(ABC):
                 front.written,
                 constraint,
                 settings,
-                folds,
+                options,
                 began=began,
                 start=start,
                 identity=identity,

@@ -10,7 +10,7 @@ from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Figure, Mark, Paragraph, Series, Table
 from ccopt.reports.event_figures import Rate, ball_figures, risk_figure, sample_size_figure
 from ccopt.reports.formats import number, percent, shorten
-from ccopt.reports.records import ConstraintStudy, FrontierPoint, HeldOutRisk, RowRisk
+from ccopt.reports.records import Basis, ConstraintStudy, FrontierPoint, HeldOutRisk, RowRisk
 
 _ROWS_SHOWN = 20
 _WHISKERS = "one-sided confidence bounds"
@@ -22,15 +22,16 @@ def evidence(study: ConstraintStudy) -> list[Block]:
     figures = [*_frontier_figures(study, target), *_decision_figures(study)]
     tables = [_rows(study.by_row)] if study.by_row else []
     if advice is not None:
-        if advice.radius > 0:
+        if advice.radius > 0 and not advice.is_of_decision:
             figures.append(sample_size_figure(advice.radius, advice.n, advice.exponent))
-        for kind, group in (("fold", advice.by_fold), ("row", advice.by_row)):
+        period = "fold" if advice.basis is Basis.FOLDS else "period"
+        for kind, group in ((period, advice.by_fold), ("row", advice.by_row)):
             if len(group) > 1:
-                title, rates = f"Held-out risk by {kind}", [_rate(risk) for risk in group]
+                title, rates = f"{_risk_name(study)} by {kind}", [_rate(risk) for risk in group]
                 figures.append(risk_figure(title, kind, rates, target, _WHISKERS))
-        tables.append(wording.rule_table(advice))
+        tables += [wording.rule_table(advice)] * (not advice.is_of_decision)
     if study.frontier:
-        columns = ("Radius", "Objective", "Held-out risk", "At most", "Meets the target")
+        columns = ("Radius", "Objective", _risk_name(study), "At most", "Meets the target")
         tables.append(Table("The frontier", columns, [_row(point) for point in study.frontier]))
     if figures and study.event is not None and not study.joint:
         text = (
@@ -39,6 +40,14 @@ def evidence(study: ConstraintStudy) -> list[Block]:
         )
         return [Paragraph(text), *figures, *tables]
     return [*figures, *tables]
+
+
+def _basis(study: ConstraintStudy) -> Basis:
+    return Basis.FOLDS if study.advice is None else study.advice.basis
+
+
+def _risk_name(study: ConstraintStudy) -> str:
+    return "Risk in the samples" if _basis(study) is Basis.ORDER_STATISTIC else "Held-out risk"
 
 
 def _rows(by_row: Mapping[str, RowRisk]) -> Table:
@@ -71,17 +80,20 @@ def _frontier_figures(study: ConstraintStudy, target: Mark) -> list[Figure]:
     if not points:
         return []
     radii, objectives, risks, lower, upper = zip(*points, strict=True)
-    by_cost = [Series("Held-out risk", objectives, risks, "line", lower, upper)]
-    by_radius = [Series("Held-out risk", radii, risks, "line", lower, upper)]
+    by_cost = [Series(_risk_name(study), objectives, risks, "line", lower, upper)]
+    by_radius = [Series(_risk_name(study), radii, risks, "line", lower, upper)]
     marks = [target]
     if advice := study.advice:
-        by_cost.append(Series("Recommended", [advice.objective], [advice.held_out.risk], "points"))
-        by_radius.append(Series("Recommended", [advice.radius], [advice.held_out.risk], "points"))
+        risk, radius = [advice.held_out.risk], advice.radius
+        if advice.is_of_decision:  # The path shows the radii of the fits, and not those tolerated.
+            radius = min(p.radius for p in study.frontier if p.held_out == advice.held_out)
+        by_cost.append(Series("Recommended", [advice.objective], risk, "points"))
+        by_radius.append(Series("Recommended", [radius], risk, "points"))
         if advice.used_radius != advice.radius and advice.used_radius > 0:
             marks.append(Mark("Radius of this solve", "x", advice.used_radius))
     cost = (
-        f"From radius {number(radii[0])} to {number(radii[-1])}, the risk on held-out samples goes "
-        f"from {percent(risks[0])} to {percent(risks[-1])}, and the objective from "
+        f"From radius {number(radii[0])} to {number(radii[-1])}, the {_risk_name(study).lower()} "
+        f"goes from {percent(risks[0])} to {percent(risks[-1])}, and the objective from "
         f"{number(objectives[0], 6)} to {number(objectives[-1], 6)}."
     )
     rule = (
@@ -92,7 +104,7 @@ def _frontier_figures(study: ConstraintStudy, target: Mark) -> list[Figure]:
         Figure(
             "Cost against risk",
             cost,
-            "Objective, mean of the folds",
+            "Objective" + ", mean of the folds" * (_basis(study) is Basis.FOLDS),
             "Risk",
             by_cost,
             [target],

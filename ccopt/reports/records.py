@@ -9,6 +9,8 @@ from ccopt.data.samples import Samples
 from ccopt.geometry.events import LinearEvent
 from ccopt.postsolve.advice import RadiusRule
 
+ASSUMPTION = "if the samples and future outcomes are independent draws from one distribution"
+
 
 def caveat(method: str, figures: str = "status, bound and gap") -> str:
     """What has to be said of a solve by a convex approximation."""
@@ -25,6 +27,14 @@ class Verdict(StrEnum):
     TOO_SMALL = "too small"
     ABOUT_RIGHT = "about right"
     WASTEFUL = "wasteful"
+
+
+class Basis(StrEnum):
+    """What the confidence in a decision's true risk rests on."""
+
+    FOLDS = "folds"  # Cross-fitting, whose confidence is measured.
+    ORDER_STATISTIC = "order statistic"  # Of all the samples, for rows with one parameter.
+    HOLDOUT = "holdout"  # A test of the decision itself, on samples that it has not seen.
 
 
 @dataclass(frozen=True)
@@ -84,6 +94,22 @@ class ModelAdvice(RadiusRule):
     doubts: tuple[str, ...] = field(repr=False)  # Assumptions that the data put in doubt.
     negligible: bool = False  # Whether the decisions were safe with next to no radius.
     joint: bool = True  # If not, `held_out` and `by_fold` are those of the worst row.
+    basis: Basis = Basis.FOLDS
+    proved: bool = False  # Whether `confidence` is a theorem, on the `ASSUMPTION`.
+    is_of_decision: bool = False  # Whether that is in the returned decision, and not in its radius.
+
+    @property
+    def guarantee(self) -> str:
+        """Which kind of confidence this is, and on what assumption."""
+        promise = f"true risk is within the target, with {100 * self.confidence:.6g}% confidence"
+        which = "This decision's" if self.is_of_decision else "At the recommended radius, the"
+        if not self.proved:
+            return f"{which} {promise}. That is measured, not proved."
+        return f"{which} {promise}. That is proved ({self.basis}), {ASSUMPTION}."
+
+    @property
+    def tested_on(self) -> str:
+        return "the samples" if self.basis is Basis.ORDER_STATISTIC else "held-out samples"
 
     @property
     def constant(self) -> float:
@@ -96,14 +122,15 @@ class ModelAdvice(RadiusRule):
 
     def __str__(self) -> str:
         where = "" if self.joint else f" in the worst row, {self.held_out.label}"
+        use = "keep this decision, which tolerates radius" if self.is_of_decision else "use radius"
         lines = [
-            f"{self.name}: use radius {self.radius:.4g}.",
+            f"{self.name}: {use} {self.radius:.4g}.",
             f"  Rule: {self.constant:.4g} * n^-{self.exponent:.3g}, with n = {self.n:.0f} "
             f"effective samples of {self.sample_count}; boundary density "
             f"{self.boundary_density:.3g}.",
-            f"  Risk to expect{where}: {self.held_out.risk:.2%} on held-out samples, at most "
-            f"{self.held_out.upper:.2%} at {self.confidence:.4g} confidence (measured, not "
-            f"proved); the target is {self.risk:.2%}.",
+            f"  Risk to expect{where}: {self.held_out.risk:.2%} on {self.tested_on}, with an "
+            f"upper bound of {self.held_out.upper:.2%}; the target is {self.risk:.2%}.",
+            f"  {self.guarantee}",
         ]
         if self.verdict is not Verdict.CALIBRATED:
             lines.append(

@@ -11,14 +11,28 @@ from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
 from ccopt.reports.constraint import evidence
 from ccopt.reports.document import Document
 from ccopt.reports.formats import number, percent, shorten
-from ccopt.reports.records import ConstraintStudy, ModelAdvice, Study, TermStudy, Verdict, caveat
+from ccopt.reports.records import (
+    ASSUMPTION,
+    Basis,
+    ConstraintStudy,
+    ModelAdvice,
+    Study,
+    TermStudy,
+    Verdict,
+    caveat,
+)
 
 MAX_DETAILED = 4  # Constraints that get plots. All are in the summary table and the JSON.
 _MAX_DOUBTS = 12
-_MEASURED = (
-    "The worst-case risk of the decision is recomputed from the samples, exactly. The confidence "
-    "in its true risk is measured by cross-fitting, on decisions that had not seen the samples "
-    "they were tested on. It is not proved."
+_EXACT = "The worst-case risk of the decision is recomputed from the samples, exactly."
+_METHODS = {
+    Basis.FOLDS: "cross-fitting, on decisions that had not seen the samples they were tested on",
+    Basis.ORDER_STATISTIC: "an order statistic of all the samples, as each row has one parameter",
+    Basis.HOLDOUT: "testing decisions, from the safest down, on samples that they had not seen",
+}
+_INDEPENDENT = (
+    "The samples are independent of each other, and nothing else in the model was tuned on them. "
+    "Tests find no sign of correlation in time, nor of copies, but cannot rule them out."
 )
 _TERMS = (
     "Each term is recomputed from the decision, on the samples that it was fitted to. Its radius "
@@ -40,7 +54,9 @@ def study_report(study: Study) -> Document:
         *(each.samples for each in constraints), *(t.samples for t in study.terms)
     )
     if any(constraint.risk for constraint in constraints):
-        assumptions = (_MEASURED, wording.STABLE, wording.DEPENDENCE, support)
+        advice = next((each.advice for each in constraints if each.advice), None)
+        dependence = _INDEPENDENT if advice and advice.proved else wording.DEPENDENCE
+        assumptions = (_confidence(advice), wording.STABLE, dependence, support)
         is_checked = all(each.advice or each.risk == 0 for each in constraints)
         sections.append(
             wording.assumptions_section(assumptions, _doubts(constraints), is_checked=is_checked)
@@ -54,6 +70,13 @@ def study_report(study: Study) -> Document:
         subtitle = f"{only.samples.count:,} samples · {wording.metric(only.ball)}"
     subtitle = f"A model solved by the method “{study.method}” · {subtitle}"
     return Document("Wasserstein radius report", sections, _data(study), subtitle)
+
+
+def _confidence(advice: ModelAdvice | None) -> str:
+    how = _METHODS[Basis.FOLDS if advice is None else advice.basis]
+    if advice is not None and advice.proved:
+        return f"{_EXACT} The confidence in its true risk is proved by {how}."
+    return f"{_EXACT} The confidence in its true risk is measured by {how}. It is not proved."
 
 
 def _urgency(constraint: ConstraintStudy) -> tuple[bool, float]:
@@ -114,22 +137,32 @@ def _one_verdict(study: Study, constraint: ConstraintStudy) -> list[Block]:
             return [Paragraph(text), Facts(facts)]
         return [Paragraph(text, "warning"), Facts(facts)]
     text = f"Use a radius of {number(advice.radius)}."
+    if advice.is_of_decision:
+        text = f"Keep this decision, which tolerates a radius of {number(advice.radius)}."
     if advice.verdict is not Verdict.CALIBRATED:
         text = f"The radius of this solve, {radius}, is {advice.verdict}. {text}"
     text += (
-        f" At that radius, expect {name} to fail {percent(advice.held_out.risk)} of the time, and "
-        f"at most {percent(advice.held_out.upper)} with {percent(advice.confidence, 6)} "
-        f"confidence. The target is {target}."
+        f" {'Expect' if advice.is_of_decision else 'At that radius, expect'} {name} to fail "
+        f"{percent(advice.held_out.risk)} of the time, and at most "
+        # A proof is about the target: the bound was picked for being within it.
+        f"{target if advice.proved else percent(advice.held_out.upper)} with "
+        f"{percent(advice.confidence, 6)} confidence. The target is {target}. {_kind(advice)}"
     )
     facts = [
         ("Recommended radius", number(advice.radius), wording.units(constraint.ball)),
-        ("Risk to expect", percent(advice.held_out.risk), "on held-out samples, at that radius"),
+        ("Risk to expect", percent(advice.held_out.risk), f"on {advice.tested_on}, at that radius"),
         certified,
         _objective(study),
     ]
     is_sound = advice.verdict in (Verdict.CALIBRATED, Verdict.ABOUT_RIGHT)
     lead = Paragraph(text, "good" if is_sound else "warning")
     return [lead, Facts(facts), Paragraph(_rule(advice)), *_cost(study, [(constraint, advice)])]
+
+
+def _kind(advice: ModelAdvice) -> str:
+    return (
+        f"The confidence is {f'proved, {ASSUMPTION}' if advice.proved else 'measured, not proved'}."
+    )
 
 
 def _extent(constraint: ConstraintStudy) -> str:
@@ -170,9 +203,12 @@ def _joint_verdict(study: Study) -> list[Block]:
         return [Paragraph(text, "warning"), Facts([_objective(study)])]
     confidence = percent(min(advice.confidence for _, advice in advised), 6)
     covered = "all" if len(advised) == count else f"{len(advised):,} of the"
+    first = advised[0][1]
+    use = "Use the recommended radii below. At those radii"
     text = (
-        f"Use the recommended radii below. At those radii, {covered} {count:,} chance constraints "
-        f"meet their targets together, with {confidence} confidence."
+        f"{'Keep this decision. Under it' if first.is_of_decision else use}, {covered} {count:,} "
+        f"chance constraints meet their targets together, with {confidence} confidence. "
+        f"{_kind(first)}"
     )
     verdicts = [advice.verdict for _, advice in advised]
     faults = [
@@ -202,10 +238,18 @@ def _objective(study: Study) -> tuple[str, str, str]:
 
 
 def _rule(advice: ModelAdvice) -> str:
+    if advice.is_of_decision:
+        return (
+            "The decision was fitted on the first half of the samples, and tested on the second. A "
+            f"new solve at radius {number(advice.radius)} would give another, with no such test."
+        )
+    how = "solving on part of the samples and testing on the rest"
+    if advice.basis is Basis.ORDER_STATISTIC:
+        how = "an order statistic of the samples"
     return (
         f"The radius {number(advice.radius)} follows the rule {wording.rule(advice)}, where "
         f"n = {advice.n:,.0f} is the effective size of the {advice.sample_count:,} samples. The "
-        "constant is calibrated by solving on part of the samples and testing on the rest."
+        f"constant is calibrated by {how}."
     )
 
 
@@ -220,23 +264,24 @@ def _cost(study: Study, advised: Sequence[tuple[ConstraintStudy, ModelAdvice]]) 
         return [Paragraph(text)]
     # Along the frontier all radii move together, so any constraint's points carry the whole cost.
     points = [
-        (abs(point.radius / advice.radius - 1), point, constraint)
-        for constraint, advice in advised
+        (point.held_out != advice.held_out, abs(point.radius - advice.radius), point, constraint)
+        for constraint, advice in advised[:1]
         for point in constraint.frontier
-        if point.objective is not None and advice.radius > 0
+        if point.objective is not None
     ]
     if not points:
         return []
-    _, chosen, constraint = min(points, key=lambda entry: entry[0])
+    *_, chosen, constraint = min(points, key=lambda entry: entry[:2])
     least = next(point for point in constraint.frontier if point.objective is not None)
     if not least.held_out or chosen is least:
         return []
+    advice = advised[0][1]
+    where = "in the folds, " * (advice.basis is Basis.FOLDS)
     extra = ((chosen.objective or 0) - (least.objective or 0)) * (-1 if study.maximize else 1)
     text = (
-        f"What it costs: in the folds, the objective is {_change(extra, least.objective)} at the "
-        f"smallest radius tried, {number(least.radius)}, where the held-out risk "
-        f"of “{shorten(constraint.name, 80)}” is "
-        f"{percent(least.held_out.risk)}."
+        f"What it costs: {where}the objective is {_change(extra, least.objective)} at the "
+        f"smallest radius tried, {number(least.radius)}, where “{shorten(constraint.name, 80)}” "
+        f"fails on {percent(least.held_out.risk)} of {advice.tested_on}."
     )
     return [Paragraph(text)]
 
@@ -285,6 +330,8 @@ def _doubts(constraints: Sequence[ConstraintStudy]) -> list[str]:
 def _data(study: Study) -> dict[str, Any]:
     names = ("status", "message", "method", "maximize", "objective", "bound", "gap", "notes")
     data = {name: getattr(study, name) for name in (*names, "approximation")}
+    advice = [each.advice for each in study.constraints if each.advice]
+    data["proved"] = bool(advice) and all(own.proved for own in advice)
     data["radius"] = _radius(study.constraints[0]) if len(study.constraints) == 1 else None
     fields = ("name", "risk", "radius", "value", "exact")
     data["terms"] = [
@@ -309,6 +356,7 @@ def _constraint_data(constraint: ConstraintStudy) -> dict[str, Any]:
         "sample_count": constraint.samples.count,
         "worst_case_risk": constraint.worst_case_risk,
         "empirical_risk": constraint.empirical_risk,
-        "advice": advice and vars(advice) | wording.rule_data(advice),
+        "advice": advice
+        and vars(advice) | wording.rule_data(advice) | {"guarantee": advice.guarantee},
         "frontier": constraint.frontier,
     }

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ccopt.calibration.calibrate import Calibration, calibrate, check_calibrable
-from ccopt.calibration.frontier import Frontier, frontier_around, frontier_at
+from ccopt.calibration.calibrate import Calibration, calibrate, check_calibrable, for_new_solves
+from ccopt.calibration.frontier import Frontier, frontier_at
 from ccopt.calibration.options import Options
+from ccopt.calibration.surroundings import frontier_of
 from ccopt.calibration.verdict import judge
 from ccopt.data.errors import InputError
 from ccopt.methods.settings import Settings
@@ -37,6 +38,7 @@ class Adviser:
 
     def calibrate(
         self,
+        calibration: str | None = None,
         calibrate_on: str | None = None,
         n_jobs: int | None = None,
         time_limit: float | None = None,
@@ -49,14 +51,18 @@ class Adviser:
         options = Options(
             self.options.n_jobs if n_jobs is None else n_jobs,
             self.options.calibrate_on if calibrate_on is None else calibrate_on,
+            self.options.calibration if calibration is None else calibration,
         )
-        known = self._complete
-        if known is None or known.interrupted or options.calibrate_on != self.options.calibrate_on:
+        known, is_same = (
+            self._complete,
+            replace(options, n_jobs=self.options.n_jobs) == self.options,
+        )
+        if known is None or known.interrupted or not is_same:
             settings = self.settings
             if time_limit is not None:
                 settings = replace(settings, time_limit=time_limit)
             known = calibrate(self._all_auto(), settings, options)[0]
-            known = judge(known, self.solved, self.decision, settings)
+            known = judge(for_new_solves(known), self.solved, self.decision, settings)
             self._complete, self._frontier, self.options = known, None, options
         return known
 
@@ -84,9 +90,7 @@ class Adviser:
         if self._frontier is None:
             calibration = self.reported(solve=True)
             assert calibration is not None
-            self._frontier = frontier_around(
-                calibration.program, self.settings, self.options, calibration.centre
-            )
+            self._frontier = frontier_of(calibration, self.settings, self.options)
         return self._frontier
 
     def _all_auto(self) -> Program:

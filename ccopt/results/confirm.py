@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ccopt.calibration.holdout import pinned
 from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
@@ -51,6 +52,22 @@ def confirm(
     assert outcome.decision is not None and best.measured is not None
     outcome = replace(outcome, decision=replace(outcome.decision, x=best.measured))
     return _restated(outcome, best.objective, settings.gap), best
+
+
+def confirm_unrefitted(
+    model: UserModel, program: Program, tested: list[int], outcome: Outcome, settings: Settings
+) -> tuple[Outcome, Audit | None]:
+    """`confirm`, where no repair may move the rows of the `tested` constraints."""
+    assert outcome.decision is not None
+    found, audited = confirm(model, pinned(program, tested, outcome.decision), outcome, settings)
+    if found.decision is not None:
+        decision = replace(found.decision, duals=outcome.decision.duals)
+        return replace(outcome, decision=decision), audited
+    message = (
+        "No decision is certified: the one that passed the holdout test is not exact enough for "
+        'the model. Write the model in units near 1, or use calibration="folds".'
+    )
+    return Outcome(Status.UNKNOWN, message=message), None
 
 
 def _stands(outcome: Outcome, first: Decision, audited: Audit, gap: float) -> bool:

@@ -13,7 +13,7 @@ from ccopt.geometry.events import distinct
 from ccopt.postsolve.groups import check_one_order, split_off_labels
 from ccopt.postsolve.validation import Validation
 from ccopt.program import parts
-from ccopt.reports.records import RowRisk
+from ccopt.reports.records import Basis, RowRisk
 from ccopt.results.balls import final_ball
 from ccopt.results.validation import validate_rows
 
@@ -100,7 +100,9 @@ class ConstraintResult:
     @property
     def duals_of(self) -> str:
         """The model whose sensitivities the duals are."""
-        method = self._adviser.settings.method
+        method, own = self._adviser.settings.method, self._adviser.own
+        if own is not None and own.basis is Basis.HOLDOUT:
+            return "the final convex model of the fit on the first half of the samples"
         if method.is_approximation and not self._adviser.program.host.integer.any():
             return f"the {method.name} approximation"
         return "the final convex model, with integers and the choice of failing samples fixed"

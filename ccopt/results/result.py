@@ -74,6 +74,7 @@ class Result:
     def calibrate(
         self,
         *,
+        calibration: str | None = None,
         calibrate_on: str | None = None,
         n_jobs: int | None = None,
         time_limit: float | None = None,
@@ -82,7 +83,7 @@ class Result:
 
         Options default to those of the solve. The answer is kept, and `advice` then refers to it.
         """
-        return self._adviser.calibrate(calibrate_on, n_jobs, time_limit)
+        return self._adviser.calibrate(calibration, calibrate_on, n_jobs, time_limit)
 
     def frontier(
         self,

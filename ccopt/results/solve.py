@@ -13,9 +13,10 @@ from ccopt.methods.settings import Settings
 from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Decision, Program
 from ccopt.program.robust import with_whole_supports
+from ccopt.reports.records import Basis
 from ccopt.results.adviser import Adviser
 from ccopt.results.audit import Audit, Finding, UserModel
-from ccopt.results.confirm import confirm
+from ccopt.results.confirm import confirm, confirm_unrefitted
 from ccopt.results.constraint import ConstraintResult
 from ccopt.results.result import Result
 from ccopt.results.term import TermResult, bounds_caveat
@@ -53,7 +54,11 @@ def solve_program(
         calibration, solved, outcome = calibrate(program, left, options)
     else:
         calibration, solved, outcome = None, program, run(program, left, workspace, diagnose=True)
-    outcome, audited = confirm(model, solved, outcome, settings.left_since(began, grace=True))
+    left = settings.left_since(began, grace=True)
+    if calibration is not None and calibration.basis is Basis.HOLDOUT and calibration.advice:
+        outcome, audited = confirm_unrefitted(model, solved, [*calibration.advice], outcome, left)
+    else:
+        outcome, audited = confirm(model, solved, outcome, left)
     if is_late and outcome.interrupted and outcome.decision is None:
         outcome = replace(
             outcome, message=f"{outcome.message} No time was left after reading the model."

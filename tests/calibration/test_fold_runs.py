@@ -16,6 +16,8 @@ from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from ccopt.methods.outcome import Outcome
 from ccopt.methods.run import run
 
+pytestmark = pytest.mark.usefixtures("folds_only")
+
 
 def test_no_fold_sees_its_held_out_samples_by_any_route(monkeypatch):
     samples, x, calls = normal(200), cp.Variable(), []

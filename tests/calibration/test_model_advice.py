@@ -31,7 +31,7 @@ def test_a_chosen_radius_is_judged_and_priced(auto, factor, verdict):
     assert x.value == pytest.approx(result.objective)
 
 
-def test_advice_is_computed_when_asked_and_once(monkeypatch):
+def test_advice_is_computed_when_asked_and_once(monkeypatch, folds_only):
     calls, run = [], folds.run
     monkeypatch.setattr(folds, "run", lambda *a, **k: calls.append(1) or run(*a, **k))
     result = solve(reserve(SAMPLES, radius=0.01)[0])

@@ -1,0 +1,231 @@
+"""calibration="holdout": fixed-sequence testing, whose confidence is a theorem for any model.
+
+A path of decisions is fitted on the first half of the samples, and tested on the second from the
+safest down, until one fails. The path never sees the second half. So an unsafe decision can be
+returned only if the first unsafe one passes its Clopper-Pearson test. That takes one given row or
+constraint to pass by chance, so they need not share the confidence.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ccopt.calibration.density import leading_term, sampling_margin
+from ccopt.calibration.folds import _fold as hold_out
+from ccopt.calibration.folds import targets_of, weighted_count, with_radii, without_copies
+from ccopt.calibration.radius_range import is_met
+from ccopt.calibration.tested import Tested, evidence_of
+from ccopt.data.arrays import Floats
+from ccopt.data.errors import SampleError
+from ccopt.data.samples import Samples
+from ccopt.methods.outcome import Outcome, Status, claim
+from ccopt.methods.run import run
+from ccopt.methods.settings import Settings
+from ccopt.methods.workspace import Workspace
+from ccopt.postsolve.intervals import effective_sample_size, samples_needed
+from ccopt.program import parts
+from ccopt.program.chance import Chance
+from ccopt.program.program import Decision, Program
+
+# The path, in multiples of the regularizer that the test asks of a fixed event. The first must
+# pass however much the model overfits. Each step costs a solve, and on average half of it is waste.
+COARSE_MARGINS = (16, 7, 4.5, 3.2, 2.3, 1.6, 1.0, 0.5, 0)
+FINE_MARGINS = (16, 9, 6.5, 5, 4, 3.3, 2.7, 2.2, 1.8, 1.45, 1.15, 0.85, 0.55, 0.25, 0)
+BISECTIONS = 4  # For the safest decision, where the model's limits cut the path short.
+SLICES = 5  # A solve that would use all its time gets this part of what is left.
+PATH_SHARE = 0.9  # Of the time limit.
+SHAVE = 1e-6  # Of the tolerated radius, for rounding.
+
+
+class Holdout:
+    """
+    Args:
+        is_independent: If not, the test counts the second half at its effective size.
+        shielded: Whether the rest of the model is kept from the second half too.
+    """
+
+    def __init__(self, program: Program, *, is_independent: bool, shielded: bool = True) -> None:
+        self.program, self._is_independent = program, is_independent
+        self._targets, distinct = targets_of(program), without_copies(program)
+        self._wholes = [distinct.chances[j] for j in self._targets]
+        periods: dict[int, slice] = {}
+        for whole in self._wholes:
+            _require_samples(whole, (weighted_count(whole.samples) + 1) / 2)
+            periods.setdefault(whole.samples.count, _second_half(whole.samples))
+        self._tests = [
+            c.with_samples(_labelled(c.samples).take(periods[c.samples.count]))
+            for c in self._wholes
+        ]
+        fold = hold_out(distinct, periods)
+        self._training, self._growth = fold.training, fold.growth
+        pairs = zip(_sample_sets(distinct), _sample_sets(self._training), strict=True)
+        self.cuts_others = sum(whole is not own for whole, own in pairs) > len(self._targets)
+        if not shielded:
+            chances = zip(program.chances, self._training.chances, strict=True)
+            self._training = replace(
+                program, chances=tuple(own if own.asked.is_auto else c for c, own in chances)
+            )
+        fitted = [self._training.chances[j] for j in self._targets]
+        self._terms = list(map(leading_term, fitted))
+        self._margins = [sampling_margin(c, weighted_count(c.samples)) for c in fitted]
+
+    @property
+    def leaks(self) -> bool:
+        """Whether the fit plainly sees test samples, in a set that is not cut at the same place."""
+        seen = {id(samples): samples for samples in _sample_sets(self._training)}
+        held = {id(c.samples): t.samples for c, t in zip(self._wholes, self._tests, strict=True)}
+        if len(seen) == 1:
+            return False
+        return any(_overlaps(tested, list(seen.values())) for tested in held.values())
+
+    def run(self, settings: Settings) -> list[Tested]:
+        """The decisions that passed, safest first, and then any solve that ended the path."""
+        path = []
+        for radii, outcome in self._path(settings):
+            path.append(self._tested(radii, outcome))
+            for own in path[0].evidence * (len(path) == 1):
+                _require_samples(own.chance, min(part.n for part in own.each))
+            if not path[-1].passed or outcome.cancelled:
+                break
+        return path
+
+    def certified(self, tested: Tested, settings: Settings) -> tuple[Floats, Outcome]:
+        """The decision in the model on all the samples, and the radii that it tolerates there.
+
+        It has none if the rest of that model rules it out.
+        """
+        decision = tested.outcome.decision
+        assert decision is not None
+        shared = {measure.shares for measure in self.program.measures}
+        radii = np.zeros(len(self._targets))
+        for c, (j, fitted) in enumerate(zip(self._targets, tested.radii.tolist(), strict=True)):
+            chance = self.program.chances[j]
+            radii[c] = _tolerated(chance, decision, fitted, at_most=chance.key in shared)
+        if self.cuts_others:
+            solved = with_radii(self.program, radii)
+            rest = [c for j, c in enumerate(solved.chances) if j not in self._targets]
+            held = replace(pinned(solved, self._targets, decision), chances=tuple(rest))
+            found = run(held, settings, like=decision.x)
+            if found.decision is None:
+                return radii, replace(found, status=Status.UNKNOWN, bound=None)
+            is_held = held.host.lower == held.host.upper
+            x = np.where(is_held, held.host.lower, found.decision.x)
+            sizes = np.where(is_held, decision.sizes, found.decision.sizes)
+            decision = replace(found.decision, x=x, sizes=sizes, duals=decision.duals)
+        return radii, Outcome(Status.FEASIBLE, decision, message=claim(Status.FEASIBLE))
+
+    def _path(self, settings: Settings) -> Iterator[tuple[Floats, Outcome]]:
+        """Solves on the first half alone, safest first. One without a decision is the last."""
+        began, last = time.perf_counter(), None
+        is_slow = settings.method.is_open_ended or bool(self.program.host.integer.any())
+        if settings.time_limit is not None:
+            settings = replace(settings, time_limit=PATH_SHARE * settings.time_limit)
+
+        def solve(margin: float) -> tuple[Floats, Outcome]:
+            pairs = zip(self._terms, self._margins, strict=True)
+            radii = np.array([term.radius_for(margin * own) for term, own in pairs])
+            left = replace(settings.left_since(began), thorough=margin == 0)
+            if is_slow and left.time_limit is not None:
+                left = replace(left, time_limit=left.time_limit / SLICES)
+            outcome = run(with_radii(self._training, radii), left, Workspace(last))
+            return radii / self._growth, outcome
+
+        blocked = None  # The least margin that the model is not known to meet.
+        for margin in COARSE_MARGINS if is_slow else FINE_MARGINS:
+            fits = [solve(margin)]
+            outcome = fits[0][1]
+            is_over = outcome.cancelled or (outcome.interrupted and not is_slow) or margin == 0
+            if not (is_met(outcome) or is_over):
+                blocked = None if outcome.interrupted or last is not None else margin
+                continue
+            if blocked is not None and outcome.decision is not None and not outcome.cancelled:
+                low = margin
+                for _ in range(BISECTIONS):
+                    tried = solve(middle := (low + blocked) / 2)
+                    if tried[1].cancelled:
+                        yield tried
+                        return
+                    low, blocked = (middle, blocked) if tried[1].decision else (low, middle)
+                    fits = [tried] * bool(tried[1].decision) + fits
+            yield from fits
+            if is_over or outcome.decision is None:
+                return
+            last, blocked = outcome.decision, None
+
+    def _tested(self, radii: Floats, outcome: Outcome) -> Tested:
+        if (decision := outcome.decision) is None:
+            return Tested(radii, outcome)
+        fitted, evidence = with_radii(self._training, radii * self._growth), []
+        for j, whole, test in zip(self._targets, self._wholes, self._tests, strict=True):
+            A, b = decision.safe_set(fitted.chances[j])
+            sizes, share = None, weighted_count(test.samples) / weighted_count(whole.samples)
+            if not self._is_independent:
+                sizes = [
+                    share * effective_sample_size(own, whole.samples.weights, risk=whole.risk)
+                    for own in parts.margins(whole, A, b)
+                ]
+            evidence.append(evidence_of(test, A, b, whole.asked.confidence, sizes))
+        return Tested(radii, outcome, tuple(evidence))
+
+
+def pinned(program: Program, positions: list[int], decision: Decision) -> Program:
+    """The program in which these constraints' rows must stay as they are at the decision."""
+    host, columns = program.host, [program.chances[j].rows.columns for j in positions]
+    is_held = np.isin(np.arange(host.size), np.concatenate(columns))
+    lower, upper = (np.where(is_held, decision.x, side) for side in (host.lower, host.upper))
+    return replace(program, host=replace(host, lower=lower, upper=upper))
+
+
+def _tolerated(chance: Chance, decision: Decision, fitted: float, *, at_most: bool) -> float:
+    """Where any radius is tolerated, or `at_most` is asked, no more than the `fitted` one."""
+    # The tolerances depend on the radius, so what one allows is checked at itself.
+    radius = fitted
+    for attempt in range(3):
+        own = chance.with_radius(radius)
+        most = parts.tolerated_radius(own, *decision.safe_set(own))
+        if most >= radius and (attempt or at_most or most == math.inf):
+            return radius
+        radius = max(most * (1 - SHAVE * 100**attempt), 0.0)
+    return 0.0
+
+
+def _second_half(samples: Samples) -> slice:
+    """By weight. Of an odd number of equal samples, it has the middle one."""
+    first = np.searchsorted(np.cumsum(samples.masses), 0.5 + 1e-9)
+    weighted = np.flatnonzero(samples.masses)
+    return slice(int(np.clip(first, weighted[0] + 1, weighted[-1])), samples.count)
+
+
+def _labelled(samples: Samples) -> Samples:
+    return (
+        samples if samples.index is not None else replace(samples, index=np.arange(samples.count))
+    )
+
+
+def _sample_sets(program: Program) -> list[Samples]:
+    return [c.samples for c in (*program.chances, *(m.loss for m in program.measures))]
+
+
+def _overlaps(tested: Samples, seen: list[Samples]) -> bool:
+    """Whether values of a continuous coordinate recur, which is no matter of chance."""
+    ordered = np.sort(tested.values, axis=0)
+    values = ordered[:, (np.diff(ordered, axis=0) != 0).all(axis=0)]
+    return any(np.count_nonzero(np.isin(values, own.values)) > len(values) / 10 for own in seen)
+
+
+def _require_samples(chance: Chance, n: float) -> None:
+    """Raise if not even a decision that never fails could pass on `n` independent test samples."""
+    needed, confidence = (
+        samples_needed(chance.risk, chance.asked.confidence),
+        chance.asked.confidence,
+    )
+    if n < needed or np.count_nonzero(chance.samples.masses) < 2:
+        raise SampleError(
+            f'{chance.name}: calibration="holdout" tests on half of the samples, which count as '
+            f"{math.floor(n)} independent ones. Risk {chance.risk:g} at confidence "
+            f"{confidence:g} takes {needed}. Provide at least {2 * needed - 1} independent samples "
+            "in all, or set the radius yourself with Wasserstein(radius=...)."
+        )
