@@ -38,6 +38,6 @@ class Tested:
 def evidence_of(
     chance: Chance, A: Floats, b: Floats, confidence: float, sizes: list[float] | None = None
 ) -> Evidence:
-    """What the samples say of the rows `A @ ξ <= b`, as independent or at each part's effective size."""
+    """What the samples say of `A @ ξ <= b`, as independent ones or at these effective sizes."""
     sizes = sizes or [weighted_count(chance.samples)] * len(chance.spans)
     return weigh(chance, confidence, zip(parts.margins(chance, A, b), sizes, strict=True))
