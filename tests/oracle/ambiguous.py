@@ -38,6 +38,38 @@ def limits(rng: Generator) -> Case:
     return _handed_over(rng, model, pick(rng, "refine", "exact", "exact"))
 
 
+def reserves(rng: Generator) -> Case:
+    """A dispatch in small: a share, a reserve and a rating, in rows on one total and on lines."""
+    chance = _chance(rng, count=pick(rng, 8, 12, 20, 40), dimension=pick(rng, 1, 2, 2, 3))
+    dimension = chance.samples.shape[1]
+    total, (share, reserve, rating) = rng.uniform(0.5, 1.5, dimension), np.eye(3)
+    rows = []  # Each is a0, a1, b0 and b1.
+    for sign in (1, -1)[: pick(rng, 1, 2, 2)]:
+        own = np.outer(sign * total, share)
+        rows.append((0 * total, own, rng.normal(0, 0.2), reserve * rng.uniform(0.5, 2)))
+        if rng.random() < 0.6:  # A second unit takes the rest.
+            rows.append((sign * total, -own, rng.uniform(0, 2), reserve * rng.uniform(0.2, 1)))
+    for _ in range(pick(rng, 1, 1, 2)):
+        line, response = rng.normal(size=dimension), np.outer(total, share) * rng.normal()
+        a0, a1 = pick(rng, *[(line, response)] * 3, (line, 0 * response))
+        if rng.random() < 0.15:  # Two terms, as with curtailment.
+            a0, a1 = 0 * line, response + np.outer(line, reserve) / 4
+        for sign in (1, -1)[: pick(rng, 1, 2)]:
+            rows.append((sign * a0, sign * a1, rng.normal(0, 0.3), rating + rng.normal() * share))
+    a0, a1, b0, b1 = map(np.array, zip(*rows, strict=True))
+    chance = replace(chance, a0=a0, a1=a1, b0=b0, b1=b1, risk=pick(rng, 0.1, 0.2, 0.25, 0.4, 0.7))
+    chance = replace(chance, radius=chance.radius * pick(rng, 0.3, 1))
+    model = Model(
+        cost=np.append(rng.normal(), rng.uniform(0.3, 2, 2)),
+        lower=np.array([pick(rng, 0, 0, -1.5), -5, -5.0]),
+        upper=np.array([pick(rng, 1, 1, 2), 20, pick(rng, 25, 25, 3.0)]),
+        chances=(_perhaps_on_support(rng, chance),),
+        quadratic=rng.uniform(0, 0.5, 3) if rng.random() < 0.15 else None,
+    )
+    method = pick(rng, "refine", "exact", "exact")
+    return replace(case_of(rng, model, _units(rng, model), methods=(method,)), time_limit=1.0)
+
+
 def individual(rng: Generator) -> Case:
     """Rows that each hold by themselves, of which some are maxima or bands."""
     chance = _chance(rng, pick(rng, KINDS[1], KINDS[3]))

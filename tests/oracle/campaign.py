@@ -72,6 +72,7 @@ FAMILIES: dict[str, Callable[[int], Outcome]] = {
     "auto": _auto,
     "support": _drawn(ambiguous.supported),
     "limits": _drawn(ambiguous.limits),
+    "reserves": _drawn(ambiguous.reserves),
     "individual": _drawn(ambiguous.individual),
     "never": _drawn(ambiguous.never),
     "measures": _drawn(ambiguous.measures),
@@ -94,7 +95,7 @@ TURNS = """
     support measures limits individual cones beside support rules never least
     measures support individual limits sums cones beside rules support never
     measures limits individual least support cones beside rules measures support
-    large cones crowded large bands
+    large cones crowded large bands reserves
 """.split()  # noqa: SIM905
 
 

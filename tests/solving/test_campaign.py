@@ -17,6 +17,7 @@ SEEDS = {family: range(6) for family in FAMILIES if family != "refusals"} | {
     "crowded": [58],  # A sample that is partly in the tail.
     "support": [4104],  # A far face that matters to one of two rows.
     "limits": [*range(3), 1129, 3282],  # The last two have a coordinate that cannot move.
+    "reserves": range(3),
     "least": range(3),
     "rules": range(4),
     "large": range(3),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ccopt.data.errors import SolverError
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.thresholds import ClosedForm
+from ccopt.methods.exact.level_search import LevelSearch
 from ccopt.methods.exact.relaxations import ConstantRows, Levels, VaryingRows
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.search import Refinement
@@ -31,6 +32,8 @@ def solve_refine(incumbent: Incumbent) -> None:
     """Local search. If thorough, the exact search takes over a small model that defeats it."""
     refinement = Refinement(incumbent)
     refinement.run()
+    if incumbent.settings.wants_bound and incumbent.start is None:
+        LevelSearch(refinement).begin()
     small = sum(chance.samples.count for chance in incumbent.program.chances) <= _FEW_SAMPLES
     if incumbent.best is None and not incumbent.is_over and incumbent.settings.thorough and small:
         with suppress(SolverError):  # A named solver need not take integers.
@@ -40,8 +43,14 @@ def solve_refine(incumbent: Incumbent) -> None:
 def solve_exact(incumbent: Incumbent) -> None:
     refinement = Refinement(incumbent)
     refinement.run(explore=False)
+    explored, levels = False, LevelSearch(refinement)
+    levels.begin()
+    if levels.can_branch:
+        if explored := incumbent.best is not None:
+            refinement.improve(incumbent.best.x, explore=True)
+        levels.run()
     if not incumbent.is_over and not refinement.is_closed_form:
-        ExactSearch(refinement).run(explored=False)
+        ExactSearch(refinement).run(explored=explored)
 
 
 @dataclass(order=True)

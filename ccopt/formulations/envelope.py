@@ -1,0 +1,55 @@
+"""The convex envelope of a row's threshold, where its coefficients stay in a plane.
+
+The row is `y(x) @ (basis @ ξ) <= b(x)`, with two numbers y. Spokes y_j cut the plane into narrow
+cones, and `Segments` proves a floor under b in each, which is linear since a row may be scaled.
+Let v have `y_j @ v` below the floors at every spoke. Then `b >= y @ v` in every cone: the row
+must hold at the point v. Those points make a polygon, and its corners are the cuts.
+"""
+
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.geometry.floors import Segments
+from ccopt.program.chance import Chance
+
+_CONES = 48  # In half a turn. The floors lose about the square of a cone's angle.
+
+
+class Envelope:
+    def __init__(self, chance: Chance, row: int, plane: Floats) -> None:
+        """`plane` has two orthonormal rows."""
+        rows, ball = chance.rows, chance.ball
+        # With one term, the coefficients keep to the fixed part's side of the term's direction.
+        is_half = rows.term_counts[row] == 1
+        if is_half:
+            along = (rows.directions[[rows.term_direction[rows.term_starts[row]]]] @ plane.T)[0]
+            across = np.array([-along[1], along[0]])
+            across *= np.copysign(1, across @ plane @ rows.fixed[row])
+            plane = np.array([along, across]) @ plane / np.hypot(*along)
+        # Spokes are even where the samples are round. A triangular mixing keeps that side.
+        sizes = plane * np.where(ball.spread > 0, ball.spread, 1.0)
+        blur = plane * ball.scales * ball.tail_shift(chance.risk)
+        shape = np.cov(plane @ chance.samples.values.T, bias=True) + blur @ blur.T
+        shape += np.eye(2) * 1e-6 * (np.trace(shape) + (sizes**2).sum())
+        mixing = np.linalg.cholesky(shape)
+        self._to_points = mixing.T @ plane
+        angles = np.arange(_CONES * (2 - is_half) + 1) * np.pi / _CONES
+        self._spokes = np.column_stack([np.cos(angles), np.sin(angles)])
+        A = self._spokes @ np.linalg.solve(mixing, plane)
+        self.segments = Segments(ball, chance.risk, np.array([A[:-1], A[1:]]))
+
+    def corners(self, floors: Floats) -> Floats:
+        """Points at which the row must hold, given its segments' floors."""
+        limits = np.minimum(np.append(floors[0], np.inf), np.append(np.inf, floors[1]))
+        if not np.isfinite(limits).all():
+            return self._to_points[:0]
+        spokes = self._spokes
+        # Edge j runs along `limits[j] * spokes[j] + s * edges[j]`, for the s that all others allow.
+        edges = spokes[:, ::-1] * [-1, 1]
+        speeds, rooms = edges @ spokes.T, limits - limits[:, None] * (spokes @ spokes.T)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ends = np.where(speeds > 1e-9, rooms / speeds, np.inf).min(axis=1)
+        found = np.isfinite(ends)
+        points = limits[found, None] * spokes[found] + ends[found, None] * edges[found]
+        rounding = 1e-12 * np.abs(limits).max()
+        return points[(points @ spokes.T <= limits + rounding).all(axis=1)] @ self._to_points

@@ -1,0 +1,172 @@
+"""Floors under the limit b that a row `a @ ξ <= b` needs, for every a on a segment.
+
+A floor is proved by a *plan*: samples of mass above ε, each with a move within the support, at a
+cost within the radius. Some go to failures that are known to lie within their *caps*. The others
+go to points η_i, so the constraint is broken wherever `b < min_i a @ η_i`.
+
+A segment has one set of samples, with a point for each at either end. Between the ends the points
+are interpolated as a is, which keeps them in the support and within the radius, since both are
+convex. `a @ η_i` is then a parabola, at most `Δa @ Δη_i / 4` below its chord.
+
+Every plan gives a proof. The search for a good one decides only how high the floor is.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Ints, chunks
+from ccopt.data.tolerances import MASS_TOL
+from ccopt.geometry.ambiguity import PATH_WIDTH, AmbiguitySet
+
+_CANDIDATES = 1.5  # The mass that a plan chooses from, over the risk.
+_MOST_PLANS, _MOST_NEWTON_STEPS = 8, 12
+_PROGRESS = 1e-3  # In `spreads`: what a plan must gain to earn another.
+_SLOWEST = 1e-6  # The least rate that a move is expected to have, over its row's norm.
+
+
+@dataclass(frozen=True, eq=False)
+class Caps:
+    """Samples that are known to be no farther from failure than these signed distances."""
+
+    samples: Ints
+    distances: Floats
+
+    @staticmethod
+    def nearest(ball: AmbiguitySet, distances: Floats, risk: float) -> "Caps":
+        """Those that a plan can use: the tail, and the sample after it."""
+        near = np.flatnonzero(
+            (distances <= ball.tail(distances, risk).beyond) & (distances < np.inf)
+        )
+        return Caps(near, distances[near])
+
+
+class Segments:
+    """Segments of rows. `ends` is 2 × segments × coordinates, and floors are 2 × segments."""
+
+    def __init__(self, ball: AmbiguitySet, risk: float, ends: Floats) -> None:
+        self._ball, self._mass, self._ends = ball, risk * (1 + 2 * MASS_TOL), ends
+        self.work = ends.shape[1] * ball.samples.count // 8  # In pairs that plans have weighed.
+        flat = ends.reshape(-1, ends.shape[2])
+        self.samples, self.demands = _highest_samples(ball, ends, _CANDIDATES * risk)
+        self._masses = ball.samples.masses[self.samples]
+        self._norms = ball.norms(flat).reshape(2, ends.shape[1], 1)
+        self.spreads = (np.abs(ends) * ball.spread).max(axis=2)
+        self._change = ends[0] - ends[1]
+        steps = ball.worst_points(flat, np.zeros_like(flat), 1.0).reshape(ends.shape)
+        self._drifts = (steps * self._change).sum(axis=2, keepdims=True)
+
+    def floors(self, caps: Caps, known: Floats | None = None) -> Floats:
+        """Values at the ends, whose chord no feasible b is below. `known` are earlier ones."""
+        best = np.full(self.spreads.shape, -np.inf) if known is None else known
+        limits = np.where(np.isfinite(best), best, self.demands.min(axis=2))
+        usual = np.where(self._norms > 0, self._norms, 1.0)
+        rates = usual + np.zeros(self.demands.shape)  # The gain per unit of length, as last seen.
+        for _ in range(_MOST_PLANS * bool(rates.size)):
+            self.work += rates.size
+            distances = ((limits[..., None] - self.demands) / rates).mean(axis=0)
+            masses, budgets = self._choose(distances, caps)
+            lengths = self._lengths(masses, budgets, rates)
+            gains, drifts = self._moved(lengths)
+            np.divide(gains, lengths, out=rates, where=lengths > 0)
+            np.maximum(rates, _SLOWEST * usual, out=rates)
+            reached = self.demands + gains - np.maximum(drifts[0] - drifts[1], 0) / 4
+            floors = np.where(masses > 0, reached, np.inf).min(axis=2)
+            is_proved = (budgets > 0) & np.isfinite(floors[0])
+            floors = np.where(is_proved, floors, limits)
+            best = np.where(is_proved & (floors.sum(axis=0) > best.sum(axis=0)), floors, best)
+            change, limits = np.abs(floors - limits), floors
+            if (change <= _PROGRESS * self.spreads).all():
+                break
+        return best
+
+    def _choose(self, distances: Floats, caps: Caps) -> tuple[Floats, Floats]:
+        """Plan on the nearest samples: the masses that go to the row, and the budget left for them.
+
+        Budgets are shares of `radius**p`.
+        """
+        ball, (count, width) = self._ball, distances.shape
+        if ball.is_counting:
+            known = np.where(caps.distances < ball.radius, -np.inf, np.inf)
+        else:
+            known = np.where(caps.distances > 0, caps.distances, -np.inf)
+        # Beside the candidates stand the capped samples, without mass if they are candidates too.
+        places = np.full(ball.samples.count, len(known))
+        places[caps.samples] = np.arange(len(known))
+        places, known, each = (
+            places[self.samples],
+            np.append(known, np.inf),
+            np.arange(count)[:, None],
+        )
+        others = np.tile(np.append(ball.samples.masses[caps.samples], 0.0), (count, 1))
+        others[each, places] = 0
+        is_own = distances < known[places]
+        keys = np.hstack([np.minimum(distances, known[places]), np.tile(known, (count, 1))])
+        order = keys.argsort(axis=1)
+        ranked = np.hstack([self._masses, others])[each, order]
+        masses = np.empty(keys.shape)
+        masses[each, order] = np.minimum(
+            self._mass - (ranked.cumsum(axis=1) - ranked), ranked
+        ).clip(0)
+        own = masses[:, :width] * is_own
+        masses[:, :width] -= own
+        lengths = np.where(masses > 0, keys, 0.0).clip(0)
+        with np.errstate(over="ignore"):
+            costs = lengths if ball.is_counting else (lengths / ball.radius) ** ball.p
+        return own, (ranked.sum(axis=1) >= self._mass) - (masses * costs).sum(axis=1)
+
+    def _lengths(self, masses: Floats, budgets: Floats, rates: Floats) -> Floats:
+        """Moves that spend the budgets, and would bring the samples level if the rates held."""
+        ball, is_moved = self._ball, (masses > 0) & (budgets > 0)[:, None]
+        if ball.is_counting:
+            return np.broadcast_to(ball.radius * is_moved, rates.shape)
+        # In these units, the lengths of each plan must have a p-norm of 1.
+        units = ball.radius * (budgets.clip(0)[:, None] / np.where(is_moved, masses, 1)) ** (
+            1 / ball.p
+        )
+        slopes = is_moved / np.where(is_moved, rates * units, 1)
+        tops = np.where(is_moved, self.demands + rates * units, np.inf).min(axis=2, keepdims=True)
+        rises = np.where(is_moved, tops - self.demands, 0)
+        for _ in range(_MOST_NEWTON_STEPS):
+            shares = np.maximum(rises, 0) * slopes
+            powers = shares > 0 if ball.p == 1 else shares ** (ball.p - 1)
+            norms = np.maximum((shares * powers).sum(axis=2, keepdims=True) ** (1 / ball.p), 1)
+            if norms.max() < 1 + 1e-6:
+                break
+            gradients = (powers * slopes).sum(axis=2, keepdims=True) / norms ** (ball.p - 1)
+            rises = rises - (norms - 1) / np.maximum(gradients, 1e-300)
+        return shares / norms * units
+
+    def _moved(self, lengths: Floats) -> tuple[Floats, Floats]:
+        """What the best move of each length adds to its own row, and to Δa's."""
+        ball, (_, count, dimension) = self._ball, self._ends.shape
+        gains, drifts = lengths * self._norms, lengths * self._drifts
+        if ball.support is None:
+            return gains, drifts
+        hemmed = np.nonzero(lengths > ball.rooms[self.samples])
+        self.work += dimension * len(hemmed[0])
+        for part in chunks(len(hemmed[0]), max(PATH_WIDTH, dimension)):
+            pairs = end, segment, place = tuple(index[part] for index in hemmed)
+            rows, samples = end * count + segment, self.samples[segment, place]
+            moves = ball.paths(self._ends.reshape(-1, dimension), rows, samples).moves(
+                lengths[pairs]
+            )
+            gains[pairs] = np.einsum("ij,ij->i", moves, self._ends[end, segment])
+            drifts[pairs] = np.einsum("ij,ij->i", moves, self._change[segment])
+        return gains, drifts
+
+
+def _highest_samples(ball: AmbiguitySet, ends: Floats, mass: float) -> tuple[Ints, Floats]:
+    """At least that mass of the highest samples in mid-segment, and `a @ ξ` at the ends."""
+    values, masses = ball.samples.values, ball.samples.masses
+    count = min(int(mass * len(values)) + 4, len(values))
+    while True:
+        samples = np.empty((ends.shape[1], count), dtype=np.intp)
+        demands = np.empty((2, *samples.shape))
+        for part in chunks(len(samples), len(values)):
+            block = ends[:, part] @ values.T
+            samples[part] = (-block.sum(axis=0)).argpartition(count - 1)[:, :count]
+            demands[:, part] = np.take_along_axis(block, samples[None, part], axis=2)
+        if count == len(values) or (masses[samples].sum(axis=1) > mass).all():
+            return samples, demands
+        count = min(2 * count, len(values))

@@ -1,0 +1,163 @@
+"""Bounds for joint rows whose coefficients are decisions: branch on the levels that they share.
+
+Every feasible decision has its levels in one of the boxes, so the least of their bounds holds.
+"""
+
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ccopt.data.arrays import Floats
+from ccopt.formulations.formulation import Formulation
+from ccopt.formulations.level_box import Box, LevelBox, Sides
+from ccopt.formulations.thresholds import ClosedForm
+from ccopt.methods.refine.search import Refinement
+from ccopt.program.directions import Directions
+from ccopt.solvers.interface import Ending
+
+# What `begin` may spend, in rows solved over: a share of the local search's work, but enough for a
+# dozen nodes of a small model. The root may take twice that, or at least a few rounds.
+_SHARE, _LEAST_WORK, _LEAST_ROUNDS = 0.1, 2500, 4
+_PAIRS_PER_ROW = 25  # Weighed by the floors' plans, in the time that a solver spends on a row.
+# From this many nodes on, each doubling must close this share of the gap to earn another.
+_PATIENCE, _PROGRESS = 32, 0.05
+_LEAST_LOSS = 1e-6  # A share of the risk that is not worth a split.
+_GRID = 17
+
+
+@dataclass(order=True)
+class _Node:
+    bound: float
+    boxes: tuple[Box, ...] = field(compare=False)  # One for each constraint that is searched.
+
+
+class LevelSearch:
+    """Best-first branch and bound, with linear models alone."""
+
+    def __init__(self, refinement: Refinement) -> None:
+        incumbent = self._incumbent = refinement.incumbent
+        self._refinement, self._generator = refinement, refinement.descent.generator
+        self._sides: dict[int, Sides] = {}
+        for place, sample_rows in enumerate(self._generator.sample_rows):
+            rows = sample_rows.chance.rows
+            if incumbent.is_over or refinement.thresholds[place].is_exact or rows.are_constant:
+                continue
+            if rows.term_counts.min() <= 2:
+                self._sides[place] = Sides(sample_rows, Directions.of(rows))
+        root = _Node(incumbent.bound, tuple(sides.root for sides in self._sides.values()))
+        self._open = [root] if self._sides else []
+        self._closed = math.inf  # The least bound of the nodes that cannot be split, or need not.
+
+    @property
+    def can_branch(self) -> bool:
+        """Whether another node could raise the bound."""
+        return not self._incumbent.is_over and self._least_open < self._closed
+
+    def begin(self) -> None:
+        """The root and the first nodes, for a small share of the work so far."""
+        allowed = max(_SHARE * self._generator.work, _LEAST_WORK)
+        end, rounds = self._generator.work + allowed, iter(range(_LEAST_ROUNDS - 1))
+        while self.can_branch:
+            self._step(lambda: self._work > end + allowed and next(rounds, None) is None)
+            if self._work > end:
+                return
+
+    def run(self) -> None:
+        """Go on until the bound stalls, and round some of the nodes' points into decisions."""
+        incumbent, count, before = self._incumbent, 0, self._incumbent.bound
+        while self.can_branch:
+            incumbent.enter("exact: branching on levels")
+            x, count = self._step(), count + 1
+            is_due = count >= _PATIENCE and count.bit_count() == 1
+            if x is not None and (is_due or not self.can_branch):
+                self._refinement.round(x)
+            if is_due:
+                if not incumbent.bound - before > _PROGRESS * (incumbent.cutoff - incumbent.bound):
+                    return
+                before = incumbent.bound
+
+    @property
+    def _least_open(self) -> float:
+        return self._open[0].bound if self._open else math.inf
+
+    @property
+    def _work(self) -> float:
+        pairs = sum(sides.work for sides in self._sides.values())
+        return self._generator.work + pairs / _PAIRS_PER_ROW
+
+    def _step(self, is_spent: Callable[[], bool] = bool) -> Floats | None:
+        """Bound and split the lowest node. Returns its point, if that beats the best decision."""
+        incumbent, node = self._incumbent, heapq.heappop(self._open)
+        x = self._bound(node, is_spent)
+        x = x if node.bound < incumbent.cutoff else None
+        halves = [] if x is None else self._halves(node, x)
+        for boxes in halves:
+            heapq.heappush(self._open, _Node(node.bound, boxes))
+        if not halves:
+            self._closed = min(self._closed, node.bound)
+        incumbent.raise_bound(min(self._closed, self._least_open, incumbent.objective))
+        return x
+
+    def _bound(self, node: _Node, is_spent: Callable[[], bool]) -> Floats | None:
+        generator, incumbent = self._generator, self._incumbent
+        generator.clear()
+        own = list(map(LevelBox, self._sides.values(), node.boxes))
+        if any(part.is_empty for part in own):
+            node.bound = math.inf
+            return None
+        pairs = enumerate(zip(generator.sample_rows, self._refinement.thresholds, strict=True))
+        others = [ClosedForm(*pair) for place, pair in pairs if place not in self._sides]
+        cutoff = None if incumbent.best is None else incumbent.objective
+        parts = [_Until(part, is_spent) for part in own]
+        solution = generator.relax([*parts, *others], None, incumbent.settings.gap / 20, cutoff)
+        if solution.ending is Ending.INFEASIBLE:
+            node.bound = incumbent.objective
+        elif solution.bound is not None:
+            node.bound = max(node.bound, solution.bound)
+        if (x := solution.x) is not None:
+            binds = np.zeros(0, dtype=bool) if solution.basic is None else ~solution.basic[len(x) :]
+            tight = generator.model.by_block(binds)
+            node.boxes = tuple(part.proved(x, tight) for part in own)
+        return x
+
+    def _halves(self, node: _Node, x: Floats) -> list[tuple[Box, ...]]:
+        pairs = zip(self._sides.values(), node.boxes, strict=True)
+        splits = [_best_split(sides, box, x) for sides, box in pairs]
+        k = splits.index(max(splits))
+        loss, side, level = splits[k]
+        halves = node.boxes[k].halves(side, level) if loss > _LEAST_LOSS else ()
+        return [(*node.boxes[:k], half, *node.boxes[k + 1 :]) for half in halves]
+
+
+@dataclass(frozen=True)
+class _Until:
+    """A relaxation that takes no more rows once the effort is spent."""
+
+    formulation: Formulation
+    is_spent: Callable[[], bool]
+
+    def separate(self, x: Floats) -> bool:
+        return not self.is_spent() and self.formulation.separate(x)
+
+
+def _best_split(sides: Sides, box: Box, x: Floats) -> tuple[float, int, float]:
+    """The largest share of the risk that x spends on a side beyond what the box charges for it.
+
+    Also that side, and the level that halves the share. They are estimates, and prove nothing.
+    """
+    if not len(box.lower):
+        return 0.0, 0, 0.0
+    chance, demands = sides.chance, sides.segments.demands[0]
+    # How far beyond a sample the level must be to spare it.
+    reach = np.maximum(sides.margins, 1e-3 * sides.segments.spreads[0] + 1e-100)
+    high = np.minimum(np.minimum(box.upper, sides.highest), demands.max(axis=1) + reach)
+    grid = np.linspace(np.minimum(np.maximum(sides.levels(x), box.lower), high), high, _GRID)
+    spared = ((grid[..., None] - demands) / reach[:, None]).clip(0, 1) ** min(chance.ball.p, 8)
+    spared = (spared * chance.samples.masses[sides.segments.samples]).sum(axis=2) / chance.risk
+    side = int((spared[-1] - spared[0]).argmax())
+    levels, spared = grid[:, side], spared[:, side]
+    middle = np.abs(spared[1:-1] - (spared[0] + spared[-1]) / 2).argmin() + 1
+    return spared[-1] - spared[0], side, levels[middle]
