@@ -33,6 +33,10 @@ class MovedCVaR(PooledCVaR):
         self._is_rough = False
         super().seed(x, count, margin, then=then)
 
+    def carry(self, x: Floats, count: int, settled: Settled | None) -> None:
+        self._is_rough = False
+        super().carry(x, count, settled)
+
     def separate(self, x: Floats) -> bool:
         if (adversary := self._adversary) is None:
             self._is_rough = False

@@ -14,6 +14,7 @@ same row. Only groups that are wrong at the solver's point are split, so the mod
 however many samples there are (adaptive partitions: Song and Luedtke).
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
+from ccopt.data.samples import Samples
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.pools import pruned
 from ccopt.formulations.sample_rows import SampleRows
@@ -32,6 +34,8 @@ from ccopt.solvers.working_model import RowBlock
 
 _SINGLE_ROWS = 150  # Samples get groups of their own where that adds at most this many rows.
 _GROUPS_PER_ROW = 3
+_MARGIN = 0.02  # A seeded sample gets the rows that are this many units from being its nearest.
+_STOPS = 2  # Samples beyond the tail, for each row that was binding.
 
 Depth = Callable[[Ints, Floats], Floats]  # From groups and their least distances.
 
@@ -57,6 +61,18 @@ class Settled:
     x: Floats
     basic: Mask
     tight: dict[RowBlock, Mask]
+
+    def leaves(self, samples: Samples) -> Ints | None:
+        """The group that each of these samples was in, or 0. None if most of them are new."""
+        earlier = self.pooled
+        if samples is earlier._chance.samples:
+            return earlier._group
+        places = samples.places_in(earlier._chance.samples)
+        return (
+            np.where(places >= 0, earlier._group[places], 0)
+            if np.mean(places >= 0) >= 1 / 2
+            else None
+        )
 
     def binding(self, blocks: Sequence[tuple[Any, ...]], column: int = 1) -> Ints:
         """Of blocks that are listed with labels for their rows, the labels of the tight rows."""
@@ -101,6 +117,7 @@ class PooledCVaR:
         self._least_relief = -np.inf if terms.is_mean else 0.0
         if terms.is_mean:
             model.upper[self._level], model.lower[root] = 0.0, -np.inf
+        self._spare = 12 + int(chance.rows.term_counts.max())  # Samples to seed beyond the tail.
         self._tolerance = VIOLATION_TOL * chance.unit
         self._unbounded_norms = self._prepare_norms()
         # Group 0 holds the dropped samples, and has no relief of its own.
@@ -108,6 +125,8 @@ class PooledCVaR:
         self._reliefs = np.array([root, root])
         self._parents = np.arange(2)
         self._masses = np.array([np.inf, terms.prices.sum()])
+        is_plain = chance.ball.support is None and not (terms.is_mean or elastic)
+        self._can_approach, self._has_quantiles = is_plain and chance.rows.are_constant, False
         self._pairs: set[int] = set()
         self._blocks: list[tuple[RowBlock, Ints, Ints]] = []
         self._means: list[tuple[RowBlock, Ints]] = []
@@ -122,7 +141,7 @@ class PooledCVaR:
         self._pairs.update((self._chance.size + self._live).tolist())
         self._require(np.ones_like(self._live), self._live, np.tile(mean, (len(self._live), 1)))
 
-    def seed(self, x: Floats, count: int, margin: float = 0.02, *, then: bool = False) -> None:
+    def seed(self, x: Floats, count: int, margin: float = _MARGIN, *, then: bool = False) -> None:
         """Start with the `count` kept samples that are nearest to failure at x.
 
         Each gets the rows within `margin` units of its nearest. With `then`, x is judged by the
@@ -132,8 +151,7 @@ class PooledCVaR:
         b = b - then * self.sample_rows.rise[self._live]
         distances, nearest = self._distances(A, b, np.inf)
         kept = np.flatnonzero(self._group)
-        spare = 12 + int(self._chance.rows.term_counts.max())
-        size = min(count + spare, len(kept))
+        size = min(count + self._spare, len(kept))
         if self._terms.is_mean:  # In doubt are the samples whose two worst rows nearly tie.
             each = (b - self._values @ A.T) / self._terms.row_norms[self._live]
             distances = distances - np.partition(each, min(1, len(b) - 1))[:, min(1, len(b) - 1)]
@@ -152,18 +170,49 @@ class PooledCVaR:
         self._add_rows(chosen, A, b, depth, thin=False)
         self._bound_norms(A[:, : self._chance.samples.dimension], 0.0)
 
+    def carry(self, x: Floats, count: int, settled: Settled | None) -> None:
+        """Start as `seed` does, and from the groups and basis of an optimum at other prices."""
+        chance = self._chance
+        leaves = None if settled is None else settled.leaves(chance.samples)
+        if settled is None or leaves is None:
+            return self.seed(x, count)
+        earlier, (A, b) = settled.pooled, self._rows_at(x)
+        groups, rows = (settled.binding(earlier._blocks, column) for column in (1, 2))
+        matters = settled.x[earlier._reliefs] > 0
+        matters[groups], matters[0] = True, False
+        distances, nearest = self._distances(A, b, np.inf)
+        kept = np.flatnonzero(self._group)
+        order = kept[np.argsort(distances[kept], kind="stable")]
+        kinds = np.where(matters[leaves], leaves, len(matters) + nearest)
+        is_chosen, binding = matters[leaves], np.flatnonzero(np.isin(self._live, rows))
+        reaches = self._stops(A, b, binding, order[count:])
+        kinds[reaches > -np.inf] = kinds[
+            order[max(count - self._spare, 0) : count + self._spare]
+        ] = -1
+        is_chosen[order[:count]] = True
+        chosen = kept[(is_chosen | (kinds < 0))[kept]]
+        self._split(chosen, kinds[chosen])
+        members = np.zeros(len(self._reliefs), dtype=np.intp)  # One of each group.
+        members[self._group] = np.arange(len(leaves))
+
+        def depth(groups: Ints, least: Floats) -> Floats:
+            return np.maximum(least, reaches[members[groups]]) + _MARGIN * chance.unit
+
+        self._add_rows(chosen, A, b, depth, thin=False)
+        self._bound_norms(A[:, : chance.samples.dimension], 0.0)
+        self._inherit(settled, leaves[members], groups * chance.size + rows)
+
     def resume(self, settled: Settled) -> bool:
         """Start with that optimum's binding rows and basis, if most samples are the same."""
         earlier, chance = settled.pooled, self._chance
-        places = chance.samples.places_in(earlier._chance.samples)
+        leaves = settled.leaves(chance.samples)
         groups, rows = (settled.binding(earlier._blocks, column) for column in (1, 2))
-        if not len(rows) or np.mean(places >= 0) < 1 / 2:
+        if not len(rows) or leaves is None:
             return False
         basic = settled.basic[earlier._reliefs]
         held = np.isin(np.arange(len(basic)), settled.binding(earlier._means))
         # A group without rows can go, and leave a basis, if its relief and its mean row cancel.
         wanted = np.r_[groups, np.flatnonzero(basic != held)]
-        leaves = np.where(places >= 0, earlier._group[places], 1)
         pools = pruned(earlier._parents, wanted, leaves, self._terms.prices, self._values)
         self._group, kept = pools.leaves, pools.kept
         self._grow(pools.parents[2:], pools.masses[2:])
@@ -182,6 +231,9 @@ class PooledCVaR:
         return True
 
     def separate(self, x: Floats) -> bool:
+        if self._can_approach and not self._blocks:
+            self._approach(x)
+            return True
         terms, unit = self._terms, self._chance.unit
         A, b = self._rows_at(x)
         level = x[self._level] * unit
@@ -232,6 +284,39 @@ class PooledCVaR:
         for block, groups, rows in self._blocks:
             totals += np.bincount(groups, row_duals[block] * self._row_norms[rows], len(totals))
         return (totals / self._masses)[self._group] * self._terms.prices
+
+    def _approach(self, x: Floats) -> None:
+        """Seed from the optimum under each row's own quantile, and not from a point far off."""
+        chance, risk = self._chance, 1 / self._masses[1]
+        if self._has_quantiles:
+            return self.seed(x, math.ceil(risk * chance.samples.count))
+        tails = chance.ball.row_tails(chance.rows.fixed, risk)
+        require_quantiles(self.sample_rows, tails, self._level, self._row_norms)
+        self._has_quantiles = True
+
+    def _stops(self, A: Floats, b: Floats, rows: Ints, samples: Ints) -> Floats:
+        """The distances of the samples that are next in the way of these rows; -inf for others."""
+        reaches = np.full(len(self._values), -np.inf)
+        if len(rows) < 2 or len(samples) <= _STOPS:
+            return reaches
+        values, row_norms = self._values[samples], self._terms.row_norms[self._live]
+        for part in (rows[span] for span in chunks(len(rows), len(samples))):
+            each = (b[part, None] - A[part] @ values.T) / row_norms[part, None]
+            stops = np.argpartition(each, _STOPS, axis=1)[:, :_STOPS]
+            np.maximum.at(reaches, samples[stops], np.take_along_axis(each, stops, axis=1))
+        return reaches
+
+    def _inherit(self, settled: Settled, origins: Ints, pairs: Ints) -> None:
+        """Hint that each group is as its origin was, whose binding rows are among the `pairs`."""
+        earlier, tied = settled.pooled, settled.binding(settled.pooled._ties)
+        tight = {block: np.isin(rows, tied) for block, rows in self._ties}
+        for block, groups, rows in self._blocks:
+            tight[block] = np.isin(origins[groups] * self._chance.size + rows, pairs)
+        tight |= {block: np.ones(1, dtype=bool) for block in (self._budget_row, self._means[0][0])}
+        basic = settled.basic[earlier._reliefs][origins] & (origins > 0)
+        basic[:2] = False, True
+        others = np.r_[self._level, self._norm][settled.basic[[earlier._level, earlier._norm]]]
+        self._model.hint(np.r_[others, self._reliefs[basic]], tight)
 
     def _relieve_each(self, samples: Ints) -> Ints:
         """Give each sample its own group. The tree goes, since its root stalls interior points."""
@@ -312,7 +397,7 @@ class PooledCVaR:
 
     def _split(self, chosen: Ints, kinds: Ints) -> None:
         """Part the chosen samples from their groups, by kind; each of kind -1 on its own."""
-        group, count, size = self._group, len(self._reliefs), self._chance.size
+        group, count, size = self._group, len(self._reliefs), kinds.max() + 2
         splitting = np.zeros(count, dtype=bool)
         splitting[group[chosen]] = True
         keys = np.where(kinds < 0, count * size + chosen, group[chosen] * size + kinds)

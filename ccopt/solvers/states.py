@@ -67,10 +67,12 @@ class States:
 def find_states(host: Host) -> States:
     """As many as there are among the costless columns of either sign, or none if they are few.
 
-    A bound at 0 binds too often to be worth leaving out.
+    A column with a bound at 0, or with inequalities besides its bounds, is seldom slack.
     """
     lower, upper = host.bounds
     is_free = (lower < 0) & (upper > 0) & (host.cost == 0) & ~host.integer
+    is_tie = (host.row_lower < host.row_upper) & (np.diff(host.matrix.indptr) > 1)
+    is_free &= (np.isinf(lower) & np.isinf(upper)) | (is_tie @ host.absolute_matrix == 0)
     for matrix in (host.quadratic, None if host.cones is None else host.cones.matrix):
         if matrix is not None:
             is_free[matrix.indices] = False

@@ -150,6 +150,7 @@ class Descent:
                 solution = generator.solve(parts, 0.01, None, INTEGER_NODES)
             else:
                 solution = generator.relax(parts, None, _LOOSENESS)
+                generator.keep(parts, solution)
             if solution.x is None:
                 return None
             first, overspent = point is None, generator.objective(solution.x)
@@ -213,7 +214,13 @@ class Descent:
                 formulate = partial(pattern.hard, sample_rows, 2 * self._margin)
             else:
                 looseness = 0 if safe else _LOOSENESS
-                formulate = partial(pattern.soft, sample_rows, elastic=elastic, looseness=looseness)
+                formulate = partial(
+                    pattern.soft,
+                    sample_rows,
+                    generator.settled,
+                    elastic=elastic,
+                    looseness=looseness,
+                )
             lazy = pattern.is_slack and len(patterns) > _FEW_CONSTRAINTS
             own = [LazyConstraint(pattern.chance, formulate)] if lazy else formulate()
             parts += own

@@ -1,6 +1,7 @@
 """Which samples a decision gives up, and the convex model that keeps that choice."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.formulations.clearance import FixedClearance
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.moved_cvar import MovedCVaR
-from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
+from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR, Settled
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.shared_levels import Links, shared_levels, sharing_rows
 from ccopt.geometry.slacks import least_distances
@@ -125,7 +126,12 @@ class Pattern:
             self.cleared = self.clearances > 0
 
     def soft(
-        self, sample_rows: SampleRows, *, elastic: bool = False, looseness: float = 0.0
+        self,
+        sample_rows: SampleRows,
+        settled: Mapping[SampleRows, Settled],
+        *,
+        elastic: bool = False,
+        looseness: float = 0.0,
     ) -> list[Formulation]:
         """The model in which samples may trade clearances. Any `PooledCVaR` is first."""
         chance, row_norms = self.chance, self.view.row_norms
@@ -152,7 +158,7 @@ class Pattern:
         if row_norms.any():
             kind = MovedCVaR if is_moved else PooledCVaR
             parts.insert(0, tail := kind(sample_rows, terms, elastic=elastic, looseness=looseness))
-            tail.seed(x, self.tail_count)
+            tail.carry(x, self.tail_count, settled.get(sample_rows))
         if len(flat):
             parts.append(_fixed(sample_rows, self.clearances, self.kept, flat, x))
         return parts
