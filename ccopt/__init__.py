@@ -23,6 +23,7 @@ from ccopt.postsolve.validation import FailureRate, Validation, validate
 from ccopt.postsolve.worst_case import Distribution, WorstCase, worst_case
 from ccopt.reports.fixed import event_report
 from ccopt.results.result import Result
+from ccopt.results.tracker import RadiusTracker
 
 __all__ = [
     "Boundary",
@@ -40,6 +41,7 @@ __all__ = [
     "ModelError",
     "NominalWorstCase",
     "RadiusAdvice",
+    "RadiusTracker",
     "Regime",
     "Result",
     "SampleError",

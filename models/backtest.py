@@ -5,7 +5,7 @@ The statistical rules all see the same samples: errors standardized by forecast 
 bounds are mapped back to MW at each hour's own forecast, so one fit serves a whole period.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import NormalDist
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from ccopt import InputError, SolverError, Wasserstein
+from ccopt import InputError, RadiusTracker, SolverError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
 from .conditioning import ErrorModel
@@ -34,13 +34,35 @@ def narrowest_band(
     scores: pd.Series, risk: float, radius: Any = "auto", **options: Any
 ) -> tuple[float, float]:
     """The narrowest interval that holds the error with probability `1 - risk` over the ball."""
+    return _solve_band(scores, risk, radius, **options)[0]
+
+
+def _solve_band(
+    scores: pd.Series, risk: float, radius: Any, **options: Any
+) -> tuple[tuple[float, float], Any]:
+    """The band, and its constraint's result."""
     error, low, high = Uncertain(scores), cp.Variable(), cp.Variable()
     ball = Wasserstein(radius=radius)
     covered = ChanceConstraint([low <= error, error <= high], risk=risk, ball=ball)
     result = solve(cp.Problem(cp.Minimize(high - low), [covered]), **options)
     if low.value is None or high.value is None:
         raise SolverError(f"No reserves were found: {result.message}")
-    return np.asarray(low.value).item(), np.asarray(high.value).item()
+    return (np.asarray(low.value).item(), np.asarray(high.value).item()), result[covered]
+
+
+@dataclass(frozen=True)
+class TrackedBand:
+    """The narrowest band at the radius of a `RadiusTracker`, which each backtest starts anew.
+
+    The tracker learns once per fit. So this rule has its own `refit_days`, or the backtest's if
+    that is shorter. Called by itself, it gives its first band.
+    """
+
+    step: float = 0.05
+    refit_days: int = 1
+
+    def __call__(self, scores: pd.Series, risk: float) -> tuple[float, float]:
+        return narrowest_band(scores, risk, RadiusTracker(step=self.step))
 
 
 def gaussian_band(scores: pd.Series, risk: float) -> tuple[float, float]:
@@ -55,6 +77,7 @@ RULES: Mapping[str, Rule] = {
     "Wasserstein CVaR": lambda z, risk: narrowest_band(z, risk, method="cvar"),
     "Radius σ/√n": lambda z, risk: narrowest_band(z, risk, z.std() / np.sqrt(len(z))),
     "ccopt default": narrowest_band,
+    "Radius tracker": TrackedBand(),
 }
 
 
@@ -123,23 +146,40 @@ def backtest(
             "Give a shorter window, an earlier start or a longer history."
         )
     refits = times[first :: len(wind.since(times[0], refit_days).errors)][:periods]
+    tracked = {name: rule for name, rule in rules.items() if isinstance(rule, TrackedBand)}
+    trackers = {name: RadiusTracker(step=rule.step) for name, rule in tracked.items()}
+
+    def follow(name: str, period: WindHistory) -> Iterator[pd.DataFrame]:
+        days, own = tracked[name].refit_days, period.errors.index
+        for refit in own[:: len(wind.since(times[0], days).errors)]:
+            model, part = ErrorModel(wind.before(refit, window_days)), period.since(refit, days)
+            band, decided = _solve_band(model.scores()["total"], risk, trackers[name])
+            trackers[name].observe(decided, model.scores(part)["total"])
+            yield _replay(part, *_in_mw(band, model, part))
+
     replays = []
     for refit in tqdm(refits, "Backtest", unit="period", disable=not progress):
         model, period = ErrorModel(wind.before(refit, window_days)), wind.since(refit, refit_days)
         forecast, scores = wind.forecast.loc[period.errors.index], model.scores()["total"]
         fixed = fixed_share * wind.capacity["total"]
         # No rule holds reserve against an output that the farms cannot have.
-        bands = {
-            f"Fixed {fixed_share:.0%} of capacity": [
-                np.clip(bound, *map(np.asarray, wind.bounds(forecast))) for bound in (-fixed, fixed)
-            ]
-        }
+        band = [
+            np.clip(bound, *map(np.asarray, wind.bounds(forecast))) for bound in (-fixed, fixed)
+        ]
+        replays.append(_replay(period, *band).assign(rule=f"Fixed {fixed_share:.0%} of capacity"))
         for name, rule in rules.items():
-            bands[name] = [model.errors(bound, forecast) for bound in rule(scores, risk)]
-        replays += [_replay(period, *band).assign(rule=name) for name, band in bands.items()]
+            if name in tracked:
+                replays += [day.assign(rule=name) for day in follow(name, period)]
+            else:
+                band = _in_mw(rule(scores, risk), model, period)
+                replays.append(_replay(period, *band).assign(rule=name))
     hours = pd.concat(replays, ignore_index=True)
     hours["rule"] = pd.Categorical(hours["rule"], hours["rule"].unique())
     return Backtest(hours.assign(cost=reserve_cost * (hours["up"] + hours["down"])), risk)
+
+
+def _in_mw(band: tuple[float, float], model: ErrorModel, period: WindHistory) -> list[np.ndarray]:
+    return [model.errors(bound, period.forecast.loc[period.errors.index]) for bound in band]
 
 
 def _replay(period: WindHistory, lowest: Any, highest: Any) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The Wasserstein ball, and the probabilities that go with it."""
 
+import copy
 import itertools
 import math
 import warnings
@@ -18,13 +19,18 @@ from ccopt.data.operands import Operand
 from ccopt.data.parameters import is_parameter, present_value
 
 
+class Tracker:
+    """A radius that each solve works out from a state. `RadiusTracker` is the one there is."""
+
+
 @dataclass(frozen=True)
 class Wasserstein:
     """The distributions within `radius` of the samples in the p-Wasserstein distance.
 
     Args:
         radius: In the units of the samples divided by `scale`; or "auto" to calibrate it. A CVXPY
-            `Parameter` or a mutable Pyomo `Param` is read at each use.
+            `Parameter` or a mutable Pyomo `Param` is read at each use. A `RadiusTracker` follows
+            the failures of repeated decisions.
         p: The order, from 1 to inf.
         norm: The ground norm: 1, 2 or inf.
         scale: Distance is measured on `sample / scale`. A number, one number per coordinate, or
@@ -59,11 +65,25 @@ class Wasserstein:
 
     @property
     def is_auto(self) -> bool:
-        return _spells(self.radius, "auto")
+        """Whether it takes a solve to find the radius."""
+        return _spells(self.radius, "auto") or isinstance(self.radius, Tracker)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Wasserstein":
+        """Clones of a model, such as an abstract one's instances, go on with the user's tracker."""
+        if isinstance(self.radius, Tracker):
+            return self
+        twin = memo[id(self)] = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     @property
     def numeric_radius(self) -> float:
         """The radius, where a number is required."""
+        if isinstance(self.radius, Tracker):
+            raise InputError(
+                "This needs a numeric radius, not a RadiusTracker, which has one only for each "
+                "solve. Give `result[constraint].ball`."
+            )
         if isinstance(self.radius, str):
             raise InputError(
                 'This needs a numeric radius, not "auto". Give Wasserstein(radius=...): '
@@ -150,7 +170,9 @@ def _spells(value: Any, word: str) -> bool:
     return isinstance(value, str) and value == word
 
 
-def _check_radius(value: Any) -> float | str:
+def _check_radius(value: Any) -> float | str | Tracker:
+    if isinstance(value, Tracker):
+        return value
     if _spells(value, "auto"):
         return "auto"
     radius = as_number(value, 'radius, unless it is "auto",')

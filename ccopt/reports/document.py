@@ -4,8 +4,6 @@ import dataclasses
 import json
 import math
 import os
-import secrets
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
@@ -14,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.data.errors import InputError
+from ccopt.data.files import write_whole
 from ccopt.reports.blocks import Facts, Figure, Mark, Paragraph, Section, Series, Table
 from ccopt.reports.text import render_text
 
@@ -48,13 +46,7 @@ class Document:
         """Write HTML, or text or JSON for a .txt or .json name: all of it, or nothing."""
         target = Path(path).expanduser()
         render = {".txt": self.text, ".json": self.json}.get(target.suffix.lower(), self.html)
-        content = render() + "\n"
-        try:
-            _replace(target, content)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write the report to {target}: {error.strerror}. Choose another path."
-            ) from None
+        write_whole(target, render() + "\n", "the report")
         return target
 
     def __repr__(self) -> str:
@@ -66,24 +58,6 @@ class Document:
             f'<iframe title="{escape(self.title)}" srcdoc="{escape(self.html())}" '
             'style="width:100%;height:46rem;border:1px solid #d5dae1;resize:vertical"></iframe>'
         )
-
-
-def _replace(path: Path, content: str) -> None:
-    if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
-        path.write_text(content, encoding="utf-8")
-        return
-    path = path.resolve()
-    draft = path.with_name(f".ccopt-{secrets.token_hex(6)}.tmp")
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _plain(value: Any) -> Any:

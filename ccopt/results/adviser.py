@@ -25,6 +25,8 @@ class Adviser:
     decision: Decision | None
     own: Calibration | None  # The solve's, if it had an "auto" radius.
     asked: Program | None = None  # Before that.
+    # By position, for a radius from a tracker: its identity, and the regularizer that it asked for.
+    tracked: dict[int, tuple[str, float]] = field(default_factory=dict)
     _complete: Calibration | None = field(default=None, init=False)  # Of every constraint.
     _frontier: Frontier | None = field(default=None, init=False)
 

@@ -141,7 +141,7 @@ class ConstraintResult:
             return f"{self.name}: risk {self.risk:.4g} allowed, no radius was calibrated"
         calibrated = (
             " (calibrated)" if self._adviser.program.chances[self._position].asked.is_auto else ""
-        )
+        ) or " (tracked)" * (self._position in self._adviser.tracked)
         each = "" if self.joint else f" in each of {len(self._rows.spans)} rows"
         text = (
             f"{self.name}: risk {self.risk:.4g} allowed{each}, radius {self.radius:.4g}{calibrated}"

@@ -36,9 +36,9 @@ def solve_least_risk(
     for j, chance in enumerate(program.chances):
         if chance.asked.is_auto and (chance.risk > 0 or j in positions):
             raise InputError(
-                f'least_risk needs numeric radii, but that of {chance.name} is "auto", which '
-                "depends on the risk. Give it `ball=ccopt.Wasserstein(radius=...)`: 0 takes the "
-                "samples as they are, and `solve` reports a calibrated one."
+                f'least_risk needs numeric radii, but that of {chance.name} is "auto" or tracked, '
+                "which depends on the risk. Give it `ball=ccopt.Wasserstein(radius=...)`: 0 takes "
+                "the samples as they are, and `solve` reports a calibrated one."
             )
     program = with_whole_supports(program)
     search = RiskSearch(program, positions, settings, lambda p, s: run(p, s.left_since(began)))

@@ -20,6 +20,7 @@ from ccopt.results.confirm import confirm, confirm_unrefitted
 from ccopt.results.constraint import ConstraintResult
 from ccopt.results.result import Result
 from ccopt.results.term import TermResult, bounds_caveat
+from ccopt.results.tracking import Solved, solve_tracked, trackers_of
 
 _WHOLE_SUPPORT = (
     'Under risk=0, the radius for "auto" only stands for the whole support. `least_risk` finds the '
@@ -46,14 +47,27 @@ def solve_program(
         start: An earlier result of the model. Calibration ignores it, since it saw the samples.
         identity: For the front end to know its results by.
     """
-    asked, program, left = program, with_whole_supports(program), settings.left_since(began)
+    trackers, left = trackers_of(program), settings.left_since(began)
     is_late = left.time_limit == 0
     if start is not None:
         workspace.resume(start._adviser.decision, start._adviser.solved)
-    if any(chance.asked.is_auto for chance in program.chances):
-        calibration, solved, outcome = calibrate(program, left, options)
-    else:
-        calibration, solved, outcome = None, program, run(program, left, workspace, diagnose=True)
+
+    def solve(asked: Program, settings: Settings) -> Solved:
+        program = with_whole_supports(asked)
+        if any(chance.asked.is_auto for chance in program.chances):
+            return Solved(asked, *calibrate(program, settings, options))
+        return Solved(
+            asked, None, program, run(program, settings, workspace, diagnose=settings.thorough)
+        )
+
+    found = solve_tracked(program, trackers, left, solve) if trackers else solve(program, left)
+    asked, calibration, solved, outcome = (
+        found.program,
+        found.calibration,
+        found.solved,
+        found.outcome,
+    )
+    program = with_whole_supports(asked)
     left = settings.left_since(began, grace=True)
     if calibration is not None and calibration.basis is Basis.HOLDOUT and calibration.advice:
         outcome, audited = confirm_unrefitted(model, solved, [*calibration.advice], outcome, left)
@@ -65,7 +79,9 @@ def solve_program(
         )
     if outcome.status is Status.INFEASIBLE and program is not asked:
         outcome = replace(outcome, message=f"{outcome.message} {_WHOLE_SUPPORT}")
-    adviser = Adviser(program, settings, options, solved, outcome.decision, calibration, asked)
+    adviser = Adviser(
+        program, settings, options, solved, outcome.decision, calibration, asked, found.tracked
+    )
     return result_of(outcome, audited, adviser, began, identity), outcome.decision
 
 

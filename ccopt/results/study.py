@@ -18,11 +18,16 @@ from ccopt.results.validation import ByWrittenRow, part_of
 if TYPE_CHECKING:
     from ccopt.results.result import Result
 
+TRACKED = (
+    "A RadiusTracker set a radius of this solve, and bounds the failure rate in the long run. The "
+    "advice here is about this one decision, were the samples' distribution to stay as it is."
+)
+
 
 def study_of(result: Result, adviser: Adviser, solve: bool) -> Study:
     advice: dict[int, ModelAdvice] = {}
     frontier: Frontier = {}
-    notes = []
+    notes = [TRACKED] * bool(adviser.tracked)
     try:
         calibration = adviser.reported(solve and adviser.can_calibrate)
     except SampleError as error:
