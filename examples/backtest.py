@@ -1,4 +1,4 @@
-"""Replay four weeks of RTS-GMLC's wind (data: DOE/NREL/ALLIANCE) under seven reserve rules."""
+"""Replay four weeks of RTS-GMLC's wind (data: DOE/NREL/ALLIANCE) under eight reserve rules."""
 
 from ccopt.models.backtest import backtest
 from ccopt.models.rts_gmlc import rts_wind

@@ -4,7 +4,7 @@ import pytest
 from power_cases import wind_tables
 
 from ccopt import InputError
-from ccopt.models.backtest import RULES, backtest
+from ccopt.models.backtest import RULES, TrackedBand, backtest
 from ccopt.models.wind import align_wind
 
 CAPACITY = {"north": 60, "south": 60}
@@ -44,6 +44,22 @@ def test_rules_keep_their_order_of_caution():
     assert width["Gaussian formula"] == pytest.approx(2 * 1.644854 * scores.std())
     assert width["Sample chance constraint"] < width["ccopt default"] < width["Wasserstein CVaR"]
     assert width["ccopt default"] < width["Radius σ/√n"] < width["Scenario approach"]
+
+
+def test_a_tracked_band_learns_only_from_the_past_and_starts_anew():
+    forecast, actual = wind_tables(15 * 24)
+    changed = actual.copy()
+    changed.iloc[12 * 24 :] /= 2
+    rules = {"tracker": TrackedBand()}
+    first, second = (
+        backtest(align_wind(forecast, table, CAPACITY), risk=0.2, window_days=10, rules=rules)
+        .hours.query("rule == 'tracker'")[["up", "down"]]
+        .sum(axis=1)
+        .to_numpy()
+        for table in (actual, changed)
+    )
+    assert np.array_equal(first[:72], second[:72])
+    assert second[72:].mean() > 1.5 * first[72:].mean()
 
 
 def test_groups_add_up():
