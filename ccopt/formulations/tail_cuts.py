@@ -23,8 +23,10 @@ def is_dense(chance: Chance) -> bool:
 
 
 class TailCuts:
-    def __init__(self, sample_rows: SampleRows, risk: float, rows: Ints) -> None:
-        self._sample_rows, self._risk, self._rows = sample_rows, risk, rows
+    def __init__(
+        self, sample_rows: SampleRows, risk: float, rows: Ints, stride: float = STRIDE
+    ) -> None:
+        self._sample_rows, self._risk, self._rows, self._stride = sample_rows, risk, rows, stride
         chance = sample_rows.chance
         self._premium = chance.ball.tail_shift(risk)
         self._centre: Floats | None = None  # The running mean of the decisions.
@@ -44,7 +46,8 @@ class TailCuts:
         if not len(rows):
             return False
         if is_dense(chance):
-            self._centre = x if self._centre is None else self._centre + STRIDE * (x - self._centre)
+            last = x if self._centre is None else self._centre
+            self._centre = last + self._stride * (x - last)
             if self._cut(A, b, rows, self._worst_points(chance.rows.at(self._centre)[0][rows])):
                 return True
         return self._cut(A, b, rows, self._worst_points(A[rows]))

@@ -1,8 +1,9 @@
 """The convex approximations "cvar" and "bonferroni"."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,14 +18,19 @@ from ccopt.formulations.pooled_cvar import PooledCVaR, Settled, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.tail_cuts import TailCuts, is_dense
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
+from ccopt.methods.branching import branch_and_cut, can_branch
 from ccopt.methods.incumbent import Incumbent
+from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
-from ccopt.solvers.interface import Solution
+from ccopt.solvers.interface import Ending, Solution
 
 # With fewer entries than this, writing every row costs less than a few rounds of finding them.
 _WHOLE_ENTRIES = 2_000
 _WHOLE_ENTRIES_COLD = 30_000
+_WHOLE_ENTRIES_BRANCHING = 8_000
+_BRANCHING_STRIDE = 0.5  # The running mean must keep up with the nodes.
+_NODES_PER_ENTRY = 0.5  # So many nodes take about as long as the solver's search of a whole model.
 _SPARE, _DEPTH = 6, 0.6  # A lead is rough, so more samples are seeded, with more of their rows.
 _FEW_CONSTRAINTS = 4  # Of more single rows most are slack, and cuts for those cost least.
 
@@ -117,6 +123,44 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
     is_hard_to_cut = has_dense_measure or any(map(_has_large_cone, chances))
     interior = entries <= _WHOLE_ENTRIES_COLD and is_hard_to_cut
     generator = incumbent.generator(interior=interior)
+    if _suits_cuts(chances) and can_branch(generator):
+        return _by_branching(incumbent, generator, approximation)
+    return _by_solver(incumbent, generator, approximation)
+
+
+def _by_branching(
+    incumbent: Incumbent, generator: RowGenerator, approximation: Approximation
+) -> Solution:
+    """Tail cuts in a search of our own. If that takes long, the solver's own search takes over."""
+
+    def formulate() -> list[Formulation]:
+        generator.clear()
+        parts: list[Formulation] = []
+        for rows in generator.sample_rows:
+            if rows.chance.rows.are_constant:
+                parts += approximation.formulate(rows, whole=True)
+            else:
+                parts.append(TailCuts(rows, rows.chance.risk, np.arange(1), _BRANCHING_STRIDE))
+        return parts
+
+    nodes = round(_NODES_PER_ENTRY * sum(map(_entries, incumbent.program.chances)))
+    solve = partial(branch_and_cut, generator, nodes=nodes)
+    first = incumbent.solve_safe_model(generator, formulate, _cutoff(incumbent), solve)
+    if first.ending is not Ending.STOPPED or incumbent.clock.expired:
+        return first
+    cutoff, second = _cutoff(incumbent), _by_solver(incumbent, generator, approximation)
+    if cutoff is None:
+        return second if second.ending is not Ending.STOPPED or second.bound else first
+    reached = math.inf if second.ending is Ending.INFEASIBLE else second.bound
+    bound = max((b for b in (first.bound, reached) if b is not None), default=-math.inf)
+    return replace(first, bound=min(bound, cutoff))
+
+
+def _by_solver(
+    incumbent: Incumbent, generator: RowGenerator, approximation: Approximation
+) -> Solution:
+    chances = incumbent.program.chances
+    entries = sum(map(_entries, chances))
     is_continuous = not incumbent.program.host.integer.any()
     cheap_rounds = generator.is_warm and is_continuous
     near = None if incumbent.start is None else incumbent.start.x
@@ -138,11 +182,24 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
             parts += approximation.formulate(sample_rows, whole=whole, lead=lead)
         return parts
 
-    cutoff = None if incumbent.best is None else incumbent.objective
-    solution = incumbent.solve_safe_model(generator, formulate, cutoff)
+    solution = incumbent.solve_safe_model(generator, formulate, _cutoff(incumbent))
     if len(attempts) == 1:  # After a repair, the solution is not that of the model.
         generator.keep(attempts[0], solution)
     return solution
+
+
+def _cutoff(incumbent: Incumbent) -> float | None:
+    """The cost to beat. With integers, that is to within the gap."""
+    if incumbent.best is None:
+        return None
+    return incumbent.cutoff if incumbent.program.host.integer.any() else incumbent.objective
+
+
+def _suits_cuts(chances: Sequence[Chance]) -> bool:
+    """Whether tail cuts can hold every constraint, and some would be large without them."""
+    return all(c.size == 1 and c.risk > 0 and c.ball.support is None for c in chances) and any(
+        not c.rows.are_constant and _entries(c) > _WHOLE_ENTRIES_BRANCHING for c in chances
+    )
 
 
 def _is_small(chance: Chance, entries: float, is_joint: bool, cheap_rounds: bool) -> bool:

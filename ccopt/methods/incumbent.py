@@ -147,9 +147,13 @@ class Incumbent:
         generator: RowGenerator,
         formulate: Callable[[], Sequence[Formulation]],
         cutoff: float | None = None,
+        solve: Callable[..., Solution] | None = None,
     ) -> Solution:
-        """Solve a model that implies the exact constraints, and offer its decision."""
-        solution = generator.solve(formulate(), 0.99 * self.settings.gap, cutoff=cutoff)
+        """Solve a model that implies the exact constraints, and offer its decision.
+
+        `solve` takes the place of the generator's own.
+        """
+        solution = (solve or generator.solve)(formulate(), 0.99 * self.settings.gap, cutoff=cutoff)
         self.learn_ray(solution)
 
         def solve_again(x: Floats) -> Solution:
