@@ -20,7 +20,7 @@ from ccopt.methods.incumbent import Incumbent
 from ccopt.program.bounds import implied_bounds
 
 _MOST_BITS, _MOST_VALUES = 100, 1000  # In a whole decision, and for one of its entries.
-# Slacks to compute before the big-M model takes over, for each sample: the fewer, the sooner it wins.
+# Slacks to compute for each sample, before big-Ms take over. With few samples they do well.
 _WORK_PER_SAMPLE = 1.5e7
 _BATCH = 60_000  # Slacks at a time: they stay in the cache.
 _QUANTILES = (0.15, 0.5, 0.85)  # Of the ratios of slack to cost, which are the candidates for λ.
