@@ -32,6 +32,8 @@ def replay_shift(radius, seed: int) -> np.ndarray:
         result = solve(problem, start=result)
         if isinstance(radius, RadiusTracker):
             radius.observe(result[covered], errors[day])
+        else:
+            covered.ball = result[covered].ball
         days.append((np.mean(errors[day] > reserve.value), reserve.value))
     return np.array(days)
 
@@ -41,7 +43,7 @@ def print_shift(seeds: int) -> None:
     table = Table(title, ["Radius", *SPANS])
     for name, radius in {
         "0": lambda: 0,
-        '`"auto"`': lambda: "auto",
+        "Day 1's": lambda: "auto",
         "Tracker": RadiusTracker,
     }.items():
         days = np.mean([replay_shift(radius(), seed) for seed in range(seeds)], axis=0)

@@ -33,7 +33,9 @@ def write_state(state: State, path: Path) -> None:
 def read_state(path: Path) -> State:
     remedy = "Restore it from a backup, or start anew with ccopt.RadiusTracker()."
     try:
-        data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        data = json.loads(
+            path.read_bytes(), object_pairs_hook=_without_repeats, parse_float=_number
+        )
     except OSError as error:
         raise InputError(
             f"Cannot read a tracker from {path}: {error.strerror}. Give the path that `save` "
@@ -86,6 +88,11 @@ def _faulty_field(data: dict[str, Any]) -> str | None:
         ),
     }
     return next((name for name, test in tests.items() if not test(data.get(name))), None)
+
+
+def _number(text: str) -> float:
+    """JSON does not tell 1.0 from 1."""
+    return int(value) if (value := float(text)).is_integer() else value
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
