@@ -125,7 +125,9 @@ class Fold:
             if seconds <= 0:
                 return Outcome(Status.UNKNOWN, interrupted=True)
             limit = None if seconds == np.inf else seconds
-            quiet = replace(settings, time_limit=limit, verbose=False, thorough=False)
+            quiet = replace(
+                settings, time_limit=limit, verbose=False, thorough=False, wants_bound=False
+            )
             return run(with_radii(training, radii * self.growth), quiet, Workspace(start))
 
         if capped.any():

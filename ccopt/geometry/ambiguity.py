@@ -243,14 +243,14 @@ class AmbiguitySet:
         for part in chunks(len(A), self.samples.count):
             block = -A[part] @ self.samples.values.T
             if length:
-                quantiles = np.array([tail.beyond for tail in self._tails(block, risk)])
+                quantiles = np.array([tail.beyond for tail in self.tails(block, risk)])
                 reach = quantiles + length * self.norms(A[part])
                 rows, samples = np.nonzero(block <= reach[:, None])
                 block[rows, samples] -= self.rises(A[part], rows, samples, length)
-            tails += self._tails(block, risk)
+            tails += self.tails(block, risk)
         return tails
 
-    def _tails(self, distances: Floats, risk: float) -> list[Tail]:
+    def tails(self, distances: Floats, risk: float) -> list[Tail]:
         if self.samples.weights is None:
             return even_tails(distances, risk)
         return [self.tail(row, risk) for row in distances]

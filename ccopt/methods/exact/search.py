@@ -93,6 +93,7 @@ class ExactSearch:
             self._linear_stage()
         if not explored and incumbent.best is not None:
             self._refinement.improve(incumbent.best.x, explore=True)
+            self._refinement.deepen()
         self._open, self._left = self._open + self._left, []
         heapq.heapify(self._open)
         self._integer_stage()

@@ -8,12 +8,8 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.geometry.slacks import least_distances
 from ccopt.methods.refine.descent import Point
 from ccopt.methods.refine.pattern import Pattern, View
-from ccopt.program.chance import Chance
 
-_FEW_ROWS = 16
 _NEAR_SUPPORT, _MOST_JUMPS = 3.0, 2  # In units of distance; and how many such moves to try.
-_TURNING_SHARE = 0.85
-_TURNS = 0.15, 0.65  # In standard deviations of the distances.
 
 
 def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
@@ -32,10 +28,7 @@ def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
     binding = [place for place, pattern in enumerate(own) if not pattern.is_slack] or [0]
     while True:
         place = int(random.choice(binding))
-        if freedom(own[place].chance) and random.random() < _TURNING_SHARE:
-            moved = _turned(own[place].view, random)
-        else:
-            moved = _swapped(own[place], ranked[place], random)
+        moved = _swapped(own[place], ranked[place], random)
         yield [*own[:place], moved, *own[place + 1 :]]
 
 
@@ -49,11 +42,6 @@ def jumps(point: Point) -> Iterator[list[Pattern]]:
         if pattern.chance.ball.support is not None and not pattern.is_slack:
             for view in _across_support(pattern):
                 yield [*own[:place], Pattern(view, tight=True), *own[place + 1 :]]
-
-
-def freedom(chance: Chance) -> int:
-    """In how many directions a constraint of few rows can turn. Each brings more local optima."""
-    return max(len(chance.rows.term_row) - chance.size, 0) if chance.size <= _FEW_ROWS else 0
 
 
 def _across_support(pattern: Pattern) -> Iterator[View]:
@@ -81,16 +69,6 @@ def _costliest(pattern: Pattern, pressures: Floats | None) -> Ints:
     kept = kept[pressures[kept] > 1e-9 * pressures.max()]
     rates = pressures[kept] / pattern.chance.samples.masses[kept]
     return kept[np.lexsort((distances[kept], -np.round(rates / rates.max(initial=1e-300), 4)))]
-
-
-def _turned(view: View, random: np.random.Generator) -> Pattern:
-    """The pattern of rows turned a little, which drops another set of similar samples."""
-    chance = view.chance
-    seen = chance.rows.reference.any(axis=0) & (chance.ball.spread > 0)
-    direction = random.standard_normal(len(seen)) * seen / np.where(seen, chance.ball.spread, 1.0)
-    tilt = chance.samples.values @ direction
-    size = random.uniform(*_TURNS) * view.distances.std() / (tilt.std() or 1.0)
-    return Pattern(view, view.distances + size * (tilt - tilt.mean()))
 
 
 def _swapped(pattern: Pattern, costly: Ints, random: np.random.Generator) -> Pattern:

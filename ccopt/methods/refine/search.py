@@ -12,15 +12,14 @@ from ccopt.data.arrays import Floats
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.convex import CVAR, approximate
 from ccopt.methods.incumbent import Incumbent
+from ccopt.methods.refine.annealing import anneal, can_anneal
 from ccopt.methods.refine.descent import Descent, Point
 from ccopt.methods.refine.integers import move_integers
-from ccopt.methods.refine.kicks import freedom, jumps, kicks
+from ccopt.methods.refine.kicks import jumps, kicks
 from ccopt.methods.workspace import Workspace
 
-# Kicks in a row that may fail, and the rows that they may solve over. Rows that can turn in many
-# directions have many local optima, and others have few.
-_EFFORT = 8, 25_000
-_MOST_PATIENCE, _TURNING_WORK = 60, 100_000
+_PATIENCE, _WORK = 8, 25_000  # Kicks in a row that may fail, and the rows that they may solve over.
+_DEEP_EFFORT, _DEEP_PATIENCE, _FEW_CHOICES = 6, 8, 4
 _EFFORT_ON_SUPPORT = 0.15  # Its steps cost more, and it starts from a searched decision.
 _EFFORT_PER_NOVELTY = 14  # With less, decisions fell behind those of fresh solves.
 
@@ -35,6 +34,7 @@ class Refinement:
         pairs = zip(incumbent.program.chances, self.thresholds, strict=True)
         self._has_support = any(chance.ball.support and not c.is_exact for chance, c in pairs)
         self.descent = Descent(incumbent, self.thresholds)
+        self._anneals = can_anneal(incumbent.program)
         self._effort = 1.0  # The share of the usual kicks that are worth trying.
 
     def run(self, *, explore: bool = True) -> None:
@@ -47,6 +47,13 @@ class Refinement:
         if self.is_closed_form:
             incumbent.learn_bound(incumbent.solve_safe_model(generator, self._closed_forms))
             return
+        if start is not None:
+            self._effort = min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
+        is_annealed = self._anneals and not self.descent.has_integers and not self._has_support
+        if is_annealed:
+            self._anneal(None if start is None else start.x)
+            if incumbent.best is not None and not incumbent.settings.wants_bound:
+                return
         # Each row alone gives a bound. Where that is nearly exact, it also gives the best start.
         tight = all(closed.is_tight for closed in self.thresholds)
         if tight:
@@ -58,16 +65,13 @@ class Refinement:
             self.round(relaxed.x)
             if incumbent.best is None and self.descent.has_integers:
                 move_integers(self.descent, self.descent.point(relaxed.x), None, whole=False)
-        if start is None:
-            lead = self._without_support(explore)
-        else:
-            lead, self._effort = start.x, min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
+        lead = self._without_support(explore) if start is None else start.x
         if lead is not None and self._has_support:
             self._effort *= _EFFORT_ON_SUPPORT
-        if lead is not None:
+        if lead is not None and not (is_annealed and incumbent.best):
             self.improve(lead, explore=explore)
         if not incumbent.is_over:
-            resumed = None if lead is None else incumbent.best
+            resumed = incumbent.best if lead is not None or is_annealed else None
             approximate(incumbent, CVAR)
             if incumbent.best is not None and incumbent.best is not resumed:
                 cutoff, self._effort = incumbent.cutoff, 1.0
@@ -77,6 +81,32 @@ class Refinement:
                     self.improve(relaxed.x, explore=False)
         if incumbent.best is None and not incumbent.is_over:
             self._find_feasible(relaxed.x, explore)
+
+    def _anneal(self, start: Floats | None) -> None:
+        incumbent, descent = self.incumbent, self.descent
+        leads = [] if start is None else [start]
+        if start is None or (self._effort > 0 and incumbent.settings.wants_bound):
+            leads += list(anneal(incumbent.program, start, effort=self._effort)[:1])
+        points = [descent.descend(descent.point(x)) for x in leads]
+        if points and math.isfinite((best := min(points, key=lambda p: p.objective)).objective):
+            descent.finish(best)
+
+    def deepen(self) -> None:
+        """Anneal larger populations, for as long as that brings gains."""
+        incumbent, descent, failures = self.incumbent, self.descent, 0
+        if not self._anneals or self._has_support or incumbent.best is None:
+            return
+        # With few ways to turn the rows, or few samples to give up, there are few local optima.
+        chances = incumbent.program.chances
+        choices = max(min(len(c.rows.term_row), c.risk * c.samples.count) for c in chances)
+        for seed in itertools.count(1):
+            if incumbent.is_over or failures >= min(choices - _FEW_CHOICES, _DEEP_PATIENCE):
+                return
+            cutoff, x = incumbent.cutoff, incumbent.best.x
+            start = x if seed % 2 else None
+            for end in anneal(incumbent.program, start, x, effort=_DEEP_EFFORT, seed=seed)[:1]:
+                descent.finish(descent.descend(descent.point(end), hold=True))
+            failures = 0 if incumbent.objective < cutoff else failures + 1
 
     def round(self, x: Floats) -> None:
         """One quick descent from a relaxation's point, with the best known integers if need be."""
@@ -169,16 +199,21 @@ class Refinement:
         descent, generator, random = self.descent, self.descent.generator, np.random.default_rng(0)
         if hold and self.incumbent.program.host.integer.all():
             return point
-        turns = max(freedom(view.chance) for view in point.views)
-        patience, work = (min(5 + 3 * turns, _MOST_PATIENCE), _TURNING_WORK) if turns else _EFFORT
+        if self._anneals and not self._has_support:
+            for x in anneal(self.incumbent.program, point.x, point.x if hold else None)[:1]:
+                if not (annealed := descent.descend(descent.point(x), hold=hold)).is_behind(point):
+                    point = annealed
+                    if hold or not descent.has_integers:
+                        descent.finish(point)
+            return point
         tried: set[bytes] = set()
         leaps, moves, failures, began = jumps(point), kicks(point, random), 0, generator.work
         while not self.incumbent.is_over:
             patterns = next(leaps, None)
             is_jump = patterns is not None
             if patterns is None:
-                spent = generator.work - began > work * self._effort
-                if spent or failures >= int(patience * self._effort):
+                spent = generator.work - began > _WORK * self._effort
+                if spent or failures >= int(_PATIENCE * self._effort):
                     break
                 patterns, failures = next(moves), failures + 1
             if (key := b"".join(np.packbits(one.kept).tobytes() for one in patterns)) in tried:
