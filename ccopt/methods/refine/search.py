@@ -19,7 +19,8 @@ from ccopt.methods.refine.kicks import jumps, kicks
 from ccopt.methods.workspace import Workspace
 
 _PATIENCE, _WORK = 8, 25_000  # Kicks in a row that may fail, and the rows that they may solve over.
-_DEEP_EFFORT, _DEEP_PATIENCE, _FEW_CHOICES = 6, 8, 4
+_SURE_KICKS, _SHORT_TAIL = 3, 20  # Those that are not random; and a number of samples.
+_DEEP_EFFORT, _DEEP_PATIENCE, _FEW_CHOICES = 5, 16, 4
 _EFFORT_ON_SUPPORT = 0.15  # Its steps cost more, and it starts from a searched decision.
 _EFFORT_PER_NOVELTY = 14  # With less, decisions fell behind those of fresh solves.
 
@@ -31,70 +32,80 @@ class Refinement:
             Thresholds(chance, chance.risk) for chance in incumbent.program.chances
         ]
         self.is_closed_form = all(closed.is_exact for closed in self.thresholds)
+        self._is_tight = all(closed.is_tight for closed in self.thresholds)
         pairs = zip(incumbent.program.chances, self.thresholds, strict=True)
         self._has_support = any(chance.ball.support and not c.is_exact for chance, c in pairs)
         self.descent = Descent(incumbent, self.thresholds)
-        self._anneals = can_anneal(incumbent.program)
-        self._effort = 1.0  # The share of the usual kicks that are worth trying.
+        self._anneals = can_anneal(incumbent.program) and not self._has_support
+        self._annealed: set[bytes] = set()  # The values of the integers at which that was done.
+        self._effort = 1.0  # The share of the usual search that is worth making.
 
     def run(self, *, explore: bool = True) -> None:
-        incumbent, start = self.incumbent, self.incumbent.start
-        generator = self.descent.generator
+        incumbent, start, descent = self.incumbent, self.incumbent.start, self.descent
         incumbent.enter("refine")
         if not incumbent.program.chances:
             incumbent.learn_bound(approximate(incumbent, CVAR))
             return
         if self.is_closed_form:
-            incumbent.learn_bound(incumbent.solve_safe_model(generator, self._closed_forms))
+            incumbent.learn_bound(incumbent.solve_safe_model(descent.generator, self._closed_forms))
             return
+        is_fold = not incumbent.settings.wants_bound
         if start is not None:
-            self._effort = min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
-        is_annealed = self._anneals and not self.descent.has_integers and not self._has_support
-        if is_annealed:
-            self._anneal(None if start is None else start.x)
-            if incumbent.best is not None and not incumbent.settings.wants_bound:
-                return
-        # Each row alone gives a bound. Where that is nearly exact, it also gives the best start.
-        tight = all(closed.is_tight for closed in self.thresholds)
-        if tight:
-            relaxed = generator.solve(self._closed_forms(), 0.7 * incumbent.settings.gap)
-        else:
-            relaxed = generator.relax(self._closed_forms(), None, 1e-5)
-        incumbent.learn_bound(relaxed)
-        if tight and relaxed.x is not None:
-            self.round(relaxed.x)
-            if incumbent.best is None and self.descent.has_integers:
-                move_integers(self.descent, self.descent.point(relaxed.x), None, whole=False)
-        lead = self._without_support(explore) if start is None else start.x
-        if lead is not None and self._has_support:
-            self._effort *= _EFFORT_ON_SUPPORT
-        if lead is not None and not (is_annealed and incumbent.best):
+            self._effort = 0.0 if is_fold else min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
+        relaxed = None if is_fold and self._anneals else self._relax()
+        if (lead := self._lead(explore)) is not None:
+            self._effort *= _EFFORT_ON_SUPPORT if self._has_support else 1
             self.improve(lead, explore=explore)
-        if not incumbent.is_over:
-            resumed = incumbent.best if lead is not None or is_annealed else None
-            approximate(incumbent, CVAR)
-            if incumbent.best is not None and incumbent.best is not resumed:
-                cutoff, self._effort = incumbent.cutoff, 1.0
-                self.improve(incumbent.best.x, explore=explore)
-                # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
-                if incumbent.objective >= cutoff and relaxed.x is not None and not tight:
-                    self.improve(relaxed.x, explore=False)
+        if incumbent.is_over or (is_fold and incumbent.best is not None):
+            return
+        resumed = None if lead is None else incumbent.best
+        approximate(incumbent, CVAR)
+        if incumbent.best is not None and incumbent.best is not resumed:
+            cutoff, self._effort = incumbent.cutoff, 1.0
+            self.improve(incumbent.best.x, explore=explore)
+            # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
+            if incumbent.objective >= cutoff and relaxed is not None and not self._is_tight:
+                self.improve(relaxed, explore=False)
         if incumbent.best is None and not incumbent.is_over:
-            self._find_feasible(relaxed.x, explore)
+            self._find_feasible(self._relax() if relaxed is None else relaxed, explore)
 
-    def _anneal(self, start: Floats | None) -> None:
+    def _relax(self) -> Floats | None:
+        """Each row alone gives a bound. Where that is nearly exact, it is also the best start."""
         incumbent, descent = self.incumbent, self.descent
-        leads = [] if start is None else [start]
-        if start is None or (self._effort > 0 and incumbent.settings.wants_bound):
-            leads += list(anneal(incumbent.program, start, effort=self._effort)[:1])
-        points = [descent.descend(descent.point(x)) for x in leads]
-        if points and math.isfinite((best := min(points, key=lambda p: p.objective)).objective):
-            descent.finish(best)
+        if self._is_tight:
+            relaxed = descent.generator.solve(self._closed_forms(), 0.7 * incumbent.settings.gap)
+        else:
+            relaxed = descent.generator.relax(self._closed_forms(), None, 1e-5)
+        incumbent.learn_bound(relaxed)
+        if self._is_tight and relaxed.x is not None:
+            self.round(relaxed.x)
+            if incumbent.best is None and descent.has_integers:
+                move_integers(descent, descent.point(relaxed.x), None, whole=False)
+        return relaxed.x
+
+    def _lead(self, explore: bool) -> Floats | None:
+        """A better point to search from than CVaR's decision, if there is one."""
+        if self.incumbent.start is not None:
+            return self.incumbent.start.x
+        if self.incumbent.is_over:
+            return None
+        if self._has_support:
+            return self._without_support(explore)
+        return None if self.descent.has_integers else self._anneal(None, hold=False)
+
+    def _anneal(self, x: Floats | None, *, hold: bool) -> Floats | None:
+        """Where annealing ends, unless it does not apply or was done with the same integers."""
+        program, held = self.incumbent.program, x if hold else None
+        key = b"" if held is None else held[program.host.integer].round().tobytes()
+        if not (self._anneals and self._effort) or key in self._annealed:
+            return None
+        self._annealed.add(key)
+        return next(iter(anneal(program, x, held, effort=self._effort)), None)
 
     def deepen(self) -> None:
         """Anneal larger populations, for as long as that brings gains."""
         incumbent, descent, failures = self.incumbent, self.descent, 0
-        if not self._anneals or self._has_support or incumbent.best is None:
+        if not self._anneals or incumbent.best is None:
             return
         # With few ways to turn the rows, or few samples to give up, there are few local optima.
         chances = incumbent.program.chances
@@ -105,7 +116,7 @@ class Refinement:
             cutoff, x = incumbent.cutoff, incumbent.best.x
             start = x if seed % 2 else None
             for end in anneal(incumbent.program, start, x, effort=_DEEP_EFFORT, seed=seed)[:1]:
-                descent.finish(descent.descend(descent.point(end), hold=True))
+                descent.finish(self._explore(descent.descend(descent.point(end), hold=True), True))
             failures = 0 if incumbent.objective < cutoff else failures + 1
 
     def round(self, x: Floats) -> None:
@@ -142,8 +153,6 @@ class Refinement:
     def _without_support(self, explore: bool) -> Floats | None:
         """The decision of the same search without the supports. It is safe, and far quicker."""
         incumbent, program = self.incumbent, self.incumbent.program
-        if incumbent.is_over or not self._has_support:
-            return None
         chances = tuple(
             chance
             if closed.is_exact
@@ -199,13 +208,9 @@ class Refinement:
         descent, generator, random = self.descent, self.descent.generator, np.random.default_rng(0)
         if hold and self.incumbent.program.host.integer.all():
             return point
-        if self._anneals and not self._has_support:
-            for x in anneal(self.incumbent.program, point.x, point.x if hold else None)[:1]:
-                if not (annealed := descent.descend(descent.point(x), hold=hold)).is_behind(point):
-                    point = annealed
-                    if hold or not descent.has_integers:
-                        descent.finish(point)
-            return point
+        if (x := self._anneal(point.x, hold=hold)) is not None:
+            point = self._better(point, descent.descend(descent.point(x), hold=hold), hold)
+        patience = self._patience * self._effort
         tried: set[bytes] = set()
         leaps, moves, failures, began = jumps(point), kicks(point, random), 0, generator.work
         while not self.incumbent.is_over:
@@ -213,7 +218,7 @@ class Refinement:
             is_jump = patterns is not None
             if patterns is None:
                 spent = generator.work - began > _WORK * self._effort
-                if spent or failures >= int(_PATIENCE * self._effort):
+                if spent or failures >= int(patience):
                     break
                 patterns, failures = next(moves), failures + 1
             if (key := b"".join(np.packbits(one.kept).tobytes() for one in patterns)) in tried:
@@ -223,8 +228,24 @@ class Refinement:
             if kicked is None or (is_jump and kicked.is_behind(point)):
                 continue
             kicked = descent.descend(kicked, hold=hold, steps=8, rival=point)
-            if not kicked.is_behind(point):
+            if self._better(point, kicked, hold) is kicked:
                 point, leaps, moves, failures = kicked, jumps(kicked), kicks(kicked, random), 0
-                if hold or not descent.has_integers:
-                    descent.finish(point)
         return point
+
+    @property
+    def _patience(self) -> int:
+        """Kicks gain nothing on new data, nor after annealing unless single samples weigh much."""
+        chances = self.incumbent.program.chances
+        if not self.incumbent.settings.wants_bound:
+            return 0
+        if not self._anneals:
+            return _PATIENCE
+        return _SURE_KICKS * any(c.risk * c.samples.count < _SHORT_TAIL for c in chances)
+
+    def _better(self, point: Point, rival: Point, hold: bool) -> Point:
+        """The better one. A rival that wins is certified, unless its integers are relaxed."""
+        if rival.is_behind(point):
+            return point
+        if hold or not self.descent.has_integers:
+            self.descent.finish(rival)
+        return rival
