@@ -43,7 +43,7 @@ def print_shift(seeds: int) -> None:
     table = Table(title, ["Radius", *SPANS])
     for name, radius in {
         "0": lambda: 0,
-        "Day 1's": lambda: "auto",
+        "Calibrated on day 1": lambda: "auto",
         "Tracker": RadiusTracker,
     }.items():
         days = np.mean([replay_shift(radius(), seed) for seed in range(seeds)], axis=0)

@@ -27,12 +27,14 @@ from ccopt.postsolve.intervals import samples_needed, upper_bound
 from ccopt.program.affine import Affine, totals
 from ccopt.program.bounds import implied_bounds, least_terms
 from ccopt.program.chance import Chance
+from ccopt.program.lattice import Lattice
 from ccopt.program.parts import narrowed
 from ccopt.program.program import Program
 
 # On the radius, for each solve. The first outweighs rounding, but moves no integer to its next.
 OVERSHOOTS = (1e-10, 1e-6, 1e-3, 0.3)
 EVEN = 0.99  # Kish's size per observation. As many copies of each leave the statistic as it is.
+PRINTED = 2e-3  # Of a shift: more than is lost with the digits that a printed radius lacks.
 LEAST_SHIFT = 1e-4  # Of a typical distance: what stands for "any positive radius".
 
 
@@ -67,14 +69,15 @@ class OrderStatistics:
         has_enough = all(c.samples.count >= max(samples_needed(c.risk, q), FOLDS) for c, q in pairs)
         return own if has_enough else None
 
-    def solve(self, settings: Settings) -> Tested:
+    def solve(self, settings: Settings, *, whole: bool) -> Tested:
         """The solve at the least radii that put every row past its order statistic.
 
-        Where a row may point either way, the way that needs less is tried first.
+        Where a row may point either way, the way that needs less is tried first. Unless `whole`,
+        the radii are those of the model without integrality.
         """
         began, method, radii = time.perf_counter(), settings.method, np.zeros(len(self._rays))
         for c, (A, reverses) in enumerate(self._rays):
-            needs = self._needs(c, A, method)
+            needs = self._needs(c, A, method, whole)
             if reverses.any():
                 needs = np.where(reverses, np.minimum(needs, self._needs(c, -A, method)), needs)
             radii[c] = needs.max() * (1 + OVERSHOOTS[0])
@@ -86,7 +89,7 @@ class OrderStatistics:
             for c in (c for c, own in enumerate(tested.evidence) if not own.is_safe):
                 A = self._chances[c].rows.at(tested.outcome.decision.x)[0]
                 need = self._needs(c, A, method).max() * (1 + OVERSHOOTS[0])
-                least = max(radii[c], _least_radius(self._chances[c])) * (1 + overshoot)
+                least = max(radii[c], least_radius(self._chances[c])) * (1 + overshoot)
                 radii[c] = max(need, least)
             tested = self.at(radii, settings.left_since(began))
         return tested
@@ -105,18 +108,24 @@ class OrderStatistics:
         )
         return Tested(radii, outcome, evidence)
 
-    def _needs(self, c: int, A: Floats, method: Method) -> Floats:
+    def _needs(self, c: int, A: Floats, method: Method, whole: bool = False) -> Floats:
         """For each row of A, the least radius at which the method holds it past the statistic."""
         chance, confidence = self._chances[c], self._confidences[c]
         ball, risk, n = chance.ball, chance.risk, weighted_count(chance.samples)
         is_too_many = cache(lambda rate: upper_bound(rate, n, confidence) > risk)
         by_cvar = method.cvar_risk is not None and method.cvar_risk(chance.first_part) is not None
-        needs = np.zeros(len(A))
+        needs, is_stepped = np.zeros(len(A)), whole and chance.rows.are_constant
+        lattices = (
+            Lattice.of_limits(chance.rows, self._program.host.integer) if is_stepped else None
+        )
         for k, (tail, norm) in enumerate(zip(ball.row_tails(A, risk), ball.norms(A), strict=True)):
             allowed = bisect_left(np.cumsum(tail.masses), True, key=is_too_many)
             if norm == 0 or allowed >= tail.whole:
                 continue
             level = -float(tail.distances[allowed])
+            if lattices is not None:
+                least = LEAST_SHIFT * chance.unit * norm
+                level = _just_above_the_last_step(lattices[k], level, -tail.beyond, least)
             distances, beyond = (tail.distances + level) / norm, (tail.beyond + level) / norm
             if by_cvar:
                 needs[k] = max(tail.masses @ distances / risk, 0) * risk ** (1 / ball.p)
@@ -127,11 +136,19 @@ class OrderStatistics:
                     )
                 else:
                     need = _tolerated_within(chance, A[[k]], level, norm)
-                needs[k] = max(need, _least_radius(chance))
+                needs[k] = max(need, least_radius(chance))
         return needs
 
 
-def _least_radius(chance: Chance) -> float:
+def _just_above_the_last_step(
+    lattice: Lattice, level: float, quantile: float, least: float
+) -> float:
+    """A limit that moves in steps reaches the level as soon as it must leave the step below."""
+    below = float(lattice.ceil(level)) - lattice.step
+    return min(level, below + max(least, PRINTED * (below - quantile)))
+
+
+def least_radius(chance: Chance) -> float:
     return float(LEAST_SHIFT * chance.unit * chance.risk ** (1 / chance.ball.p))
 
 

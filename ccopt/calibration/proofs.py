@@ -22,7 +22,7 @@ from ccopt.methods.settings import Settings
 from ccopt.program.program import Program
 from ccopt.reports.records import ASSUMPTION, Basis, FrontierPoint, ModelAdvice
 
-NO_RELAXATION = "It takes no folds, so the relaxation was not needed."
+NO_RELAXATION = "The radius is that of the relaxation, which took no solve to find."
 HELD_OUT = (
     "The decision was fitted on the first half of the samples, and passed its test on the second. "
     "Its radius is the one that it tolerates on them all"
@@ -52,10 +52,10 @@ def without_folds(program: Program, settings: Settings, options: Options) -> Fou
     doubt = objection(program)
     if ordered is not None and doubt != CORRELATED:
         _announce("an order statistic", settings)
-        tested = ordered.solve(settings.left_since(began))
+        is_relaxed = options.calibrate_on == "relaxation" and bool(program.host.integer.any())
+        tested = ordered.solve(settings.left_since(began), whole=not is_relaxed)
         if tested.passed:
-            is_relaxed = options.calibrate_on == "relaxation" and program.host.integer.any()
-            return _by_order(program, tested, doubt, [NO_RELAXATION] * bool(is_relaxed))
+            return _by_order(program, tested, doubt, [NO_RELAXATION] * is_relaxed)
         if tested.outcome.interrupted:
             return Found(_stopped(tested.outcome), Basis.ORDER_STATISTIC)
     if options.calibration == "folds":

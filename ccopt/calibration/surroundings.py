@@ -12,7 +12,7 @@ from ccopt.calibration.density import leading_term, sampling_margin
 from ccopt.calibration.folds import powers_of, targets_of
 from ccopt.calibration.frontier import MARGINS, Frontier, frontier_around
 from ccopt.calibration.options import Options
-from ccopt.calibration.order_statistic import OrderStatistics
+from ccopt.calibration.order_statistic import OrderStatistics, least_radius
 from ccopt.data.errors import CcoptWarning
 from ccopt.methods.settings import Settings
 from ccopt.methods.workspace import Workspace
@@ -43,15 +43,19 @@ def _by_order(calibration: Calibration, settings: Settings) -> Iterator[Points]:
         [leading_term(c).radius_for(sampling_margin(c, c.samples.count)) for c in chances]
     )
     radii, powers = np.array([point.radius for point in calibration.centre]), powers_of(chances)
-    # Multiples of a negligible radius would all show the same decision.
-    radii = np.where(radii < usual * min(MARGINS) ** powers, usual, radii)
-    for done, margin in enumerate(MARGINS):
+    margins = np.array(MARGINS)[:, None] ** powers
+    ladder = list(radii * margins)
+    if (radii <= np.maximum(usual * margins[-1], [2 * least_radius(c) for c in chances])).all():
+        # Multiples of a negligible radius would all show the same decision, but 0 may not.
+        ladder = [own for own in usual * margins if (own > radii).all()]
+        ladder += [0 * radii] * bool(radii.any())
+    for done, own in enumerate(ladder):
         left = replace(settings.left_since(began), thorough=False, verbose=False)
-        tested = ordered.at(radii * margin**powers, left, workspace)
+        tested = ordered.at(own, left, workspace)
         if tested.outcome.cancelled:
             raise KeyboardInterrupt
         if tested.outcome.interrupted:
-            message = f"The time limit ended the frontier {len(MARGINS) - done} radii early."
+            message = f"The time limit ended the frontier {len(ladder) - done} radii early."
             warnings.warn(message, CcoptWarning, stacklevel=2)
             return
         yield tested.points(program.maximize)

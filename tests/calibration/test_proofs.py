@@ -64,6 +64,17 @@ def test_counts_get_the_limit_itself_and_not_a_rounding_below(seed, integer):
     assert limit <= solve(reserve(samples, integer=integer)[0]).objective <= limit + 1e-6
 
 
+@pytest.mark.parametrize("p", [1, math.inf])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_much_smaller_radius_is_safe_for_a_whole_number(p, seed):
+    samples = np.random.default_rng(seed).poisson(20 * 10**seed, 500)
+    result = solve(reserve(samples, integer=True, p=p)[0])
+    frontier, radius = result.frontier(), result["safe"].radius
+    assert frontier.radius[frontier.safe].min() == radius
+    printed = solve(reserve(samples, integer=True, p=p, radius=float(f"{radius:.4g}"))[0])
+    assert printed.objective == result.objective == tolerance_limit(samples, 0.1)
+
+
 @pytest.mark.parametrize("top", [1.2, 1.4, 3.0])
 @pytest.mark.parametrize("p", [1, math.inf])
 def test_a_support_leaves_the_limit_as_it_is(top, p):
