@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from ccopt.data.arrays import Floats
+from ccopt.formulations.shared_levels import sharing_rows
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.convex import CVAR, approximate
 from ccopt.methods.incumbent import Incumbent
@@ -53,7 +54,7 @@ class Refinement:
         if start is not None:
             self._effort = 0.0 if is_fold else min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
         relaxed = None if is_fold and self._anneals else self._relax()
-        if (lead := self._lead(explore)) is not None:
+        if (lead := self._lead(relaxed, explore)) is not None:
             self._effort *= _EFFORT_ON_SUPPORT if self._has_support else 1
             self.improve(lead, explore=explore)
         if incumbent.is_over or (is_fold and incumbent.best is not None):
@@ -64,7 +65,8 @@ class Refinement:
             cutoff, self._effort = incumbent.cutoff, 1.0
             self.improve(incumbent.best.x, explore=explore)
             # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
-            if incumbent.objective >= cutoff and relaxed is not None and not self._is_tight:
+            varies = not all(chance.rows.are_constant for chance in incumbent.program.chances)
+            if varies and incumbent.objective >= cutoff and relaxed is not None and lead is None:
                 self.improve(relaxed, explore=False)
         if incumbent.best is None and not incumbent.is_over:
             self._find_feasible(self._relax() if relaxed is None else relaxed, explore)
@@ -83,7 +85,7 @@ class Refinement:
                 move_integers(descent, descent.point(relaxed.x), None, whole=False)
         return relaxed.x
 
-    def _lead(self, explore: bool) -> Floats | None:
+    def _lead(self, relaxed: Floats | None, explore: bool) -> Floats | None:
         """A better point to search from than CVaR's decision, if there is one."""
         if self.incumbent.start is not None:
             return self.incumbent.start.x
@@ -91,7 +93,12 @@ class Refinement:
             return None
         if self._has_support:
             return self._without_support(explore)
-        return None if self.descent.has_integers else self._anneal(None, hold=False)
+        if self.descent.has_integers:
+            return None
+        # Many varying rows make CVaR slow and cautious. A decision to beat cuts it short.
+        if any(len(sharing_rows(chance)) for chance in self.incumbent.program.chances):
+            return relaxed
+        return self._anneal(None, hold=False)
 
     def _anneal(self, x: Floats | None, *, hold: bool) -> Floats | None:
         """Where annealing ends, unless it does not apply or was done with the same integers."""
