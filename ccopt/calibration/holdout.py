@@ -12,13 +12,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import vstack
 
 from ccopt.calibration.density import leading_term, sampling_margin
 from ccopt.calibration.folds import _fold as hold_out
 from ccopt.calibration.folds import targets_of, weighted_count, with_radii, without_copies
 from ccopt.calibration.radius_range import is_met
 from ccopt.calibration.tested import Tested, evidence_of
-from ccopt.data.arrays import Floats
+from ccopt.data.arrays import Floats, Ints
 from ccopt.data.errors import SampleError
 from ccopt.data.samples import Samples
 from ccopt.methods.outcome import Outcome, Status, claim
@@ -28,6 +29,7 @@ from ccopt.methods.workspace import Workspace
 from ccopt.postsolve.intervals import effective_sample_size, samples_needed
 from ccopt.program import parts
 from ccopt.program.chance import Chance
+from ccopt.program.host import with_rows
 from ccopt.program.program import Decision, Program
 
 # The path, in multiples of the regularizer that the test asks of a fixed event. The first must
@@ -62,7 +64,7 @@ class Holdout:
         fold = hold_out(distinct, periods)
         self._training, self._growth = fold.training, fold.growth
         pairs = zip(_sample_sets(distinct), _sample_sets(self._training), strict=True)
-        self.cuts_others = sum(whole is not own for whole, own in pairs) > len(self._targets)
+        self._cuts_others = sum(whole is not own for whole, own in pairs) > len(self._targets)
         if not shielded:
             chances = zip(program.chances, self._training.chances, strict=True)
             self._training = replace(
@@ -95,27 +97,34 @@ class Holdout:
     def certified(self, tested: Tested, settings: Settings) -> tuple[Floats, Outcome]:
         """The decision in the model on all the samples, and the radii that it tolerates there.
 
-        It has none if the rest of that model rules it out.
+        The rest of that model is solved again, if it lost samples too. The tested rows stay, or
+        else only loosen, which keeps them safe. There is no decision if it rules that out.
         """
         decision = tested.outcome.decision
         assert decision is not None
-        shared = {measure.shares for measure in self.program.measures}
-        radii = np.zeros(len(self._targets))
-        for c, (j, fitted) in enumerate(zip(self._targets, tested.radii.tolist(), strict=True)):
-            chance = self.program.chances[j]
-            radii[c] = _tolerated(chance, decision, fitted, at_most=chance.key in shared)
-        if self.cuts_others:
+        radii = self._tolerated(decision, tested.radii)
+        if self._cuts_others:
             solved = with_radii(self.program, radii)
-            rest = [c for j, c in enumerate(solved.chances) if j not in self._targets]
-            held = replace(pinned(solved, self._targets, decision), chances=tuple(rest))
-            found = run(held, settings, like=decision.x)
+            rest = tuple(c for j, c in enumerate(solved.chances) if j not in self._targets)
+            for restricted in (pinned, _no_less_safe):
+                held = replace(restricted(solved, self._targets, decision), chances=rest)
+                found = run(held, replace(settings, thorough=False), like=decision.x)
+                if found.decision is not None or found.interrupted:
+                    break
             if found.decision is None:
                 return radii, replace(found, status=Status.UNKNOWN, bound=None)
             is_held = held.host.lower == held.host.upper
             x = np.where(is_held, held.host.lower, found.decision.x)
             sizes = np.where(is_held, decision.sizes, found.decision.sizes)
             decision = replace(found.decision, x=x, sizes=sizes, duals=decision.duals)
+            radii = self._tolerated(decision, radii)
         return radii, Outcome(Status.FEASIBLE, decision, message=claim(Status.FEASIBLE))
+
+    def _tolerated(self, decision: Decision, fitted: Floats) -> Floats:
+        """A term that shares a ball is not priced at more than the radius of the fit."""
+        shared = {measure.shares for measure in self.program.measures}
+        pairs = zip((self.program.chances[j] for j in self._targets), fitted.tolist(), strict=True)
+        return np.array([_tolerated(c, decision, r, at_most=c.key in shared) for c, r in pairs])
 
     def _path(self, settings: Settings) -> Iterator[tuple[Floats, Outcome]]:
         """Solves on the first half alone, safest first. One without a decision is the last."""
@@ -173,7 +182,20 @@ class Holdout:
 
 def pinned(program: Program, positions: list[int], decision: Decision) -> Program:
     """The program in which these constraints' rows must stay as they are at the decision."""
-    host, columns = program.host, [program.chances[j].rows.columns for j in positions]
+    return _fixed(program, [program.chances[j].rows.columns for j in positions], decision)
+
+
+def _no_less_safe(program: Program, positions: list[int], decision: Decision) -> Program:
+    """The program in which these constraints' rows keep their coefficients, and no limit falls."""
+    each = [program.chances[j].rows.widened(program.host.size) for j in positions]
+    limits = vstack([rows.rhs_matrix for rows in each], format="csr")
+    limits = limits[np.diff(limits.indptr) > 0]
+    program = replace(program, host=with_rows(program.host, limits, limits @ decision.x))
+    return _fixed(program, [rows.term_matrix.indices for rows in each], decision)
+
+
+def _fixed(program: Program, columns: list[Ints], decision: Decision) -> Program:
+    host = program.host
     is_held = np.isin(np.arange(host.size), np.concatenate(columns))
     lower, upper = (np.where(is_held, decision.x, side) for side in (host.lower, host.upper))
     return replace(program, host=replace(host, lower=lower, upper=upper))

@@ -29,7 +29,10 @@ HELD_OUT = (
 )
 LEAKS = "the rest of the model sees the samples that the decision was tested on"
 STOPPED = "The test was stopped early, so a cheaper decision may also be safe."
-RULED_OUT = "Cheaper decisions passed too, but break the rest of the model on all the samples."
+RULED_OUT = (
+    "Cheaper decisions passed too, but break the rest of the model on all the samples: "
+    'calibration="folds" may cost much less.'
+)
 
 
 @dataclass(frozen=True, eq=False)

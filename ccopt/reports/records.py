@@ -132,6 +132,8 @@ class ModelAdvice(RadiusRule):
             f"upper bound of {self.held_out.upper:.2%}; the target is {self.risk:.2%}.",
             f"  {self.guarantee}",
         ]
+        if self.is_of_decision:  # The rule is for solves at a radius.
+            del lines[1]
         if self.verdict is not Verdict.CALIBRATED:
             lines.append(
                 f"  Your radius {self.used_radius:.4g} is {self.verdict}. The recommended one "

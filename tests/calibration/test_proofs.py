@@ -171,22 +171,34 @@ def test_holdout_keeps_terms_from_the_test_samples_and_prices_them_on_all(monkey
     safe = ChanceConstraint([xi <= x], risk=0.1)
     cost = cp.sum(x) + 3 * Expectation(cp.pos(xi[0] - x[0] + 1))
     result = solve(cp.Problem(cp.Minimize(cost), [safe]), method="cvar", calibration="holdout")
-    assert {p.measures[0].loss.samples.count for p, _ in calls if p.chances} == {100}
+    assert {p.measures[0].loss.samples.count for p, _ in calls[:-1]} == {100}
+    assert any(np.isin(x.value, fit.decision.x).all() for _, fit in calls[:-1])
     penalty = np.maximum(samples[:, 0] - x.value[0] + 1, 0).mean()
     assert result.objective == pytest.approx(x.value.sum() + 3 * penalty)
     assert result[safe].advice.proved
 
 
-@pytest.mark.parametrize("seen", [slice(None), slice(150, None)])
-def test_a_constraint_that_must_see_the_test_samples_voids_the_proof(seen):
+@pytest.mark.parametrize(("seen", "proved"), [(slice(None), True), (slice(150, None), False)])
+def test_another_constraint_may_loosen_the_tested_rows_but_not_shape_the_fit(seen, proved):
     samples, x = normal(200, columns=[2]), cp.Variable(2)
     samples[170, 0] = 50
     safe = ChanceConstraint([Uncertain(samples) <= x], risk=0.1)
     always = ChanceConstraint([Uncertain(samples[seen, 0]) <= x[0]], risk=0, ball=Wasserstein(0))
     problem = cp.Problem(cp.Minimize(cp.sum(x)), [safe, always])
     result = solve(problem, method="cvar", calibration="holdout")
-    assert x.value[0] == pytest.approx(50)
-    assert not result[safe].advice.proved
+    assert (x.value[0], result[safe].advice.proved) == (pytest.approx(50), proved)
+    assert x.value[1] < 3
+
+
+def test_a_constraint_that_rules_out_every_tested_decision_voids_the_proof():
+    samples, z, b = normal(200, columns=[2]), cp.Variable(), cp.Variable()
+    samples[170, 1] = 50
+    xi = Uncertain(samples)
+    safe = ChanceConstraint([xi[0] + z * xi[1] <= b], risk=0.1)
+    always = ChanceConstraint([xi[1] <= z], risk=0, ball=Wasserstein(0))
+    problem = cp.Problem(cp.Minimize(b + z), [safe, always])
+    result = solve(problem, method="cvar", calibration="holdout")
+    assert (z.value, result[safe].advice.proved) == (pytest.approx(50), False)
 
 
 def test_holdout_starts_from_the_safest_that_limits_allow():
