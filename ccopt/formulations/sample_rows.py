@@ -44,6 +44,7 @@ class SampleRows:
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []
         self._terms = Slots.constant(np.zeros(len(chance.rows.term_row)))
+        self._forms = Slots.constant(np.zeros(len(chance.rows.term_row)))
         self._norms = Slots.constant(self.row_norms(chance.ball.norms(chance.rows.fixed)))
         self._norm_missing = chance.rows.term_counts > 0
 
@@ -123,10 +124,16 @@ class SampleRows:
         """An upper bound on the norm of each row."""
         self._activate(rows)
         for row in np.unique(rows[self._norm_missing[rows]]):
+            if not self._norm_missing[row]:
+                continue
             entries, order = self._coordinates(row), self.chance.ball.dual_norm
             owners = np.zeros(len(entries), dtype=np.intp)
-            self._norms[[row]] = Slots.of(bound_norms(self.model, entries, owners, 1, order))
-            self._norm_missing[row] = False
+            column = bound_norms(self.model, entries, owners, 1, order)
+            firsts, ratios = self.chance.rows.twins
+            twins = np.flatnonzero(firsts == firsts[row])
+            sizes = np.abs(ratios) / self.chance.magnitudes
+            self._norms[twins] = Slots.of(column.repeat(len(twins))) * (sizes[twins] / sizes[row])
+            self._norm_missing[twins] = False
         return self._norms[rows]
 
     def coefficients(self, rows: Ints, coordinates: Ints) -> Affine:
@@ -162,9 +169,18 @@ class SampleRows:
         self._definitions.append((block, rows))
         if not chance.rows.are_constant:
             _, terms = spans(chance.rows.term_starts, rows)
-            self._terms[terms] = self.model.shorten(
-                Affine.of_matrix(chance.rows.term_matrix, 0, terms)
-            )
+            self._terms[terms] = self._term_slots(terms)
+
+    def _term_slots(self, terms: Ints) -> Slots:
+        """Proportional coefficients, as on the two sides of a band, share one column."""
+        rows = self.chance.rows
+        if self.chance.size == 1 or rows.term_matrix.nnz == len(rows.term_row):
+            return self.model.shorten(Affine.of_matrix(rows.term_matrix, 0, terms))
+        forms, kinds, sizes = rows.forms
+        new = np.unique(kinds[terms])
+        new = new[self._forms.factor[new] == 0]
+        self._forms[new] = self.model.shorten(Affine.of_matrix(forms, 0, new))
+        return self._forms[kinds[terms]] * sizes[terms]
 
     def _coordinates(self, row: int) -> Affine:
         """Functions whose dual norm is the row's norm."""

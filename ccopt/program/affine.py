@@ -134,6 +134,9 @@ class Slots:
         self.column[index], self.factor[index] = slots.column, slots.factor
         self.offset[index] = slots.offset
 
+    def __mul__(self, factors: Floats) -> "Slots":
+        return Slots(self.column, self.factor * factors, self.offset * factors)
+
     def affine(self, factors: Any = 1.0) -> Affine:
         rows = np.arange(len(self))
         return Affine(rows, self.column, self.factor * factors, self.offset * factors)

@@ -83,6 +83,9 @@ class Host:
         curvature = 0.0 if self.quadratic is None else x @ (self.quadratic @ x) / 2
         return float(self.cost @ x + curvature + self.offset)
 
+    def gradient(self, x: Floats) -> Floats:
+        return self.cost if self.quadratic is None else self.cost + self.quadratic @ x
+
     def spending(self, x: Floats) -> float:
         """The size of the objective's terms at x."""
         curvature = 0.0 if self.quadratic is None else x @ (self.quadratic @ x)

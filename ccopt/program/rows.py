@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.program.affine import Affine, are_equal, scaled, spans, totals, widened
-from ccopt.program.bilinear import factor
+from ccopt.program.bilinear import distinct_rows, factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,23 @@ class UncertainRows:
     def entries(self) -> Affine:
         """Each term's direction."""
         return Affine.of_matrix(self.directions, 0.0, self.term_direction)
+
+    @cached_property
+    def forms(self) -> tuple[csr_array, Ints, Floats]:
+        """Distinct functions of x, and of each term's coefficient which it is, and how many times."""
+        return distinct_rows(self.term_matrix.copy())
+
+    @cached_property
+    def twins(self) -> tuple[Ints, Floats]:
+        """For each row, the first whose a(x) is proportional to its own, and their ratio."""
+        if len(self.fixed) == 1:
+            return np.zeros(1, dtype=np.intp), np.ones(1)
+        forms, kinds, sizes = self.forms
+        keys, columns = np.unique(self.term_direction * forms.shape[0] + kinds, return_inverse=True)
+        varying = csr_array((sizes, columns, self.term_starts), (len(self.fixed), len(keys)))
+        _, kinds, sizes = distinct_rows(hstack([varying, csr_array(self.fixed)], format="csr"))
+        firsts = np.unique(kinds, return_index=True)[1][kinds]
+        return firsts, sizes / sizes[firsts]
 
     @cached_property
     def reference(self) -> Floats:

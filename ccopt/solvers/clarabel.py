@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import clarabel
@@ -17,6 +17,7 @@ from ccopt.program.cones import KINDS, Cones
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
 from ccopt.solvers.interface import Ending, Request, Solution
+from ccopt.solvers.reduction import reduced
 
 _ENDINGS = {
     "Solved": Ending.OPTIMAL,
@@ -49,6 +50,8 @@ _FORMS: dict[type[Kind], Callable[[int, float], Any]] = {
     Power: lambda _, exponent: clarabel.PowerConeT(exponent),
 }
 _HUGE = 1e6
+_WORTH_REDUCING = 4000  # Entries. With fewer, that takes longer than it saves.
+_CANCELLING = 100
 _BOUND_TOL = 1e-6  # The share of the cost that the duals may leave unexplained.
 
 
@@ -67,6 +70,19 @@ class Clarabel:
         return not integer
 
     def solve(self, host: Host, request: Request) -> Solution:
+        if host.matrix.nnz >= _WORTH_REDUCING:
+            smaller, restore = reduced(host)
+            solution = self._solve_with_retries(smaller, request)
+            if solution.duals is not None:
+                x, duals = restore(solution.x, solution.duals)
+                # Squares that are multiplied out may cancel, and lose the objective's digits.
+                if x is None or abs(smaller.offset - host.offset) <= _CANCELLING * (1 + host.spending(x)):
+                    return replace(solution, x=x, duals=duals)
+            elif smaller is host or solution.ending is Ending.UNBOUNDED or request.stop():
+                return solution
+        return self._solve_with_retries(host, request)
+
+    def _solve_with_retries(self, host: Host, request: Request) -> Solution:
         if host.cones is None or host.cones.kinds is None:
             return self._solve(host, request)
         for retry in RETRIES:
@@ -151,8 +167,7 @@ def _is_doubtful(ending: Ending, found: Any, host: Host, slacks: Affine) -> bool
     forces = totals(slacks.columns, slacks.values * z[slacks.rows], host.size)
     if ending is Ending.INFEASIBLE:  # By Farkas, z rules out every point that is not huge.
         return bool(_HUGE * np.abs(forces).max(initial=0) >= -slacks.offset @ z)
-    slope = host.cost if host.quadratic is None else host.cost + host.quadratic @ x
-    return bool(np.abs(slope - forces) @ np.abs(x) > _BOUND_TOL * (1 + host.spending(x)))
+    return bool(np.abs(host.gradient(x) - forces) @ np.abs(x) > _BOUND_TOL * (1 + host.spending(x)))
 
 
 def _settings(options: dict[str, Any]) -> Any:
@@ -169,6 +184,7 @@ def _upper_triangle(host: Host) -> sparse.csc_array:
     """Of the quadratic cost. It is symmetric, so its rows serve as columns."""
     if (whole := host.quadratic) is None:
         return sparse.csc_array((host.size, host.size))
+    whole.sort_indices()
     kept = whole.indices <= np.repeat(np.arange(host.size), np.diff(whole.indptr))
     starts = np.r_[0, np.cumsum(kept)][whole.indptr]
     return sparse.csc_array((whole.data[kept], whole.indices[kept], starts), whole.shape)
