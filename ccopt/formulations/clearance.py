@@ -52,6 +52,15 @@ class FixedClearance:
                 own, at = np.nonzero((slacks < 0) & self._is_hemmed)
                 rises = chance.ball.rises(whole, rows[part[own]], self._samples[at], lengths[at])
                 slacks[own, at] += A[part[own], -1] * lengths[at] - rises
+            if (sieve := self._sample_rows.sieve) is not None:
+                depths = -slacks.T / chance.magnitudes[rows[part]]
+                ahead = depths.max() > 0 and not is_hemmed
+                chosen = sieve.choose(
+                    self._samples, rows[part], depths, ahead=ahead, every_row=True
+                )
+                at, own = np.nonzero(chosen)
+                keys += (rows[part[own]] * count + at).tolist()
+                continue
             worst = np.argpartition(slacks, most - 1, axis=1)[:, :most]
             violated = np.take_along_axis(slacks, worst, axis=1) < 0
             keys += (rows[part, None] * count + worst)[violated].tolist()

@@ -64,6 +64,10 @@ class MovedCVaR(PooledCVaR):
         level = x[self._level] * self._chance.unit
         return self._least(A, np.where(is_whole, np.inf, b), 2 * level, bounded=True)[0]
 
+    @property
+    def _are_rows_final(self) -> bool:
+        return self._is_rough
+
     def _prepare_norms(self) -> Mask:
         terms, chance = self._terms, self._chance
         if terms.clearances is not None:

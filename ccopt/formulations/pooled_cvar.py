@@ -12,6 +12,10 @@ Samples are pooled into a tree of groups, each with one relief and rows at its m
 inequality that is a relaxation, which is exact once all of a group's samples are nearest to the
 same row. Only groups that are wrong at the solver's point are split, so the model stays small
 however many samples there are (adaptive partitions: Song and Luedtke).
+
+Policies on an interior point have a `Sieve` instead. Each sample is then a group, whose relief is
+held at 0 until its reduced cost is negative. Few ever are, and each relief that is free ties all
+the rows together, which makes the solver's factors dense.
 """
 
 import math
@@ -36,6 +40,7 @@ _SINGLE_ROWS = 150  # Samples get groups of their own where that adds at most th
 _GROUPS_PER_ROW = 3
 _MARGIN = 0.02  # A seeded sample gets the rows that are this many units from being its nearest.
 _STOPS = 2  # Samples beyond the tail, for each row that was binding.
+_SPARE_RELIEFS, _NEAR_NORM = 8, 0.75  # Under a sieve: what is let in before it is needed.
 
 Depth = Callable[[Ints, Floats], Floats]  # From groups and their least distances.
 
@@ -134,6 +139,13 @@ class PooledCVaR:
         factors = np.array([1.0, -self._masses[1], -terms.premium / chance.unit, 1.0])
         self._budget = Affine.of(columns, factors).summed()
         self._budget_row = model.require(self._budget)
+        self._sieve = None if terms.is_mean else sample_rows.sieve
+        self._alone = np.zeros(0, dtype=np.intp)  # Under a sieve, the sample of each leaf.
+        if self._sieve is not None:
+            self._alone = np.flatnonzero(self._group)
+            self._split(self._alone, np.full(len(self._alone), -1))
+            model.lower[root] = -np.inf  # Or its bound would take up the leaves' reduced costs.
+            model.hold(self._reliefs[2:])
 
     def begin(self) -> None:
         """Start with every row at the mean of the samples, which bounds the model."""
@@ -151,6 +163,13 @@ class PooledCVaR:
         b = b - then * self.sample_rows.rise[self._live]
         distances, nearest = self._distances(A, b, np.inf)
         kept = np.flatnonzero(self._group)
+        if self._sieve is not None:
+            tail = kept[np.argsort(distances[kept], kind="stable")[: count + _SPARE_RELIEFS]]
+            level = distances[tail[-1]]
+            self._model.free(self._reliefs[self._group[tail]])
+            self._sift(A, b, np.minimum(distances[kept], level), thin=False)
+            self._bound_norms(A[:, : self._chance.samples.dimension], 0.0)
+            return
         size = min(count + self._spare, len(kept))
         if self._terms.is_mean:  # In doubt are the samples whose two worst rows nearly tie.
             each = (b - self._values @ A.T) / self._terms.row_norms[self._live]
@@ -244,6 +263,8 @@ class PooledCVaR:
         unspent = self._budget.at(x)[0] * unit + self._masses[1] * reliefs[1] - spent.sum()
         if unspent >= -max(self._tolerance, self._looseness * level):
             return added
+        if self._sieve is not None:
+            return self._sift(A, b, level - reliefs[2:], thin=True) or added
         count = len(reliefs)
         short = np.bincount(self._group, spent, count) / self._masses - reliefs
         is_short = (short > VIOLATION_TOL * unit)[self._group]
@@ -318,6 +339,15 @@ class PooledCVaR:
         others = np.r_[self._level, self._norm][settled.basic[[earlier._level, earlier._norm]]]
         self._model.hint(np.r_[others, self._reliefs[basic]], tight)
 
+    def _sift(self, A: Floats, b: Floats, depths: Floats, *, thin: bool) -> bool:
+        """Add the rows that the sieve picks, given the depth of each kept sample."""
+        return self._add_rows(self._alone, A, b, lambda groups, _: depths[groups - 2], thin=thin)
+
+    @property
+    def _are_rows_final(self) -> bool:
+        """Whether a pair's row is the same at every point, so that it can be added in advance."""
+        return True
+
     def _relieve_each(self, samples: Ints) -> Ints:
         """Give each sample its own group. The tree goes, since its root stalls interior points."""
         model, (used, groups) = self._model, np.unique(samples, return_inverse=True)
@@ -346,6 +376,8 @@ class PooledCVaR:
         ratios = self._chance.ball.norms(A) / self._terms.row_norms[self._live]
         ratios[~self._unbounded_norms[self._live]] = 0
         worst = np.argsort(-ratios)[:4]
+        if self._sieve is not None and ratios.max() > bound + VIOLATION_TOL:
+            return self._tie_norms(self._live[ratios > _NEAR_NORM * (bound or ratios.max())])
         return self._tie_norms(self._live[worst[ratios[worst] > bound + VIOLATION_TOL]])
 
     def _tie_norms(self, rows: Ints) -> bool:
@@ -447,6 +479,10 @@ class PooledCVaR:
         return chosen, *np.unique(self._group[chosen], return_index=True)
 
     def _wanted(self, groups: Ints, depths: Floats, thin: bool) -> Mask:
+        if self._sieve is not None:
+            depths = depths * self._row_norms[self._live] / self._chance.unit
+            ahead, samples = self._are_rows_final, self._alone[groups - 2]
+            return self._sieve.choose(samples, self._live, depths, ahead=ahead, every_row=not thin)
         wanted = depths >= 0
         if thin and len(depths) > _GROUPS_PER_ROW:
             # Each group's worst row, and each row's worst groups: the rest often follow.

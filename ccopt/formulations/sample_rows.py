@@ -7,6 +7,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.cones import bound_norms
+from ccopt.formulations.sieve import Sieve, has_policies
 from ccopt.program.affine import Affine, Slots, spans
 from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock, WorkingModel
@@ -40,6 +41,7 @@ class SampleRows:
         self.is_reusable = True  # Until cones are added that other samples would not need.
         self.dualised: SampleRows | None = None  # With the ball's dual taken into the rows.
         self.reduced: tuple[SampleRows, Ints] | None = None  # Stand-ins, first for these rows.
+        self.sieve = Sieve(chance) if model.is_factored and has_policies(chance) else None
         self._base = _base(chance)
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []

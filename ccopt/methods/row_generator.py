@@ -47,13 +47,14 @@ class RowGenerator:
         """`integer`: formulations will add integers. `interior`: prefer Clarabel to the simplex."""
         host = program.host
         self.program, self.clock, self.model = program, clock, WorkingModel(host)
-        self.sample_rows = [SampleRows(chance, self.model) for chance in program.chances]
         integer = integer or bool(host.integer.any())
         curved = interior or not host.is_linear
         self._backends = solvers.backends(integer=integer, curved=curved, cones=host.cones)
         if self.is_warm and not integer:
             self._backends[0] = condensed(self._backends[0], self.model)
         self._outer = None if self._backends[0].is_conic else OuterApproximation(self.model)
+        self.model.is_factored = self._outer is None and solvers.named is None
+        self.sample_rows = [SampleRows(chance, self.model) for chance in program.chances]
         self.measures = [
             MeasureRows(m, self.model, whole=not self.is_warm and is_small(m, host))
             for m in program.measures
@@ -239,6 +240,10 @@ class RowGenerator:
         visits, noisy = Counter[int](), 0
         for _ in range(_MOST_ROUNDS):
             solution = self._run(Request(math.inf, 0.0))
+            if self.model.held.size and self._releases(solution):
+                if solution.x is not None:
+                    self._separate(formulations, solution.x, looseness)
+                continue
             if solution.ending is not Ending.OPTIMAL or solution.x is None:
                 return Solution(solution.ending, message=solution.message)
             if cutoff is not None and solution.bound is not None and solution.bound >= cutoff:
@@ -253,6 +258,13 @@ class RowGenerator:
             if noisy > _MOST_VISITS:
                 return solution
         return Solution(Ending.STOPPED, message="row generation did not settle")
+
+    def _releases(self, solution: Solution) -> bool:
+        """Whether held columns had to be freed. Until none has, the solution proves nothing."""
+        if solution.ending is Ending.UNBOUNDED:
+            return False
+        duals = solution.duals if solution.ending is Ending.OPTIMAL else None
+        return self.model.release(None if duals is None else duals.bounds)
 
     def _is_noise(self, x: Floats, given: int) -> bool:
         """Whether x fails the new rows by no more than the first `given` blocks, which it had."""

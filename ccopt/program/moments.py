@@ -34,12 +34,15 @@ def with_moments(host: Host, measures: tuple[RiskMeasure, ...]) -> Moments:
         samples, column = measure.loss.samples, measure.squares_column
         if measure.is_affine:
             matrix, offset = _at_mean(measure.as_limit().rows.widened(host.size), samples)
-            host = with_rows(host, matrix, -offset, -offset)
+            is_free = np.isinf([host.lower[measure.column], host.upper[measure.column]]).all()
+            if is_free and _only_costs(host, measure.column):
+                host = _with_linear_cost(host, measure.column, matrix.toarray()[0], offset[0])
+            else:
+                host = with_rows(host, matrix, -offset, -offset)
         if measure.squares is None:
             continue
         matrix, offset, may_cancel = _roots(measure.squares.widened(host.size), samples)
-        others = [host.matrix, host.quadratic, None if host.cones is None else host.cones.matrix]
-        if host.cost[column] > 0 and not any(m is not None and column in m.indices for m in others):
+        if host.cost[column] > 0 and _only_costs(host, column):
             residuals.append(matrix[may_cancel][:, :width])
             offsets.append(offset[may_cancel])
             host = _with_squared_cost(host, column, matrix, offset, may_cancel)
@@ -53,6 +56,26 @@ def with_moments(host: Host, measures: tuple[RiskMeasure, ...]) -> Moments:
 
 def without_moments(measures: tuple[RiskMeasure, ...]) -> tuple[RiskMeasure, ...]:
     return tuple(replace(measure, squares=None) for measure in measures if not measure.is_affine)
+
+
+def _only_costs(host: Host, column: int | None) -> bool:
+    others = [host.matrix, host.quadratic, None if host.cones is None else host.cones.matrix]
+    return not any(m is not None and column in m.indices for m in others)
+
+
+def _with_linear_cost(host: Host, column: int, row: Floats, offset: float) -> Host:
+    """The column's cost moves to the others in `row @ x + offset == 0`.
+
+    As a column, a total over many decisions would be far from size 1.
+    """
+    price, own = host.cost[column] / row[column], np.arange(host.size) == column
+    return replace(
+        host,
+        cost=np.where(own, 0.0, host.cost - price * row),
+        offset=host.offset - price * offset,
+        lower=np.where(own, 0.0, host.lower),
+        upper=np.where(own, 0.0, host.upper),
+    )
 
 
 def _at_mean(rows: UncertainRows, samples: Samples) -> tuple[sparse.csr_array, Floats]:

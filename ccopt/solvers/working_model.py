@@ -14,6 +14,9 @@ from ccopt.program.affine import Affine, Slots
 from ccopt.program.cones import Cones, extended
 from ccopt.program.host import Host, widened_square
 
+_COST_TOL = 1e-9
+_NEARLY = 0.3  # A reduced cost below this share of the largest may soon be negative.
+
 
 @dataclass(frozen=True, eq=False)
 class RowBlock:
@@ -47,6 +50,8 @@ class WorkingModel:
         self.within_cones: Floats | None = None  # A conic solver's point: it needs no tangents.
         self.states: Mask | None = None  # Host's columns that each cost the solver a dense row.
         self.hints: list[tuple[Ints, dict[RowBlock, Mask]]] = []
+        self.is_factored = False  # Whether each step of its solver factors the whole model.
+        self.held = np.zeros(0, dtype=np.intp)  # Columns kept at 0 until they would lower the cost.
         self._passing: list[Ints] = []
         self._spare = np.zeros(0, dtype=np.intp)
         self._all_last = False
@@ -137,13 +142,28 @@ class WorkingModel:
         """Guess which new columns are basic at the optimum, and which new rows bind."""
         self.hints.append((basic, tight))
 
+    def hold(self, columns: Ints) -> None:
+        """Keep these columns, which have no upper bound, at their lower bound of 0 for now."""
+        self.upper[columns], self.held = 0.0, np.r_[self.held, columns]
+
+    def free(self, columns: Ints) -> None:
+        self.upper[columns], self.held = np.inf, np.setdiff1d(self.held, columns)
+
+    def release(self, reduced_costs: Floats | None = None) -> bool:
+        """Free the held columns if any would lower the cost: those that nearly do, or else all."""
+        costs = -np.ones(len(self.held)) if reduced_costs is None else reduced_costs[self.held]
+        if costs.min(initial=0) >= -_COST_TOL:
+            return False
+        self.free(self.held[costs < _NEARLY * costs.max(initial=0)])
+        return True
+
     def remove(self, blocks: Iterable[RowBlock]) -> None:
         unwanted = set(blocks)
         self.blocks = [block for block in self.blocks if block not in unwanted]
 
     def clear(self) -> None:
         self.blocks = [block for block in self.blocks if block.lasting]
-        freed = self.passing
+        freed, self.held = self.passing, self.held[:0]
         self.cost[freed] = self.lower[freed] = self.upper[freed] = 0.0
         self.integer[freed] = False
         self._passing, self._spare, self.hints = [], freed, []
