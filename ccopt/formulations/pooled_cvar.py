@@ -40,7 +40,7 @@ _SINGLE_ROWS = 150  # Samples get groups of their own where that adds at most th
 _GROUPS_PER_ROW = 3
 _MARGIN = 0.02  # A seeded sample gets the rows that are this many units from being its nearest.
 _STOPS = 2  # Samples beyond the tail, for each row that was binding.
-_SPARE_RELIEFS, _NEAR_NORM = 8, 0.75  # Under a sieve: what is let in before it is needed.
+_SPARE_RELIEFS = 8  # Under a sieve, these many beyond the tail start free.
 
 Depth = Callable[[Ints, Floats], Floats]  # From groups and their least distances.
 
@@ -146,6 +146,7 @@ class PooledCVaR:
             self._split(self._alone, np.full(len(self._alone), -1))
             model.lower[root] = -np.inf  # Or its bound would take up the leaves' reduced costs.
             model.hold(self._reliefs[2:])
+            self._tie_norms(np.flatnonzero(self._unbounded_norms))
 
     def begin(self) -> None:
         """Start with every row at the mean of the samples, which bounds the model."""
@@ -167,8 +168,9 @@ class PooledCVaR:
             tail = kept[np.argsort(distances[kept], kind="stable")[: count + _SPARE_RELIEFS]]
             level = distances[tail[-1]]
             self._model.free(self._reliefs[self._group[tail]])
-            self._sift(A, b, np.minimum(distances[kept], level), thin=False)
-            self._bound_norms(A[:, : self._chance.samples.dimension], 0.0)
+            self._sift(
+                A, b, np.minimum(distances[kept], level) + margin * self._chance.unit, thin=False
+            )
             return
         size = min(count + self._spare, len(kept))
         if self._terms.is_mean:  # In doubt are the samples whose two worst rows nearly tie.
@@ -193,7 +195,7 @@ class PooledCVaR:
         """Start as `seed` does, and from the groups and basis of an optimum at other prices."""
         chance = self._chance
         leaves = None if settled is None else settled.leaves(chance.samples)
-        if settled is None or leaves is None:
+        if settled is None or leaves is None or self._sieve is not None:
             return self.seed(x, count)
         earlier, (A, b) = settled.pooled, self._rows_at(x)
         groups, rows = (settled.binding(earlier._blocks, column) for column in (1, 2))
@@ -226,7 +228,7 @@ class PooledCVaR:
         earlier, chance = settled.pooled, self._chance
         leaves = settled.leaves(chance.samples)
         groups, rows = (settled.binding(earlier._blocks, column) for column in (1, 2))
-        if not len(rows) or leaves is None:
+        if not len(rows) or leaves is None or self._sieve is not None:
             return False
         basic = settled.basic[earlier._reliefs]
         held = np.isin(np.arange(len(basic)), settled.binding(earlier._means))
@@ -352,6 +354,7 @@ class PooledCVaR:
         """Give each sample its own group. The tree goes, since its root stalls interior points."""
         model, (used, groups) = self._model, np.unique(samples, return_inverse=True)
         model.remove([self._budget_row])
+        model.free(self._reliefs)
         model.lower[self._reliefs] = model.upper[self._reliefs] = 0.0
         model.lower[self._level] = 0.0 if self._terms.is_mean else -np.inf
         self._reliefs = model.add_columns(len(used), self._least_relief)
@@ -376,8 +379,6 @@ class PooledCVaR:
         ratios = self._chance.ball.norms(A) / self._terms.row_norms[self._live]
         ratios[~self._unbounded_norms[self._live]] = 0
         worst = np.argsort(-ratios)[:4]
-        if self._sieve is not None and ratios.max() > bound + VIOLATION_TOL:
-            return self._tie_norms(self._live[ratios > _NEAR_NORM * (bound or ratios.max())])
         return self._tie_norms(self._live[worst[ratios[worst] > bound + VIOLATION_TOL]])
 
     def _tie_norms(self, rows: Ints) -> bool:

@@ -19,6 +19,7 @@ from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.tail_cuts import TailCuts, is_dense
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.branching import branch_and_cut, can_branch
+from ccopt.methods.ellipsoid import ellipsoid_point
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.chance import Chance
@@ -167,6 +168,9 @@ def _by_solver(
     earlier, generator.settled = generator.settled if near is not None else {}, {}
     # On Clarabel, the rows near a lead nearly always do, and take half the time of them all.
     trusts_leads = is_continuous and not (generator.is_warm or generator.solvers.named)
+    has_policies = any(sample_rows.sieve for sample_rows in generator.sample_rows)
+    if has_policies and near is None:
+        near = ellipsoid_point(incumbent)  # Not offered yet: it need not meet the approximation.
     attempts: list[list[Formulation]] = []
 
     def formulate() -> list[Formulation]:
@@ -183,6 +187,10 @@ def _by_solver(
         return parts
 
     solution = incumbent.solve_safe_model(generator, formulate, _cutoff(incumbent))
+    if has_policies and incumbent.best is None and incumbent.clock.expired:
+        safe = near if incumbent.start is None else ellipsoid_point(incumbent)
+        if safe is not None:
+            incumbent.offer(safe)
     if len(attempts) == 1:  # After a repair, the solution is not that of the model.
         generator.keep(attempts[0], solution)
     return solution

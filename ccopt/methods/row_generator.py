@@ -14,6 +14,8 @@ from ccopt.formulations.measures import MeasureRows, is_small
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.shared_levels import Links
+from ccopt.formulations.sieve import has_policies
+from ccopt.program.chance import Chance
 from ccopt.program.program import Duals, Program
 from ccopt.solvers.choice import Solvers
 from ccopt.solvers.clock import Clock
@@ -32,6 +34,11 @@ _MOST_ROUNDS = 20_000
 _MOST_VISITS = 2  # To one point. A formulation may need one round to get ready to cut it off.
 
 
+def _has_many_cones(chance: Chance) -> bool:
+    """Tangents settle too slowly on the norms of policies."""
+    return has_policies(chance) and chance.ball.norm == 2 and chance.ball.radius > 0
+
+
 class RowGenerator:
     """Solves a relaxation and adds the rows that its answer violates, until there are none."""
 
@@ -48,7 +55,7 @@ class RowGenerator:
         host = program.host
         self.program, self.clock, self.model = program, clock, WorkingModel(host)
         integer = integer or bool(host.integer.any())
-        curved = interior or not host.is_linear
+        curved = interior or not host.is_linear or any(map(_has_many_cones, program.chances))
         self._backends = solvers.backends(integer=integer, curved=curved, cones=host.cones)
         if self.is_warm and not integer:
             self._backends[0] = condensed(self._backends[0], self.model)
@@ -321,6 +328,8 @@ class RowGenerator:
         if solution.x is not None:
             self.last_point = solution.x[: self.program.host.size]
         if solution.ending is Ending.STOPPED and len(self._backends) > 1:
+            if self.program.host.is_linear and not self.model.cones:  # Then it only stands in.
+                return self._backends[1].solve(self.model, request)
             self._backends, self._outer = self._backends[1:], OuterApproximation(self.model)
             return self._run(request)
         is_useless = solution.x is None or not self.model.integer.any()

@@ -35,7 +35,7 @@ def with_moments(host: Host, measures: tuple[RiskMeasure, ...]) -> Moments:
         if measure.is_affine:
             matrix, offset = _at_mean(measure.as_limit().rows.widened(host.size), samples)
             is_free = np.isinf([host.lower[measure.column], host.upper[measure.column]]).all()
-            if is_free and _only_costs(host, measure.column):
+            if is_free and host.cost[measure.column] and _only_costs(host, measure.column):
                 host = _with_linear_cost(host, measure.column, matrix.toarray()[0], offset[0])
             else:
                 host = with_rows(host, matrix, -offset, -offset)

@@ -64,7 +64,7 @@ class UncertainRows:
 
     @cached_property
     def forms(self) -> tuple[csr_array, Ints, Floats]:
-        """Distinct functions of x, and of each term's coefficient which it is, and how many times."""
+        """Distinct functions of x; and which of them each term has, and times what."""
         return distinct_rows(self.term_matrix.copy())
 
     @cached_property

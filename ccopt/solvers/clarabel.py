@@ -49,8 +49,6 @@ _FORMS: dict[type[Kind], Callable[[int, float], Any]] = {
     Exponential: lambda *_: clarabel.ExponentialConeT(),
     Power: lambda _, exponent: clarabel.PowerConeT(exponent),
 }
-# Half of a large model's time goes into digits of each step that the next step corrects anyway.
-_LESS_REFINED = {"iterative_refinement_reltol": 1e-9, "iterative_refinement_abstol": 1e-9}
 _HUGE = 1e6
 _WORTH_REDUCING = 4000  # Entries. With fewer, that takes longer than it saves.
 _CANCELLING = 100
@@ -74,7 +72,7 @@ class Clarabel:
     def solve(self, host: Host, request: Request) -> Solution:
         if host.matrix.nnz >= _WORTH_REDUCING:
             smaller, restore = reduced(host)
-            solution = Clarabel(_LESS_REFINED | self.options)._solve_with_retries(smaller, request)
+            solution = self._solve_with_retries(smaller, request)
             if solution.duals is not None:
                 x, duals = restore(solution.x, solution.duals)
                 # Squares that are multiplied out may cancel, and lose the objective's digits.
@@ -82,7 +80,7 @@ class Clarabel:
                     1 + host.spending(x)
                 ):
                     return replace(solution, x=x, duals=duals)
-            elif solution.ending is Ending.UNBOUNDED or request.stop():
+            elif smaller is host or solution.ending is Ending.UNBOUNDED or request.stop():
                 return solution
         return self._solve_with_retries(host, request)
 

@@ -28,7 +28,7 @@ _SMALLEST_PIVOT = 1e-3  # Relative to its row.
 
 
 def reduced(host: Host) -> tuple[Host, Restore]:
-    restores = []
+    restores: list[Restore] = []
     for step in (_without_idle_cones, _without_determined_columns, _with_recursions):
         if (found := step(host)) is not None:
             host, restores = found[0], [found[1], *restores]
@@ -93,9 +93,12 @@ def _without_determined_columns(host: Host) -> tuple[Host, Restore] | None:
     quadratic = None if host.quadratic is None else csr_array(basis.T @ (host.quadratic @ basis))
     smaller = Host(
         host.gradient(shift) @ basis,
-        *(part[kept] for part in (host.lower, host.upper, host.integer)),
+        host.lower[kept],
+        host.upper[kept],
+        host.integer[kept],
         host.matrix[is_kept] @ basis,
-        *((limits - levels)[is_kept] for limits in (host.row_lower, host.row_upper)),
+        (host.row_lower - levels)[is_kept],
+        (host.row_upper - levels)[is_kept],
         host.objective(shift),
         quadratic,
         cones
