@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import vstack
 
-from ccopt.calibration.density import leading_term, sampling_margin
+from ccopt.calibration.density import leading_term, sampling_margin, typical_losses
 from ccopt.calibration.folds import _fold as hold_out
 from ccopt.calibration.folds import targets_of, weighted_count, with_radii, without_copies
 from ccopt.calibration.radius_range import is_met
@@ -72,7 +72,7 @@ class Holdout:
             )
         fitted = [self._training.chances[j] for j in self._targets]
         self._terms = list(map(leading_term, fitted))
-        self._margins = [sampling_margin(c, weighted_count(c.samples)) for c in fitted]
+        self._margins = [sampling_margin(c, _size(c, is_independent)) for c in fitted]
 
     @property
     def leaks(self) -> bool:
@@ -136,7 +136,7 @@ class Holdout:
         def solve(margin: float) -> tuple[Floats, Outcome]:
             pairs = zip(self._terms, self._margins, strict=True)
             radii = np.array([term.radius_for(margin * own) for term, own in pairs])
-            left = replace(settings.left_since(began), thorough=margin == 0)
+            left = replace(settings.left_since(began), thorough=margin == 0, wants_bound=False)
             if is_slow and left.time_limit is not None:
                 left = replace(left, time_limit=left.time_limit / SLICES)
             outcome = run(with_radii(self._training, radii), left, Workspace(last))
@@ -212,6 +212,13 @@ def _tolerated(chance: Chance, decision: Decision, fitted: float, *, at_most: bo
             return radius
         radius = max(most * (1 - SHAVE * 100**attempt), 0.0)
     return 0.0
+
+
+def _size(chance: Chance, is_independent: bool) -> float:
+    """The samples' effective size, before there is a decision to find it by."""
+    each = () if is_independent else typical_losses(chance)
+    sizes = [effective_sample_size(-own, chance.samples.weights, risk=chance.risk) for own in each]
+    return float(np.median(sizes)) if sizes else weighted_count(chance.samples)
 
 
 def _second_half(samples: Samples) -> slice:
