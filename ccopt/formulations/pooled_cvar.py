@@ -37,7 +37,7 @@ from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock
 
 _SINGLE_ROWS = 150  # Samples get groups of their own where that adds at most this many rows.
-_GROUPS_PER_ROW = 3
+_GROUPS_PER_ROW, _DENSE_ROWS = 3, 40  # In one round.
 _MARGIN = 0.02  # A seeded sample gets the rows that are this many units from being its nearest.
 _STOPS = 2  # Samples beyond the tail, for each row that was binding.
 _SPARE_RELIEFS = 8  # Under a sieve, these many beyond the tail start free.
@@ -119,6 +119,8 @@ class PooledCVaR:
         columns = model.add_columns(4, 0.0, [np.inf, np.inf, np.inf, np.inf if elastic else 0.0])
         self._level, root, self._norm, self._overspend = columns
         model.cost[self._overspend] = float(elastic)
+        if not elastic:
+            model.overspends.append(self._overspend)
         self._least_relief = -np.inf if terms.is_mean else 0.0
         if terms.is_mean:
             model.upper[self._level], model.lower[root] = 0.0, -np.inf
@@ -460,7 +462,7 @@ class PooledCVaR:
         sums = np.add.reduceat(self._values[chosen] * self._terms.prices[chosen, None], firsts)
         means = sums / self._masses[groups, None]
         found = []
-        for part in chunks(len(groups), len(A)):
+        for part in chunks(len(groups), len(A) // 64):  # Each part is thinned by itself.
             distances = (b - means[part] @ A.T) / self._terms.row_norms[self._live]
             depths = depth(groups[part], distances.min(axis=1))[:, None] - distances
             wanted = self._wanted(groups[part], depths, thin)
@@ -485,13 +487,20 @@ class PooledCVaR:
             ahead, samples = self._are_rows_final, self._alone[groups - 2]
             return self._sieve.choose(samples, self._live, depths, ahead=ahead, every_row=not thin)
         wanted = depths >= 0
-        if thin and len(depths) > _GROUPS_PER_ROW:
-            # Each group's worst row, and each row's worst groups: the rest often follow.
-            weighted = depths * self._masses[groups, None]
-            worst = weighted >= np.partition(weighted, -_GROUPS_PER_ROW, axis=0)[-_GROUPS_PER_ROW]
-            worst[np.arange(len(depths)), depths.argmax(axis=1)] = True
-            wanted &= worst
-        return wanted
+        if not thin:
+            return wanted
+        # Each group's worst row, and each row's worst groups: the rest often follow.
+        rows = np.flatnonzero(wanted.any(axis=0))
+        dense = rows[~self.sample_rows.are_short[self._live[rows]]]
+        if self._model.states is not None and len(dense) > _DENSE_ROWS:
+            rows = np.setdiff1d(
+                rows, dense[np.argsort(-depths[:, dense].max(axis=0))[_DENSE_ROWS:]]
+            )
+        worst, count = np.zeros_like(wanted), min(_GROUPS_PER_ROW, len(depths))
+        weighted = depths[:, rows] * self._masses[groups, None]
+        worst[np.argpartition(-weighted, count - 1, axis=0)[:count], rows] = True
+        worst[np.arange(len(depths)), depths.argmax(axis=1)] = True
+        return wanted & worst
 
     def _require(self, groups: Ints, rows: Ints, points: Floats) -> None:
         chance = self._chance

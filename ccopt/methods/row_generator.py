@@ -245,8 +245,10 @@ class RowGenerator:
         self, formulations: Sequence[Formulation], looseness: float, cutoff: float | None = None
     ) -> Solution:
         visits, noisy = Counter[int](), 0
+        # The dual simplex stops at the cutoff, unless options may have rescaled its costs.
+        limit = cutoff if self.is_warm and not self.solvers.options else None
         for _ in range(_MOST_ROUNDS):
-            solution = self._run(Request(math.inf, 0.0))
+            solution = self._run(Request(math.inf, 0.0, cutoff=limit))
             if self.model.held.size and self._releases(solution):
                 if solution.x is not None:
                     self._separate(formulations, solution.x, looseness)
@@ -315,7 +317,8 @@ class RowGenerator:
     def _run(self, request: Request) -> Solution:
         if self.clock.expired:
             return Solution(Ending.STOPPED, message="stopped")
-        self.work += _OVERHEAD_ROWS + sum(map(len, self.model.blocks))
+        hidden = 0 if self.model.states is None else np.count_nonzero(self.model.states)
+        self.work += _OVERHEAD_ROWS + sum(map(len, self.model.blocks)) - int(hidden)
         if self._outer is not None:
             self._outer.update()
         start = request.start

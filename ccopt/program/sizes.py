@@ -37,6 +37,7 @@ _FINEST = 1 / 32  # Likewise, the least at which a column of an exponential or s
 # A demand or a limit is missed if its row is off by this power of two. On a curve, that is squared.
 _LINEAR_CONFLICT, _CURVED_CONFLICT = 10, 2
 _MOST_CHANCE_ENTRIES = 100_000
+_MANY_ENTRIES, _LONG_ROW, _HALVINGS = 100_000, 16, 6
 _MOST_FITS, _MOST_SWEEPS = 3, 60
 _ONE = -1  # The column of the constants.
 _DEMAND, _LIMIT = 1, -1
@@ -110,7 +111,9 @@ def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
     table = Affine.stack([part for part, _ in tables])
     is_bound = np.zeros(len(table), dtype=bool)
     is_bound[: len(rows)] = np.bincount(rows.rows, minlength=len(rows)) == 1
-    parts = _linear_terms(table, np.concatenate([limit for _, limit in tables]), is_bound, host)
+    parts = _linear_terms(
+        _thinned(table), np.concatenate([limit for _, limit in tables]), is_bound, host
+    )
     height, width = len(table), host.size
     if plain is not None and (count := int(plain.rotated.sum())):
         v, u, w = np.arange(3 * count).reshape(3, count)
@@ -213,6 +216,27 @@ def _cone_rows(cones: SecondOrder) -> Iterator[tuple[Affine, Floats]]:
     for matrix, offset in cones.factors:
         demands = np.where(np.diff(matrix.indptr) == 0, np.abs(offset), np.maximum(-offset, 0))
         yield Affine.of_matrix(matrix, demands), offset
+
+
+def _thinned(table: Affine) -> Affine:
+    """A large table with only the leading entries of its long rows, and some of every column.
+
+    Those decide a row's size. Distribution factors trail off over ten orders of magnitude.
+    """
+    counts = np.bincount(table.rows)
+    if counts[counts > _LONG_ROW].sum() <= _MANY_ENTRIES:
+        return table
+    kept = np.flatnonzero(table.values)
+    logs = np.log2(np.abs(table.values[kept]))
+    for _ in range(_HALVINGS):
+        rows = table.rows[kept]
+        counts = np.bincount(rows)
+        means = np.where(counts > _LONG_ROW, totals(rows, logs, 0) / np.maximum(counts, 1), -np.inf)
+        leading = logs >= means[rows] - 1e-6
+        kept, logs = kept[leading], logs[leading]
+    is_lost = np.bincount(table.columns[kept], minlength=table.columns.max() + 1) == 0
+    kept = np.r_[kept, np.flatnonzero(is_lost[table.columns])]
+    return Affine(table.rows[kept], table.columns[kept], table.values[kept], table.offset)
 
 
 def _linear_terms(table: Affine, limits: Floats, is_bound: Mask, host: Host) -> list[_Terms]:

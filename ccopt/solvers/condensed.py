@@ -17,6 +17,7 @@ from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
 from ccopt.solvers.interface import Backend, Ending, Request, Solution
+from ccopt.solvers.penalty import Penalised
 from ccopt.solvers.states import States, find_states
 from ccopt.solvers.working_model import RowBlock, WorkingModel
 
@@ -39,7 +40,7 @@ def condensed(backend: Backend, model: WorkingModel) -> Backend:
     if left_out < max(_FEW_ENTRIES, host.matrix.nnz / 2):
         return backend
     model.states = states.mask
-    return Condensed(backend, host, states, waits)
+    return Penalised(Condensed(backend, host, states, waits))
 
 
 class Condensed:

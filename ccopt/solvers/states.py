@@ -45,7 +45,8 @@ class States:
         units = np.zeros((len(self.rows), count), order="F")
         units[self.columns.searchsorted(columns), np.arange(count)] = 1.0
         weights = self._factors.solve(units, "T")
-        table = (self._coupling.T @ weights).T
+        used = np.flatnonzero(weights.any(axis=1))
+        table = (self._coupling[used].T @ weights[used]).T
         own, others = np.nonzero(np.abs(table) > _NOISE)
         places = np.r_[own, np.arange(count)], np.r_[self._others[others], columns]
         matrix = csr_array(

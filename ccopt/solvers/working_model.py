@@ -49,6 +49,7 @@ class WorkingModel:
         self.cones: list[Slots] = []  # Each v means v[0] >= ‖v[1:]‖₂. All are lasting.
         self.within_cones: Floats | None = None  # A conic solver's point: it needs no tangents.
         self.states: Mask | None = None  # Host's columns that each cost the solver a dense row.
+        self.overspends: list[int] = []  # Passing columns at 0, which would relax the hardest rows.
         self.hints: list[tuple[Ints, dict[RowBlock, Mask]]] = []
         self.is_factored = False  # Whether each step of its solver factors the whole model.
         self.held = np.zeros(0, dtype=np.intp)  # Columns kept at 0 until they would lower the cost.
@@ -166,7 +167,7 @@ class WorkingModel:
         freed, self.held = self.passing, self.held[:0]
         self.cost[freed] = self.lower[freed] = self.upper[freed] = 0.0
         self.integer[freed] = False
-        self._passing, self._spare, self.hints = [], freed, []
+        self._passing, self._spare, self.hints, self.overspends = [], freed, [], []
 
     def move_to(self, host: Host) -> None:
         """Take the costs, bounds and limits of a host with the same coefficients."""
