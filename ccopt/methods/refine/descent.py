@@ -19,6 +19,7 @@ from ccopt.solvers.interface import Ending, Solution
 
 _MOST_STEPS = 40
 _PROGRESS = 1e-3  # A step must gain this share of what the descent has gained, to earn another.
+_NOISE = 1e-7  # Of the objective.
 _HOPE = 2.0  # What later steps might gain together, over what the last one did.
 _LOOSENESS = 1e-3  # In cones and budgets, while searching. The last step of a descent is exact.
 _MANY_CONES, _MARGIN = 16, 2e-4
@@ -96,7 +97,8 @@ class Descent:
                 continue
             # A linearised step may overshoot, and the next then costs more.
             gained, setbacks = gained + gain, setbacks + (gain < 0)
-            if abs(gain) <= _PROGRESS * abs(gained) + 1e-10 or setbacks > 2:
+            noise = 1e-10 + _NOISE * abs(point.objective)
+            if abs(gain) <= _PROGRESS * abs(gained) + noise or setbacks > 2:
                 break
             if rival is not None and point.objective - _HOPE * abs(gain) > rival.objective:
                 break
