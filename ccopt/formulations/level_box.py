@@ -8,6 +8,7 @@ The rays `z_k(x) * (u @ ξ) <= b_k(x)` that share a direction u hold together on
   raises the lower ends, and the envelope of every planar row.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -115,9 +116,10 @@ class Sides:
 class LevelBox:
     """The relaxation as a `Formulation`, unless the box `is_empty` of feasible decisions."""
 
-    def __init__(self, sides: Sides, box: Box) -> None:
+    def __init__(self, sides: Sides, box: Box, is_spent: Callable[[], bool]) -> None:
+        """Once the effort `is_spent`, it raises no more envelopes."""
         chance = sides.chance
-        self._sides, self._sample_rows = sides, sides.sample_rows
+        self._sides, self._sample_rows, self._is_spent = sides, sides.sample_rows, is_spent
         self._distances = sides.distances(box.upper)
         self._caps = Caps.nearest(chance.ball, self._distances, chance.risk)
         self.is_empty = not chance.ball.keeps(self._distances, chance.risk)
@@ -192,27 +194,28 @@ class LevelBox:
     def _raise_envelopes(self, A: Floats, b: Floats) -> bool:
         """Prove the envelope, under these caps, of each planar row that may break the risk."""
         for place in self._suspects(A, b):
+            if self._is_spent():
+                break
             row, envelope = self._sides.directions.planar[place], self._sides.envelope(place)
             floors = envelope.segments.floors(self._caps, self._box.floors.get(row))
             self._box.floors[row], self._corners[row] = floors, envelope.corners(floors)
         return self._cut_corners(A, b)
 
-    def _suspects(self, A: Floats, b: Floats) -> list[int]:
+    def _suspects(self, A: Floats, b: Floats) -> Iterator[int]:
         """The planar rows, not yet proved, that break the risk if the support is ignored."""
         chance, planar = self._sides.chance, self._sides.directions.planar
         ball, A, b = chance.ball, A[planar], b[planar]
         # A row that is farther than this from every sample leaves the constraint as it is.
         reach = chance.tail(self._distances).beyond
         reach, norms = reach if reach < np.inf else ball.tail_shift(chance.risk), ball.norms(A)
-        is_near = self._sample_rows.least_slacks(A, b) < reach * norms
-        near = np.flatnonzero(is_near & ~np.isin(planar, list(self._corners)))
-        return [
-            int(place)
-            for place, slacks in zip(
-                near, row_slacks(A[near], b[near], chance.samples.values), strict=True
-            )
-            if slacks.min() < reach * norms[place]
-            and not ball.keeps(
-                np.minimum(slacks / max(norms[place], 1e-100), self._distances), chance.risk
-            )
-        ]
+        least = self._sample_rows.least_slacks(A, b)
+        near = np.flatnonzero((least < reach * norms) & ~np.isin(planar, list(self._corners)))
+        near = near[np.argsort(least[near] / chance.magnitudes[planar[near]])]
+        for place, slacks in zip(
+            near, row_slacks(A[near], b[near], chance.samples.values), strict=True
+        ):
+            distances = slacks / max(norms[place], 1e-100)
+            if distances.min() < reach and not ball.keeps(
+                np.minimum(distances, self._distances), chance.risk
+            ):
+                yield int(place)

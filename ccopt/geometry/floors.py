@@ -21,7 +21,7 @@ from ccopt.geometry.ambiguity import PATH_WIDTH, AmbiguitySet
 
 _CANDIDATES = 1.5  # The mass that a plan chooses from, over the risk.
 _MOST_PLANS, _MOST_NEWTON_STEPS = 8, 12
-_PROGRESS = 1e-3  # In `spreads`: what a plan must gain to earn another.
+_PROGRESS = 5e-3  # In `spreads`, on average: what a plan must gain to earn another.
 _SLOWEST = 1e-6  # The least rate that a move is expected to have, over its row's norm.
 
 
@@ -46,7 +46,8 @@ class Segments:
 
     def __init__(self, ball: AmbiguitySet, risk: float, ends: Floats) -> None:
         self._ball, self._mass, self._ends = ball, risk * (1 + 2 * MASS_TOL), ends
-        self.work = ends.shape[1] * ball.samples.count // 8  # In pairs that plans have weighed.
+        # In pairs of a row and a sample that a plan weighs, or the like in time.
+        self.work = ends.shape[1] * ball.samples.count * (ends.shape[2] + 50) // 400
         flat = ends.reshape(-1, ends.shape[2])
         self.samples, self.demands = _highest_samples(ball, ends, _CANDIDATES * risk)
         self._masses = ball.samples.masses[self.samples]
@@ -76,7 +77,7 @@ class Segments:
             floors = np.where(is_proved, floors, limits)
             best = np.where(is_proved & (floors.sum(axis=0) > best.sum(axis=0)), floors, best)
             change, limits = np.abs(floors - limits), floors
-            if (change <= _PROGRESS * self.spreads).all():
+            if change.sum() <= _PROGRESS * self.spreads.sum():
                 break
         return best
 
@@ -144,7 +145,7 @@ class Segments:
         if ball.support is None:
             return gains, drifts
         hemmed = np.nonzero(lengths > ball.rooms[self.samples])
-        self.work += dimension * len(hemmed[0])
+        self.work += dimension * len(hemmed[0]) // 2
         for part in chunks(len(hemmed[0]), max(PATH_WIDTH, dimension)):
             pairs = end, segment, place = tuple(index[part] for index in hemmed)
             rows, samples = end * count + segment, self.samples[segment, place]

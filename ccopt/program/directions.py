@@ -1,6 +1,6 @@
 """The rows whose coefficients stay on a line or in a plane at every decision, found by algebra."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -44,6 +44,11 @@ class Directions:
         return Directions(
             vectors, rays, kinds[firsts[rays]], planar, kinds[firsts[planar, None] + [0, 1]]
         )
+
+    def most_shared(self, count: int) -> "Directions":
+        """With only the rays of the `count` directions that have the most."""
+        kept = np.isin(self.of_ray, np.argsort(-np.bincount(self.of_ray), kind="stable")[:count])
+        return replace(self, rays=self.rays[kept], of_ray=self.of_ray[kept])
 
     def plane(self, place: int) -> Floats:
         """Two orthonormal rows that span planar row number `place`."""

@@ -65,6 +65,7 @@ def reserves(rng: Generator) -> Case:
         upper=np.array([pick(rng, 1, 1, 2), 20, pick(rng, 25, 25, 3.0)]),
         chances=(_perhaps_on_support(rng, chance),),
         quadratic=rng.uniform(0, 0.5, 3) if rng.random() < 0.15 else None,
+        integers=(1,) if rng.random() < 0.15 else (),
     )
     method = pick(rng, "refine", "exact", "exact")
     return replace(case_of(rng, model, _units(rng, model), methods=(method,)), time_limit=1.0)

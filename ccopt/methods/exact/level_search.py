@@ -7,25 +7,31 @@ import heapq
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import starmap
 
 import numpy as np
 
 from ccopt.data.arrays import Floats
+from ccopt.formulations.big_m import has_exact_form
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.level_box import Box, LevelBox, Sides
-from ccopt.formulations.thresholds import ClosedForm
+from ccopt.formulations.sample_rows import SampleRows
+from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.refine.search import Refinement
 from ccopt.program.directions import Directions
+from ccopt.program.rows import UncertainRows
 from ccopt.solvers.interface import Ending
 
-# What `begin` may spend, in rows solved over: a share of the local search's work, but enough for a
-# dozen nodes of a small model. The root may take twice that, or at least a few rounds.
-_SHARE, _LEAST_WORK, _LEAST_ROUNDS = 0.1, 2500, 4
+# What `begin` may spend, in rows solved over: a share of the local search's work, but enough for
+# ten nodes of a small model. A node's envelopes may go beyond that by the last figure.
+_SHARE, _LEAST_WORK, _ENVELOPE_WORK = 0.1, 2500, 50_000
 _PAIRS_PER_ROW = 25  # Weighed by the floors' plans, in the time that a solver spends on a row.
 # From this many nodes on, each doubling must close this share of the gap to earn another.
 _PATIENCE, _PROGRESS = 32, 0.05
 _LEAST_LOSS = 1e-6  # A share of the risk that is not worth a split.
-_GRID = 17
+_GRID = 17  # Levels to choose a split from.
+_MOST_DIRECTIONS = 8  # Branching gets nowhere with more.
+_INTEGER_NODES = 500
 
 
 @dataclass(order=True)
@@ -35,21 +41,26 @@ class _Node:
 
 
 class LevelSearch:
-    """Best-first branch and bound, with linear models alone."""
+    """Best-first branch and bound, on models with no integers but the host's."""
 
     def __init__(self, refinement: Refinement) -> None:
         incumbent = self._incumbent = refinement.incumbent
         self._refinement, self._generator = refinement, refinement.descent.generator
-        self._sides: dict[int, Sides] = {}
-        for place, sample_rows in enumerate(self._generator.sample_rows):
-            rows = sample_rows.chance.rows
-            if incumbent.is_over or refinement.thresholds[place].is_exact or rows.are_constant:
-                continue
-            if rows.term_counts.min() <= 2:
-                self._sides[place] = Sides(sample_rows, Directions.of(rows))
-        root = _Node(incumbent.bound, tuple(sides.root for sides in self._sides.values()))
+        self._sides: list[Sides] = []
+        self._closed_forms: list[tuple[SampleRows, Thresholds]] = []  # For rays without a side.
+        pairs = zip(self._generator.sample_rows, refinement.thresholds, strict=True)
+        for sample_rows, closed in () if incumbent.is_over else pairs:
+            found = None if closed.is_exact else _directions(sample_rows.chance.rows)
+            if found is not None:
+                self._sides.append(Sides(sample_rows, found.most_shared(_MOST_DIRECTIONS)))
+            if found is None or len(self._sides[-1].directions.rays) < len(found.rays):
+                self._closed_forms.append((sample_rows, closed))
+        root = _Node(incumbent.bound, tuple(sides.root for sides in self._sides))
         self._open = [root] if self._sides else []
         self._closed = math.inf  # The least bound of the nodes that cannot be split, or need not.
+        # An exact form will take the integers in, and close the gap.
+        is_open = not all(has_exact_form(sides.chance) for sides in self._sides)
+        self._keeps_integers = is_open and refinement.descent.has_integers
 
     @property
     def can_branch(self) -> bool:
@@ -59,10 +70,11 @@ class LevelSearch:
     def begin(self) -> None:
         """The root and the first nodes, for a small share of the work so far."""
         allowed = max(_SHARE * self._generator.work, _LEAST_WORK)
-        end, rounds = self._generator.work + allowed, iter(range(_LEAST_ROUNDS - 1))
-        while self.can_branch:
-            self._step(lambda: self._work > end + allowed and next(rounds, None) is None)
-            if self._work > end:
+        end = self._work + allowed
+        while self.can_branch and self._work < end:
+            count = len(self._open)
+            self._step(is_spent=lambda: self._envelope_work > allowed + _ENVELOPE_WORK)
+            if len(self._open) == count:  # The node waits for `run`.
                 return
 
     def run(self) -> None:
@@ -70,7 +82,7 @@ class LevelSearch:
         incumbent, count, before = self._incumbent, 0, self._incumbent.bound
         while self.can_branch:
             incumbent.enter("exact: branching on levels")
-            x, count = self._step(), count + 1
+            x, count = self._step(integer=self._keeps_integers), count + 1
             is_due = count >= _PATIENCE and count.bit_count() == 1
             if x is not None and (is_due or not self.can_branch):
                 self._refinement.round(x)
@@ -85,15 +97,20 @@ class LevelSearch:
 
     @property
     def _work(self) -> float:
-        pairs = sum(sides.work for sides in self._sides.values())
-        return self._generator.work + pairs / _PAIRS_PER_ROW
+        return self._generator.work + self._envelope_work
 
-    def _step(self, is_spent: Callable[[], bool] = bool) -> Floats | None:
+    @property
+    def _envelope_work(self) -> float:
+        return sum(sides.work for sides in self._sides) / _PAIRS_PER_ROW
+
+    def _step(self, *, integer: bool = False, is_spent: Callable[[], bool] = bool) -> Floats | None:
         """Bound and split the lowest node. Returns its point, if that beats the best decision."""
         incumbent, node = self._incumbent, heapq.heappop(self._open)
-        x = self._bound(node, is_spent)
+        x = self._bound(node, integer, is_spent)
         x = x if node.bound < incumbent.cutoff else None
         halves = [] if x is None else self._halves(node, x)
+        if x is not None and not halves and (is_spent() or integer != self._keeps_integers):
+            halves = [node.boxes]  # More can be proved of it.
         for boxes in halves:
             heapq.heappush(self._open, _Node(node.bound, boxes))
         if not halves:
@@ -101,22 +118,22 @@ class LevelSearch:
         incumbent.raise_bound(min(self._closed, self._least_open, incumbent.objective))
         return x
 
-    def _bound(self, node: _Node, is_spent: Callable[[], bool]) -> Floats | None:
-        generator, incumbent = self._generator, self._incumbent
+    def _bound(self, node: _Node, integer: bool, is_spent: Callable[[], bool]) -> Floats | None:
+        generator, incumbent, gap = self._generator, self._incumbent, self._incumbent.settings.gap
         generator.clear()
-        own = list(map(LevelBox, self._sides.values(), node.boxes))
+        own = [LevelBox(*pair, is_spent) for pair in zip(self._sides, node.boxes, strict=True)]
         if any(part.is_empty for part in own):
             node.bound = math.inf
             return None
-        pairs = enumerate(zip(generator.sample_rows, self._refinement.thresholds, strict=True))
-        others = [ClosedForm(*pair) for place, pair in pairs if place not in self._sides]
+        parts: list[Formulation] = [*own, *starmap(ClosedForm, self._closed_forms)]
         cutoff = None if incumbent.best is None else incumbent.objective
-        parts = [_Until(part, is_spent) for part in own]
-        solution = generator.relax([*parts, *others], None, incumbent.settings.gap / 20, cutoff)
-        if solution.ending is Ending.INFEASIBLE:
-            node.bound = incumbent.objective
-        elif solution.bound is not None:
-            node.bound = max(node.bound, solution.bound)
+        if integer:
+            solution = generator.solve(parts, gap / 2, None, _INTEGER_NODES, cutoff)
+        else:
+            solution = generator.relax(parts, None, gap / 20, cutoff)
+        bound = math.inf if solution.ending is Ending.INFEASIBLE else solution.bound
+        if bound is not None:
+            node.bound = max(node.bound, min(bound, incumbent.objective))
         if (x := solution.x) is not None:
             binds = np.zeros(0, dtype=bool) if solution.basic is None else ~solution.basic[len(x) :]
             tight = generator.model.by_block(binds)
@@ -124,7 +141,7 @@ class LevelSearch:
         return x
 
     def _halves(self, node: _Node, x: Floats) -> list[tuple[Box, ...]]:
-        pairs = zip(self._sides.values(), node.boxes, strict=True)
+        pairs = zip(self._sides, node.boxes, strict=True)
         splits = [_best_split(sides, box, x) for sides, box in pairs]
         k = splits.index(max(splits))
         loss, side, level = splits[k]
@@ -132,15 +149,12 @@ class LevelSearch:
         return [(*node.boxes[:k], half, *node.boxes[k + 1 :]) for half in halves]
 
 
-@dataclass(frozen=True)
-class _Until:
-    """A relaxation that takes no more rows once the effort is spent."""
-
-    formulation: Formulation
-    is_spent: Callable[[], bool]
-
-    def separate(self, x: Floats) -> bool:
-        return not self.is_spent() and self.formulation.separate(x)
+def _directions(rows: UncertainRows) -> Directions | None:
+    """None for constant rows, which have the staircase, and where most rows would be left out."""
+    if rows.are_constant or np.median(rows.term_counts) > 2:
+        return None
+    found = Directions.of(rows)
+    return found if 2 * (len(found.rays) + len(found.planar)) >= len(rows.fixed) else None
 
 
 def _best_split(sides: Sides, box: Box, x: Floats) -> tuple[float, int, float]:
