@@ -83,6 +83,8 @@ class Descent:
         `hold` keeps the integers where they are; otherwise they are relaxed.
         """
         gained, before, setbacks = 0.0, None, 0
+        if (first := [pattern.cautious() for pattern in point.patterns]) != point.patterns:
+            point = self.step(first, point.x if hold else None) or point
         for _ in range(steps):
             patterns = point.patterns
             if before is not None and all(map(_is_settled, before, patterns)):
@@ -241,6 +243,8 @@ class Descent:
                 tail if isinstance(tail, PooledCVaR) else None,
             )
             aimed = soft.distances(x) if soft and is_linearised(chance) else None
+            if aimed is not None and chance.ball.is_counting:
+                aimed += chance.ball.radius  # The model measures from the clearance.
             views.append(View.at(chance, x[: chance.rows.width], aimed))
             pressures.append(soft.pressures(duals) if soft and duals else None)
         return Point(x[: generator.program.host.size], generator.objective(x), views, pressures)

@@ -112,6 +112,7 @@ class Pattern:
         tail = chance.tail(distances)
         shortfall = tail.shortfall(chance.ball.radius, chance.ball.p)
         self.is_slack = shortfall < -_SLACK * chance.unit and distances is view.distances
+        self._is_far = shortfall > _SLACK * chance.unit
         self._shortfall = 0.0 if chance.ball.is_counting else shortfall
         shift = shortfall if tight else max(shortfall, 0.0)
         price = self._count if chance.ball.is_counting else self._linearise
@@ -124,6 +125,14 @@ class Pattern:
         else:
             self.clearances = np.clip(distances + shortfall, 0, tail.distances[-1] + shortfall)
             self.cleared = self.clearances > 0
+
+    def cautious(self) -> "Pattern":
+        """The pattern to try first. A count never takes back a sample, so a point far outside
+        the constraint is a poor guide: none is dropped, and later steps drop those that fail."""
+        chance, distances = self.chance, self.view.distances
+        if not (self._is_far and chance.ball.is_counting and is_linearised(chance)):
+            return self
+        return Pattern(self.view, distances - distances.min() + chance.ball.radius + chance.unit)
 
     def soft(
         self,
