@@ -22,6 +22,11 @@ def is_dense(chance: Chance) -> bool:
     return bool(chance.rows.term_counts.max() >= _DENSE_TERMS)
 
 
+def suits_cuts(chance: Chance) -> bool:
+    """Whether cuts alone can give the constraint's worst-case CVaR."""
+    return chance.size == 1 and chance.risk > 0 and chance.ball.support is None
+
+
 class TailCuts:
     def __init__(
         self, sample_rows: SampleRows, risk: float, rows: Ints, stride: float = STRIDE

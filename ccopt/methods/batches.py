@@ -1,4 +1,4 @@
-"""A program of integers alone as dense arrays, to judge many decisions at once."""
+"""A small linear program with integers as dense arrays, to judge many decisions at once."""
 
 import numpy as np
 
@@ -10,12 +10,12 @@ from ccopt.program.host import Host
 from ccopt.program.program import Program
 
 _MOST_ENTRIES = 5e6
-_NOISE = 1e-9
+_NOISE, _HOST_NOISE = 1e-9, 1e-8
 
 
 def is_batchable(program: Program) -> bool:
     host, chances = program.host, program.chances
-    if not (host.integer.all() and host.is_linear and all(chance.risk for chance in chances)):
+    if not (host.is_linear and not program.measures and all(chance.risk for chance in chances)):
         return False
     entries = host.size * len(host.row_lower) + sum(
         len(np.unique(c.rows.columns)) * c.size * (c.samples.count + c.samples.dimension)
@@ -33,7 +33,7 @@ def dense_rows(host: Host) -> tuple[Floats, Floats]:
     sizes = np.abs(slopes).max(axis=0, initial=0)
     sizes[sizes == 0] = 1
     offsets = rows.offset / sizes
-    return slopes / sizes, offsets - _NOISE * (1 + np.abs(offsets))
+    return slopes / sizes, offsets - _HOST_NOISE * (1 + np.abs(offsets))
 
 
 class DenseChance:

@@ -16,9 +16,9 @@ from ccopt.formulations.moved_cvar import MovedCVaR, RowCVaRs
 from ccopt.formulations.multipliers import dualised
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.tail_cuts import TailCuts, is_dense
+from ccopt.formulations.tail_cuts import TailCuts, is_dense, suits_cuts
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.methods.branching import branch_and_cut, can_branch
+from ccopt.methods.branching import branch_and_cut, branching_cuts, can_branch
 from ccopt.methods.ellipsoid import ellipsoid_point
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.row_generator import RowGenerator
@@ -30,7 +30,6 @@ from ccopt.solvers.interface import Ending, Solution
 _WHOLE_ENTRIES = 2_000
 _WHOLE_ENTRIES_COLD = 30_000
 _WHOLE_ENTRIES_BRANCHING = 8_000
-_BRANCHING_STRIDE = 0.5  # The running mean must keep up with the nodes.
 _NODES_PER_ENTRY = 0.5  # So many nodes take about as long as the solver's search of a whole model.
 _SPARE, _DEPTH = 6, 0.6  # A lead is rough, so more samples are seeded, with more of their rows.
 _FEW_CONSTRAINTS = 4  # Of more single rows most are slack, and cuts for those cost least.
@@ -124,7 +123,7 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
     is_hard_to_cut = has_dense_measure or any(map(_has_large_cone, chances))
     interior = entries <= _WHOLE_ENTRIES_COLD and is_hard_to_cut
     generator = incumbent.generator(interior=interior)
-    if _suits_cuts(chances) and can_branch(generator):
+    if _suits_branching(chances) and can_branch(generator):
         return _by_branching(incumbent, generator, approximation)
     return _by_solver(incumbent, generator, approximation)
 
@@ -141,7 +140,7 @@ def _by_branching(
             if rows.chance.rows.are_constant:
                 parts += approximation.formulate(rows, whole=True)
             else:
-                parts.append(TailCuts(rows, rows.chance.risk, np.arange(1), _BRANCHING_STRIDE))
+                parts.append(branching_cuts(rows, rows.chance.risk))
         return parts
 
     nodes = round(_NODES_PER_ENTRY * sum(map(_entries, incumbent.program.chances)))
@@ -203,9 +202,9 @@ def _cutoff(incumbent: Incumbent) -> float | None:
     return incumbent.cutoff if incumbent.program.host.integer.any() else incumbent.objective
 
 
-def _suits_cuts(chances: Sequence[Chance]) -> bool:
+def _suits_branching(chances: Sequence[Chance]) -> bool:
     """Whether tail cuts can hold every constraint, and some would be large without them."""
-    return all(c.size == 1 and c.risk > 0 and c.ball.support is None for c in chances) and any(
+    return all(map(suits_cuts, chances)) and any(
         not c.rows.are_constant and _entries(c) > _WHOLE_ENTRIES_BRANCHING for c in chances
     )
 

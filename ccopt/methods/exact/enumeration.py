@@ -31,7 +31,11 @@ _TARGETS = (1 / 2, 1 / 8, 1 / 32, 0)
 def enumerate_integers(incumbent: Incumbent) -> None:
     """Settle a program that suits this, or at least raise its bound."""
     program, host = incumbent.program, incumbent.program.host
-    if incumbent.is_over or all(chance.rows.are_constant for chance in program.chances):
+    if (
+        incumbent.is_over
+        or not host.integer.all()
+        or all(chance.rows.are_constant for chance in program.chances)
+    ):
         return
     if not is_batchable(program) or any(chance.ball.support for chance in program.chances):
         return

@@ -1,6 +1,6 @@
-"""Tabu search over a program of integers alone, on the exact constraints.
+"""Tabu search over the integers, on the exact constraints. Other decisions stay as they are.
 
-Each move changes one decision by 1, to the least sum of weighted cost and weighted violations. A
+Each move changes one integer by 1, to the least sum of weighted cost and weighted violations. A
 weight grows while its constraint is broken, or the cost is no better than the best. So the search
 swings to and fro across the boundary (Glover's strategic oscillation).
 """
@@ -19,21 +19,22 @@ _TENURES = 2, 22  # For how many moves one cannot be undone. With short tenures 
 _GROWTH, _DECAY, _LEAST_WEIGHT = 1.2, 0.98, 1e-4
 
 
-def tabu_search(incumbent: Incumbent, start: Floats, effort: float = 1.0) -> None:
+def tabu_search(incumbent: Incumbent, start: Floats, effort: float) -> None:
     """Offer what is found from the whole point nearest to `start`, which need not be feasible."""
     host, random = incumbent.program.host, np.random.default_rng(0)
-    x, size = np.clip(np.round(start), host.lower, host.upper), host.size
+    integer, size, patience = host.integer, host.size, _PATIENCE * host.integer.sum()
+    x = np.where(integer, np.clip(np.round(start), host.lower, host.upper), start)
     # Arrays by move hold each step up, then each step down, and last the move that stays.
     slopes, offsets = dense_rows(host)
     changes, costs = _by_move(slopes).T, _by_move(host.cost)
     chances = [_Neighbours(DenseChance(chance), size) for chance in incumbent.program.chances]
     violations = np.zeros((len(offsets) + len(chances), len(costs)))
-    weights, cost_size = np.ones(len(violations) + 1), np.abs(host.cost).max() or 1.0
+    weights, cost_size = np.ones(len(violations) + 1), np.abs(host.cost[integer]).max() or 1.0
     barred_until, stale = np.zeros(len(costs)), np.ones(len(chances), dtype=bool)
     count = found = work = 0
-    while count - found < effort * _PATIENCE * size and work < effort * _MOST_WORK:
+    while count - found < effort * patience and work < effort * _MOST_WORK:
         count, work = count + 1, work + _MOVE_WORK + changes.size // 4
-        allowed = np.concatenate([x < host.upper, x > host.lower, [True]])
+        allowed = np.concatenate([integer & (x < host.upper), integer & (x > host.lower), [True]])
         np.maximum((x @ slopes + offsets)[:, None] + changes, 0, out=violations[: len(offsets)])
         for place in np.flatnonzero(stale).tolist():
             work += chances[place].score(x, allowed, violations[len(offsets) + place])

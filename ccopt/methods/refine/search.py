@@ -15,7 +15,7 @@ from ccopt.methods.convex import CVAR, approximate
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.annealing import anneal, can_anneal
 from ccopt.methods.refine.descent import Descent, Point
-from ccopt.methods.refine.integers import move_integers
+from ccopt.methods.refine.integers import IntegerSearch
 from ccopt.methods.refine.kicks import jumps, kicks
 from ccopt.methods.workspace import Workspace
 
@@ -57,9 +57,11 @@ class Refinement:
         if (lead := self._lead(relaxed, explore)) is not None:
             self._effort *= _EFFORT_ON_SUPPORT if self._has_support else 1
             self.improve(lead, explore=explore)
+        elif descent.has_integers and not incumbent.is_over:
+            self._integers(explore).begin()
         if incumbent.is_over or (is_fold and incumbent.best is not None):
             return
-        resumed = None if lead is None else incumbent.best
+        resumed = incumbent.best if lead is not None or descent.has_integers else None
         approximate(incumbent, CVAR)
         if incumbent.best is not None and incumbent.best is not resumed:
             cutoff, self._effort = incumbent.cutoff, 1.0
@@ -82,7 +84,7 @@ class Refinement:
         if self._is_tight and relaxed.x is not None:
             self.round(relaxed.x)
             if incumbent.best is None and descent.has_integers:
-                move_integers(descent, descent.point(relaxed.x), None, whole=False)
+                self._integers(explore=False).move(descent.point(relaxed.x), whole=False)
         return relaxed.x
 
     def _lead(self, relaxed: Floats | None, explore: bool) -> Floats | None:
@@ -206,9 +208,13 @@ class Refinement:
         if whole or not descent.has_integers:
             descent.finish(point)
         if descent.has_integers:
-            move_integers(descent, point, self._explore if explore else None, whole=whole)
+            self._integers(explore).move(point, whole=whole)
         elif explore:
             self._explore(point, hold=False)
+
+    def _integers(self, explore: bool) -> IntegerSearch:
+        deepen = self._explore if explore else None
+        return IntegerSearch(self.descent, self._closed_forms, deepen, self._effort)
 
     def _explore(self, point: Point, hold: bool) -> Point:
         """Kick and descend, until a run of kicks brings nothing or the effort is spent."""
