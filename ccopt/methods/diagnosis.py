@@ -66,15 +66,13 @@ class _Doctor:
 
     def attempt(self, chances: tuple[Chance, ...], *, thorough: bool = True) -> Outcome:
         program = replace(self._program, chances=chances)
-        outcome = self._solve(
-            program, replace(self._settings, thorough=thorough, wants_bound=thorough)
-        )
+        outcome = self._solve(program, replace(self._settings, thorough=thorough))
         if outcome.interrupted:
             raise _OutOfTime
         return outcome
 
     def refine_succeeds(self) -> bool:
-        settings = replace(self._settings, method=REFINE, thorough=False, wants_bound=False)
+        settings = replace(self._settings, method=REFINE, thorough=False)
         return self._solve(self._program, settings).decision is not None
 
     def culprits(self) -> tuple[Chance, ...]:

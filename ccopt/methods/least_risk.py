@@ -98,9 +98,7 @@ class RiskSearch:
     def _widen(self, risk: float) -> None:
         method = self._settings.method
         method = method if method.is_approximation else REFINE
-        settings = replace(
-            self._settings, method=method, gap=_MARGIN_GAP, thorough=False, wants_bound=False
-        )
+        settings = replace(self._settings, method=method, gap=_MARGIN_GAP, thorough=False)
         found = self._solved(self._widened.at_risk(risk, self._positions), settings).decision
         if found is not None and not (method.is_approximation and found.x[-1] < 0):
             self._offer(Decision(found.x[:-1], 0.0, None, found.sizes[:-1]), risk)

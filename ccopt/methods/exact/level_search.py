@@ -28,6 +28,7 @@ _SHARE, _LEAST_WORK, _ENVELOPE_WORK = 0.1, 2500, 50_000
 _PAIRS_PER_ROW = 25  # Weighed by the floors' plans, in the time that a solver spends on a row.
 # From this many nodes on, each doubling must close this share of the gap to earn another.
 _PATIENCE, _PROGRESS = 32, 0.05
+_MOST_NODES = 8192
 _LEAST_LOSS = 1e-6  # A share of the risk that is not worth a split.
 _GRID = 17  # Levels to choose a split from.
 _MOST_DIRECTIONS = 8  # Branching gets nowhere with more.
@@ -58,9 +59,11 @@ class LevelSearch:
         root = _Node(incumbent.bound, tuple(sides.root for sides in self._sides))
         self._open = [root] if self._sides else []
         self._closed = math.inf  # The least bound of the nodes that cannot be split, or need not.
-        # An exact form will take the integers in, and close the gap.
+        # An exact form will take the integers in and close the gap, quickly if samples are few.
         is_open = not all(has_exact_form(sides.chance) for sides in self._sides)
         self._keeps_integers = is_open and refinement.descent.has_integers
+        samples = sum(sides.chance.samples.count for sides in self._sides)
+        self._most_nodes = _MOST_NODES if is_open else min(samples, _MOST_NODES)
 
     @property
     def can_branch(self) -> bool:
@@ -80,7 +83,7 @@ class LevelSearch:
     def run(self) -> None:
         """Go on until the bound stalls, and round some of the nodes' points into decisions."""
         incumbent, count, before = self._incumbent, 0, self._incumbent.bound
-        while self.can_branch:
+        while self.can_branch and count < self._most_nodes:
             incumbent.enter("exact: branching on levels")
             x, count = self._step(integer=self._keeps_integers), count + 1
             is_due = count >= _PATIENCE and count.bit_count() == 1
