@@ -4,6 +4,7 @@ The folds' confidence is measured (benchmarks/coverage.py). `proofs` has the way
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.registry import method_named
 from ccopt.methods.settings import Settings
 from ccopt.program.chance import Chance
-from ccopt.program.program import Program
+from ccopt.program.program import Decision, Program
 from ccopt.reports.records import Basis, FrontierPoint, ModelAdvice, caveat
 
 LATE = "The time limit ended the search, so a smaller radius may also be safe."
@@ -58,6 +59,7 @@ class Calibration:
     centre: tuple[FrontierPoint, ...] = ()  # The trial that was chosen, or else the last.
     basis: Basis = Basis.FOLDS
     trials: tuple[tuple[FrontierPoint, ...], ...] = ()  # All that were made.
+    starts: tuple[Decision | None, ...] = ()  # Each fold's decision in the chosen trial.
 
     @property
     def radius(self) -> float:
@@ -188,7 +190,7 @@ def _calibrate(program: Program, search: RadiusSearch, options: Options) -> Cali
         final = solve_final(program, path, trial, final.radii)
     if final.passed:
         notes += [UNBOUNDED_BELOW] * any(tried.is_unbounded for tried in search.trials)
-        return _with_radius(program, path, trial, final, notes)
+        return _with_radius(program, path, trial, final, notes, search.usable)
     Stopped.if_interrupted(final.outcome)
     return _safest(program, search, options, trial, final.radii)
 
@@ -230,7 +232,12 @@ def _has_safe_decision(program: Program, path: RadiusPath, options: Options) -> 
 
 
 def _with_radius(
-    program: Program, path: RadiusPath, trial: Trial, final: Final, notes: list[str]
+    program: Program,
+    path: RadiusPath,
+    trial: Trial,
+    final: Final,
+    notes: list[str],
+    tried: Sequence[Trial] = (),
 ) -> Calibrated:
     if program.host.integer.sum() > path.program.host.integer.sum():
         notes.append("The folds solved the relaxation, whose risk may differ from the model's.")
@@ -240,7 +247,16 @@ def _with_radius(
     objective = next(iter(advice.values())).objective
     status, method = final.outcome.status, path.settings.method.name
     calibration = Calibration(
-        status, objective, message, False, program, method, advice, path.points(trial)
+        status,
+        objective,
+        message,
+        False,
+        program,
+        method,
+        advice,
+        path.points(trial),
+        trials=tuple(map(path.points, tried)),
+        starts=tuple(fit.decision for fit in trial.fits),
     )
     return calibration, with_radii(program, final.radii), replace(final.outcome, message=message)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ccopt.calibration.budget import Stopped
+from ccopt.calibration.calibrate import Calibration
 from ccopt.calibration.folds import FOLDS, targets_of
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 Frontier = dict[int, tuple[FrontierPoint, ...]]  # By the constraint's position in the program.
 
 MARGINS = (3, 2, 1.4, 0.7, 0.4, 0.15)  # Multiples of the margin that the recommended radius buys.
+NEAR = 1.18  # As a factor on a margin: less than half of any step between those.
 
 
 def frontier_at(program: Program, settings: Settings, options: Options, radii: Any) -> Frontier:
@@ -40,15 +42,29 @@ def frontier_at(program: Program, settings: Settings, options: Options, radii: A
     return _trace(path, [np.full(len(path.chances), radius) for radius in chosen[::-1]], [])
 
 
-def frontier_around(
-    program: Program, settings: Settings, options: Options, centre: Sequence[FrontierPoint]
-) -> Frontier:
-    """The frontier on both sides of a trial that calibration has made, if it has made one."""
-    path = RadiusPath(program, settings, options)
-    radii = np.array([point.radius for point in centre]) if centre else path.first
+def frontier_around(calibration: Calibration, settings: Settings, options: Options) -> Frontier:
+    """The frontier on both sides of a trial that calibration has made, if it has made one.
+
+    Its other trials stand for the radii near them, and each fold goes on from its own decision.
+    """
+    path = RadiusPath(calibration.program, settings, options, calibration.starts)
+    known = [calibration.centre] if calibration.centre else []
+    radii = _radii(calibration.centre) if known else path.first
     # Multiples of a negligible radius would all show the same decision.
     radii = np.where(radii < path.first * min(MARGINS) ** path.powers, path.first, radii)
-    return _trace(path, [radii * m**path.powers for m in MARGINS], [centre] if centre else [])
+    ladder = []
+    for margin in MARGINS:
+        low, own, high = (radii * (margin * near) ** path.powers for near in (1 / NEAR, 1, NEAR))
+        tried = (t for t in calibration.trials if ((low < _radii(t)) & (_radii(t) < high)).all())
+        if (points := next(tried, None)) is None:
+            ladder.append(own)
+        elif points not in known:
+            known.append(points)
+    return _trace(path, ladder, list(known))
+
+
+def _radii(points: Sequence[FrontierPoint]) -> Floats:
+    return np.array([point.radius for point in points])
 
 
 def frontier_table(program: Program, frontier: Frontier) -> pd.DataFrame:

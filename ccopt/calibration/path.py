@@ -61,7 +61,14 @@ class Trial:
 class RadiusPath:
     """The folds of a model, each of which continues from its own last decision and no other."""
 
-    def __init__(self, program: Program, settings: Settings, options: Options) -> None:
+    def __init__(
+        self,
+        program: Program,
+        settings: Settings,
+        options: Options,
+        starts: tuple[Decision | None, ...] = (),
+    ) -> None:
+        """`starts` are the folds' own decisions, from an earlier path of the same program."""
         self.program = relaxed(program) if options.calibrate_on == "relaxation" else program
         self.settings, self.n_jobs = settings, options.n_jobs
         self._distinct = without_copies(self.program)
@@ -74,7 +81,7 @@ class RadiusPath:
         self.floor = self.first * NEGLIGIBLE**self.powers
         open_ended = settings.method.is_open_ended or bool(self.program.host.integer.any())
         self.budget = Budget(settings, open_ended)
-        self._starts: list[Decision | None] = [None] * FOLDS
+        self._starts: list[Decision | None] = [*starts] or [None] * FOLDS
 
     @cached_property
     def folds(self) -> list[Fold]:

@@ -26,7 +26,7 @@ def frontier_of(calibration: Calibration, settings: Settings, options: Options) 
     if calibration.basis is Basis.ORDER_STATISTIC and calibration.centre:
         trials += _by_order(calibration, settings)
     elif calibration.basis is not Basis.HOLDOUT:
-        return frontier_around(program, settings, options, calibration.centre)
+        return frontier_around(calibration, settings, options)
     trials.sort(key=lambda points: points[0].radius)
     return {j: tuple(points[c] for points in trials) for c, j in enumerate(targets_of(program))}
 
@@ -34,10 +34,8 @@ def frontier_of(calibration: Calibration, settings: Settings, options: Options) 
 def _by_order(calibration: Calibration, settings: Settings) -> Iterator[Points]:
     """One solve for each radius, since an order statistic holds however the decision was found."""
     program, began, workspace = calibration.program, time.perf_counter(), Workspace()
-    ordered, chances = (
-        OrderStatistics.of(program),
-        [program.chances[j] for j in targets_of(program)],
-    )
+    ordered = OrderStatistics.of(program)
+    chances = [program.chances[j] for j in targets_of(program)]
     assert ordered is not None
     usual = np.array(
         [leading_term(c).radius_for(sampling_margin(c, c.samples.count)) for c in chances]

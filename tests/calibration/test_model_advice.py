@@ -81,6 +81,22 @@ def test_the_default_frontier_crosses_the_target(auto):
     assert list(frontier.safe) == list(frontier.radius > 0.7 * auto["safe"].radius)
 
 
+def test_the_frontier_goes_on_from_each_folds_own_decision(monkeypatch, folds_only):
+    calls, run = [], folds.run
+
+    def spy(program, settings, workspace):
+        start, outcome = workspace.start(program), run(program, settings, workspace)
+        calls.append((program.chances[0].samples.values.sum(), start, outcome.decision))
+        return outcome
+
+    monkeypatch.setattr(folds, "run", spy)
+    result = solve(reserve(SAMPLES)[0])
+    solves = len(calls)
+    assert len(result.frontier()) == 7
+    fold_of = {id(decision): fold for fold, _, decision in calls}
+    assert calls[solves:] and all(fold_of[id(start)] == fold for fold, start, _ in calls[solves:])
+
+
 def test_a_frontier_needs_real_radii(auto):
     with pytest.raises(ccopt.InputError, match="radii"):
         auto.frontier([-1])
