@@ -21,7 +21,7 @@ from ccopt.solvers.penalty import Penalised
 from ccopt.solvers.states import States, find_states
 from ccopt.solvers.working_model import RowBlock, WorkingModel
 
-_FEW_ENTRIES = 3000  # To leave out fewer than this does not pay for the extra rounds.
+_FEW_ENTRIES = 1000  # To leave out fewer than this does not pay for the extra rounds.
 _LONG_ROW = 20
 _PER_ROUND = 20  # The worst violations go first, and most others then vanish.
 _VIOLATION = 1e-9  # The solver's own tolerance.
