@@ -93,7 +93,7 @@ def _by_holdout(program: Program, settings: Settings, doubt: str | None) -> Foun
             radii, outcome = holdout.certified(tested, settings.left_since(began, grace=True))
             if outcome.decision is None:
                 continue
-            doubt = doubt or (LEAKS if holdout.leaks else None)
+            doubt = doubt or (LEAKS if not shielded or holdout.leaks else None)
             notes = [STOPPED] * is_cut_short + [RULED_OUT] * (tested is not passed[-1])
             message = " ".join([outcome.message, f"{HELD_OUT}; {_kind(doubt)}", *notes])
             final = Tested(radii, replace(outcome, message=message), tested.evidence)

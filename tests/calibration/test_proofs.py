@@ -191,7 +191,7 @@ def test_another_constraint_may_loosen_the_tested_rows_but_not_shape_the_fit(see
 
 
 def test_a_constraint_that_rules_out_every_tested_decision_voids_the_proof():
-    samples, z, b = normal(200, columns=[2]), cp.Variable(), cp.Variable()
+    samples, z, b = normal(200, columns=[2]).round(), cp.Variable(), cp.Variable()
     samples[170, 1] = 50
     xi = Uncertain(samples)
     safe = ChanceConstraint([xi[0] + z * xi[1] <= b], risk=0.1)
