@@ -18,6 +18,7 @@ from ccopt.data.tolerances import ROUNDING_TOL
 from ccopt.formulations.thresholds import thresholds
 from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.slacks import least_distances
+from ccopt.geometry.sparse_rows import in_form
 from ccopt.program.affine import scaled
 from ccopt.program.bilinear import distinct_rows
 from ccopt.program.chance import Chance
@@ -95,7 +96,7 @@ def _constant(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
 def _rays(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
     directions = chance.rows.term_direction[chance.rows.term_starts[rows]]
     used, which = np.unique(directions, return_inverse=True)
-    A = chance.rows.directions[used].toarray()
+    A = in_form(chance.rows.directions[used], like=chance.rows.fixed)
     up, down = (sign * _levels(chance, sign * A, by_cvar)[which] for sign in (1, -1))
     convex = up >= down
     return np.tile(rows[convex], 2), np.concatenate([up[convex], down[convex]])

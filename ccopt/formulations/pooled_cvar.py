@@ -154,7 +154,7 @@ class PooledCVaR:
         """Start with every row at the mean of the samples, which bounds the model."""
         mean = self._terms.prices @ self._values / self._masses[1]
         self._pairs.update((self._chance.size + self._live).tolist())
-        self._require(np.ones_like(self._live), self._live, np.tile(mean, (len(self._live), 1)))
+        self._require(np.ones_like(self._live), self._live, mean[None], 0 * self._live)
 
     def seed(self, x: Floats, count: int, margin: float = _MARGIN, *, then: bool = False) -> None:
         """Start with the `count` kept samples that are nearest to failure at x.
@@ -242,7 +242,7 @@ class PooledCVaR:
         first, left = len(self._model.blocks), np.isin(groups, kept)
         groups, rows = kept.searchsorted(groups[left]), rows[left]
         self._pairs.update((groups * chance.size + rows).tolist())
-        self._require(groups, rows, pools.means[groups])
+        self._require(groups, rows, pools.means, groups)
         tied = settled.binding(earlier._ties)
         self._tie_norms(tied[self._unbounded_norms[tied]])
         tight = {block: np.ones(len(block), dtype=bool) for block in self._model.blocks[first:]}
@@ -296,7 +296,7 @@ class PooledCVaR:
             samples, rows, _ = tail_pairs(tails)
         else:
             samples, rows = np.repeat(kept, len(self._live)), np.tile(self._live, len(kept))
-        self._require(self._relieve_each(samples), rows, self._values[samples])
+        self._require(self._relieve_each(samples), rows, self._values, samples)
         self._tie_norms(np.flatnonzero(self._unbounded_norms))
 
     def distances(self, x: Floats) -> Floats:
@@ -473,7 +473,7 @@ class PooledCVaR:
         fresh = np.array([key not in self._pairs for key in keys], dtype=bool)
         self._pairs.update(keys)
         if fresh.any():
-            self._require(groups[places[fresh]], rows[fresh], means[places[fresh]])
+            self._require(groups[places[fresh]], rows[fresh], means, places[fresh])
         return bool(fresh.any())
 
     def _members(self, chosen: Ints) -> tuple[Ints, Ints, Ints]:
@@ -502,11 +502,11 @@ class PooledCVaR:
         worst[np.arange(len(depths)), depths.argmax(axis=1)] = True
         return wanted & worst
 
-    def _require(self, groups: Ints, rows: Ints, points: Floats) -> None:
+    def _require(self, groups: Ints, rows: Ints, points: Floats, which: Ints) -> None:
         chance = self._chance
-        slacks = self.sample_rows.slacks(rows, points[:, : chance.samples.dimension])
+        slacks = self.sample_rows.slacks(rows, points[:, : chance.samples.dimension], which)
         if self._terms.clearances is not None:
-            clearances = points[:, -1] / chance.unit
+            clearances = points[which, -1] / chance.unit
             slacks += self.sample_rows.norms(rows).affine(-clearances)
             slacks += self._terms.credit * clearances * self._row_norms[rows]
         self._require_slacks(groups, rows, slacks)

@@ -8,6 +8,7 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.cones import bound_norms
 from ccopt.formulations.sieve import Sieve, has_policies
+from ccopt.geometry.sparse_rows import SparseRows, row_products
 from ccopt.program.affine import Affine, Slots, spans
 from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock, WorkingModel
@@ -105,20 +106,23 @@ class SampleRows:
         demands = demands + self.padding[rows] + (self._base - chance.rows.rhs_offset)[rows]
         return Affine.of(self._levels[rows]) - demands / chance.magnitudes[rows]
 
-    def slacks(self, rows: Ints, points: Floats) -> Affine:
-        """`b_k(x) - a_k(x) @ point` for each pair of a row k and a point."""
+    def slacks(self, rows: Ints, points: Floats, which: Ints | None = None) -> Affine:
+        """`b_k(x) - a_k(x) @ point` for each pair of a row k and a point, or `points[which]`."""
         chance = self.chance
-        slacks = self.surplus(rows, np.einsum("ij,ij->i", chance.rows.fixed[rows], points))
+        slacks = self.surplus(rows, row_products(chance.rows.fixed[rows], points, which))
         if chance.rows.are_constant:
             return slacks
         pairs, terms = spans(chance.rows.term_starts, rows)
-        features = np.empty(len(terms))
-        for part in chunks(len(rows), chance.rows.directions.shape[0]):
-            span = slice(*pairs.searchsorted([part.start, part.stop]))
-            projected = chance.rows.directions @ points[part].T
-            features[span] = projected[
-                chance.rows.term_direction[terms[span]], pairs[span] - part.start
-            ]
+        directions, own = chance.rows.directions, chance.rows.term_direction[terms]
+        which = np.arange(len(rows)) if which is None else which
+        if isinstance(chance.rows.fixed, SparseRows):
+            features = row_products(directions[own], points, which[pairs])
+        else:
+            features = np.empty(len(terms))
+            for part in chunks(len(rows), directions.shape[0]):
+                span = slice(*pairs.searchsorted([part.start, part.stop]))
+                projected = directions @ points[which[part]].T
+                features[span] = projected[own[span], pairs[span] - part.start]
         products = self._terms[terms].affine(-features / chance.magnitudes[rows[pairs]])
         return slacks + products.summed(pairs, len(rows))
 

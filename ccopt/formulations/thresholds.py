@@ -13,6 +13,7 @@ from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.frontier import frontier_cuts
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.shortfall import least_shift
+from ccopt.geometry.sparse_rows import in_form, of_entries, row_products
 from ccopt.geometry.tail import Tail
 from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
@@ -82,9 +83,9 @@ class Thresholds:
         used, which = np.unique(
             chance.rows.term_direction[chance.rows.term_starts[rays]], return_inverse=True
         )
-        directions = chance.rows.directions[used].toarray()
+        directions = in_form(chance.rows.directions[used], like=chance.rows.fixed)
         up, down = (_critical_points(chance, sign * directions, chance.risk) for sign in (1, -1))
-        convex = (np.einsum("ij,ij->i", directions, up - down) >= 0)[which]
+        convex = (row_products(directions, up - down) >= 0)[which]
         self.rows = np.concatenate([self.rows, rays[convex], rays[convex]])
         self.points = np.vstack([self.points, up[which[convex]], down[which[convex]]])
 
@@ -118,7 +119,7 @@ class ClosedForm:
         if not self._missing.any():
             return False
         A, b = self._sample_rows.at(x)
-        excess = np.einsum("ij,ij->i", A[self._rows], self._points) - b[self._rows]
+        excess = row_products(A[self._rows], self._points) - b[self._rows]
         violated = excess > VIOLATION_TOL * self._sample_rows.chance.magnitudes[self._rows]
         return self._add(np.flatnonzero(violated & self._missing))
 
@@ -140,7 +141,5 @@ class ClosedForm:
 def _critical_points(chance: Chance, A: Floats, risk: float) -> Floats:
     """For each row a of A, a point where `a @ ξ` equals its threshold."""
     levels = thresholds(chance, A, chance.ball.row_tails(A, risk), risk)
-    points = np.zeros_like(A)
     rows, largest = np.arange(len(A)), np.abs(A).argmax(axis=1)
-    points[rows, largest] = levels / A[rows, largest]
-    return points
+    return of_entries(rows, largest, levels / A[rows, largest], A.shape, like=A)

@@ -13,6 +13,7 @@ from ccopt.data.errors import InputError, ModelError
 from ccopt.data.samples import Samples
 from ccopt.frontend.names import Listed
 from ccopt.geometry.ambiguity import supported
+from ccopt.geometry.sparse_rows import SparseRows, is_sparse_enough
 from ccopt.program.affine import spans, totals
 from ccopt.program.bilinear import factor
 from ccopt.program.chance import Chance, Grouping
@@ -51,7 +52,8 @@ class Heading:
 
 def check_finite(rows: UncertainRows, owner: str, remedy: str) -> None:
     numbers = (rows.term_matrix.data, rows.directions.data, rows.rhs_matrix.data)
-    if not all(np.isfinite(part).all() for part in (*numbers, rows.fixed, rows.rhs_offset)):
+    fixed = rows.fixed.tocsr().data if isinstance(rows.fixed, SparseRows) else rows.fixed
+    if not all(np.isfinite(part).all() for part in (*numbers, fixed, rows.rhs_offset)):
         bad = np.flatnonzero(~np.isfinite(rows.rhs_offset))
         place = f", in {rows.names[bad[0]]}" if len(bad) and rows.names[bad[0]] != owner else ""
         raise ModelError(
@@ -112,8 +114,11 @@ def assemble(
         return csr_array((weights[chosen], places[chosen], starts), shape=(count, size))
 
     left, dimension = uncertain & ~decided, directions.shape[1]
-    if np.diff(directions.indptr)[direction[left]].sum() > CHUNK_ENTRIES:
-        fixed = (sums(left, direction, value, directions.shape[0]) @ directions).toarray()
+    lengths = np.diff(directions.indptr)
+    is_sparse = is_sparse_enough((count, dimension), lengths[direction[uncertain]].sum())
+    if is_sparse or lengths[direction[left]].sum() > CHUNK_ENTRIES:
+        fixed = sums(left, direction, value, directions.shape[0]) @ directions
+        fixed = SparseRows(fixed) if is_sparse else fixed.toarray()
     else:  # SciPy's overhead would dominate.
         owners, entries = spans(directions.indptr, direction[left])
         places = row[left][owners] * dimension + directions.indices[entries]

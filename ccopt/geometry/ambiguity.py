@@ -16,6 +16,7 @@ from ccopt.data.tolerances import DISTANCE_TOL, RADIUS_TOL, ROUNDING_TOL
 from ccopt.geometry.paths import BoxPaths
 from ccopt.geometry.polyhedra import PolyhedronPaths
 from ccopt.geometry.slacks import dense, least_distances, nearest_rows
+from ccopt.geometry.sparse_rows import SparseRows
 from ccopt.geometry.tail import Tail, even_tails, nearest_tail
 
 PATH_WIDTH = 32  # For `chunks`: paths are quickest to trace for some thousand pairs at a time.
@@ -97,9 +98,10 @@ class AmbiguitySet:
         """How fast each row of `A @ z` can change per unit of distance."""
         if isinstance(A, np.ndarray):
             return np.linalg.norm(A * self.scales, self.dual_norm, axis=1)
-        from scipy.sparse.linalg import norm
-
-        return norm(A.multiply(self.scales), self.dual_norm, axis=1)
+        sizes = abs(SparseRows(A.tocsr()) * self.scales)
+        if self.norm == 1:
+            return np.asarray(sizes.max(axis=1))
+        return np.asarray((sizes**self.dual_norm).sum(axis=1) ** (1 / self.dual_norm))
 
     def paths(self, A: Floats, rows: Ints, samples: Ints) -> BoxPaths | PolyhedronPaths:
         """How each of these rows rises as its sample moves within the support."""

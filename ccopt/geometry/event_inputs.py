@@ -12,6 +12,7 @@ from ccopt.data.errors import InputError, SampleError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import Labels, index_of, match
 from ccopt.data.samples import Samples
+from ccopt.geometry.sparse_rows import SparseRows
 
 SNAPSHOT_ENTRIES = 2**22  # 32 MB.
 
@@ -22,7 +23,10 @@ def snapshot(array: Floats) -> Floats:
 
 
 def check_coefficients(A: Any, name: str = "A") -> Any:
-    if hasattr(A, "tocsr"):
+    matrix: Any
+    if isinstance(A, SparseRows):
+        matrix, entries = A, A.tocsr().data
+    elif hasattr(A, "tocsr"):
         matrix = A.reshape(-1, A.shape[-1]).tocsr(copy=True)
         entries = matrix.data = as_floats(matrix.data, name)
     else:

@@ -45,9 +45,10 @@ def least_distances(A: Any, b: Floats, norms: Floats, values: Floats) -> Floats:
 
 def row_slacks(A: Any, b: Floats, values: Floats) -> Iterator[Floats]:
     """Each row's slacks over all the samples."""
-    step = max(ROW_BLOCK_ENTRIES // max(values.shape), 1)
+    A = _cheapest_form(A, len(values))
+    step = max(ROW_BLOCK_ENTRIES // len(values), 1)
     for start in range(0, A.shape[0], step):
-        for row, loads in enumerate(dense(A[start : start + step]) @ values.T, start):
+        for row, loads in enumerate(A[start : start + step] @ values.T, start):
             yield np.subtract(b[..., row], loads, out=loads)
 
 
@@ -73,7 +74,9 @@ def _distance_blocks(
 
 def _cheapest_form(A: Any, count: int) -> Any:
     """A in sparse form, where so few entries are nonzero that it beats a dense product."""
-    if not isinstance(A, np.ndarray) or A.size * count < SPARSE_WORK or min(A.shape) < 64:
+    if not isinstance(A, np.ndarray):
+        return A.tocsr()
+    if A.size * count < SPARSE_WORK or min(A.shape) < 64:
         return A
     if count < 256 or np.count_nonzero(A) > A.size // 32:
         return A

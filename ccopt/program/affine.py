@@ -149,8 +149,9 @@ def are_equal(first: Any, second: Any) -> bool:
     """Whether two arrays or sparse matrices, either of which may be None, are stored alike."""
     if first is second or first is None or second is None:
         return first is second
-    if isinstance(first, np.ndarray):
-        return np.array_equal(first, second)
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return type(first) is type(second) and np.array_equal(first, second)
+    first, second = first.tocsr(), second.tocsr()
     parts = ("data", "indices", "indptr")
     return first.shape == second.shape and all(
         np.array_equal(getattr(first, part), getattr(second, part)) for part in parts

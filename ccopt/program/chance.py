@@ -140,10 +140,10 @@ class Chance:
             tolerance = np.minimum(tolerance, cap)
         tolerance += ROUNDING_TOL * (rhs_sizes + sizes @ np.abs(self.samples.typical[0]))
         if (idle := self.idle(A)).any():
-            A = np.where(idle[:, None], 0.0, A)
+            A = A * ~idle[:, None]
             tolerance[idle] = NOISE_TOL * (self.magnitudes + rhs_sizes)[idle]
         if ball.support is not None:  # Noise must not open an unbounded side.
-            A = np.where(sizes <= NOISE_TOL * self.rows.reference, 0.0, A)
+            A = A * (sizes > NOISE_TOL * self.rows.reference)
         return A, b + tolerance
 
     def event(self, x: Floats) -> LinearEvent:
@@ -160,7 +160,7 @@ class Chance:
 
     def idle(self, A: Floats) -> Mask:
         """The rows of a(x) that hold no uncertainty, up to solver noise."""
-        return np.asarray((np.abs(A) <= NOISE_TOL * self.rows.reference).all(axis=1))
+        return np.asarray(~(np.abs(A) > NOISE_TOL * self.rows.reference).any(axis=1))
 
     def centred(self) -> "Chance":
         """The same constraint on samples moved to the origin, if far from it for their spread."""

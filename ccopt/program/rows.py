@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.geometry.sparse_rows import SparseRows, as_csr
 from ccopt.program.affine import Affine, are_equal, scaled, spans, totals, widened
 from ccopt.program.bilinear import distinct_rows, factor
 
@@ -26,7 +27,7 @@ class UncertainRows:
     """
 
     names: Sequence[str]
-    fixed: Floats  # K × d
+    fixed: Floats  # K × d. Where nearly all of a(x) is 0, this and a(x) are `SparseRows`.
     directions: csr_array  # m × d
     term_row: Ints
     term_direction: Ints
@@ -75,7 +76,7 @@ class UncertainRows:
         forms, kinds, sizes = self.forms
         keys, columns = np.unique(self.term_direction * forms.shape[0] + kinds, return_inverse=True)
         varying = csr_array((sizes, columns, self.term_starts), (len(self.fixed), len(keys)))
-        _, kinds, sizes = distinct_rows(hstack([varying, csr_array(self.fixed)], format="csr"))
+        _, kinds, sizes = distinct_rows(hstack([varying, as_csr(self.fixed)], format="csr"))
         firsts = np.unique(kinds, return_index=True)[1][kinds]
         return firsts, sizes / sizes[firsts]
 
@@ -185,4 +186,7 @@ class UncertainRows:
 
     def _summed(self, entries: Floats) -> Floats:
         """One number per entry of the terms' directions, added up in the shape of a(x)."""
+        if isinstance(self.fixed, SparseRows):
+            places = np.divmod(self._places, self.fixed.shape[1])
+            return SparseRows(csr_array((entries, places), self.fixed.shape))
         return totals(self._places, entries, self.fixed.size).reshape(self.fixed.shape)
