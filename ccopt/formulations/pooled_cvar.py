@@ -32,6 +32,7 @@ from ccopt.formulations.pools import pruned
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import require_quantiles, tail_pairs
 from ccopt.geometry.slacks import least_distances, nearest_rows
+from ccopt.geometry.sparse_rows import row_products
 from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock
@@ -39,6 +40,7 @@ from ccopt.solvers.working_model import RowBlock
 _SINGLE_ROWS = 150  # Samples get groups of their own where that adds at most this many rows.
 _GROUPS_PER_ROW, _DENSE_ROWS = 3, 40  # In one round.
 _MARGIN = 0.02  # A seeded sample gets the rows that are this many units from being its nearest.
+_CROWD = 256  # With this many binding rows, samples are seeded row by row.
 _STOPS = 2  # Samples beyond the tail, for each row that was binding.
 _SPARE_RELIEFS = 8  # Under a sieve, these many beyond the tail start free.
 
@@ -152,6 +154,8 @@ class PooledCVaR:
 
     def begin(self) -> None:
         """Start with every row at the mean of the samples, which bounds the model."""
+        if self._can_approach and self._chance.size > 1:
+            return self._approach(np.zeros(0))
         mean = self._terms.prices @ self._values / self._masses[1]
         self._pairs.update((self._chance.size + self._live).tolist())
         self._require(np.ones_like(self._live), self._live, mean[None], 0 * self._live)
@@ -173,6 +177,8 @@ class PooledCVaR:
             self._sift(
                 A, b, np.minimum(distances[kept], level) + margin * self._chance.unit, thin=False
             )
+            return
+        if self._seed_by_rows(A, b, distances, count):
             return
         size = min(count + self._spare, len(kept))
         if self._terms.is_mean:  # In doubt are the samples whose two worst rows nearly tie.
@@ -204,6 +210,8 @@ class PooledCVaR:
         matters = settled.x[earlier._reliefs] > 0
         matters[groups], matters[0] = True, False
         distances, nearest = self._distances(A, b, np.inf)
+        if self._seed_by_rows(A, b, distances, count):
+            return None
         kept = np.flatnonzero(self._group)
         order = kept[np.argsort(distances[kept], kind="stable")]
         kinds = np.where(matters[leaves], leaves, len(matters) + nearest)
@@ -318,6 +326,35 @@ class PooledCVaR:
         tails = chance.ball.row_tails(chance.rows.fixed, risk)
         require_quantiles(self.sample_rows, tails, self._level, self._row_norms)
         self._has_quantiles = True
+
+    def _seed_by_rows(self, A: Floats, b: Floats, distances: Floats, count: int) -> bool:
+        """Where hundreds of constant rows bind, give each its nearest samples. Says if it did."""
+        if not self._can_approach or len(b) < _CROWD:
+            return False
+        kept, unit = np.flatnonzero(self._group), self._chance.unit
+        level = np.sort(distances[kept])[min(count, len(kept) - 1)]
+        row_norms, values = self._terms.row_norms[self._live], self._values[kept]
+        parts = chunks(len(b), len(kept) // 64)
+        least = (b - np.concatenate([(A[p] @ values.T).max(axis=1) for p in parts])) / row_norms
+        binding = least[least <= level + _MARGIN * unit]
+        if len(binding) < _CROWD:
+            return False
+        chosen = kept[distances[kept] <= level + unit]
+        self._split(chosen, np.full(len(chosen), -1))
+        self._add_rows(chosen, A, b, lambda _, own: 0 * own + level + unit, thin=True)
+        # Guess that each of those rows binds at its nearest sample.
+        block, groups, rows = self._blocks[-1]
+        members = np.zeros(len(self._reliefs), dtype=np.intp)
+        members[self._group] = np.arange(len(self._group))
+        live = self._live.searchsorted(rows)
+        each = (b[live] - row_products(A[live], self._values, members[groups])) / row_norms[live]
+        each += np.maximum(level - distances, 0)[members[groups]]
+        order = np.lexsort((each, rows))
+        firsts = order[np.diff(rows[order], prepend=-1) > 0]
+        tight = np.isin(np.arange(len(rows)), firsts[each[firsts] <= level + _MARGIN * unit])
+        held = {own: np.ones(1, dtype=bool) for own in (self._budget_row, self._means[0][0])}
+        self._model.hint(np.r_[self._level, self._reliefs[1]], {block: tight} | held)
+        return True
 
     def _stops(self, A: Floats, b: Floats, rows: Ints, samples: Ints) -> Floats:
         """The distances of the samples that are next in the way of these rows; -inf for others."""

@@ -53,7 +53,7 @@ def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[For
         cuts = TailCuts(sample_rows, chance.risk, np.arange(1))
         return [] if chance.rows.are_constant else [cuts]  # Its first cut is the closed form.
     pooled = kind(sample_rows, terms)
-    if chance.size == 1 and is_cold:
+    if is_cold and (chance.size == 1 or (chance.rows.are_constant and kind is PooledCVaR)):
         pooled.begin()
     if whole or lead is None:
         return _begun([pooled], whole)
