@@ -29,14 +29,14 @@ from ccopt.data.arrays import Floats, Ints
 # Each entry of these is an entry of an argument, or zero.
 _REARRANGEMENTS = (
     *(index, special_index, Promote, broadcast_to, Hstack, Vstack, Concatenate),
-    *(diag_mat, diag_vec, cp.reshape, cp.transpose, cp.upper_tri, Wrap),
+    *(diag_mat, diag_vec, cp.reshape, cp.transpose, cp.upper_tri, Wrap, real, conj),
 )
 PRODUCTS = (MulExpression, cp.kron, cp.conv, cp.convolve)
 # CVXPY also counts `cumprod` among its affine atoms, so only these are taken to be linear.
 _LINEAR = (
     *_REARRANGEMENTS,
     *PRODUCTS,
-    *(AddExpression, NegExpression, DivExpression, Sum, Trace, cp.cumsum, real, imag, conj),
+    *(AddExpression, NegExpression, DivExpression, Sum, Trace, cp.cumsum, imag),
 )
 
 
@@ -71,12 +71,18 @@ def axis_map(atom: Any) -> Forms:
 
 def prefix_map(atom: Any) -> Forms:
     """The same for a cumulative atom."""
-    entries = _numbered(atom.args[0].shape)
-    is_flat = atom.axis is None or not entries.ndim
-    lines = entries.ravel() if is_flat else np.moveaxis(entries, atom.axis, 0)
+    lines = lines_of(atom)
     later, earlier = np.tril_indices(len(lines))
     rows = lines[later].ravel()
     return Forms.of_entries(rows, lines[earlier].ravel(), np.ones(len(rows)), atom.size)
+
+
+def lines_of(atom: Any) -> Ints:
+    """The entries of a cumulative atom, with each line that it runs along as a column."""
+    entries = _numbered(atom.args[0].shape)
+    is_flat = atom.axis is None or not entries.ndim
+    lines = entries.ravel() if is_flat else np.moveaxis(entries, atom.axis, 0)
+    return lines.reshape(len(lines), -1)
 
 
 def entrywise_map(atom: Any) -> Forms:

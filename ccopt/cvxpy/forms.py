@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from ccopt.data.arrays import Floats, Ints
+from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.program.affine import spans
 
 DECISION_SHIFT = 32
@@ -67,6 +67,10 @@ class Forms:
 
     def lengths(self, rows: Ints) -> Ints:
         return self.starts[rows + 1] - self.starts[rows]
+
+    def only(self, kept: Mask) -> "Forms":
+        """With just these of its entries."""
+        return Forms.of_entries(self.rows[kept], self.symbols[kept], self.values[kept], self.size)
 
     def __neg__(self) -> "Forms":
         return Forms(self.starts, self.symbols, -self.values)

@@ -12,9 +12,10 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from ccopt.cvxpy import atoms, forms
 from ccopt.cvxpy.atoms import dense
-from ccopt.cvxpy.forms import DECISION_SHIFT, FEW_ENTRIES, Forms
+from ccopt.cvxpy.forms import COORDINATE_MASK, DECISION_SHIFT, FEW_ENTRIES, Forms
 from ccopt.cvxpy.pieces import StandIn, Unfolding
 from ccopt.cvxpy.rules import DecisionRule
+from ccopt.cvxpy.running_sums import LONG, at_zero, running_sums
 from ccopt.cvxpy.symbols import Symbols
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
 from ccopt.data.errors import ModelError
@@ -35,6 +36,7 @@ class Epigraph:
 
     term: Any
     variable: Any
+    node: Any  # What was read: the term, or a `cumsum` of which it is the certain part.
 
     @property
     def sign(self) -> int:
@@ -62,7 +64,7 @@ class Walk:
         self.epigraphs: list[Epigraph] = []
         self.stand_ins: list[StandIn] = []
         self.built_in: list[Any] = []
-        self._earlier = {id(epigraph.term): epigraph for epigraph in earlier}
+        self._earlier = {id(epigraph.node): epigraph for epigraph in earlier}
         # Holding the expression keeps its id from being reused.
         self._seen: dict[tuple[int, bool], tuple[Any, frozenset[Any], Any]] = {}
         self._fixed: dict[int, bool] = {}
@@ -177,11 +179,7 @@ class Walk:
             raise _complex_error(node)
         if not (node.is_convex() or node.is_concave()):
             raise NotAffineError(f"{describe(node)} is not a real convex or concave function")
-        earlier = self._earlier.get(id(node))
-        self.epigraphs.append(
-            earlier or Epigraph(node, cp.Variable(node.shape, name=describe(node)))
-        )
-        return self._leaf(self.epigraphs[-1].variable)
+        return self._epigraph(node, node)
 
     def _affine_atom(self, atom: Any, args: list[Any], mentioned: frozenset[Any]) -> Any:
         if atom.size == 0:
@@ -208,7 +206,31 @@ class Walk:
                     "is not constant"
                 )
             return self._product(atom, *args)
+        if isinstance(atom, cp.cumsum) and len(atoms.lines_of(atom)) > LONG:
+            return self._long_cumsum(atom, args[0], mentioned)
         return self._apply(atoms.linear_map(atom), forms.stack([_as_form(arg) for arg in args]))
+
+    def _long_cumsum(self, atom: Any, form: Forms, mentioned: frozenset[Any]) -> Forms:
+        """What is free of uncertainty becomes a variable, which the host ties by a recursion."""
+        lines, is_certain = atoms.lines_of(atom), (form.symbols & COORDINATE_MASK) == 0
+        is_product = ~is_certain & (form.symbols >> DECISION_SHIFT > 0)
+        uncertain = form.only(~is_certain & ~is_product)
+        parts = [running_sums(uncertain, lines, self.coordinates.abbreviate)]
+        if is_product.any():
+            parts.append(forms.apply(atoms.prefix_map(atom), form.only(is_product)))
+        is_plain = not any(isinstance(leaf, StandIn) for leaf in mentioned)
+        if is_plain and form.only(is_certain).has_decisions and _is_affine(term := at_zero(atom)):
+            parts.append(self._epigraph(atom, term))
+        else:
+            parts.append(running_sums(form.only(is_certain), lines, self.decisions.abbreviate))
+        return forms.add(parts)
+
+    def _epigraph(self, node: Any, term: Any) -> Forms:
+        earlier = self._earlier.get(id(node))
+        self.epigraphs.append(
+            earlier or Epigraph(term, cp.Variable(node.shape, name=describe(node)), node)
+        )
+        return self._decision(self.epigraphs[-1].variable)
 
     def _product(self, atom: Any, left: Any, right: Any) -> Forms:
         if not isinstance(left, Forms):
@@ -278,6 +300,10 @@ def _complex_error(node: Any) -> ModelError:
 def _is_constant(node: Any) -> bool:
     """An `Expectation` is no constant, even without variables."""
     return not node.variables() and bool(node.is_constant())
+
+
+def _is_affine(term: Any) -> bool:
+    return bool(term.variables()) and term.is_affine()
 
 
 def _as_form(value: Any) -> Forms:

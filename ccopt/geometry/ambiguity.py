@@ -16,7 +16,7 @@ from ccopt.data.tolerances import DISTANCE_TOL, RADIUS_TOL, ROUNDING_TOL
 from ccopt.geometry.paths import BoxPaths
 from ccopt.geometry.polyhedra import PolyhedronPaths
 from ccopt.geometry.slacks import dense, least_distances, nearest_rows
-from ccopt.geometry.sparse_rows import SparseRows
+from ccopt.geometry.sparse_rows import SparseRows, entry_sums
 from ccopt.geometry.tail import Tail, even_tails, nearest_tail
 
 PATH_WIDTH = 32  # For `chunks`: paths are quickest to trace for some thousand pairs at a time.
@@ -108,7 +108,9 @@ class AmbiguitySet:
         support = self.support or Support.everything(self.samples.dimension)
         used, rows = np.unique(rows, return_inverse=True)
         kind = BoxPaths if support.is_box else PolyhedronPaths
-        return kind(support, self.norm, self.scales, A[used], rows, self.samples.values[samples])
+        return kind(
+            support, self.norm, self.scales, dense(A[used]), rows, self.samples.values[samples]
+        )
 
     def rises(self, A: Floats, rows: Ints, samples: Ints, lengths: Any) -> Floats:
         """How much each of these rows gains as its sample moves that far, at most."""
@@ -136,7 +138,9 @@ class AmbiguitySet:
         (centre, half_width), moving = self.samples.box, self.scales > 0
         lower = np.where(moving, support.lower, centre - half_width)
         upper = np.where(moving, support.upper, centre + half_width)
-        tops = np.einsum("ij,ij->i", A, np.where(A > 0, upper, np.where(A < 0, lower, 0.0)))
+        tops = entry_sums(
+            A, lambda a, j: a * np.where(a > 0, upper[j], np.where(a < 0, lower[j], 0))
+        )
         if support.is_box or not len(A):
             return tops
         free, rows = replace(self, scales=np.where(moving, self.scales, 1)), np.arange(len(A))
@@ -146,8 +150,8 @@ class AmbiguitySet:
     def are_straight(self, A: Floats) -> Mask:
         """Which rows' distances the support leaves alone, until the row holds on all of it."""
         support = self.support or Support.everything(self.samples.dimension)
-        ends = np.where(A > 0, support.upper, support.lower)
-        is_free = ~((A != 0) & (self.scales > 0) & np.isfinite(ends)).any(axis=1)
+        is_hemmed = ((A > 0) & np.isfinite(support.upper)) | ((A < 0) & np.isfinite(support.lower))
+        is_free = ~(is_hemmed & (self.scales > 0)).any(axis=1)
         is_free &= self.highest(A) == np.inf
         is_single = (np.count_nonzero(A, axis=1) == 1) & (self.norms(A) > 0)
         return np.asarray((is_free | is_single) & support.is_box)
@@ -168,7 +172,8 @@ class AmbiguitySet:
         if self.support is None:
             b = b if b.ndim == 1 else b[which]
             return nearest_rows(A, b, self.norms(A), self.samples.values[which])
-        A, samples = dense(A), np.arange(self.samples.count)[which]
+        A = A if isinstance(A, SparseRows) else dense(A)
+        samples = np.arange(self.samples.count)[which]
         middle, spread = self.samples.typical
         tolerance = np.abs(A) @ (ROUNDING_TOL * np.abs(middle)) + DISTANCE_TOL * (
             np.abs(A) * spread

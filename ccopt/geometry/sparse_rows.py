@@ -5,6 +5,7 @@ the dense matrix would. It stays sparse under the operations that keep zeros, an
 dense matrix, which costs only time and memory.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -153,6 +154,14 @@ def row_products(A: Any, points: Any, which: Ints | None = None) -> Floats:
     entries = as_csr(A).tocoo()
     factors = points[entries.row if which is None else which[entries.row], entries.col]
     return np.asarray(np.bincount(entries.row, entries.data * factors, A.shape[0]), dtype=float)
+
+
+def entry_sums(A: Any, function: Callable[[Floats, Any], Floats]) -> Floats:
+    """For each row, the sum of `function(entry, column)`, which must be 0 where the entry is."""
+    if not isinstance(A, SparseRows):
+        return np.asarray(function(A, slice(None)).sum(axis=1))
+    entries = A.tocsr().tocoo()
+    return np.asarray(np.bincount(entries.row, function(entries.data, entries.col), len(A)), float)
 
 
 def _product(left: Any, right: Any) -> Any:
