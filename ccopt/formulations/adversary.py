@@ -14,6 +14,7 @@ from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.formulations.multipliers import Multipliers
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.ambiguity import PATH_WIDTH
+from ccopt.geometry.sparse_rows import SparseRows, of_entries, seen_by
 from ccopt.program.affine import Affine, totals
 
 # The share of what the ball costs by which cuts may fall short. Under the 2-norm they never end.
@@ -46,14 +47,19 @@ def moved_slacks(
         rows[np.diff(pool, prepend=-1) > 0],
         totals(pool, weights * lengths * is_free, 0),
     )
-    points = np.zeros((len(own), values.shape[1]))
-    for part in chunks(len(rows), PATH_WIDTH):
-        moved, hemmed = values[samples[part]], np.flatnonzero(~is_free[part])
-        if len(hemmed):
-            pairs = part.start + hemmed
-            moved[hemmed] += ball.paths(A, rows[pairs], samples[pairs]).moves(lengths[pairs])
-        firsts = np.flatnonzero(np.diff(pool[part], prepend=-1))
-        points[pool[part][firsts]] += np.add.reduceat(moved * weights[part, None], firsts)
+    if isinstance(A, SparseRows) and (ball.support is None or ball.support.is_box):
+        moved = seen_by(chance.rows.reference, rows, values, samples)
+        moved = moved + ball.paths(A, rows, samples).moves(np.where(is_free, 0.0, lengths))
+        points = of_entries(pool, np.arange(len(rows)), weights, (len(own), len(rows)), A) @ moved
+    else:
+        points = np.zeros((len(own), values.shape[1]))
+        for part in chunks(len(rows), PATH_WIDTH):
+            moved, hemmed = values[samples[part]], np.flatnonzero(~is_free[part])
+            if len(hemmed):
+                pairs = part.start + hemmed
+                moved[hemmed] += ball.paths(A, rows[pairs], samples[pairs]).moves(lengths[pairs])
+            firsts = np.flatnonzero(np.diff(pool[part], prepend=-1))
+            points[pool[part][firsts]] += np.add.reduceat(moved * weights[part, None], firsts)
     slacks = sample_rows.slacks(own, points)
     if len(cleared := np.flatnonzero(clearances)):
         norms = sample_rows.norms(own[cleared]).affine(clearances[cleared] / chance.unit)

@@ -16,6 +16,7 @@ from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.multipliers import priced_slacks
 from ccopt.formulations.pooled_cvar import Depth, PooledCVaR, Settled, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.geometry.sparse_rows import row_products
 from ccopt.program.affine import Affine, spans, totals
 
 
@@ -127,7 +128,7 @@ class MovedCVaR(PooledCVaR):
             gains -= terms.credit * lengths * terms.row_norms[rows]
         else:
             gains = self._adversary.moves(self._A, rows, samples).gains
-        loads = np.einsum("ij,ij->i", self._A[rows], ball.samples.values[samples])
+        loads = row_products(self._A[rows], ball.samples.values, samples)
         return (b[live] - loads - gains) / terms.row_norms[rows]
 
     def _add_rows(self, chosen: Ints, A: Floats, b: Floats, depth: Depth, *, thin: bool) -> bool:

@@ -107,10 +107,10 @@ class AmbiguitySet:
         """How each of these rows rises as its sample moves within the support."""
         support = self.support or Support.everything(self.samples.dimension)
         used, rows = np.unique(rows, return_inverse=True)
-        kind = BoxPaths if support.is_box else PolyhedronPaths
-        return kind(
-            support, self.norm, self.scales, dense(A[used]), rows, self.samples.values[samples]
-        )
+        values, metric = self.samples.values, (support, self.norm, self.scales)
+        if support.is_box:
+            return BoxPaths(*metric, A[used], rows, values, samples)
+        return PolyhedronPaths(*metric, dense(A[used]), rows, values[samples])
 
     def rises(self, A: Floats, rows: Ints, samples: Ints, lengths: Any) -> Floats:
         """How much each of these rows gains as its sample moves that far, at most."""

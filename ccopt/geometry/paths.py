@@ -12,6 +12,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.support import Support
+from ccopt.geometry.sparse_rows import of_entries, packed
 
 FAR = 1e60  # Stands for an infinite room, so that squares and sums stay finite.
 _BISECTIONS = 45
@@ -94,12 +95,16 @@ class BoxPaths(Paths):
     """In a box, where coordinates reach their bounds one after another."""
 
     def __init__(
-        self, support: Support, norm: float, scales: Floats, A: Floats, rows: Ints, points: Floats
+        self,
+        support: Support,
+        norm: float,
+        scales: Floats,
+        A: Floats,
+        rows: Ints,
+        values: Floats,
+        samples: Ints,
     ) -> None:
-        self._dimension, scaled = A.shape[1], A * scales
-        width = max(int(np.count_nonzero(scaled, axis=1).max(initial=0)), 1)
-        columns = np.argsort(-np.abs(scaled), axis=1)[:, :width]
-        scaled = np.take_along_axis(scaled, columns, axis=1)
+        self._A, (columns, scaled) = A, packed(A * scales)
         sizes = np.where(scaled[:, 0] == 0, 1.0, np.abs(scaled[:, 0]))
         scaled = np.where(np.abs(scaled) * FAR > sizes[:, None], scaled / sizes[:, None], 0.0)
         steps = np.sign(scaled) * scales[columns]
@@ -109,7 +114,7 @@ class BoxPaths(Paths):
         self._steps, self._slopes, ends, inverses = (
             by_row.T.take(rows, axis=1) for by_row in (steps, np.abs(scaled), ends, inverses)
         )
-        starts = points.take(self._columns + np.arange(len(rows)) * self._dimension)
+        starts = values[samples, self._columns]
         self._rooms = ((ends - starts) * inverses).clip(0, FAR)
         super().__init__(norm, sizes[rows], *_box_stretches(norm, self._rooms, self._slopes))
 
@@ -120,9 +125,12 @@ class BoxPaths(Paths):
             wanted = u / np.maximum(self._H.take(at), 1e-200) * self._slopes
         else:
             wanted = lengths - self._R
-        moves = np.zeros((len(self._pairs), self._dimension))
-        moves[self._pairs, self._columns] = wanted.clip(0, self._rooms) * self._steps
-        return moves
+        moves, shape = (
+            wanted.clip(0, self._rooms) * self._steps,
+            (len(self._pairs), self._A.shape[1]),
+        )
+        pairs = np.tile(self._pairs, len(moves))
+        return of_entries(pairs, self._columns.ravel(), moves.ravel(), shape, like=self._A)
 
 
 def _box_stretches(norm: float, rooms: Floats, slopes: Floats) -> tuple[Floats, ...]:

@@ -53,6 +53,8 @@ class SparseRows(NDArrayOperatorsMixin):
             rows, columns = index
             if isinstance(rows, slice) and (isinstance(columns, slice) or np.ndim(columns) == 1):
                 return SparseRows(self._matrix[rows, columns])
+            if np.ndim(rows) == 1 and isinstance(columns, int):
+                return self._matrix[rows][:, [columns]].toarray()[:, 0]
             if np.ndim(rows) == 1 and np.shape(rows) == np.shape(columns):
                 return self._matrix[rows, columns] if len(rows) else np.zeros(0)
         return self.toarray()[index]
@@ -162,6 +164,30 @@ def entry_sums(A: Any, function: Callable[[Floats, Any], Floats]) -> Floats:
         return np.asarray(function(A, slice(None)).sum(axis=1))
     entries = A.tocsr().tocoo()
     return np.asarray(np.bincount(entries.row, function(entries.data, entries.col), len(A)), float)
+
+
+def packed(A: Any) -> tuple[Ints, Floats]:
+    """The columns and values of each row's nonzeros, largest first, padded with zeros."""
+    width = max(int(np.count_nonzero(A, axis=1).max(initial=0)), 1)
+    if not isinstance(A, SparseRows):
+        columns = np.argsort(-np.abs(A), axis=1)[:, :width]
+        return columns, np.take_along_axis(A, columns, axis=1)
+    entries = A.tocsr().tocoo()
+    order = np.lexsort((-np.abs(entries.data), entries.row))
+    ranks = np.arange(len(order)) - A.tocsr().indptr[entries.row]
+    order, places = order[ranks < width], (entries.row[ranks < width], ranks[ranks < width])
+    columns, values = np.zeros((len(A), width), dtype=np.intp), np.zeros((len(A), width))
+    columns[places], values[places] = entries.col[order], entries.data[order]
+    return columns, values
+
+
+def seen_by(A: Any, rows: Ints, points: Floats, which: Ints) -> Any:
+    """`points[which]`. If A is sparse, each has only the coordinates that its row holds."""
+    if not isinstance(A, SparseRows):
+        return points[which]
+    entries = A.tocsr()[rows].tocoo()
+    values = points[which[entries.row], entries.col]
+    return of_entries(entries.row, entries.col, values, entries.shape, like=A)
 
 
 def _product(left: Any, right: Any) -> Any:

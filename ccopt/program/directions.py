@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.geometry.sparse_rows import as_csr
 from ccopt.program.bilinear import distinct_rows
 from ccopt.program.rows import UncertainRows
 
@@ -31,7 +32,7 @@ class Directions:
     def of(rows: UncertainRows) -> "Directions":
         count, fixed = rows.directions.shape[0], np.flatnonzero(rows.fixed.any(axis=1))
         vectors, kinds, _ = distinct_rows(
-            vstack([rows.directions, csr_array(rows.fixed[fixed])], "csr")
+            vstack([rows.directions, as_csr(rows.fixed[fixed])], "csr")
         )
         size = vectors.shape[0]
         used = np.r_[
