@@ -14,7 +14,7 @@ from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.formulations.multipliers import Multipliers
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.ambiguity import PATH_WIDTH
-from ccopt.geometry.sparse_rows import SparseRows, of_entries, seen_by
+from ccopt.geometry.sparse_rows import SparseRows, pooled, seen_by
 from ccopt.program.affine import Affine, totals
 
 # The share of what the ball costs by which cuts may fall short. Under the 2-norm they never end.
@@ -50,7 +50,7 @@ def moved_slacks(
     if isinstance(A, SparseRows) and (ball.support is None or ball.support.is_box):
         moved = seen_by(chance.rows.reference, rows, values, samples)
         moved = moved + ball.paths(A, rows, samples).moves(np.where(is_free, 0.0, lengths))
-        points = of_entries(pool, np.arange(len(rows)), weights, (len(own), len(rows)), A) @ moved
+        points = pooled(pool, weights, moved)
     else:
         points = np.zeros((len(own), values.shape[1]))
         for part in chunks(len(rows), PATH_WIDTH):

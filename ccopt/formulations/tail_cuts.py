@@ -10,6 +10,7 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.pooled_cvar import PooledCVaR, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.geometry.sparse_rows import pooled, row_products, seen_by
 from ccopt.program.chance import Chance
 
 # Cuts at the solver's own points zigzag. Those at a running mean, which moves this far, do not.
@@ -37,7 +38,9 @@ class TailCuts:
         self._centre: Floats | None = None  # The running mean of the decisions.
         self._last: Floats | None = None
         if chance.size == 1:
-            self._require(rows, self._worst_points(chance.rows.at(np.ones(chance.rows.width))[0]))
+            self._require(
+                rows, self._worst_points(chance.rows.at(np.ones(chance.rows.width))[0], rows)
+            )
 
     def separate(self, x: Floats) -> bool:
         sample_rows, chance = self._sample_rows, self._sample_rows.chance
@@ -53,9 +56,9 @@ class TailCuts:
         if is_dense(chance):
             last = x if self._centre is None else self._centre
             self._centre = last + self._stride * (x - last)
-            if self._cut(A, b, rows, self._worst_points(chance.rows.at(self._centre)[0][rows])):
+            if self._cut(A, b, rows, self._worst_points(chance.rows.at(self._centre)[0], rows)):
                 return True
-        return self._cut(A, b, rows, self._worst_points(A[rows]))
+        return self._cut(A, b, rows, self._worst_points(A, rows))
 
     def complete(self) -> None:
         for row in self._rows:
@@ -65,7 +68,7 @@ class TailCuts:
             PooledCVaR(alone, cvar_terms(alone.chance, self._risk)).complete()
 
     def _cut(self, A: Floats, b: Floats, rows: Ints, points: Floats) -> bool:
-        excess = np.einsum("ij,ij->i", A[rows], points) - b[rows]
+        excess = row_products(A[rows], points) - b[rows]
         violated = excess > VIOLATION_TOL * self._sample_rows.chance.magnitudes[rows]
         if violated.any():
             self._require(rows[violated], points[violated])
@@ -74,7 +77,15 @@ class TailCuts:
     def _require(self, rows: Ints, points: Floats) -> None:
         self._sample_rows.model.require(self._sample_rows.slacks(rows, points))
 
-    def _worst_points(self, A: Floats) -> Floats:
-        ball, risk = self._sample_rows.chance.ball, self._risk
-        means = [t.masses @ ball.samples.values[t.samples] / risk for t in ball.row_tails(A, risk)]
-        return ball.worst_points(A, np.array(means), self._premium)
+    def _worst_points(self, A: Floats, rows: Ints) -> Floats:
+        chance, risk, A = self._sample_rows.chance, self._risk, A[rows]
+        tails, values = chance.ball.row_tails(A, risk), chance.samples.values
+        if isinstance(A, np.ndarray):
+            means = np.array([tail.masses @ values[tail.samples] / risk for tail in tails])
+        else:
+            owners = np.arange(len(rows)).repeat([len(tail.samples) for tail in tails])
+            samples = np.concatenate([tail.samples for tail in tails])
+            shares = np.concatenate([tail.masses for tail in tails]) / risk
+            points = seen_by(chance.rows.reference, rows[owners], values, samples)
+            means = pooled(owners, shares, points)
+        return chance.ball.worst_points(A, means, self._premium)

@@ -16,7 +16,7 @@ from ccopt.data.tolerances import DISTANCE_TOL, RADIUS_TOL, ROUNDING_TOL
 from ccopt.geometry.paths import BoxPaths
 from ccopt.geometry.polyhedra import PolyhedronPaths
 from ccopt.geometry.slacks import dense, least_distances, nearest_rows
-from ccopt.geometry.sparse_rows import SparseRows, entry_sums
+from ccopt.geometry.sparse_rows import SparseRows, entry_sums, of_entries
 from ccopt.geometry.tail import Tail, even_tails, nearest_tail
 
 PATH_WIDTH = 32  # For `chunks`: paths are quickest to trace for some thousand pairs at a time.
@@ -230,12 +230,13 @@ class AmbiguitySet:
         This ignores the support: see `paths`.
         """
         scaled = A * self.scales
-        if self.norm == 2:
-            steps = scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-300)
+        if self.norm == 1:
+            largest = np.arange(len(A)), np.abs(scaled).argmax(axis=1)
+            steps = of_entries(*largest, np.sign(scaled[largest]), A.shape, like=A)
+        elif self.norm == 2:
+            steps = scaled / np.maximum(self.norms(A), 1e-300)[:, None]
         else:
             steps = np.sign(scaled)
-        if self.norm == 1:
-            steps *= np.arange(A.shape[1]) == np.abs(scaled).argmax(axis=1, keepdims=True)
         return points + np.reshape(lengths, (-1, 1)) * steps * self.scales
 
     def tail(self, distances: Floats, risk: float) -> Tail:

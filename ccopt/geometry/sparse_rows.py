@@ -56,11 +56,11 @@ class SparseRows(NDArrayOperatorsMixin):
             if np.ndim(rows) == 1 and isinstance(columns, int):
                 return self._matrix[rows][:, [columns]].toarray()[:, 0]
             if np.ndim(rows) == 1 and np.shape(rows) == np.shape(columns):
-                return self._matrix[rows, columns] if len(rows) else np.zeros(0)
+                return self._matrix[rows, columns] if len(rows) else self._matrix.data[:0]
         return self.toarray()[index]
 
     @property
-    def T(self) -> "SparseRows":  # noqa: N802
+    def T(self) -> "SparseRows":
         return SparseRows(self._matrix.T)
 
     def any(self, axis: int | None = None) -> Any:
@@ -80,7 +80,7 @@ class SparseRows(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(out, SparseRows) for out in options.get("out", ())):
-            return NotImplemented
+            del options["out"]  # It never changes: `A *= 2` makes another.
         if method == "__call__" and not options:
             found = _product(*inputs) if ufunc is np.matmul else self._entrywise(ufunc, inputs)
             if found is not None:
@@ -106,7 +106,7 @@ class SparseRows(NDArrayOperatorsMixin):
     def _entrywise(self, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> "SparseRows | None":
         """None unless the result is 0 wherever the sparse inputs are."""
         shapes = [getattr(a, "shape", ()) for a in inputs]
-        if np.broadcast_shapes(*shapes) != self.shape:
+        if ufunc.signature or np.broadcast_shapes(*shapes) != self.shape:
             return None
         own = [a for a in inputs if isinstance(a, SparseRows)]
         zeros = (a._matrix.dtype.type(0) if isinstance(a, SparseRows) else a for a in inputs)
@@ -182,12 +182,16 @@ def packed(A: Any) -> tuple[Ints, Floats]:
 
 
 def seen_by(A: Any, rows: Ints, points: Floats, which: Ints) -> Any:
-    """`points[which]`. If A is sparse, each has only the coordinates that its row holds."""
-    if not isinstance(A, SparseRows):
-        return points[which]
+    """`points[which]`, each with only the coordinates that its row of the sparse A holds."""
     entries = A.tocsr()[rows].tocoo()
     values = points[which[entries.row], entries.col]
     return of_entries(entries.row, entries.col, values, entries.shape, like=A)
+
+
+def pooled(pools: Ints, weights: Floats, points: Any) -> Any:
+    """The weighted sum of each pool's sparse points. `pools` is sorted, and skips no number."""
+    shape = pools.max(initial=-1) + 1, len(pools)
+    return SparseRows(csr_array((weights, (pools, np.arange(len(pools)))), shape)) @ points
 
 
 def _product(left: Any, right: Any) -> Any:
