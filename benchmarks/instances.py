@@ -1,5 +1,6 @@
 """Seeded dispatch instances: synthetic wind on PGLib-OPF grids."""
 
+import inspect
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from ccopt.models.dispatch import Dispatch
 
 WIND_SHARE = 0.2  # Installed wind capacity over load.
+LARGE_GRID, LARGE_GRID_FARM = 2869, 1000.0  # From so many buses, each farm has so many MW.
 CAPACITY_FACTOR = 0.5
 ERROR_SHARE = 0.1  # A farm's standard deviation over its capacity.
 CORRELATION = 0.5  # Between neighbours in the list of farms; it decays geometrically.
@@ -75,9 +77,10 @@ class WindInstance:
         defaults = {
             "ball": Wasserstein(radius=self.radius),
             "curtailment": "none",
-            "bounded": False,  # Gaussian errors have no bounds.
             "reserve_cost": self.reserve_cost,
         }
+        if "bounded" in inspect.signature(Dispatch).parameters:  # A baseline may lack it.
+            defaults["bounded"] = False  # Gaussian errors have no bounds.
         return Dispatch(self.grid, self.farms, self.errors, **(defaults | options))
 
     def arrays(self) -> DispatchArrays:
@@ -107,9 +110,9 @@ class WindInstance:
 
 
 def wind_instance(buses: int, n: int = 1000, *, n_farms: int = 10, seed: int = 0) -> WindInstance:
-    """Equal farms at the largest loads of the PGLib case with 39, 57, 118, 300 or 1354 buses."""
+    """Equal farms at the largest loads of the PGLib case with that many buses."""
     grid = pglib_case(buses)
-    capacity = WIND_SHARE * grid.load.sum() / n_farms
+    capacity = WIND_SHARE * grid.load.sum() / n_farms if buses < LARGE_GRID else LARGE_GRID_FARM
     sites = grid.load.nlargest(n_farms).index
     farms = pd.DataFrame(
         {"bus": sites, "capacity": capacity, "forecast": CAPACITY_FACTOR * capacity},
