@@ -17,6 +17,7 @@ from scipy.sparse import vstack
 from ccopt.calibration.density import leading_term, sampling_margin, typical_losses
 from ccopt.calibration.folds import _fold as hold_out
 from ccopt.calibration.folds import targets_of, weighted_count, with_radii, without_copies
+from ccopt.calibration.order_statistic import is_rounding
 from ccopt.calibration.radius_range import is_met
 from ccopt.calibration.tested import Tested, evidence_of
 from ccopt.data.arrays import Floats, Ints
@@ -39,7 +40,7 @@ FINE_MARGINS = (16, 9, 6.5, 5, 4, 3.3, 2.7, 2.2, 1.8, 1.45, 1.15, 0.85, 0.55, 0.
 BISECTIONS = 4  # For the safest decision, where the model's limits cut the path short.
 SLICES = 5  # A solve that would use all its time gets this part of what is left.
 PATH_SHARE = 0.9  # Of the time limit.
-SHAVE = 1e-6  # Of the tolerated radius, for rounding.
+SHAVE = 1e-8  # Of the tolerated radius, for rounding.
 
 
 class Holdout:
@@ -203,15 +204,13 @@ def _fixed(program: Program, columns: list[Ints], decision: Decision) -> Program
 
 def _tolerated(chance: Chance, decision: Decision, fitted: float, *, at_most: bool) -> float:
     """Where any radius is tolerated, or `at_most` is asked, no more than the `fitted` one."""
-    # The tolerances depend on the radius, so what one allows is checked at itself.
-    radius = fitted
-    for attempt in range(3):
-        own = chance.with_radius(radius)
-        most = parts.tolerated_radius(own, *decision.safe_set(own))
-        if most >= radius and (attempt or at_most or most == math.inf):
-            return radius
-        radius = max(most * (1 - SHAVE * 100**attempt), 0.0)
-    return 0.0
+    A, b = decision.safe_set(chance.with_radius(fitted))
+    # Without the tolerance in b, which must not pass for a margin.
+    b = np.where(A.any(axis=1), chance.rows.at(decision.x)[1], b)
+    most = parts.tolerated_radius(chance, A, b) * (1 - SHAVE)
+    if at_most or most == math.inf:
+        most = min(most, fitted)
+    return 0.0 if is_rounding(most, chance) else most
 
 
 def _size(chance: Chance, is_independent: bool) -> float:

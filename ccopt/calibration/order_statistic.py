@@ -18,7 +18,7 @@ from ccopt.calibration.evidence import shared_confidence
 from ccopt.calibration.folds import FOLDS, targets_of, weighted_count, with_radii, without_copies
 from ccopt.calibration.tested import Tested, evidence_of
 from ccopt.data.arrays import Floats, Mask
-from ccopt.data.tolerances import NOISE_TOL, ROUNDING_TOL
+from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, ROUNDING_TOL
 from ccopt.methods.method import Method
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
@@ -89,7 +89,7 @@ class OrderStatistics:
             for c in (c for c, own in enumerate(tested.evidence) if not own.is_safe):
                 A = self._chances[c].rows.at(tested.outcome.decision.x)[0]
                 need = self._needs(c, A, method).max() * (1 + OVERSHOOTS[0])
-                least = max(radii[c], least_radius(self._chances[c])) * (1 + overshoot)
+                least = (radii[c] or least_radius(self._chances[c])) * (1 + overshoot)
                 radii[c] = max(need, least)
             tested = self.at(radii, settings.left_since(began))
         return tested
@@ -136,7 +136,7 @@ class OrderStatistics:
                     )
                 else:
                     need = _tolerated_within(chance, A[[k]], level, norm)
-                needs[k] = max(need, least_radius(chance))
+                needs[k] = least_radius(chance) if is_rounding(need, chance) else need
         return needs
 
 
@@ -150,6 +150,11 @@ def _just_above_the_last_step(
 
 def least_radius(chance: Chance) -> float:
     return float(LEAST_SHIFT * chance.unit * chance.risk ** (1 / chance.ball.p))
+
+
+def is_rounding(radius: float, chance: Chance) -> bool:
+    """Whether a radius is within the tolerance of 0. With many samples a true one is tiny too."""
+    return radius < 10 * DISTANCE_TOL / LEAST_SHIFT * least_radius(chance)
 
 
 def _tolerated_within(chance: Chance, A: Floats, level: float, norm: float) -> float:

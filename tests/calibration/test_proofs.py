@@ -48,6 +48,11 @@ def test_one_solve_gives_wilks_limit(monkeypatch, p, method):
     assert again.objective == result.objective
 
 
+def test_many_samples_get_no_more_than_their_tiny_radius():
+    samples = normal(300_000)
+    assert solve(reserve(samples)[0]).objective == pytest.approx(tolerance_limit(samples, 0.1))
+
+
 @pytest.mark.parametrize("n", [29, 400])
 def test_cvar_is_raised_only_if_it_falls_short_of_the_limit(n):
     samples = normal(n)
@@ -208,6 +213,12 @@ def test_holdout_starts_from_the_safest_that_limits_allow():
     assert (refused.status, refused["safe"].radius) == ("unknown", None)
     assert "holdout test" in refused.message
     assert solve(stocks(samples, cap=0)[0], calibration="holdout").status == "infeasible"
+
+
+def test_counts_that_sit_on_the_boundary_tolerate_radius_zero():
+    counts = np.random.default_rng(0).choice([0, 1, 2], (200, 2), p=[0.7, 0.29, 0.01])
+    result = solve(stocks(counts, integer=True)[0], calibration="holdout")
+    assert (result.objective, result["safe"].radius) == (2, 0)
 
 
 def test_holdout_in_pyomo_with_integers():
