@@ -169,7 +169,8 @@ def _by_solver(
     trusts_leads = is_continuous and not (generator.is_warm or generator.solvers.named)
     has_policies = any(sample_rows.sieve for sample_rows in generator.sample_rows)
     if has_policies and near is None:
-        near = ellipsoid_point(incumbent)  # Not offered yet: it need not meet the approximation.
+        # The ellipsoid's point is not offered yet, since it need not meet the approximation.
+        near = ellipsoid_point(incumbent) if incumbent.best is None else incumbent.best.x
     attempts: list[list[Formulation]] = []
 
     def formulate() -> list[Formulation]:

@@ -8,6 +8,7 @@ from benchmarks import policies
 from ccopt import Status, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from ccopt.methods import convex
+from ccopt.methods.refine import search
 from ccopt.solvers import clarabel
 from ccopt.solvers.clock import Clock
 
@@ -60,14 +61,14 @@ def test_storage_takes_few_solves_and_a_rule_is_the_same_model(monkeypatch):
 @pytest.mark.parametrize("method", ["cvar", "refine"])
 def test_a_time_limit_before_the_first_round_leaves_a_decision(method, monkeypatch):
     best = solve(policies.storage_by_rule(8, 3, 0), method="cvar").objective
-    find = convex.ellipsoid_point
+    owner, find = convex if method == "cvar" else search, convex.ellipsoid_point
 
     def find_and_expire(incumbent):
         point = find(incumbent)
         monkeypatch.setattr(Clock, "remaining", 0.0)
         return point
 
-    monkeypatch.setattr(convex, "ellipsoid_point", find_and_expire)
+    monkeypatch.setattr(owner, "ellipsoid_point", find_and_expire)
     result = solve(policies.storage_by_rule(8, 3, 0), method=method, time_limit=100)
     assert result.status is Status.FEASIBLE
     assert result.objective == pytest.approx(best, rel=0.02)

@@ -12,6 +12,7 @@ from ccopt.data.arrays import Floats
 from ccopt.formulations.shared_levels import sharing_rows
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.convex import CVAR, approximate
+from ccopt.methods.ellipsoid import ellipsoid_point
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.annealing import anneal, can_anneal
 from ccopt.methods.refine.descent import Descent, Point
@@ -97,6 +98,10 @@ class Refinement:
             return self._without_support(explore)
         if self.descent.has_integers:
             return None
+        if any(sample_rows.sieve for sample_rows in self.descent.generator.sample_rows):
+            if (x := ellipsoid_point(self.incumbent)) is not None:
+                self.incumbent.offer(x)
+            return x
         # Many varying rows make CVaR slow and cautious. A decision to beat cuts it short.
         if any(len(sharing_rows(chance)) for chance in self.incumbent.program.chances):
             return relaxed
