@@ -63,17 +63,19 @@ class DenseChance:
         slacks = self.slacks + own @ self.slack_slopes.swapaxes(0, 1)
         return slacks, self.coefficients + own @ self.coefficient_slopes.swapaxes(0, 1)
 
-    def shortfalls(self, slacks: Floats, coefficients: Floats) -> Floats:
-        """For each decision of a batch: 0 if it meets the constraint, or else a distance it lacks.
-
-        One that meets it still does with more slack, or with smaller coefficients.
-        """
+    def distances(self, slacks: Floats, coefficients: Floats) -> Floats:
+        """For each decision of a batch, each sample's signed distance to failure."""
         chance, ball = self.chance, self.chance.ball
         norms = np.linalg.norm(coefficients, ball.dual_norm, axis=2)
         distances = slacks / np.where(norms > 0, norms, chance.magnitudes / chance.unit)[..., None]
         if not norms.all():
             distances[(norms == 0)[..., None] & (slacks >= 0)] = np.inf
-        distances, masses, beyond = self._tails(distances.min(axis=1))
+        return np.asarray(distances.min(axis=1))
+
+    def shortfalls(self, distances: Floats) -> Floats:
+        """For each decision: 0 if it meets the constraint, or else about the distance it lacks."""
+        chance, ball = self.chance, self.chance.ball
+        distances, masses, beyond = self._tails(distances)
         if ball.is_counting:
             return np.maximum(ball.radius - beyond, 0)
         ratios = np.clip(distances / ball.radius, 0, 1e30 ** (1 / ball.p))
@@ -85,7 +87,7 @@ class DenseChance:
         """The `distances`, `masses` and `beyond` of each decision's `Tail`, in any order."""
         weights, risk, tail = self.chance.samples.weights, self.chance.risk, self._tail
         if weights is None:
-            distances.partition(tail.whole, axis=1)
+            distances = np.partition(distances, tail.whole, axis=1)
             return distances[:, : len(tail.masses)], tail.masses, distances[:, tail.whole]
         order = distances.argsort(axis=1)
         distances, masses = np.take_along_axis(distances, order, axis=1), weights[order]

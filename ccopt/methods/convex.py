@@ -143,7 +143,9 @@ def _by_branching(
                 parts.append(branching_cuts(rows, rows.chance.risk))
         return parts
 
-    nodes = round(_NODES_PER_ENTRY * sum(map(_entries, incumbent.program.chances)))
+    # Many such constraints mean an assignment, whose symmetry only the solver sees.
+    sizes = [_entries(c) for c in incumbent.program.chances if not c.rows.are_constant]
+    nodes = math.ceil(_NODES_PER_ENTRY * max(sizes) / len(sizes))
     solve = partial(branch_and_cut, generator, nodes=nodes)
     first = incumbent.solve_safe_model(generator, formulate, _cutoff(incumbent), solve)
     if first.ending is not Ending.STOPPED or incumbent.clock.expired:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ccopt.data.errors import SolverError
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.thresholds import ClosedForm
-from ccopt.methods.exact.enumeration import enumerate_integers
+from ccopt.methods.enumeration import Effort, enumerate_integers
 from ccopt.methods.exact.level_search import LevelSearch
 from ccopt.methods.exact.relaxations import ConstantRows, Levels, VaryingRows
 from ccopt.methods.incumbent import Incumbent
@@ -44,7 +44,7 @@ def solve_refine(incumbent: Incumbent) -> None:
 def solve_exact(incumbent: Incumbent) -> None:
     refinement = Refinement(incumbent)
     refinement.run(explore=False)
-    enumerate_integers(incumbent)
+    enumerate_integers(incumbent, Effort.thorough(incumbent.program))
     explored, levels = False, LevelSearch(refinement)
     levels.begin()
     if levels.can_branch:

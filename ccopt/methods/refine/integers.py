@@ -16,6 +16,7 @@ from ccopt.formulations.tail_cuts import suits_cuts
 from ccopt.methods.batches import is_batchable
 from ccopt.methods.branching import best_points, branch_and_cut, branching_cuts, can_branch
 from ccopt.methods.convex import CVAR
+from ccopt.methods.enumeration import Effort, enumerate_integers
 from ccopt.methods.refine.descent import INTEGER_NODES, Descent, Point
 from ccopt.methods.refine.integers_tabu import tabu_search
 from ccopt.methods.refine.pattern import Pattern, View
@@ -40,12 +41,14 @@ class IntegerSearch:
     ) -> None:
         """`effort` is the share of the usual search that is worth making."""
         self._effort = max(effort, _LEAST_EFFORT)
+        self._first_nodes: int | None = None  # The limit in a step while there is no decision.
         self._descent, self._closed_forms, self._deepen = descent, closed_forms, deepen
         self._incumbent, self._generator = descent.incumbent, descent.generator
 
     def begin(self) -> None:
         """Search from the optimum of CVaR with the integers relaxed, which is quick to find."""
         descent, generator = self._descent, self._generator
+        self._first_nodes = INTEGER_NODES  # CVaR with its integers is still to come.
         generator.clear()
         parts = [p for rows in generator.sample_rows for p in CVAR.formulate(rows, whole=False)]
         if (x := generator.relax(parts, None, 1e-3).x) is not None:
@@ -54,24 +57,30 @@ class IntegerSearch:
     def move(self, point: Point, *, whole: bool) -> None:
         """Search from a descended point, whose integers were held if `whole`."""
         incumbent, descent, program = self._incumbent, self._descent, self._incumbent.program
-        integer = program.host.integer
+        integer, is_settled = program.host.integer, False
         is_tabu = any(integer[c.rows.columns].any() for c in program.chances) and is_batchable(
             program
         )
         if is_tabu and integer.all():
-            tabu_search(incumbent, point.x, self._effort)
-        if incumbent.is_over:
-            return
+            is_settled = tabu_search(incumbent, point.x, self._effort)
+            enumerate_integers(incumbent, Effort.quick(self._effort))
+        if not (is_settled or incumbent.is_over):
+            self._solve_models(point, whole)
+        if is_tabu and incumbent.best is not None:
+            if not is_settled:
+                tabu_search(incumbent, incumbent.best.x, self._effort)
+            if incumbent.best.duals is None:
+                self._settle(descent.point(incumbent.best.x))
+
+    def _solve_models(self, point: Point, whole: bool) -> None:
+        descent = self._descent
         guide = descent.descend(descent.point(point.x)) if whole and self._deepen else point
-        if not (self._try_surrogates(guide) and incumbent.best):
-            guide = self._deepened(guide, hold=False)
-            if not self._step_from(guide) and guide is not point and whole:
-                self._step_from(point)
-            self._step_boldly(guide)
-        if is_tabu and not integer.all() and incumbent.best and self._deepen:
-            tabu_search(incumbent, incumbent.best.x, self._effort)
-        if is_tabu and incumbent.best and incumbent.best.duals is None:
-            self._settle(descent.point(incumbent.best.x))
+        if self._try_surrogates(guide) and self._incumbent.best is not None:
+            return
+        guide = self._deepened(guide, hold=False)
+        if not self._step_from(guide) and whole and guide is not point:
+            self._step_from(point)
+        self._step_boldly(guide)
 
     def _try_surrogates(self, guide: Point) -> bool:
         """For single rows, take the best points under the CVaRs that bind at the guide.
@@ -152,7 +161,7 @@ class IntegerSearch:
         if solution.x is not None or solution.ending is not Ending.STOPPED:
             pass
         elif best is None:
-            solution = generator.solve(parts, gap)
+            solution = generator.solve(parts, gap, None, self._first_nodes)
         elif len(best.x) <= _SMALL_HOST:
             solution = generator.solve(parts, gap, None, INTEGER_NODES, cutoff)
         else:  # The solver's heuristics earn their time here, and they need a start.

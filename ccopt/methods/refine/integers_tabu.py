@@ -16,11 +16,15 @@ _PATIENCE = 60  # Moves without a better decision, for each integer.
 _MOST_WORK = 1.5e8  # Slacks to compute: about a second.
 _MOVE_WORK = 12_000  # A move's fixed cost, in slacks.
 _TENURES = 2, 22  # For how many moves one cannot be undone. With short tenures the search cycles.
+_TIE, _EXCESS = 1e-6, 0.02
 _GROWTH, _DECAY, _LEAST_WEIGHT = 1.2, 0.98, 1e-4
 
 
-def tabu_search(incumbent: Incumbent, start: Floats, effort: float) -> None:
-    """Offer what is found from the whole point nearest to `start`, which need not be feasible."""
+def tabu_search(incumbent: Incumbent, start: Floats, effort: float) -> bool:
+    """Offer what is found from the whole point nearest to `start`, which need not be feasible.
+
+    Returns whether it found a decision, and then made a move for each column without a better one.
+    """
     host, random = incumbent.program.host, np.random.default_rng(0)
     integer, size, patience = host.integer, host.size, _PATIENCE * host.integer.sum()
     x = np.where(integer, np.clip(np.round(start), host.lower, host.upper), start)
@@ -45,7 +49,7 @@ def tabu_search(incumbent: Incumbent, start: Floats, effort: float) -> None:
             continue
         allowed[-1] = False
         if incumbent.is_over or not allowed.any():
-            return
+            break
         weights *= np.where(np.append(violations[:, -1] > 0, ~is_cheaper[-1]), _GROWTH, _DECAY)
         weights = np.maximum(weights / weights.max(), _LEAST_WEIGHT)
         scores = weights[:-1] @ violations + weights[-1] / cost_size * costs
@@ -55,6 +59,7 @@ def tabu_search(incumbent: Incumbent, start: Floats, effort: float) -> None:
         x[move % size] += 1 if move < size else -1
         barred_until[(move + size) % (2 * size)] = count + random.integers(*_TENURES)
         stale = np.array([chance.mentions[move % size] for chance in chances])
+    return 0 < found <= count - size
 
 
 class _Neighbours:
@@ -74,7 +79,11 @@ class _Neighbours:
         """Fill in the violations, and return the work that took."""
         dense, chosen = self._dense, np.flatnonzero(allowed[self._moves])
         pairs = zip(dense.at(x), self._changes, strict=True)
-        lacking = dense.shortfalls(*(changes[chosen] + now for now, changes in pairs)) / self._unit
+        distances = dense.distances(*(changes[chosen] + now for now, changes in pairs))
+        lacking, chance = dense.shortfalls(distances) / self._unit, dense.chance
+        # Where samples tie, a move may save some of them and leave the quantile where it is.
+        failing = (distances < _TIE * chance.unit) @ chance.samples.masses
+        lacking += (lacking > 0) * _EXCESS * np.maximum(failing / chance.risk - 1, 0)
         violations[:] = lacking[-1]
         violations[self._moves[chosen]] = lacking
         return len(chosen) * dense.slacks.size + _MOVE_WORK

@@ -11,6 +11,7 @@ Nodes are judged in batches, at a few microseconds each.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,50 +19,62 @@ from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.methods.batches import DenseChance, dense_rows, is_batchable
 from ccopt.methods.incumbent import Incumbent
 from ccopt.program.bounds import implied_bounds
+from ccopt.program.program import Program
 
-_MOST_BITS, _MOST_VALUES = 100, 1000  # In a whole decision, and for one of its entries.
-# Slacks to compute for each sample, before big-Ms take over. With few samples they do well.
-_WORK_PER_SAMPLE = 1.5e7
+_MOST_VALUES = 1000  # Of one decision.
 _BATCH = 60_000  # Slacks at a time: they stay in the cache.
 _QUANTILES = (0.15, 0.5, 0.85)  # Of the ratios of slack to cost, which are the candidates for λ.
-# Where the targets lie, from the cutoff down to the first bound. Low ones give early bounds.
-_TARGETS = (1 / 2, 1 / 8, 1 / 32, 0)
 
 
-def enumerate_integers(incumbent: Incumbent) -> None:
+@dataclass(frozen=True)
+class Effort:
+    bits: int  # In a whole decision. With more there is no hope.
+    work: float  # Slacks to compute: some 1.5e8 take a second.
+    # Where the targets lie, from the cutoff down to the first bound. Low ones give early bounds.
+    targets: tuple[float, ...] = (0.0,)
+
+    @staticmethod
+    def quick(share: float) -> "Effort":
+        return Effort(60, share * 1e8)
+
+    @staticmethod
+    def thorough(program: Program) -> "Effort":
+        """Big-Ms take over afterwards, and with few samples they do well."""
+        samples = sum(chance.samples.count for chance in program.chances)
+        return Effort(100, 1.5e7 * samples, (1 / 2, 1 / 8, 1 / 32, 0.0))
+
+
+def enumerate_integers(incumbent: Incumbent, effort: Effort) -> None:
     """Settle a program that suits this, or at least raise its bound."""
     program, host = incumbent.program, incumbent.program.host
-    if (
-        incumbent.is_over
-        or not host.integer.all()
-        or all(chance.rows.are_constant for chance in program.chances)
-    ):
-        return
-    if not is_batchable(program) or any(chance.ball.support for chance in program.chances):
+    if incumbent.is_over or not (host.integer.all() and _suits(program)):
         return
     lower, upper = implied_bounds(host, incumbent.objective)
     lower, upper = np.ceil(lower - 1e-6), np.floor(upper + 1e-6)
     counts = upper - lower + 1
-    if not 1 <= counts.min() <= counts.max() <= _MOST_VALUES or np.log2(counts).sum() > _MOST_BITS:
+    if not 1 <= counts.min() <= counts.max() <= _MOST_VALUES or np.log2(counts).sum() > effort.bits:
         return
-    incumbent.enter("exact: enumeration")
-    search = _Enumeration(incumbent, lower, upper)
-    least, most = (
-        host.offset + f(host.cost * lower, host.cost * upper).sum()
-        for f in (np.minimum, np.maximum)
-    )
+    incumbent.enter("enumeration")
+    search = _Enumeration(incumbent, lower, upper, effort.work)
+    least, most = host.offset + np.sort([host.cost * lower, host.cost * upper], axis=0).sum(axis=1)
     least = max(least, incumbent.bound)
-    for share in _TARGETS:
+    for share in effort.targets:
         top = min(incumbent.cutoff, most + 1)
         if incumbent.is_over or not search.exhausts(target := top - share * (top - least)):
             return
         incumbent.raise_bound(min(math.inf if target > most else target, incumbent.cutoff))
 
 
+def _suits(program: Program) -> bool:
+    """Constant rows have tighter linear bounds, and a support would make distances longer."""
+    chances = program.chances
+    has_support = any(chance.ball.support for chance in chances)
+    return not (has_support or all(c.rows.are_constant for c in chances)) and is_batchable(program)
+
+
 class _Enumeration:
-    def __init__(self, incumbent: Incumbent, lower: Floats, upper: Floats) -> None:
-        host, self._incumbent = incumbent.program.host, incumbent
-        self._work_left = _WORK_PER_SAMPLE * sum(c.samples.count for c in incumbent.program.chances)
+    def __init__(self, incumbent: Incumbent, lower: Floats, upper: Floats, work: float) -> None:
+        host, self._incumbent, self._work_left = incumbent.program.host, incumbent, work
         chances = [DenseChance(chance) for chance in incumbent.program.chances]
         # The decisions that move the slacks most come first.
         effects = np.zeros(host.size)
@@ -74,7 +87,7 @@ class _Enumeration:
         self._rows = _Range(slopes[order], offsets, box)
         self._cost = _Range(host.cost[order], np.array(host.offset), box)
         self._chances = [_ChanceBound(dense, order, self._cost) for dense in chances]
-        self._batch = max(_BATCH // sum(dense.slacks.size for dense in chances), 16)
+        self._batch = max(_BATCH // max(dense.slacks.size for dense in chances), 16)
 
     def exhausts(self, target: float) -> bool:
         """Offer the best decision that costs less. Returns whether none can have been missed."""
@@ -98,9 +111,11 @@ class _Enumeration:
     def _hopeful(self, nodes: Floats, target: float) -> Floats:
         nodes = nodes[self._cost.least(nodes) < target]
         nodes = nodes[(self._rows.least(nodes) <= 0).all(axis=1)]
+        self._work_left -= _BATCH // 8
         for bound in self._chances:
-            self._work_left -= (len(nodes) + 16) * bound.size + _BATCH // 4
-            nodes = nodes[bound.may_hold(nodes, target)]
+            if len(nodes) and bound.is_due[nodes.shape[1] - 1]:
+                self._work_left -= len(nodes) * bound.size + _BATCH // 4
+                nodes = nodes[bound.may_hold(nodes, target)]
         return nodes
 
     def _offer(self, leaves: Floats) -> bool:
@@ -146,6 +161,8 @@ class _ChanceBound:
         self._coefficients = _Range(
             _spread(dense.coefficient_slopes, dense.columns, order), dense.coefficients, cost.box
         )
+        # After which decisions it is worth another look: the first, and its own.
+        self.is_due = np.isin(order, dense.columns) | (order == order[0])
         self._lines: dict[int, list[Floats]] = {}
 
     def may_hold(self, nodes: Floats, target: float) -> Mask:
@@ -162,7 +179,7 @@ class _ChanceBound:
                 np.minimum(gains, terms @ line, out=gains)
             slacks += np.minimum(gains, 0, out=gains).reshape(slacks.shape)
         nearest = np.maximum(self._coefficients.least(nodes), -self._coefficients.most(nodes))
-        return self._dense.shortfalls(slacks, np.maximum(nearest, 0)) <= 0
+        return self._dense.shortfalls(self._dense.distances(slacks, np.maximum(nearest, 0))) <= 0
 
     def _lagrangian(self, depth: int) -> list[Floats]:
         """For each λ: itself, and what it adds to the most slack if nothing is left to spend."""
