@@ -4,7 +4,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.data.tolerances import MASS_TOL
-from ccopt.program.bounds import one_sided_rows
+from ccopt.program.bounds import implied_bounds, one_sided_rows
 from ccopt.program.chance import Chance
 from ccopt.program.host import Host
 from ccopt.program.program import Program
@@ -22,6 +22,12 @@ def is_batchable(program: Program) -> bool:
         for c in chances
     )
     return entries <= _MOST_ENTRIES
+
+
+def whole_bounds(host: Host, cutoff: float = np.inf) -> tuple[Floats, Floats]:
+    """The bounds that the rows and the cutoff imply, were every column an integer."""
+    lower, upper = implied_bounds(host, cutoff)
+    return np.ceil(lower - 1e-6), np.floor(upper + 1e-6)
 
 
 def dense_rows(host: Host) -> tuple[Floats, Floats]:

@@ -22,7 +22,7 @@ from ccopt.solvers.interface import Ending, Solution
 from ccopt.solvers.working_model import RowBlock
 
 _MOST_INTEGERS, _MOST_COLUMNS = 150, 1000
-_WHOLE = 1e-9
+_WHOLE, _FREE = 1e-9, 1e-6  # Fractions and reduced costs below these are noise.
 _ROUGH_GAP, _ROUGH_ROUNDS = 1e-3, 6  # For leaves that are only starts.
 _STRIDE = 0.5  # The running mean, at which tail cuts are made, must keep up with the nodes.
 _IDLE_NODES = 30  # A cut goes once it has not been binding for this long.
@@ -160,9 +160,9 @@ class _Tree:
             return []
         # No integer can leave its bound by more than its reduced cost allows.
         prices = duals.bounds[self._columns]
-        reach = np.floor((self.cutoff - bound) / np.maximum(np.abs(prices), 1e-300) + 1e-6)
-        lower = np.where(prices < -1e-6, np.maximum(node.lower, node.upper - reach), node.lower)
-        upper = np.where(prices > 1e-6, np.minimum(node.upper, node.lower + reach), node.upper)
+        reach = np.floor((self.cutoff - bound) / np.maximum(np.abs(prices), _FREE) + 1e-6)
+        lower = np.where(prices < -_FREE, np.maximum(node.lower, values.round() - reach), node.lower)
+        upper = np.where(prices > _FREE, np.minimum(node.upper, values.round() + reach), node.upper)
         # Switching on what is most nearly on leads to good decisions, and off to high bounds.
         chosen = np.arange(len(values)) == fractions.argmax()
         down = _Node(bound, lower, np.where(chosen, np.floor(values), upper))

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask
-from ccopt.methods.batches import DenseChance, dense_rows, is_batchable
+from ccopt.methods.batches import DenseChance, dense_rows, is_batchable, whole_bounds
 from ccopt.methods.incumbent import Incumbent
 from ccopt.program.bounds import implied_bounds
 from ccopt.program.program import Program
@@ -49,8 +49,7 @@ def enumerate_integers(incumbent: Incumbent, effort: Effort) -> None:
     program, host = incumbent.program, incumbent.program.host
     if incumbent.is_over or not (host.integer.all() and _suits(program)):
         return
-    lower, upper = implied_bounds(host, incumbent.objective)
-    lower, upper = np.ceil(lower - 1e-6), np.floor(upper + 1e-6)
+    lower, upper = whole_bounds(host, incumbent.objective)
     counts = upper - lower + 1
     if not 1 <= counts.min() <= counts.max() <= _MOST_VALUES or np.log2(counts).sum() > effort.bits:
         return

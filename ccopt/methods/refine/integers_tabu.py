@@ -8,7 +8,7 @@ swings to and fro across the boundary (Glover's strategic oscillation).
 import numpy as np
 
 from ccopt.data.arrays import Floats, Mask
-from ccopt.methods.batches import DenseChance, dense_rows
+from ccopt.methods.batches import DenseChance, dense_rows, whole_bounds
 from ccopt.methods.incumbent import Incumbent
 
 # Set on the knapsacks and operating rooms of benchmarks/integers.py.
@@ -27,7 +27,8 @@ def tabu_search(incumbent: Incumbent, start: Floats, effort: float) -> bool:
     """
     host, random = incumbent.program.host, np.random.default_rng(0)
     integer, size, patience = host.integer, host.size, _PATIENCE * host.integer.sum()
-    x = np.where(integer, np.clip(np.round(start), host.lower, host.upper), start)
+    lower, upper = whole_bounds(host)
+    x = np.where(integer, np.clip(np.round(start), lower, upper), start)
     # Arrays by move hold each step up, then each step down, and last the move that stays.
     slopes, offsets = dense_rows(host)
     changes, costs = _by_move(slopes).T, _by_move(host.cost)
@@ -38,7 +39,7 @@ def tabu_search(incumbent: Incumbent, start: Floats, effort: float) -> bool:
     count = found = work = 0
     while count - found < effort * patience and work < effort * _MOST_WORK:
         count, work = count + 1, work + _MOVE_WORK + changes.size // 4
-        allowed = np.concatenate([integer & (x < host.upper), integer & (x > host.lower), [True]])
+        allowed = np.concatenate([integer & (x < upper), integer & (x > lower), [True]])
         np.maximum((x @ slopes + offsets)[:, None] + changes, 0, out=violations[: len(offsets)])
         for place in np.flatnonzero(stale).tolist():
             work += chances[place].score(x, allowed, violations[len(offsets) + place])
