@@ -161,7 +161,9 @@ class _Tree:
         # No integer can leave its bound by more than its reduced cost allows.
         prices = duals.bounds[self._columns]
         reach = np.floor((self.cutoff - bound) / np.maximum(np.abs(prices), _FREE) + 1e-6)
-        lower = np.where(prices < -_FREE, np.maximum(node.lower, values.round() - reach), node.lower)
+        lower = np.where(
+            prices < -_FREE, np.maximum(node.lower, values.round() - reach), node.lower
+        )
         upper = np.where(prices > _FREE, np.minimum(node.upper, values.round() + reach), node.upper)
         # Switching on what is most nearly on leads to good decisions, and off to high bounds.
         chosen = np.arange(len(values)) == fractions.argmax()

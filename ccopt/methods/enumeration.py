@@ -18,7 +18,6 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.methods.batches import DenseChance, dense_rows, is_batchable, whole_bounds
 from ccopt.methods.incumbent import Incumbent
-from ccopt.program.bounds import implied_bounds
 from ccopt.program.program import Program
 
 _MOST_VALUES = 1000  # Of one decision.
