@@ -19,7 +19,7 @@ from ccopt.program.chance import Chance
 from ccopt.program.program import Duals, Program
 from ccopt.solvers.choice import Solvers
 from ccopt.solvers.clock import Clock
-from ccopt.solvers.condensed import condensed
+from ccopt.solvers.condensed import condensed, is_network
 from ccopt.solvers.interface import Ending, Request, Solution
 from ccopt.solvers.outer import OuterApproximation
 from ccopt.solvers.rays import has_ray
@@ -55,7 +55,10 @@ class RowGenerator:
         host = program.host
         self.program, self.clock, self.model = program, clock, WorkingModel(host)
         integer = integer or bool(host.integer.any())
-        curved = interior or not host.is_linear or any(map(_has_many_cones, program.chances))
+        interior = interior or any(map(_has_many_cones, program.chances))
+        # Tangents to a network's cost let it be condensed, which pays over many rounds.
+        takes_tangents = bool(program.chances) and solvers == Solvers() and is_network(host)
+        curved = interior or not (host.is_linear or takes_tangents)
         self._backends = solvers.backends(integer=integer, curved=curved, cones=host.cones)
         if self.is_warm and not integer:
             self._backends[0] = condensed(self._backends[0], self.model)

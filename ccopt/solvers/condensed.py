@@ -22,6 +22,7 @@ from ccopt.solvers.states import States, find_states
 from ccopt.solvers.working_model import RowBlock, WorkingModel
 
 _FEW_ENTRIES = 1000  # To leave out fewer than this does not pay for the extra rounds.
+_MANY_STATES = 1000  # With fewer, an interior point is about as quick.
 _LONG_ROW = 20
 _PER_ROUND = 20  # The worst violations go first, and most others then vanish.
 _VIOLATION = 1e-9  # The solver's own tolerance.
@@ -41,6 +42,14 @@ def condensed(backend: Backend, model: WorkingModel) -> Backend:
         return backend
     model.states = states.mask
     return Penalised(Condensed(backend, host, states, waits))
+
+
+def is_network(host: Host) -> bool:
+    """Whether a host with a quadratic cost has many states, and far more of them than squares."""
+    if host.quadratic is None or host.cones is not None or host.integer.any():
+        return False
+    least = max(_MANY_STATES, 3 * host.quadratic.nnz)
+    return host.size > least and len(find_states(host).columns) >= least
 
 
 class Condensed:

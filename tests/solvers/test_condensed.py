@@ -3,11 +3,15 @@
 import math
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.optimize import LinearConstraint, milp
 
+from ccopt import Wasserstein
+from ccopt.cvxpy import ChanceConstraint, Uncertain
+from ccopt.cvxpy import solve as solve_model
 from ccopt.program.affine import Affine
 from ccopt.program.host import Host, with_rows
 from ccopt.solvers import condensed as module
@@ -140,3 +144,20 @@ def test_unstable_dynamics_are_not_eliminated():
 
     assert len(states(0.9).columns) == 300
     assert len(states(1.3).columns) == 0
+
+
+def test_a_quadratic_cost_on_a_network_has_the_right_optimum_and_prices(monkeypatch):
+    monkeypatch.setattr(module, "_MANY_STATES", 500)
+    host, errors = network(5), np.random.default_rng(0).normal(size=100)
+    x = cp.Variable(host.size, bounds=[host.lower, host.upper])
+    cost = cp.Minimize(host.cost[:UNITS] @ x[:UNITS] + 0.05 * cp.sum_squares(x[:UNITS]))
+    rows = [host.matrix @ x == host.row_lower]
+    tail = np.sort(errors)[-10:].mean() + 0.01 / 0.1
+    expected = cp.Problem(cost, [*rows, x[0] >= 8 + tail]).solve(solver="CLARABEL")
+    sites = host.matrix[:, :UNITS].nonzero()[0]  # At other buses, prices need not be unique.
+    prices = rows[0].dual_value[sites]
+
+    chance = ChanceConstraint([8 + Uncertain(errors) <= x[0]], risk=0.1, ball=Wasserstein(0.01))
+    result = solve_model(cp.Problem(cost, [*rows, chance]), method="cvar")
+    assert result.objective == pytest.approx(expected, rel=1e-7)
+    assert rows[0].dual_value[sites] == pytest.approx(prices, rel=1e-3)
