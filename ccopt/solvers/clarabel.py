@@ -50,8 +50,8 @@ _FORMS: dict[type[Kind], Callable[[int, float], Any]] = {
     Power: lambda _, exponent: clarabel.PowerConeT(exponent),
 }
 _HUGE = 1e6
-_WORTH_REDUCING = 4000  # Entries. With fewer, that takes longer than it saves.
-_CANCELLING = 100
+_WORTH_REDUCING = 4000  # Entries, or 100 equalities. With fewer, that takes longer than it saves.
+_CANCELLING = 100  # The most that a reduced cost may have in its constant, over its true size.
 _BOUND_TOL = 1e-6  # The share of the cost that the duals may leave unexplained.
 
 
@@ -70,7 +70,8 @@ class Clarabel:
         return not integer
 
     def solve(self, host: Host, request: Request) -> Solution:
-        if host.matrix.nnz >= _WORTH_REDUCING:
+        equalities = np.count_nonzero(host.row_lower == host.row_upper)
+        if min(host.matrix.nnz, 40 * equalities) >= _WORTH_REDUCING:
             smaller, restore = reduced(host)
             solution = self._solve_with_retries(smaller, request)
             if solution.duals is not None:
