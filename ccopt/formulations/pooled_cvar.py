@@ -135,7 +135,8 @@ class PooledCVaR:
         self._parents = np.arange(2)
         self._masses = np.array([np.inf, terms.prices.sum()])
         is_plain = chance.ball.support is None and not (terms.is_mean or elastic)
-        self._can_approach, self._has_quantiles = is_plain and chance.rows.are_constant, False
+        self._can_approach = is_plain and chance.rows.are_constant
+        self._quantiles: RowBlock | None = None
         self._pairs: set[int] = set()
         self._blocks: list[tuple[RowBlock, Ints, Ints]] = []
         self._means: list[tuple[RowBlock, Ints]] = []
@@ -321,11 +322,25 @@ class PooledCVaR:
     def _approach(self, x: Floats) -> None:
         """Seed from the optimum under each row's own quantile, and not from a point far off."""
         chance, risk = self._chance, 1 / self._masses[1]
-        if self._has_quantiles:
-            return self.seed(x, math.ceil(risk * chance.samples.count))
-        tails = chance.ball.row_tails(chance.rows.fixed, risk)
-        require_quantiles(self.sample_rows, tails, self._level, self._row_norms)
-        self._has_quantiles = True
+        if self._quantiles is None:
+            tails = chance.ball.row_tails(chance.rows.fixed, risk)
+            require_quantiles(self.sample_rows, tails, self._level, self._row_norms)
+            self._quantiles = self._model.blocks[-1]
+            return
+        count = math.ceil(risk * chance.samples.count)
+        if len(self._live) >= _CROWD:  # So many rows would each clear nearly all their samples.
+            (A, b), row_norms = self._rows_at(x), self._terms.row_norms[self._live]
+            b = np.maximum(b, self._highest(A) + x[self._level] * chance.unit * row_norms)
+            if self._seed_by_rows(A, b, self._distances(A, b, np.inf)[0], count):
+                self._model.hint(self._reliefs[:0], {self._quantiles: np.zeros(chance.size, bool)})
+                return
+        self.seed(x, count)
+
+    def _highest(self, A: Floats) -> Floats:
+        """Each row's largest value over the kept samples."""
+        values = self._values[self._group > 0]
+        parts = chunks(len(A), len(values) // 64)
+        return np.concatenate([(A[part] @ values.T).max(axis=1) for part in parts])
 
     def _seed_by_rows(self, A: Floats, b: Floats, distances: Floats, count: int) -> bool:
         """Where hundreds of constant rows bind, give each its nearest samples. Says if it did."""
@@ -333,9 +348,8 @@ class PooledCVaR:
             return False
         kept, unit = np.flatnonzero(self._group), self._chance.unit
         level = np.sort(distances[kept])[min(count, len(kept) - 1)]
-        row_norms, values = self._terms.row_norms[self._live], self._values[kept]
-        parts = chunks(len(b), len(kept) // 64)
-        least = (b - np.concatenate([(A[p] @ values.T).max(axis=1) for p in parts])) / row_norms
+        row_norms = self._terms.row_norms[self._live]
+        least = (b - self._highest(A)) / row_norms
         binding = least[least <= level + _MARGIN * unit]
         if len(binding) < _CROWD:
             return False

@@ -99,11 +99,14 @@ class WarmHighs:
             self._highs = _quiet()
             self._set(_OPTIONS | self._options)
         sent = [*model.blocks[:1], *self._blocks[1:]]
+        was_empty = not self._highs.getNumRow()
         basis = self._highs.getBasis() if model.hints else None
         if not (self._send_columns(model) and self._send_rows(model.blocks)):
             return Solution(Ending.STOPPED, message="HiGHS refused a coefficient as too large")
         if basis is not None and basis.valid:
             self._guess_basis(model, sent, basis)
+        elif was_empty and self._highs.getNumRow() > _LARGE_ROWS:
+            self._highs.clearSolver()  # Presolve, which a basis turns off, is then worth more.
         model.hints = []
         highs, integer = self._highs, bool(self._integer.any())
         # The limit counts from the first run for a linear model, and from this one otherwise.
