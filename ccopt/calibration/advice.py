@@ -143,7 +143,7 @@ def _by_period(evidence: Evidence, periods: list[slice]) -> Iterator[HeldOutRisk
         first, last = period.start, period.stop - 1
         if samples.index is not None:
             first, last = (str(samples.index[i]).removesuffix(" 00:00:00") for i in (first, last))
-        rate = float(masses @ (evidence.distances[period] < 0))
+        rate = float(masses @ evidence.failures[period])
         yield evidence.bounded(f"{first} to {last}", rate, independence / float(masses @ masses))
 
 

@@ -13,7 +13,7 @@ from ccopt.calibration.folds import FOLDS, weighted_count
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SampleError
 from ccopt.geometry.events import distinct
-from ccopt.postsolve.intervals import lower_bound, samples_needed, share, upper_bound
+from ccopt.postsolve.intervals import lower_bound, samples_needed, upper_bound
 from ccopt.program.chance import Chance
 from ccopt.reports.records import HeldOutRisk
 
@@ -28,16 +28,20 @@ class Evidence:
     n: float  # The effective sample size.
     label: str = "all"
     by_part: tuple["Evidence", ...] = ()  # For `joint=False`. The rest is then the worst part's.
+    pooled: Floats | None = None  # For each sample, the share of several trials that it fails in.
 
     @property
     def each(self) -> tuple["Evidence", ...]:
         return self.by_part or (self,)
 
+    @property
+    def failures(self) -> Floats:
+        return (self.distances < 0).astype(float) if self.pooled is None else self.pooled
+
     @cached_property
     def overall(self) -> HeldOutRisk:
-        return self.bounded(
-            self.label, share(self.distances < 0, self.chance.samples.weights), self.n
-        )
+        rate = float(np.average(self.failures, weights=self.chance.samples.weights))
+        return self.bounded(self.label, rate, self.n)
 
     @property
     def is_safe(self) -> bool:
@@ -62,14 +66,17 @@ class Evidence:
         return HeldOutRisk(label, rate, float(low), float(high))
 
     def least_safe(self, needs: Floats) -> float:
-        """The least level that is safe, if each sample fails at levels below its own need."""
+        """The least level that is safe, if each sample fails at levels below its own need.
+
+        `needs` may have a row for each of several trials, which then count alike.
+        """
+        masses = np.resize(self.chance.samples.masses, needs.size) / len(np.atleast_2d(needs))
+        needs = needs.ravel()
         order = np.flatnonzero(needs > 0)
-        if (
-            self.chance.samples.masses[order].sum() <= self.chance.risk
-        ):  # Or the rest cannot matter.
+        if masses[order].sum() <= self.chance.risk:  # Or the rest cannot matter.
             order = np.arange(len(needs))
         order = order[np.argsort(-needs[order], kind="stable")]
-        failing = np.minimum(np.cumsum(self.chance.samples.masses[order]), 1)
+        failing = np.minimum(np.cumsum(masses[order]), 1)
         too_many = bisect_left(
             failing,
             True,
@@ -92,8 +99,11 @@ def weigh(chance: Chance, confidence: float, parts: Iterable[tuple[Floats, float
         for own, n in pairs
     ]
     names = distinct(chance.parts.names)
-    each = [replace(own, label=name) for own, name in zip(each, names, strict=True)]
-    return replace(max(each, key=lambda own: own.excess), by_part=tuple(each))
+    return worst_of([replace(own, label=name) for own, name in zip(each, names, strict=True)])
+
+
+def worst_of(parts: list[Evidence]) -> Evidence:
+    return replace(max(parts, key=lambda own: own.excess), by_part=tuple(parts))
 
 
 def _weighed(chance: Chance, confidence: float, distances: Floats, n: float) -> Evidence:

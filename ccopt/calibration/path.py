@@ -39,6 +39,8 @@ class Trial:
     radii: Floats
     fits: tuple[Fit, ...]
     evidence: tuple[Evidence, ...] = ()
+    # If given, the radii were not solved: the evidence is that of these, and the fits the last's.
+    pooled_from: tuple["Trial", ...] = ()
 
     @property
     def safe(self) -> Mask:
@@ -51,7 +53,9 @@ class Trial:
     @property
     def is_whole(self) -> bool:
         """Whether every fold found a decision at these radii."""
-        return all(f.outcome.decision and np.array_equal(f.radii, self.radii) for f in self.fits)
+        return bool(self.pooled_from) or all(
+            f.outcome.decision and np.array_equal(f.radii, self.radii) for f in self.fits
+        )
 
     @property
     def is_unbounded(self) -> bool:
@@ -97,38 +101,53 @@ class RadiusPath:
             return Trial(radii, fits)
         return Trial(radii, fits, tuple(self._pool(fits, c) for c in range(len(self.chances))))
 
-    def predict(self, trial: Trial) -> Floats:
-        """For each constraint, the least radius that looks safe from this trial."""
-        return np.array([self._least_safe(trial, c) for c in range(len(self.chances))])
+    def needs(self, trial: Trial) -> list[Floats]:
+        """By constraint, part and sample: the radius at which it would no longer fail, held out."""
+        return [self._needs(trial, c) for c in range(len(self.chances))]
 
-    def _least_safe(self, trial: Trial, c: int) -> float:
+    def _needs(self, trial: Trial, c: int) -> Floats:
         each, j = trial.evidence[c].each, targets_of(self.program)[c]
 
-        def predicted(k: int, rough: bool = False) -> float:
+        def of_part(k: int, rough: bool) -> Floats:
             needs = []
             for fold, fit in zip(self.folds, trial.fits, strict=True):
                 sight, growth = fit.sights[c][k], fold.growth[c]
                 how = fold.training.chances[j], self.settings.method, fit.radii[c] * growth
                 needs.append(forcing_radii(*how, sight, -sight.held_out, rough=rough) / growth)
-            return max(each[k].least_safe(np.concatenate(needs)), 0.0)
+            return np.concatenate(needs)
 
-        if self.chances[c].ball.support is None or len(each) <= 2 * CLOSELY_PREDICTED:
-            return max(map(predicted, range(len(each))))
-        rough = np.array([predicted(k, rough=True) for k in range(len(each))])
-        ranks = np.argsort(-np.array([rough, [own.excess for own in each]]), kind="stable")
-        return max(map(predicted, np.unique(ranks[:, :CLOSELY_PREDICTED])))
+        rough = self.chances[c].ball.support is not None and len(each) > 2 * CLOSELY_PREDICTED
+        needs = np.array([of_part(k, rough) for k in range(len(each))])
+        if rough:
+            guesses = [own.least_safe(row) for own, row in zip(each, needs, strict=True)]
+            ranks = np.argsort(-np.array([guesses, [own.excess for own in each]]), kind="stable")
+            for k in np.unique(ranks[:, :CLOSELY_PREDICTED]):
+                needs[k] = of_part(k, False)
+        return needs
 
     def points(self, trial: Trial) -> tuple[FrontierPoint, ...]:
         """The trial as a point on each calibrated constraint's frontier."""
         radii = trial.radii.tolist()
         if not (trial.evidence and any(fit.outcome.decision for fit in trial.fits)):
             return tuple(FrontierPoint(radius, None, None, False) for radius in radii)
-        costs = [fit.outcome.decision.objective for fit in trial.fits if fit.outcome.decision]
-        objective = self.program.reported(float(np.mean(costs))) if trial.is_whole else None
+        objective = self.program.reported(self._cost(trial)) if trial.is_whole else None
         return tuple(
             FrontierPoint(radius, objective, evidence.overall, evidence.is_safe)
             for radius, evidence in zip(radii, trial.evidence, strict=True)
         )
+
+    def _cost(self, trial: Trial) -> float:
+        """The folds' mean objective. For a pooled trial, it is taken as linear in the margins."""
+        if not trial.pooled_from:
+            decisions = [fit.outcome.decision for fit in trial.fits if fit.outcome.decision]
+            return float(np.mean([decision.objective for decision in decisions]))
+        first, *_, last = trial.pooled_from
+        start, end, own = (
+            (t.radii / self.first) ** (1 / self.powers) for t in (first, last, trial)
+        )
+        span = end - start
+        beyond = (own - end) @ span / max(span @ span, (own - end) @ (own - end), 1e-300)
+        return float(self._cost(last) + beyond * (self._cost(last) - self._cost(first)))
 
     def _fit_folds(self, radii: Floats, capped: Mask) -> tuple[Fit, ...]:
         budget = self.budget

@@ -7,6 +7,7 @@ import numpy as np
 
 from ccopt.calibration.evidence import require_samples
 from ccopt.calibration.path import RadiusPath, Trial
+from ccopt.calibration.pooling import Needs, least_safe, pooled
 from ccopt.data.arrays import Floats, Mask
 
 OVERSHOOT = 0.03  # Aims past the prediction. Doubles each time that a prediction proves unsafe.
@@ -25,6 +26,8 @@ class RadiusSearch:
         self.path = path
         self.trials: list[Trial] = []
         self.bounding: Mask = np.ones(len(path.chances), bool)  # The radii that bound the model.
+        self._needs: dict[Trial, Needs] = {}
+        self._pooled: Trial | None = None
         self._misses = np.zeros(len(path.chances))
         self._unsafe = np.zeros(len(path.chances))  # The largest radius that was not safe.
 
@@ -35,17 +38,23 @@ class RadiusSearch:
     @property
     def best(self) -> Trial | None:
         """The latest trial in which every constraint was safe. Later ones have smaller radii."""
-        return next((trial for trial in reversed(self.usable) if trial.safe.all()), None)
+        return self._pooled or next(
+            (trial for trial in reversed(self.usable) if trial.safe.all()), None
+        )
 
     def run(self) -> None:
         while len(self.trials) < MOST_TRIALS and (radii := self._next()) is not None:
             self.attempt(radii)
+            if len(self._needs) == len(self.trials) and (found := pooled(self.path, self._needs)):
+                self._pooled = found
+                return
 
     def attempt(self, radii: Floats) -> None:
         trial = self.path.trial(radii)
         self.trials.append(trial)
         if not trial.evidence:
             return
+        self._needs[trial] = self.path.needs(trial)
         if self.best is None:
             for evidence, count in zip(trial.evidence, self.path.counts, strict=True):
                 require_samples(evidence.chance, count, len(trial.evidence), evidence.n)
@@ -68,14 +77,20 @@ class RadiusSearch:
         tolerance = CLOSE if len(self.trials) < USUAL_TRIALS else FAR
         worth_lowering = radii < last.radii * tolerance**powers
         radii = np.where(last.safe & ~worth_lowering, last.radii, radii)
-        if best is not None and (radii >= best.radii * tolerance**powers).all():
-            return None
-        return radii
+        if best is None or (radii < best.radii * tolerance**powers).any():
+            return radii
+        # Whole numbers can hold a decision far beyond its radius, which then says little of it.
+        is_held = least_safe(best, [self._needs[best]]) > best.radii
+        if self.path.program.host.integer.any() and best is self.trials[-1]:
+            lower = np.maximum(best.radii / BLIND_STEP**powers, self.path.floor)
+            if (is_held := is_held & (lower < best.radii) & (self._unsafe < lower)).any():
+                return np.where(is_held, lower, best.radii)
+        return None
 
     def _aim(self, last: Trial) -> Floats:
         powers = self.path.powers
         overshoot = (1 + OVERSHOOT * 2**self._misses) ** powers
-        predicted = self.path.predict(last)
+        predicted = least_safe(last, [self._needs[last]])
         # A row without uncertainty that fails says nothing about how far to go.
         blind = np.maximum(last.radii, self.path.floor) * BLIND_STEP**powers
         predicted = np.where(np.isfinite(predicted), predicted, blind)
