@@ -22,21 +22,22 @@ MARGINS = np.append(0, np.geomspace(0.4, 16, 15))
 TRAINING_SHARE = 0.7
 
 
-def auto(program: Program) -> Decision | None:
-    return calibrate(program, Settings(REFINE), Options())[2].decision
+def auto(method: str, program: Program, _: np.ndarray) -> np.ndarray | None:
+    decision = calibrate(program, Settings(METHODS[method]), Options())[2].decision
+    return None if decision is None else decision.x
 
 
-def cvar_at_zero(program: Program) -> Decision | None:
+def cvar_at_zero(program: Program, _: np.ndarray) -> np.ndarray | None:
     return _solve(program, 0, "cvar")
 
 
-def root_n(program: Program) -> Decision | None:
+def root_n(program: Program, _: np.ndarray) -> np.ndarray | None:
     """The samples' standard deviation over √n."""
     values = program.chances[0].samples.values
     return _solve(program, float(np.sqrt(values.var(axis=0).mean() / len(values))))
 
 
-def cross_validation(program: Program) -> Decision | None:
+def cross_validation(program: Program, _: np.ndarray) -> np.ndarray | None:
     """The least radius whose mean risk over five held-out folds is within the target."""
     path = RadiusPath(program, Settings(REFINE), Options())
 
@@ -47,7 +48,7 @@ def cross_validation(program: Program) -> Decision | None:
     return _solve(program, _least(program, large_enough))
 
 
-def hold_out(program: Program) -> Decision | None:
+def hold_out(program: Program, _: np.ndarray) -> np.ndarray | None:
     """Fit on 70%, at the least radius whose confidence bound on the rest is within the target."""
     chance = program.chances[0]
     cut = int(TRAINING_SHARE * chance.samples.count)
@@ -55,9 +56,9 @@ def hold_out(program: Program) -> Decision | None:
     fit = cache(partial(_solve, program.map_chances(lambda c: c.with_samples(seen))))
 
     def large_enough(radius: float) -> bool:
-        if (decision := fit(radius)) is None:
+        if (x := fit(radius)) is None:
             return True
-        rate = np.mean(chance.event(decision.x).signed_distances(unseen, chance.asked) < 0)
+        rate = np.mean(chance.event(x).signed_distances(unseen, chance.asked) < 0)
         return upper_bound(rate, unseen.count, chance.asked.confidence) <= chance.risk
 
     return fit(_least(program, large_enough))
@@ -70,7 +71,7 @@ def _least(program: Program, large_enough: Callable[[float], bool]) -> float:
     return float(grid[bisect_left(grid, True, hi=len(grid) - 1, key=large_enough)])
 
 
-def _solve(program: Program, radius: float, method: str = "refine") -> Decision | None:
-    return run(
-        program.map_chances(lambda c: c.with_radius(radius)), Settings(METHODS[method])
-    ).decision
+def _solve(program: Program, radius: float, method: str = "refine") -> np.ndarray | None:
+    numeric = program.map_chances(lambda chance: chance.with_radius(radius))
+    decision = run(numeric, Settings(METHODS[method])).decision
+    return None if decision is None else decision.x

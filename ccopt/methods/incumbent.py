@@ -206,6 +206,11 @@ class Incumbent:
         elif relaxation.bound is not None:
             self.raise_bound(relaxation.bound)
 
+    def adopt_proofs(self, other: "Incumbent") -> None:
+        """Take in what another search of the same program has proved."""
+        self.raise_bound(other.bound)
+        self.unbounded |= other.unbounded
+
     def raise_bound(self, bound: float) -> None:
         # A bound above a certified decision is a solver's mistake, and proves nothing.
         if self._is_refuted(bound):

@@ -1,0 +1,221 @@
+"""A convex model of a smoothed constraint, which agrees with it to first order at one decision.
+
+    b_k(x) - a_k(x) @ centre_k - z_k ‖F a_k(x)‖  >=  deviation_k * shift_g        row k of group g
+    sum(share_g * risk_g(shift_g))  <=  budget
+
+The ellipsoid has a normal law's curvature, and its centre gives it the kernel's gradient. Parallel
+rows form a group, and share a shift. `risk_g` is the group's own risk, made convex and piecewise
+linear, and `share_g` the part of it that no other group's covers.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import ndtri
+
+from ccopt.data.arrays import Floats, Ints
+from ccopt.data.ball import Wasserstein
+from ccopt.data.samples import as_samples
+from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.formulations.sample_rows import SampleRows
+from ccopt.geometry.kernel import Losses, inlier_weights, scatter_factor
+from ccopt.program.affine import Affine
+from ccopt.solvers.working_model import WorkingModel
+
+_NEGLIGIBLE, _NOTABLE = 1e-4, 0.02  # A row's own risk, as a share of the constraint's.
+_LEAST_CURVATURE = 0.5
+_RELUCTANCE, _FAR = 0.1, 2.0  # In deviations, for a row without risk: beyond the others, or alone.
+# The shifts between which a group's risk is linear, in its deviations. Narrow kernels shrink them.
+_OUTWARD = np.array([0.02, 0.06, 0.12, 0.2, 0.32, 0.5, 0.8, 1.3, 2.2, 4.0, 8.0, 16.0])
+_SHIFTS, _MIDDLE = np.r_[-_OUTWARD[::-1], 0, _OUTWARD], len(_OUTWARD)
+
+
+class Ellipsoids:
+    """Rows that hold on ellipsoids of one shape, that of the samples' scatter."""
+
+    def __init__(self, sample_rows: SampleRows) -> None:
+        self.sample_rows, self.chance = sample_rows, sample_rows.chance
+        self.mean = self.chance.samples.masses @ self.chance.samples.values
+        self.varies = self.chance.rows.term_counts > 0
+        self.deviations = Losses.of(self.chance.samples, self.chance.rows.fixed[~self.varies]).deviations
+
+    def steepest(self, A: Floats) -> tuple[Floats, Floats]:
+        """Each varying row's deviation, and the move that raises the row by just that."""
+        sizes, moves = np.zeros(len(A)), np.zeros_like(A)
+        if self.varies.any():
+            whitened = A[self.varies] @ self._factor.T
+            sizes[self.varies] = lengths = np.linalg.norm(whitened, axis=1)
+            moves[self.varies] = whitened @ self._factor / np.maximum(lengths, 1e-300)[:, None]
+        return sizes, moves
+
+    def slacks(self, rows: Ints, centres: Floats, radii: Floats) -> Affine:
+        slacks = self.sample_rows.slacks(rows, centres)
+        if not len(own := np.flatnonzero(self.varies[rows])):
+            return slacks
+        return slacks - self._whitened.norms(rows[own]).affine(radii[own]).summed(own, len(rows))
+
+    @cached_property
+    def inliers(self) -> Floats:
+        return inlier_weights(self.chance.samples)
+
+    @cached_property
+    def _factor(self) -> Floats:
+        return scatter_factor(self.chance.samples, self.inliers)
+
+    @cached_property
+    def _whitened(self) -> SampleRows:
+        """Rows whose 2-norms are these rows' deviations."""
+        chance, rows, factor = self.chance, self.chance.rows, self._factor
+        self.sample_rows.is_reusable = False
+        rows = replace(
+            rows,
+            fixed=rows.fixed @ factor.T,
+            directions=csr_array(rows.directions @ factor.T),
+            rhs_matrix=csr_array(rows.rhs_matrix.shape),
+            rhs_offset=np.zeros(chance.size),
+        )
+        origin, units = as_samples(np.zeros((1, len(factor)))), (chance.magnitudes, 1.0)
+        whitened = replace(chance, asked=Wasserstein(0.0), samples=origin, rows=rows, units=units)
+        return SampleRows(whitened, self.sample_rows.model)
+
+
+class Smoothed:
+    def __init__(self, ellipsoids: Ellipsoids, x: Floats | None, shortfall: float = 0.0, trust: float = np.inf) -> None:
+        """The model about x, with its rows moved out by a distance of `shortfall`.
+
+        No group may come in by more than `trust` deviations from there.
+        Without x, each row alone holds at the constraint's risk, were the samples normal.
+        """
+        self._ellipsoids, chance = ellipsoids, ellipsoids.chance
+        self._model, self._missing = ellipsoids.sample_rows.model, np.ones(chance.size, dtype=bool)
+        self._centres = np.tile(ellipsoids.mean, (chance.size, 1))
+        self._radii = np.full(chance.size, max(-float(ndtri(chance.risk)), 0.0))
+        self._allocation: _Allocation | None = None
+        # The rows that have no risk at x follow this column, in units of distance.
+        self._distance, self._norms = self._model.add_columns(1, 0.0, 0.0), np.zeros(chance.size)
+        if x is not None:
+            self._fit(x, shortfall, trust)
+            return
+        self._missing = ellipsoids.varies.copy()  # The others have closed forms.
+        if chance.size == 1 or not self._model.is_factored:
+            self._add(np.flatnonzero(self._missing & (chance.size == 1 or ellipsoids.sample_rows.are_short)))
+
+    def move_out(self, distance: float) -> None:
+        """Lower the budget by what moving all rows out by this distance would save."""
+        model, unit = self._model, self._ellipsoids.chance.unit
+        model.lower[self._distance] += distance / unit
+        model.upper[self._distance] = model.lower[self._distance]
+        if self._allocation is not None:
+            self._allocation.require(float(model.lower[self._distance][0]) * unit)
+
+    def separate(self, x: Floats) -> bool:
+        if not self._missing.any():
+            return False
+        (A, b), chance = self._ellipsoids.sample_rows.at(x), self._ellipsoids.chance
+        loads = np.vecdot(A, self._centres) + self._radii * self._ellipsoids.steepest(A)[0]
+        excess = loads + self._norms * chance.unit * x[self._distance] - b
+        rows = np.flatnonzero(self._missing & (excess > VIOLATION_TOL * chance.magnitudes))
+        self._add(rows)
+        return bool(len(rows))
+
+    def _add(self, rows: Ints, shifts: Affine | None = None) -> None:
+        if not len(rows):
+            return
+        if shifts is None:
+            factors = self._ellipsoids.sample_rows.row_norms(self._norms)[rows]
+            shifts = Affine.of(self._distance.repeat(len(rows)), factors)
+        self._missing[rows] = False
+        slacks = self._ellipsoids.slacks(rows, self._centres[rows], self._radii[rows])
+        self._model.require(slacks - shifts)
+
+    def _fit(self, x: Floats, shortfall: float, trust: float) -> None:
+        ellipsoids, chance = self._ellipsoids, self._ellipsoids.chance
+        (A, b), ball = chance.rows.at(x), chance.ball
+        norms, tops = ball.norms(A), ball.highest(A) if ball.support else np.full(len(b), np.inf)
+        b, self._norms = np.minimum(b + shortfall * norms, tops), np.where(tops < np.inf, 0, norms)
+        rows, losses, risks = self._near(A, b)
+        if not len(rows):
+            self._hold_far_rows(A, tops, _FAR, _FAR)
+            return
+        levels = losses.levels(b[rows])
+        leaders, groups = np.unique(losses.leaders(levels.argsort()), return_inverse=True)
+        own, leading = rows[leaders], losses.take(leaders)
+        self._allocation = _Allocation(self._model, leading, b[own], tops[own], norms[own], risks[leaders], trust)
+        levels, risks = levels[leaders][groups], risks[leaders][groups]
+        sizes, moves = (each[rows] for each in ellipsoids.steepest(A))
+        radii = levels * losses.deviations / np.where(sizes > 0, sizes, np.inf)
+        notable = risks >= min(_NOTABLE * chance.risk, risks.max())
+        level = levels[notable].max()
+        self._hold_far_rows(A, tops, level + _RELUCTANCE, max(radii[notable].max(), level) + _RELUCTANCE)
+        points = losses.boundary_means(levels, risks, ellipsoids.inliers) if sizes.any() else self._centres[rows]
+        # Where few samples are near, the regression falls short of the boundary.
+        limits = losses.means + levels * losses.deviations
+        points = points + _along(A[rows], limits - np.vecdot(A[rows], points))
+        self._radii[rows] = np.maximum(radii, _LEAST_CURVATURE)
+        self._centres[rows] = points - self._radii[rows, None] * moves
+        shifts = self._allocation.shifts[groups]
+        self._add(rows, Affine.of(shifts, losses.deviations / chance.magnitudes[rows]))
+
+    def _hold_far_rows(self, A: Floats, tops: Floats, level: float, radius: float) -> None:
+        """Their risk is not counted, so they must not seem cheaper to rely on than the others."""
+        constant, self._radii[:] = ~self._ellipsoids.varies, radius
+        rooms = tops[constant] - A[constant] @ self._ellipsoids.mean
+        rises = np.minimum(level * self._ellipsoids.deviations, rooms)
+        self._centres[constant] += _along(A[constant], rises)
+
+    def _near(self, A: Floats, b: Floats) -> tuple[Ints, Losses, Floats]:
+        """The rows that have some risk, their losses, and that risk roughly."""
+        chance, mean = self._ellipsoids.chance, self._ellipsoids.mean
+        is_live = (np.abs(A) > 1e-6 * chance.rows.reference).any(axis=1)
+        reach = self._ellipsoids.sample_rows.least_slacks(A, (b + A @ mean) / 2)
+        losses = Losses.of(chance.samples, A[rows := np.flatnonzero(is_live & (reach < 0))])
+        risks = np.full(len(rows), chance.risk)
+        if chance.size > 1:
+            risks = losses.risks(losses.levels(b[rows])[:, None], np.ones(len(rows)))[:, 0]
+        is_near = (risks > _NEGLIGIBLE * chance.risk) & (losses.deviations > 1e-9 * chance.magnitudes[rows])
+        near = np.flatnonzero(is_near)
+        return rows[near], losses.take(near), risks[near]
+
+
+class _Allocation:
+    """A column for each group's shift, as a sum of steps that each lower the risk less."""
+
+    def __init__(
+        self, model: WorkingModel, losses: Losses, b: Floats, tops: Floats, norms: Floats, risks: Floats, trust: float
+    ) -> None:
+        levels, is_joint = losses.levels(b), len(b) > 1
+        widths = losses.best_widths(risks) if is_joint else np.ones(1)
+        shifts = _SHIFTS * np.minimum(2 * widths, 1)[:, None]
+        self._model, self._starts, lengths = model, shifts[:, :-1], np.diff(shifts)
+        gains = np.ones_like(lengths)
+        if is_joint:
+            gains = -np.diff(losses.risks(levels[:, None] + shifts, widths)) / lengths
+            gains *= losses.sole_shares(levels, widths)[:, None]
+        gains[:, _MIDDLE:] = np.minimum.accumulate(gains[:, _MIDDLE:], axis=1)
+        gains[:, _MIDDLE::-1] = np.maximum.accumulate(gains[:, _MIDDLE::-1], axis=1)
+        self._gains = np.maximum(gains / max(gains[:, _MIDDLE].sum(), 1e-300), 1e-7)
+        self._lengths = np.clip(((tops - b) / losses.deviations)[:, None] - self._starts, 0, lengths)
+        self._rates = (norms / losses.deviations)[:, None]
+        steps = model.add_columns(gains.size, np.clip(-trust - self._starts, 0, self._lengths).ravel(), self._lengths.ravel())
+        columns = model.add_columns(len(b) + 1, -np.inf)
+        owners = np.repeat(np.arange(len(b)), lengths.shape[1])
+        totals = Affine.of(steps).summed(owners, len(b)) + shifts[:, 0]
+        gained = Affine.of(steps, self._gains.ravel()).summed() - self._gained(0.0)
+        model.require(Affine.stack([totals, gained]) - Affine.of(columns), equal=True)
+        self.shifts, self._budget = columns[:-1], columns[-1]
+        self.require(0.0)
+
+    def require(self, distance: float) -> None:
+        """Gain as much as moving every group out by this distance would."""
+        self._model.lower[self._budget] = self._gained(distance) - self._gained(0.0)
+
+    def _gained(self, distance: float) -> float:
+        covered = np.clip(distance * self._rates - self._starts, 0, self._lengths)
+        return float(np.vdot(covered, self._gains))
+
+
+def _along(A: Floats, rises: Floats) -> Floats:
+    """The shortest moves that raise the rows by so much."""
+    return np.asarray(A * (rises / np.vecdot(A, A))[:, None])

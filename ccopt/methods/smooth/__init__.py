@@ -1,0 +1,1 @@
+"""The method "smooth": a fit to all the samples, tightened until the exact constraint holds."""
