@@ -119,7 +119,9 @@ def run_case(case: Case, rules: dict[str, Rule], seeds: range, jobs: int) -> dic
     tasks = (delayed(run_trial)(case, truth, [*rules.values()], seed) for seed in seeds)
     risks, costs = np.array(Parallel(jobs)(tasks)).T
     return {
-        name: Tally(np.mean(own <= case.risk), np.ma.masked_invalid(cost).mean(), np.isnan(own).sum())
+        name: Tally(
+            np.mean(own <= case.risk), np.ma.masked_invalid(cost).mean(), np.isnan(own).sum()
+        )
         for name, own, cost in zip(rules, risks, costs, strict=True)
     }
 
@@ -149,7 +151,7 @@ def main() -> None:
             reserves.append([*case.cells, *(cells[name] for name in RADIUS_RULES)])
     means = (f"{coverage:.1%} ({cost:.2f})" for coverage, cost in np.mean(rows, axis=0))
     table.add("Mean", *[""] * 5, *means)
-    table = Table("Other rules for the radius, likewise", heading + [*RADIUS_RULES])
+    table = Table("Other rules for the radius, likewise", [*heading, *RADIUS_RULES])
     for row in reserves:
         table.add(*row)
 

@@ -107,7 +107,11 @@ def portfolio(assets: int, noise: Noise, risk: float, floor: float | None = None
 def _shock(noise: Noise, assets: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each asset's exposure to a shock, the shock's values, and their probabilities."""
     if noise.name == "crashes":  # Every third asset pays a little more, and seldom loses much.
-        return 0.03 * (np.arange(assets) % 3 == 0), np.array([0.35, -11.65]), np.array([0.985, 0.015])
+        return (
+            0.03 * (np.arange(assets) % 3 == 0),
+            np.array([0.35, -11.65]),
+            np.array([0.985, 0.015]),
+        )
     if noise.name == "skewed":  # Exponential, in 200 steps. Assets gain or lose by it in turn.
         values = -np.log((np.arange(200) + 0.5) / 200)
         exposure = np.where(np.arange(assets) % 4 == 0, 0.01, -0.03)

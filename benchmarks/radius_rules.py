@@ -15,7 +15,7 @@ from ccopt.methods.registry import METHODS, REFINE
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
 from ccopt.postsolve.intervals import upper_bound
-from ccopt.program.program import Decision, Program
+from ccopt.program.program import Program
 
 # The grid that the baselines search, as multiples of the margin of the paper's fixed-event radius.
 MARGINS = np.append(0, np.geomspace(0.4, 16, 15))

@@ -38,7 +38,9 @@ def tuned_cvar(losses: np.ndarray, risk: float) -> tuple[np.ndarray, np.ndarray]
     level, scores = _quantile(losses.max(axis=-2), CVAR_SHARE * risk, ROUNDING)
     beyond = special.ndtr(scores)
     hinge = ROUNDING * (scores * beyond + np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi))
-    return level + hinge.mean(axis=-1, keepdims=True) / (CVAR_SHARE * risk), _on_worst(losses, beyond)
+    return level + hinge.mean(axis=-1, keepdims=True) / (CVAR_SHARE * risk), _on_worst(
+        losses, beyond
+    )
 
 
 def cross_fitted(statistic: Statistic, program: Program, start: np.ndarray) -> np.ndarray | None:
@@ -133,7 +135,9 @@ class _Continuous:
             return last[key]
 
         equal, matrix = host.row_lower == host.row_upper, self._matrix * sizes
-        constraints = [{"type": "ineq", "fun": lambda y: slacks(y)[0], "jac": lambda y: slacks(y)[1]}]
+        constraints = [
+            {"type": "ineq", "fun": lambda y: slacks(y)[0], "jac": lambda y: slacks(y)[1]}
+        ]
         constraints += [
             optimize.LinearConstraint(matrix[own], host.row_lower[own], host.row_upper[own])
             for own in (equal, ~equal)

@@ -182,7 +182,7 @@ def make_folds(program: Program) -> list[Fold]:
         if samples.count not in edges:
             edges[samples.count] = _edges(samples)
     return [
-        _fold(program, {n: slice(*cuts[f : f + 2].tolist()) for n, cuts in edges.items()})
+        hold_out(program, {n: slice(*cuts[f : f + 2].tolist()) for n, cuts in edges.items()})
         for f in range(FOLDS)
     ]
 
@@ -197,7 +197,7 @@ def _edges(samples: Samples) -> Ints:
     return np.concatenate([[0], weighted[cuts], [samples.count]])
 
 
-def _fold(program: Program, periods: dict[int, slice]) -> Fold:
+def hold_out(program: Program, periods: dict[int, slice]) -> Fold:
     kept: dict[int, Samples] = {}  # By identity, so that constraints go on sharing their samples.
 
     def without_period(chance: Chance) -> Chance:

@@ -33,7 +33,7 @@ def add_parser(subparsers: Any) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--risk", type=float, default=0.05, help="that a limit fails (default: 0.05)")
     add("--radius", type=radius, default="auto", help="in MW (default: auto, to calibrate it)")
-    methods = ("refine", "cvar", "bonferroni", "exact")
+    methods = ("refine", "smooth", "cvar", "bonferroni", "exact")
     add("--method", choices=methods, default="refine", help="(default: refine)")
     add(
         "--calibration",

@@ -21,12 +21,13 @@ from ccopt.data.samples import as_samples
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.kernel import Losses, inlier_weights, scatter_factor
+from ccopt.geometry.slacks import least_distances
 from ccopt.program.affine import Affine
 from ccopt.solvers.working_model import WorkingModel
 
 _NEGLIGIBLE, _NOTABLE = 1e-4, 0.02  # A row's own risk, as a share of the constraint's.
 _LEAST_CURVATURE = 0.5
-_RELUCTANCE, _FAR = 0.1, 2.0  # In deviations, for a row without risk: beyond the others, or alone.
+_RELUCTANCE = 0.1  # In deviations: how far beyond the others a row without risk is held.
 # The shifts between which a group's risk is linear, in its deviations. Narrow kernels shrink them.
 _OUTWARD = np.array([0.02, 0.06, 0.12, 0.2, 0.32, 0.5, 0.8, 1.3, 2.2, 4.0, 8.0, 16.0])
 _SHIFTS, _MIDDLE = np.r_[-_OUTWARD[::-1], 0, _OUTWARD], len(_OUTWARD)
@@ -39,7 +40,9 @@ class Ellipsoids:
         self.sample_rows, self.chance = sample_rows, sample_rows.chance
         self.mean = self.chance.samples.masses @ self.chance.samples.values
         self.varies = self.chance.rows.term_counts > 0
-        self.deviations = Losses.of(self.chance.samples, self.chance.rows.fixed[~self.varies]).deviations
+        self.deviations = Losses.of(
+            self.chance.samples, self.chance.rows.fixed[~self.varies]
+        ).deviations
 
     def steepest(self, A: Floats) -> tuple[Floats, Floats]:
         """Each varying row's deviation, and the move that raises the row by just that."""
@@ -82,33 +85,30 @@ class Ellipsoids:
 
 
 class Smoothed:
-    def __init__(self, ellipsoids: Ellipsoids, x: Floats | None, shortfall: float = 0.0, trust: float = np.inf) -> None:
-        """The model about x, with its rows moved out by a distance of `shortfall`.
+    """It has no rows until `as_normal` or `fit` is called."""
 
-        No group may come in by more than `trust` deviations from there.
-        Without x, each row alone holds at the constraint's risk, were the samples normal.
-        """
+    def __init__(self, ellipsoids: Ellipsoids) -> None:
         self._ellipsoids, chance = ellipsoids, ellipsoids.chance
         self._model, self._missing = ellipsoids.sample_rows.model, np.ones(chance.size, dtype=bool)
         self._centres = np.tile(ellipsoids.mean, (chance.size, 1))
-        self._radii = np.full(chance.size, max(-float(ndtri(chance.risk)), 0.0))
+        self._radii = np.zeros(chance.size)
         self._allocation: _Allocation | None = None
-        # The rows that have no risk at x follow this column, in units of distance.
+        # The rows that have no risk at the fit follow this column, in units of distance.
         self._distance, self._norms = self._model.add_columns(1, 0.0, 0.0), np.zeros(chance.size)
-        if x is not None:
-            self._fit(x, shortfall, trust)
-            return
-        self._missing = ellipsoids.varies.copy()  # The others have closed forms.
-        if chance.size == 1 or not self._model.is_factored:
-            self._add(np.flatnonzero(self._missing & (chance.size == 1 or ellipsoids.sample_rows.are_short)))
+
+    def as_normal(self) -> None:
+        """Hold each varying row alone at the constraint's risk, were the samples normal."""
+        ellipsoids, chance = self._ellipsoids, self._ellipsoids.chance
+        self._radii[:], self._missing = max(-ndtri(chance.risk), 0.0), ellipsoids.varies.copy()
+        is_cheap = ellipsoids.sample_rows.are_short & (not self._model.is_factored)
+        self._add(np.flatnonzero(self._missing & (is_cheap | (chance.size == 1))))
 
     def move_out(self, distance: float) -> None:
-        """Lower the budget by what moving all rows out by this distance would save."""
-        model, unit = self._model, self._ellipsoids.chance.unit
-        model.lower[self._distance] += distance / unit
-        model.upper[self._distance] = model.lower[self._distance]
+        """Lower the budget by what moving all rows out by this distance from the fit would save."""
+        unit = self._ellipsoids.chance.unit
+        self._model.lower[self._distance] = self._model.upper[self._distance] = distance / unit
         if self._allocation is not None:
-            self._allocation.require(float(model.lower[self._distance][0]) * unit)
+            self._allocation.require(distance)
 
     def separate(self, x: Floats) -> bool:
         if not self._missing.any():
@@ -130,26 +130,46 @@ class Smoothed:
         slacks = self._ellipsoids.slacks(rows, self._centres[rows], self._radii[rows])
         self._model.require(slacks - shifts)
 
-    def _fit(self, x: Floats, shortfall: float, trust: float) -> None:
+    def fit(self, x: Floats, shortfall: float, trust: float) -> None:
+        """Model the constraint about x, with its rows moved out by a distance of `shortfall`.
+
+        No group may come in by more than `trust` deviations from there.
+        """
         ellipsoids, chance = self._ellipsoids, self._ellipsoids.chance
         (A, b), ball = chance.rows.at(x), chance.ball
         norms, tops = ball.norms(A), ball.highest(A) if ball.support else np.full(len(b), np.inf)
         b, self._norms = np.minimum(b + shortfall * norms, tops), np.where(tops < np.inf, 0, norms)
-        rows, losses, risks = self._near(A, b)
+        inset = self._inset(A, b, norms) * norms
+        rows, losses, risks = self._near(A, b - inset)
         if not len(rows):
-            self._hold_far_rows(A, tops, _FAR, _FAR)
+            level = max(-float(ndtri(chance.risk / 2)), 0.0)
+            self._hold_far_rows(A, tops, level, level)
             return
         levels = losses.levels(b[rows])
         leaders, groups = np.unique(losses.leaders(levels.argsort()), return_inverse=True)
         own, leading = rows[leaders], losses.take(leaders)
-        self._allocation = _Allocation(self._model, leading, b[own], tops[own], norms[own], risks[leaders], trust)
+        self._allocation = _Allocation(
+            self._model,
+            leading,
+            (b - inset)[own],
+            (tops - b)[own],
+            norms[own],
+            risks[leaders],
+            trust,
+        )
         levels, risks = levels[leaders][groups], risks[leaders][groups]
         sizes, moves = (each[rows] for each in ellipsoids.steepest(A))
         radii = levels * losses.deviations / np.where(sizes > 0, sizes, np.inf)
         notable = risks >= min(_NOTABLE * chance.risk, risks.max())
         level = levels[notable].max()
-        self._hold_far_rows(A, tops, level + _RELUCTANCE, max(radii[notable].max(), level) + _RELUCTANCE)
-        points = losses.boundary_means(levels, risks, ellipsoids.inliers) if sizes.any() else self._centres[rows]
+        self._hold_far_rows(
+            A, tops, level + _RELUCTANCE, max(radii[notable].max(), level) + _RELUCTANCE
+        )
+        points = (
+            losses.boundary_means(levels, risks, ellipsoids.inliers)
+            if sizes.any()
+            else self._centres[rows]
+        )
         # Where few samples are near, the regression falls short of the boundary.
         limits = losses.means + levels * losses.deviations
         points = points + _along(A[rows], limits - np.vecdot(A[rows], points))
@@ -157,6 +177,14 @@ class Smoothed:
         self._centres[rows] = points - self._radii[rows, None] * moves
         shifts = self._allocation.shifts[groups]
         self._add(rows, Affine.of(shifts, losses.deviations / chance.magnitudes[rows]))
+
+    def _inset(self, A: Floats, b: Floats, norms: Floats) -> float:
+        """At a large radius few samples fail, so the risks are compared this much further in."""
+        chance, live = self._ellipsoids.chance, norms > 0
+        if chance.size == 1 or not live.any():
+            return 0.0
+        distances = least_distances(A[live], b[live], norms[live], chance.samples.values)
+        return max(chance.ball.tail(distances, chance.risk / 3).beyond, 0.0)
 
     def _hold_far_rows(self, A: Floats, tops: Floats, level: float, radius: float) -> None:
         """Their risk is not counted, so they must not seem cheaper to rely on than the others."""
@@ -174,7 +202,9 @@ class Smoothed:
         risks = np.full(len(rows), chance.risk)
         if chance.size > 1:
             risks = losses.risks(losses.levels(b[rows])[:, None], np.ones(len(rows)))[:, 0]
-        is_near = (risks > _NEGLIGIBLE * chance.risk) & (losses.deviations > 1e-9 * chance.magnitudes[rows])
+        is_near = (risks > _NEGLIGIBLE * chance.risk) & (
+            losses.deviations > 1e-9 * chance.magnitudes[rows]
+        )
         near = np.flatnonzero(is_near)
         return rows[near], losses.take(near), risks[near]
 
@@ -183,22 +213,34 @@ class _Allocation:
     """A column for each group's shift, as a sum of steps that each lower the risk less."""
 
     def __init__(
-        self, model: WorkingModel, losses: Losses, b: Floats, tops: Floats, norms: Floats, risks: Floats, trust: float
+        self,
+        model: WorkingModel,
+        losses: Losses,
+        b: Floats,
+        rooms: Floats,
+        norms: Floats,
+        risks: Floats,
+        trust: float,
     ) -> None:
         levels, is_joint = losses.levels(b), len(b) > 1
         widths = losses.best_widths(risks) if is_joint else np.ones(1)
         shifts = _SHIFTS * np.minimum(2 * widths, 1)[:, None]
         self._model, self._starts, lengths = model, shifts[:, :-1], np.diff(shifts)
-        gains = np.ones_like(lengths)
+        gains, rooms = np.ones_like(lengths), rooms / losses.deviations
         if is_joint:
+            rooms = np.minimum(rooms, losses.edges(widths) - levels)
             gains = -np.diff(losses.risks(levels[:, None] + shifts, widths)) / lengths
             gains *= losses.sole_shares(levels, widths)[:, None]
         gains[:, _MIDDLE:] = np.minimum.accumulate(gains[:, _MIDDLE:], axis=1)
         gains[:, _MIDDLE::-1] = np.maximum.accumulate(gains[:, _MIDDLE::-1], axis=1)
         self._gains = np.maximum(gains / max(gains[:, _MIDDLE].sum(), 1e-300), 1e-7)
-        self._lengths = np.clip(((tops - b) / losses.deviations)[:, None] - self._starts, 0, lengths)
+        self._lengths = np.clip(rooms[:, None] - self._starts, 0, lengths)
         self._rates = (norms / losses.deviations)[:, None]
-        steps = model.add_columns(gains.size, np.clip(-trust - self._starts, 0, self._lengths).ravel(), self._lengths.ravel())
+        steps = model.add_columns(
+            gains.size,
+            np.clip(-trust - self._starts, 0, self._lengths).ravel(),
+            self._lengths.ravel(),
+        )
         columns = model.add_columns(len(b) + 1, -np.inf)
         owners = np.repeat(np.arange(len(b)), lengths.shape[1])
         totals = Affine.of(steps).summed(owners, len(b)) + shifts[:, 0]

@@ -18,6 +18,7 @@ _WIDTHS = np.array([2.0, 1.1, 0.6, 0.33, 0.18, 0.1, 0.05, 0.025])
 _DOUBT = 2.0  # In log likelihood: what a narrower kernel must gain.
 _REGRESSION_WIDTH = 1.8  # For a single failing sample.
 _LEAST_TAIL, _TAIL_OVER_RISK = 25, 3  # The samples on which a width is judged.
+_EDGE_WIDTH, _EDGE_SAMPLES = 0.2, 6
 _GROWTH = 1.07  # Of the ranks, from one pool of samples to the next.
 _PARALLEL = 0.98  # Rows that are more correlated than this fail together.
 _FREEDOM = 5  # Of the Student law whose weights keep outliers from the scatter.
@@ -92,6 +93,12 @@ class Losses:
         likelihoods = np.array(fits) / (self.samples.masses @ self.samples.masses)
         return np.asarray(_WIDTHS[(likelihoods >= likelihoods.max(axis=0) - _DOUBT).argmax(axis=0)])
 
+    def edges(self, widths: Floats) -> Floats:
+        """Where each law ends, if its narrow kernel says that it does (Robson and Whitlock)."""
+        top = self._pools[0][:, :_EDGE_SAMPLES]
+        spacing = (top[:, 0] - top[:, -1]) / top.shape[1]
+        return np.where(widths < _EDGE_WIDTH, top[:, 0] + spacing, np.inf)
+
     def leaders(self, order: Ints) -> Ints:
         """For each row, the first in this order of those that are nearly parallel to it."""
         products = (self.scores * self.samples.masses) @ self.scores.T
@@ -125,9 +132,11 @@ class Losses:
         scores = (values - inliers @ values) / np.where(spread > 0, spread, 1)
         # Along the row itself both are exact, so that part of the samples makes no noise.
         slopes = (self.scores * inliers) @ scores / (self.scores**2 @ inliers)[:, None]
-        along = self.scores * (2 * slopes @ scores.T - self.scores * np.vecdot(slopes, slopes)[:, None])
+        along = self.scores * (
+            2 * slopes @ scores.T - self.scores * np.vecdot(slopes, slopes)[:, None]
+        )
         noise = np.vecdot(change**2, np.vecdot(scores, scores) - along)
-        kept = 1 - JS * noise / (((change @ scores) ** 2).sum(axis=1) + 1e-300)
+        kept = 1 - noise / (((change @ scores) ** 2).sum(axis=1) + 1e-300)
         return np.asarray((plain + kept.clip(0, 1)[:, None] * change) @ values)
 
     def _regression(self, levels: Floats, weights: Floats) -> Floats:
@@ -139,7 +148,7 @@ class Losses:
 
     @cached_property
     def _pools(self) -> tuple[Floats, Floats, Ints]:
-        """Each row's scores from the highest down, pooled ever more coarsely; masses; last ranks."""
+        """Each row's scores from the top, in ever larger pools; their masses; their last ranks."""
         count, order = self.samples.count, (-self.scores).argsort(axis=1)
         steps = np.arange(np.log(count + 1) / np.log(_GROWTH))
         starts = np.unique((_GROWTH**steps).astype(np.intp)) - 1
@@ -162,4 +171,3 @@ def _kernel(gaps: Floats) -> Floats:
     """Gaussian weights, the largest of each row being 1."""
     squares = gaps**2
     return np.exp((squares.min(axis=1, keepdims=True) - squares) / 2)
-JS=1

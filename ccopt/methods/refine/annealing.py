@@ -53,7 +53,8 @@ def anneal(
 
     An `effort` below 1 skips stages, and one above it adds stages and decisions.
     """
-    constraints, random = list(map(_RankedLosses, program.chances)), np.random.default_rng(seed)
+    constraints = [_RankedLosses(chance, program.host.size) for chance in program.chances]
+    random = np.random.default_rng(seed)
     population = Population(program.host, start, held, len(constraints))
     losses = sum(chance.size * chance.samples.count for chance in program.chances)
     size = math.ceil(
@@ -84,8 +85,8 @@ def anneal(
 class _RankedLosses:
     """One constraint as a weighted mean of its samples' losses, by rank, for many decisions."""
 
-    def __init__(self, chance: Chance) -> None:
-        self._chance, rows, samples = chance, chance.rows, chance.samples
+    def __init__(self, chance: Chance, columns: int) -> None:
+        self._chance, rows, samples = chance, chance.rows.widened(columns), chance.samples
         self._entries, self._limits = rows.coefficients()[0].toarray(), rows.rhs_matrix.toarray()
         self._mean = samples.masses @ samples.values
         centred = samples.values - self._mean

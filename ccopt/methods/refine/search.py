@@ -54,7 +54,7 @@ class Refinement:
         is_fold = not incumbent.settings.wants_bound
         if start is not None:
             self._effort = 0.0 if is_fold else min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
-        relaxed = None if is_fold and self._anneals else self._relax()
+        relaxed = None if is_fold and (self._anneals or start is not None) else self._relax()
         if (lead := self._lead(relaxed, explore)) is not None:
             self._effort *= _EFFORT_ON_SUPPORT if self._has_support else 1
             self.improve(lead, explore=explore)

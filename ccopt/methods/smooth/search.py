@@ -1,7 +1,9 @@
 """Fit the smoothed constraints, then move them out until the exact ones hold."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,18 +12,19 @@ from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.smoothed import Ellipsoids, Smoothed
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.geometry.shortfall import least_shift
+from ccopt.methods.branching import best_points, can_branch
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.descent import INTEGER_NODES
 from ccopt.methods.refine.search import Refinement
 from ccopt.methods.workspace import Workspace
 from ccopt.program.chance import Chance
-from ccopt.program.program import Duals
+from ccopt.solvers.interface import Solution
 
-_TRUSTS = (math.inf, 1.0, 0.5, 0.3, 0.2, 0.1, 0.05)  # For each fit, in deviations.
-_MOST_MOVES = 8
-# In each constraint's typical distance: a gain that earns another fit; and the room that may be left.
-_SETTLED, _ROOM = 5e-3, 1e-3
-_LOOSENESS = 1e-4
+_TRUSTS = (math.inf, 1.0, 0.5, 0.3, 0.2, 0.1, 0.05)  # For each fit, in the rows' deviations.
+_SETTLED = 5e-3  # The variance of a fit's change to the slacks, over their own.
+_NEAR, _ROOM = 0.1, 1e-3  # Shortfalls: after the last fit, and what may be left to spare.
+_MOST_MOVES, _CANDIDATES, _NODES = 8, 4, 150
+_LOOSENESS, _INTEGER_GAP = 1e-4, 1e-3
 _DENSE_TERMS = 4
 NOT_SMOOTHED = 'The smoothed fit could not be made safe, so this is the decision of "refine".'
 
@@ -53,7 +56,11 @@ class _Point:
     x: Floats
     objective: float
     shortfalls: Floats  # By constraint, in its typical distance: how far its rows must move out.
-    duals: Duals | None = None
+    moves: Floats  # Likewise: how far the model had moved them since its last fit.
+
+    @property
+    def shortfall(self) -> float:
+        return float(self.shortfalls.max())
 
 
 class _Fit:
@@ -65,8 +72,11 @@ class _Fit:
         self.generator = incumbent.generator(interior=is_dense)
         self._ellipsoids = [Ellipsoids(self.generator.sample_rows[place]) for place in places]
         self._units = np.array([chance.unit for chance in self._chances])
+        self._integer = program.host.integer
         self._parts: list[Formulation] = []
         self._smoothed: list[Smoothed] = []
+        self._moves = 0 * self._units
+        self._last: tuple[_Point, Solution] | None = None
 
     def closed_forms(self) -> list[Formulation]:
         self.generator.clear()
@@ -77,97 +87,145 @@ class _Fit:
         self._incumbent.enter("smooth")
         if start is None:
             self._formulate(None)
-        point = self._solve(integer=False) if start is None else self._point(start)
-        for trust in _TRUSTS:
-            if point is None:
-                return False
-            self._formulate(point, trust)
-            before, point = point, self._solve(integer=False)
-            if point is not None and point.shortfalls.max() < 0.1 and self._is_settled(before.x, point.x):
-                break
-        if point is not None and self._incumbent.program.host.integer.any():
-            point = self._solve(integer=True)
-        with self._incumbent.clock.grace():
+        point = self._fitted(self._relaxed() if start is None else self._point(start), _TRUSTS)
+        if point is None or not self._integer.any():
             return point is not None and self._tighten(point)
+        return self._with_integers(point)
+
+    def _with_integers(self, relaxed: _Point) -> bool:
+        """Take the best whole point that can be made safe. If none can, fit further out."""
+        moves = 0 * self._units
+        for count in range(_MOST_MOVES):
+            if not (points := self._whole_points()):
+                break
+            if any(self._tighten(self._fitted(p, _TRUSTS[1:], p.x) or p) for p in points):
+                return True
+            shortfalls = np.median([point.shortfalls for point in points], axis=0)
+            moves = moves + shortfalls.clip(0, 1) / 2 + _ROOM * 4**count
+            self._formulate(relaxed, moves=moves)
+        return False
+
+    def _fitted(
+        self, point: _Point | None, trusts: Sequence[float], held: Floats | None = None
+    ) -> _Point | None:
+        """Fit about the point, solve, and fit again, until the rows hardly move."""
+        for trust in () if held is not None and self._integer.all() else trusts:
+            if (before := point) is None:
+                break
+            self._formulate(before, trust)
+            point = self._relaxed(held)
+            if point and point.shortfall < _NEAR and self._is_settled(before.x, point.x):
+                break
+        return point
 
     def _tighten(self, point: _Point) -> bool:
         """Move each constraint by its shortfall until little is left, and offer the best point."""
-        safe: list[_Point] = []
-        unsafe: _Point | None = None
-        for count in range(_MOST_MOVES + 1):
-            if self._incumbent.certified(point.x) is None:
-                unsafe = point
-            else:
-                safe.append(point)
-            if safe and (count == _MOST_MOVES or unsafe or point.shortfalls.max() > -_ROOM):
-                if safe[-1] is point and (point.shortfalls.max() > -_ROOM or unsafe): break
-                if unsafe: break
-            moves = np.maximum(point.shortfalls, -1) + _ROOM / 2 * 4**count * (not safe)
-            for smoothed, move in zip(self._smoothed, moves * self._units, strict=True):
-                smoothed.move_out(move)
-            if (moved := self._solve(integer=True)) is None:
-                break
-            point = moved
-        if not safe:
-            return False
-        best = min(safe, key=lambda each: each.objective)
-        x = best.x if unsafe is None else self._between(best, unsafe)
-        return self._incumbent.offer(x, lambda: best.duals) or self._incumbent.offer(best.x, lambda: best.duals)
+        ends: dict[bool, _Point] = {}  # The last safe point, and the last unsafe one.
+        pace = np.ones(len(self._units))
+        with self._incumbent.clock.grace():
+            for count in range(_MOST_MOVES + 1):
+                ends[point.shortfall <= 0] = point
+                is_done = len(ends) == 2 or -_ROOM < point.shortfall <= 0 or self._integer.all()
+                if is_done or count == _MOST_MOVES:
+                    break
+                step = (point.shortfalls.clip(-1, 10) + _ROOM / 2) * pace
+                self._move(self._moves + step)
+                if (moved := self._relaxed(point.x)) is None:
+                    break
+                gains = np.where(step, point.shortfalls - moved.shortfalls, 1) / np.where(
+                    step, step, 1
+                )
+                point, pace = moved, np.clip(1.1 / np.maximum(gains, 1e-9), 1, 4 * pace)
+            return True in ends and self._offer(ends[True], ends.get(False))
+
+    def _offer(self, safe: _Point, unsafe: _Point | None) -> bool:
+        generator, incumbent = self.generator, self._incumbent
+        if self._last is None or self._last[0] is not safe:
+            self._move(safe.moves)
+
+        def solve(x: Floats) -> Solution:
+            return generator.relax(self._parts, x, _LOOSENESS)
+
+        solution = self._last[1] if self._last and self._last[0] is safe else solve(safe.x)
+        x = safe.x if unsafe is None else self._between(safe, unsafe)
+        if incumbent.offer(x, partial(generator.host_duals, solution)):
+            return True
+
+        def solve_again(x: Floats) -> Solution:
+            self._formulate(safe, 0.0, _ROOM)
+            return solve(x)
+
+        return incumbent.offer_or_repair(generator, solution, solve_again)
 
     def _between(self, safe: _Point, unsafe: _Point) -> Floats:
         """The safe point that is nearest to the unsafe one, on the segment between them."""
-        integer = self._incumbent.program.host.integer
-        if np.abs(safe.x - unsafe.x)[integer].max(initial=0) > 0.5:
-            return safe.x
-        for _ in range(3):
-            high, low = unsafe.shortfalls.max(), safe.shortfalls.max() + _ROOM / 100
-            if not (low < -_ROOM / 20 and 0 < high < math.inf) or unsafe.objective > safe.objective:
+        for _ in range(4):
+            spare, lack = -max(safe.shortfall, -1) - _ROOM / 100, min(unsafe.shortfall, 10)
+            if spare < _ROOM / 10 or unsafe.objective > safe.objective:
                 break
-            middle = self._point(safe.x + max(low, -1) / (max(low, -1) - high) * (unsafe.x - safe.x))
-            safe, unsafe = (middle, unsafe) if middle.shortfalls.max() < 0 else (safe, middle)
+            middle = self._point(safe.x + spare / (spare + lack) * (unsafe.x - safe.x))
+            safe, unsafe = (middle, unsafe) if middle.shortfall <= 0 else (safe, middle)
         return safe.x
 
-    def _formulate(self, point: _Point | None, trust: float = math.inf) -> None:
-        closed = self.closed_forms()
-        if point is None:
-            self._smoothed = [Smoothed(each, None) for each in self._ellipsoids]
-        else:
-            shortfalls = np.clip(point.shortfalls, -10, 10) * self._units
-            pairs = zip(self._ellipsoids, shortfalls, strict=True)
-            self._smoothed = [Smoothed(each, point.x, shortfall, trust) for each, shortfall in pairs]
+    def _formulate(
+        self, point: _Point | None, trust: float = math.inf, moves: Floats | float = 0.0
+    ) -> None:
+        closed, self._moves, self._last = self.closed_forms(), 0 * self._units, None
+        self._smoothed = [Smoothed(each) for each in self._ellipsoids]
+        for place, smoothed in enumerate(self._smoothed):
+            if point is None:
+                smoothed.as_normal()
+            else:
+                shortfall = float(((point.shortfalls.clip(-10, 10) + moves) * self._units)[place])
+                smoothed.fit(point.x, shortfall, trust)
         self._parts = [*closed, *self._smoothed]
 
-    def _solve(self, *, integer: bool) -> _Point | None:
-        generator = self.generator
-        if integer and generator.model.integer.any():
-            solution = generator.solve(self._parts, self._incumbent.settings.gap, None, INTEGER_NODES)
-        else:
-            solution = generator.relax(self._parts, None, _LOOSENESS)
+    def _move(self, moves: Floats) -> None:
+        self._moves = moves
+        for smoothed, distance in zip(self._smoothed, moves * self._units, strict=True):
+            smoothed.move_out(distance)
+
+    def _relaxed(self, held: Floats | None = None) -> _Point | None:
+        return self._reached(self.generator.relax(self._parts, held, _LOOSENESS))
+
+    def _whole_points(self) -> list[_Point]:
+        generator, found = self.generator, []
+        if can_branch(generator) and any(each.varies.any() for each in self._ellipsoids):
+            count = _CANDIDATES if self._integer.all() else 1
+            found = best_points(generator, self._parts, count, nodes=_NODES, cutoff=math.inf)
+        if not found:
+            gap = max(self._incumbent.settings.gap, _INTEGER_GAP)
+            x = generator.solve(self._parts, gap, None, INTEGER_NODES).x
+            found = [] if x is None else [x]
+        return list(map(self._point, found))
+
+    def _reached(self, solution: Solution) -> _Point | None:
         if solution.x is None:
             return None
-        return replace(self._point(solution.x), duals=generator.host_duals(solution))
+        self._last = self._point(solution.x), solution
+        return self._last[0]
 
     def _point(self, x: Floats) -> _Point:
         host = self._incumbent.program.host
         x = x[: host.size]
         shortfalls = np.array([_shortfall(chance, x) for chance in self._chances])
-        return _Point(x, host.objective(x), shortfalls / self._units)
+        return _Point(x, host.objective(x), shortfalls / self._units, self._moves)
 
     def _is_settled(self, before: Floats, after: Floats) -> bool:
-        """Whether the rows have moved too little for another fit to gain much."""
+        """Whether the rows have moved too little, other than all alike, for another fit to gain."""
         for chance in self._chances:
             (A, b), (C, d) = chance.rows.at(before), chance.rows.at(after)
             values = chance.samples.values[:: max(chance.samples.count // 200, 1)]
             old, new = b[:, None] - A @ values.T, d[:, None] - C @ values.T
             sizes = np.maximum(old.std(axis=1), new.std(axis=1)) + 1e-6 * chance.magnitudes
             near = np.minimum(old.min(axis=1), new.min(axis=1)) < sizes
-            moves = ((new - old) / sizes[:, None])[near]
-            if near.any() and moves.var() > _SETTLED:
+            if near.any() and ((new - old) / sizes[:, None])[near].var() > _SETTLED:
                 return False
         return True
 
 
 def _shortfall(chance: Chance, x: Floats) -> float:
-    A, b = chance.rows.at(x)
-    live = (np.abs(A) > 1e-7 * chance.rows.reference).any(axis=1) & (chance.ball.norms(A) > 0)
+    """Rows that hold next to no uncertainty are left to the certificate and its repair."""
+    A, b = chance.safe_set(x)
+    live = (np.abs(A) > 1e-6 * chance.rows.reference).any(axis=1) & (chance.ball.norms(A) > 0)
     return least_shift(chance.ball, A[live], b[live], chance.risk) if live.any() else 0.0
