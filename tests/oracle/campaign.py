@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class Verdict:
 
 
 def _judged(case: Case) -> Outcome:
+    if "refine" in case.methods:
+        case = replace(case, methods=(*case.methods, "smooth"))
     return case, *judge(case)
 
 

@@ -203,6 +203,8 @@ def _check_claims(method: str, answer: Answer, attained: float) -> Iterator[Find
         yield Finding(method, "false bound", detail)
     elif answer.status == "unknown" and attained < np.inf:
         yield Finding(method, "no decision, though one exists", detail, is_fault=False)
+    elif method == "smooth":  # It does not aim at the optimum on the samples.
+        return
     elif answer.status == "feasible" and answer.objective > attained + _POOR * (1 + abs(attained)):
         yield Finding(method, "a poor decision", detail, is_fault=False)
 
@@ -246,10 +248,10 @@ def _best_known(case: Case, answers: dict[str, Answer]) -> float:
 
 
 def _check_exact_claims(case: Case, answers: dict[str, Answer]) -> Iterator[Finding]:
-    if answers.keys().isdisjoint(["refine", "exact"]):
+    if answers.keys().isdisjoint(["refine", "smooth", "exact"]):
         return
     model, attained = case.model, _best_known(case, answers)
-    for method in ("refine", "exact"):
+    for method in ("refine", "smooth", "exact"):
         if answer := answers.get(method):
             yield from _check_claims(method, answer, attained)
             if answer.status == "unbounded" and attained > -np.inf:
