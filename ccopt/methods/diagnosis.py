@@ -18,6 +18,7 @@ from ccopt.program.program import Decision, Program
 _BISECTIONS = 14
 _FEW_BISECTIONS = 6  # For large models, where each is a long solve.
 _LARGE_PAIRS, _LARGE_INTEGER_PAIRS = 50_000, 100
+_HUGE_PAIRS = 2_000_000  # With more, as from 1,000 buses, a second remedy takes minutes to find.
 _DOUBLINGS = 7  # Of a risk, until it can be met.
 _RISK_GAP = 1e-3
 _MOST_NAMED = 3
@@ -37,6 +38,8 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
             return outcome  # The constraints can be met, so none is to blame.
         if settings.method.is_approximation and doctor.refine_succeeds():
             said.append('That approximation is cautious: method="refine" finds a decision.')
+            if doctor.pairs > _HUGE_PAIRS:
+                return replace(outcome, message=" ".join(said))
         culprits = doctor.culprits()
         names = " and ".join(repr(chance.name) for chance in culprits)
         verdict = "cannot be met" if outcome.status is Status.INFEASIBLE else "was not met"
@@ -60,7 +63,7 @@ class _Doctor:
         self._program = replace(program, host=program.host.without_cost())
         method = settings.method if settings.method.is_approximation else REFINE
         self._settings, self._solve = replace(settings, method=method, verbose=False), solve
-        pairs = sum(chance.size * chance.samples.count for chance in program.chances)
+        pairs = self.pairs = sum(chance.size * chance.samples.count for chance in program.chances)
         large = pairs > (_LARGE_INTEGER_PAIRS if program.host.integer.any() else _LARGE_PAIRS)
         self._steps = _FEW_BISECTIONS if large else _BISECTIONS
 
