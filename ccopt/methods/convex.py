@@ -167,6 +167,8 @@ def _by_solver(
     cheap_rounds = generator.is_warm and is_continuous
     near = None if incumbent.start is None else incumbent.start.x
     earlier, generator.settled = generator.settled if near is not None else {}, {}
+    if near is None and incumbent.best is not None and generator.model.states is not None:
+        near = incumbent.best.x  # On a large grid, its binding rows soon pass the cutoff.
     # On Clarabel, the rows near a lead nearly always do, and take half the time of them all.
     trusts_leads = is_continuous and not (generator.is_warm or generator.solvers.named)
     has_policies = any(sample_rows.sieve for sample_rows in generator.sample_rows)

@@ -44,7 +44,10 @@ def solve_refine(incumbent: Incumbent) -> None:
 def solve_exact(incumbent: Incumbent) -> None:
     refinement = Refinement(incumbent)
     refinement.run(explore=False)
+    searched = incumbent.best
     enumerate_integers(incumbent, Effort.thorough(incumbent.program))
+    if incumbent.best is not None and incumbent.best is not searched:
+        refinement.round(incumbent.best.x)  # For its duals.
     explored, levels = False, LevelSearch(refinement)
     levels.begin()
     if levels.can_branch:

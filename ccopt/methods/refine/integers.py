@@ -56,21 +56,21 @@ class IntegerSearch:
 
     def move(self, point: Point, *, whole: bool) -> None:
         """Search from a descended point, whose integers were held if `whole`."""
-        incumbent, descent, program = self._incumbent, self._descent, self._incumbent.program
-        integer, is_settled = program.host.integer, False
-        is_tabu = any(integer[c.rows.columns].any() for c in program.chances) and is_batchable(
-            program
-        )
-        if is_tabu and integer.all():
-            is_settled = tabu_search(incumbent, point.x, self._effort)
+        incumbent, program = self._incumbent, self._incumbent.program
+        integer, rows = program.host.integer, [chance.rows for chance in program.chances]
+        uses_tabu = any(integer[each.columns].any() for each in rows) and is_batchable(program)
+        is_done = False
+        if uses_tabu and integer.all():
+            # Over rows that turn, mixed-integer models are slow and seldom beat a finished search.
+            is_done = tabu_search(incumbent, point.x, self._effort)
+            is_done &= not all(each.are_constant for each in rows)
             enumerate_integers(incumbent, Effort.quick(self._effort))
-        if not (is_settled or incumbent.is_over):
+        if not (is_done or incumbent.is_over):
             self._solve_models(point, whole)
-        if is_tabu and incumbent.best is not None:
-            if not is_settled:
+            if uses_tabu and incumbent.best is not None:
                 tabu_search(incumbent, incumbent.best.x, self._effort)
-            if incumbent.best.duals is None:
-                self._settle(descent.point(incumbent.best.x))
+        if uses_tabu and incumbent.best is not None and incumbent.best.duals is None:
+            self._settle(self._descent.point(incumbent.best.x))
 
     def _solve_models(self, point: Point, whole: bool) -> None:
         descent = self._descent
