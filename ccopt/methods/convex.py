@@ -171,7 +171,7 @@ def _by_solver(
         near = incumbent.best.x  # On a large grid, its binding rows soon pass the cutoff.
     # On Clarabel, the rows near a lead nearly always do, and take half the time of them all.
     trusts_leads = is_continuous and not (generator.is_warm or generator.solvers.named)
-    has_policies = any(sample_rows.sieve for sample_rows in generator.sample_rows)
+    has_policies = entries > _WHOLE_ENTRIES_COLD and any(r.sieve for r in generator.sample_rows)
     if has_policies and near is None:
         # The ellipsoid's point is not offered yet, since it need not meet the approximation.
         near = ellipsoid_point(incumbent) if incumbent.best is None else incumbent.best.x
