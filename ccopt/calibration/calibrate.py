@@ -241,6 +241,7 @@ def _with_radius(
 ) -> Calibrated:
     if program.host.integer.sum() > path.program.host.integer.sum():
         notes.append("The folds solved the relaxation, whose risk may differ from the model's.")
+    notes += filter(None, [path.settings.method.radius_note])
     advice = {j: advise(path, trial, final, c, notes) for c, j in enumerate(targets_of(program))}
     how = f"The radius was calibrated on {FOLDS} folds; its confidence is measured, not proved."
     message = " ".join(filter(None, [final.outcome.message, how, *notes]))

@@ -22,6 +22,7 @@ class Method:
             holds a constraint's rows by CVaR, or None where it holds them exactly.
         is_open_ended: Whether it would use all the time that it is given.
         uses_host: Whether `write` reads the rest of the model.
+        radius_note: What must be said of a radius that the folds have calibrated for it.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Method:
     cvar_risk: Callable[[Chance], float | None] | None = None
     is_open_ended: bool = False
     uses_host: bool = False
+    radius_note: str = ""
 
     @property
     def is_approximation(self) -> bool:

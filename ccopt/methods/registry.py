@@ -7,7 +7,7 @@ from ccopt.methods.convex import BONFERRONI, CVAR, solve_convex
 from ccopt.methods.exact.search import solve_exact, solve_refine
 from ccopt.methods.exact.whole import write_exact
 from ccopt.methods.method import Method
-from ccopt.methods.smooth.search import solve_smooth
+from ccopt.methods.smooth.search import OWN_RADIUS, solve_smooth
 
 REFINE = Method("refine", solve_refine)
 EXACT = Method("exact", solve_exact, write_exact, is_open_ended=True, uses_host=True)
@@ -19,7 +19,7 @@ METHODS = {
             "bonferroni", partial(solve_convex, BONFERRONI), BONFERRONI.write, BONFERRONI.cvar_risk
         ),
         REFINE,
-        Method("smooth", solve_smooth),
+        Method("smooth", solve_smooth, radius_note=OWN_RADIUS),
         EXACT,
     )
 }
