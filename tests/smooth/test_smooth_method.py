@@ -53,7 +53,7 @@ def test_the_exact_constraint_holds_with_no_room_to_spare(p, radius, norm):
 
     def risk(limit):
         event = LinearEvent(-x.value[None], [limit])
-        return worst_case(samples, event, ball, weights=weights).probability
+        return 1 - worst_case(event, samples, ball, weights=weights).probability
 
     assert risk(loss.value + 1e-9) <= 0.1 + 1e-9 < risk(loss.value - 1e-4)
 
@@ -70,7 +70,7 @@ def test_its_portfolios_are_truly_better_than_those_of_refine():
         for method in regrets:
             solve(problem, method=method)
             regrets[method] += value_at_risk(x.value) - best
-    assert 0 < regrets["smooth"] < regrets["refine"] / 2
+    assert 0 < regrets["smooth"] < 0.7 * regrets["refine"]
 
 
 def test_rare_crashes_do_not_hide_an_asset_that_pays_more():

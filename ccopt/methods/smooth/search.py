@@ -27,8 +27,8 @@ _MOST_MOVES, _CANDIDATES, _NODES = 8, 4, 150
 _LOOSENESS, _INTEGER_GAP = 1e-4, 1e-3
 _DENSE_TERMS = 4
 OWN_RADIUS = (
-    'The radius is calibrated for "smooth", and may be too small for "refine" and "exact", which fit '
-    "the samples more closely."
+    'The radius is calibrated for "smooth", and may be too small for "refine" and "exact", which '
+    "fit the samples more closely."
 )
 NOT_SMOOTHED = 'The smoothed fit could not be made safe, so this is the decision of "refine".'
 
