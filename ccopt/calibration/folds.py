@@ -126,7 +126,7 @@ class Fold:
                 return Outcome(Status.UNKNOWN, interrupted=True)
             limit = None if seconds == np.inf else seconds
             quiet = replace(
-                settings, time_limit=limit, verbose=False, thorough=False, wants_bound=False
+                settings, time_limit=limit, verbose=False, thorough=False, is_trial=True
             )
             return run(with_radii(training, radii * self.growth), quiet, Workspace(start))
 

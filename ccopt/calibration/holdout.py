@@ -137,7 +137,7 @@ class Holdout:
         def solve(margin: float) -> tuple[Floats, Outcome]:
             pairs = zip(self._terms, self._margins, strict=True)
             radii = np.array([term.radius_for(margin * own) for term, own in pairs])
-            left = replace(settings.left_since(began), thorough=margin == 0, wants_bound=False)
+            left = replace(settings.left_since(began), thorough=margin == 0, is_trial=True)
             if is_slow and left.time_limit is not None:
                 left = replace(left, time_limit=left.time_limit / SLICES)
             outcome = run(with_radii(self._training, radii), left, Workspace(last))

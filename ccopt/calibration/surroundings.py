@@ -48,7 +48,7 @@ def _by_order(calibration: Calibration, settings: Settings) -> Iterator[Points]:
         ladder = [own for own in usual * margins if (own > radii).all()]
         ladder += [0 * radii] * bool(radii.any())
     for done, own in enumerate(ladder):
-        left = replace(settings.left_since(began), thorough=False, verbose=False, wants_bound=False)
+        left = replace(settings.left_since(began), thorough=False, verbose=False, is_trial=True)
         tested = ordered.at(own, left, workspace)
         if tested.outcome.cancelled:
             raise KeyboardInterrupt

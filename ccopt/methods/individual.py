@@ -23,7 +23,7 @@ from ccopt.program.program import Decision, Program
 Solve = Callable[[Program, Method], Outcome]
 
 _FEW_PARTS = 4  # It costs less to include these than to solve again.
-# With more parts than this, of one term per row at most, kicks double the time for no gain.
+# With more parts than this, of one term per row at most, kicks add time for no gain.
 _MANY_PARTS = 24
 _DESCENT = replace(REFINE, search=lambda incumbent: Refinement(incumbent).run(explore=False))
 

@@ -22,7 +22,8 @@ class Settings:
     solvers: Solvers = field(default_factory=Solvers)
     verbose: bool = False
     thorough: bool = True  # Whether to go to any length for a first decision.
-    wants_bound: bool = True  # Whether anyone will read the bound, or only the decision.
+    # Whether only a typical decision is wanted: no bound, and no comparison with CVaR.
+    is_trial: bool = False
     # Solves in place of the method, for a model that is more than its program.
     external: Callable[[Program, "Settings"], Outcome] | None = None
 

@@ -33,7 +33,7 @@ def solve_refine(incumbent: Incumbent) -> None:
     """Local search. If thorough, the exact search takes over a small model that defeats it."""
     refinement = Refinement(incumbent)
     refinement.run()
-    if incumbent.settings.wants_bound and incumbent.start is None:
+    if not incumbent.settings.is_trial and incumbent.start is None:
         LevelSearch(refinement).begin()
     small = sum(chance.samples.count for chance in incumbent.program.chances) <= _FEW_SAMPLES
     if incumbent.best is None and not incumbent.is_over and incumbent.settings.thorough and small:
@@ -96,7 +96,7 @@ class ExactSearch:
             self._linear_stage()
         if not explored and incumbent.best is not None:
             self._refinement.improve(incumbent.best.x, explore=True)
-            self._refinement.deepen()
+            self._refinement.exploration.deepen()
         self._open, self._left = self._open + self._left, []
         heapq.heapify(self._open)
         self._integer_stage()

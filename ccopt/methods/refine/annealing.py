@@ -48,8 +48,8 @@ def anneal(
     *,
     effort: float = 1.0,
     seed: int = 0,
-) -> Floats:
-    """Decisions, the most promising first. Integers are as in `held`, or else relaxed.
+) -> Floats | None:
+    """The most promising decision, unless it is astray. Integers are as in `held`, or relaxed.
 
     An `effort` below 1 skips stages, and one above it adds stages and decisions.
     """
@@ -69,7 +69,7 @@ def anneal(
         for _ in range(steps):
             population.step([each.at(population.x) for each in constraints])
 
-    best = population.x[:0]
+    best = None
     with np.errstate(all="raise", under="ignore"), suppress(FloatingPointError, LinAlgError):
         for _ in range(_WARM_UP[0]):
             advance(_WARM_UP[1], _STRIDES[0], _WARM_UP[2])
@@ -77,9 +77,9 @@ def anneal(
         for stride in np.geomspace(*_STRIDES, stages):
             advance(stride, stride, _STEPS, _SHAKE * stride * (size > 1))
             order = population.merits([c.shortfalls(population.x) for c in constraints]).argsort()
-            best = population.x[order]
+            best = population.x[order[0]]
             population.keep(order[np.arange(size) % math.ceil(_SURVIVORS * size)])
-    return best[np.abs(best).max(axis=1) < _ASTRAY]
+    return best if best is not None and np.abs(best).max() < _ASTRAY else None
 
 
 class _RankedLosses:

@@ -1,4 +1,4 @@
-"""Moves out of a local optimum: give up samples that cost much, and take others back."""
+"""Moves out of a local optimum: give up samples that cost much, or cross to the whole support."""
 
 from collections.abc import Iterator
 
@@ -12,8 +12,8 @@ from ccopt.methods.refine.pattern import Pattern, View
 _NEAR_SUPPORT, _MOST_JUMPS = 3.0, 2  # In units of distance; and how many such moves to try.
 
 
-def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
-    """Patterns near the point's own, the most promising first, without end."""
+def kicks(point: Point) -> Iterator[list[Pattern]]:
+    """Patterns that give up more samples: all that may fail, and then the costliest few."""
     own = point.patterns
     yield point.tight_patterns()
     ranked = [
@@ -22,14 +22,9 @@ def kicks(point: Point, random: np.random.Generator) -> Iterator[list[Pattern]]:
     ]
     for count in (1, 3):
         yield [
-            pattern if pattern.is_slack else _moved(pattern.view, costly[:count])
+            pattern if pattern.is_slack else _giving_up(pattern.view, costly[:count])
             for pattern, costly in zip(own, ranked, strict=True)
         ]
-    binding = [place for place, pattern in enumerate(own) if not pattern.is_slack] or [0]
-    while True:
-        place = int(random.choice(binding))
-        moved = _swapped(own[place], ranked[place], random)
-        yield [*own[:place], moved, *own[place + 1 :]]
 
 
 def jumps(point: Point) -> Iterator[list[Pattern]]:
@@ -71,27 +66,7 @@ def _costliest(pattern: Pattern, pressures: Floats | None) -> Ints:
     return kept[np.lexsort((distances[kept], -np.round(rates / rates.max(initial=1e-300), 4)))]
 
 
-def _swapped(pattern: Pattern, costly: Ints, random: np.random.Generator) -> Pattern:
-    view = pattern.view
-    dropped = np.flatnonzero(~pattern.kept)
-    dropped = dropped[np.argsort(-view.distances[dropped], kind="stable")]
-    size = 1 + int(random.integers(1 + len(dropped) // 3))
-    return _moved(
-        view, _early(costly, int(random.integers(1, 4)), random), _early(dropped, size, random)
-    )
-
-
-def _early(ranked: Ints, count: int, random: np.random.Generator) -> Ints:
-    """`count` of the ranked samples at random, the earlier ones more likely."""
-    return ranked[
-        np.argsort(np.arange(1, len(ranked) + 1) * random.exponential(size=len(ranked)))[:count]
-    ]
-
-
-def _moved(view: View, drop: Ints, keep: Ints | None = None) -> Pattern:
-    chance, distances = view.chance, view.distances.copy()
-    if keep is not None:
-        safe = distances[distances > (chance.ball.radius if chance.ball.is_counting else 0)]
-        distances[keep] = safe.min() if len(safe) else distances.max()
-    distances[drop] = distances.min() - chance.unit
+def _giving_up(view: View, samples: Ints) -> Pattern:
+    distances = view.distances.copy()
+    distances[samples] = distances.min() - view.chance.unit
     return Pattern(view, distances)

@@ -14,15 +14,11 @@ from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.convex import CVAR, approximate
 from ccopt.methods.ellipsoid import ellipsoid_point
 from ccopt.methods.incumbent import Incumbent
-from ccopt.methods.refine.annealing import anneal, can_anneal
 from ccopt.methods.refine.descent import Descent, Point
+from ccopt.methods.refine.exploration import Exploration
 from ccopt.methods.refine.integers import IntegerSearch
-from ccopt.methods.refine.kicks import jumps, kicks
 from ccopt.methods.workspace import Workspace
 
-_PATIENCE, _WORK = 8, 25_000  # Kicks in a row that may fail, and the rows that they may solve over.
-_SURE_KICKS, _SHORT_TAIL = 3, 20  # Those that are not random; and a number of samples.
-_DEEP_EFFORT, _DEEP_PATIENCE, _FEW_CHOICES = 5, 16, 4
 _EFFORT_ON_SUPPORT = 0.15  # Its steps cost more, and it starts from a searched decision.
 _EFFORT_PER_NOVELTY = 14  # With less, decisions fell behind those of fresh solves.
 
@@ -38,9 +34,7 @@ class Refinement:
         pairs = zip(incumbent.program.chances, self.thresholds, strict=True)
         self._has_support = any(chance.ball.support and not c.is_exact for chance, c in pairs)
         self.descent = Descent(incumbent, self.thresholds)
-        self._anneals = can_anneal(incumbent.program) and not self._has_support
-        self._annealed: set[bytes] = set()  # The values of the integers at which that was done.
-        self._effort = 1.0  # The share of the usual search that is worth making.
+        self.exploration = Exploration(self.descent)
 
     def run(self, *, explore: bool = True) -> None:
         incumbent, start, descent = self.incumbent, self.incumbent.start, self.descent
@@ -51,21 +45,23 @@ class Refinement:
         if self.is_closed_form:
             incumbent.learn_bound(incumbent.solve_safe_model(descent.generator, self._closed_forms))
             return
-        is_fold = not incumbent.settings.wants_bound
+        is_trial = incumbent.settings.is_trial
         if start is not None:
-            self._effort = 0.0 if is_fold else min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
-        relaxed = None if is_fold and (self._anneals or start is not None) else self._relax()
+            self.exploration.effort = min(_EFFORT_PER_NOVELTY * start.novelty(), 1.0)
+        relaxed = (
+            None if is_trial and (self.exploration.anneals or start is not None) else self._relax()
+        )
         if (lead := self._lead(relaxed, explore)) is not None:
-            self._effort *= _EFFORT_ON_SUPPORT if self._has_support else 1
+            self.exploration.effort *= _EFFORT_ON_SUPPORT if self._has_support else 1
             self.improve(lead, explore=explore)
         elif descent.has_integers and not incumbent.is_over:
             self._integers(explore).begin()
-        if incumbent.is_over or (is_fold and incumbent.best is not None):
+        if incumbent.is_over or (is_trial and incumbent.best is not None):
             return
         resumed = incumbent.best if lead is not None or descent.has_integers else None
         approximate(incumbent, CVAR)
         if incumbent.best is not None and incumbent.best is not resumed:
-            cutoff, self._effort = incumbent.cutoff, 1.0
+            cutoff, self.exploration.effort = incumbent.cutoff, 1.0
             self.improve(incumbent.best.x, explore=explore)
             # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
             varies = not all(chance.rows.are_constant for chance in incumbent.program.chances)
@@ -90,8 +86,11 @@ class Refinement:
 
     def _lead(self, relaxed: Floats | None, explore: bool) -> Floats | None:
         """A better point to search from than CVaR's decision, if there is one."""
-        if self.incumbent.start is not None:
-            return self.incumbent.start.x
+        start, is_trial = self.incumbent.start, self.incumbent.settings.is_trial
+        # A trial stands for a solve without a start, so it must fit no closer than one.
+        is_afresh = is_trial and self.exploration.anneals and not self.descent.has_integers
+        if start is not None and not is_afresh:
+            return start.x
         if self.incumbent.is_over:
             return None
         if self._has_support:
@@ -105,33 +104,7 @@ class Refinement:
         # Many varying rows make CVaR slow and cautious. A decision to beat cuts it short.
         if any(len(sharing_rows(chance)) for chance in self.incumbent.program.chances):
             return relaxed
-        return self._anneal(None, hold=False)
-
-    def _anneal(self, x: Floats | None, *, hold: bool) -> Floats | None:
-        """Where annealing ends, unless it does not apply or was done with the same integers."""
-        program, held = self.incumbent.program, x if hold else None
-        key = b"" if held is None else held[program.host.integer].round().tobytes()
-        if not (self._anneals and self._effort) or key in self._annealed:
-            return None
-        self._annealed.add(key)
-        return next(iter(anneal(program, x, held, effort=self._effort)), None)
-
-    def deepen(self) -> None:
-        """Anneal larger populations, for as long as that brings gains."""
-        incumbent, descent, failures = self.incumbent, self.descent, 0
-        if not self._anneals or incumbent.best is None:
-            return
-        # With few ways to turn the rows, or few samples to give up, there are few local optima.
-        chances = incumbent.program.chances
-        choices = max(min(len(c.rows.term_row), c.risk * c.samples.count) for c in chances)
-        for seed in itertools.count(1):
-            if incumbent.is_over or failures >= min(choices - _FEW_CHOICES, _DEEP_PATIENCE):
-                return
-            cutoff, x = incumbent.cutoff, incumbent.best.x
-            start = x if seed % 2 else None
-            for end in anneal(incumbent.program, start, x, effort=_DEEP_EFFORT, seed=seed)[:1]:
-                descent.finish(self._explore(descent.descend(descent.point(end), hold=True), True))
-            failures = 0 if incumbent.objective < cutoff else failures + 1
+        return self.exploration.annealed(None, hold=False)
 
     def round(self, x: Floats) -> None:
         """One quick descent from a relaxation's point, with the best known integers if need be."""
@@ -215,55 +188,8 @@ class Refinement:
         if descent.has_integers:
             self._integers(explore).move(point, whole=whole)
         elif explore:
-            self._explore(point, hold=False)
+            self.exploration.explore(point, hold=False)
 
     def _integers(self, explore: bool) -> IntegerSearch:
-        deepen = self._explore if explore else None
-        return IntegerSearch(self.descent, self._closed_forms, deepen, self._effort)
-
-    def _explore(self, point: Point, hold: bool) -> Point:
-        """Kick and descend, until a run of kicks brings nothing or the effort is spent."""
-        descent, generator, random = self.descent, self.descent.generator, np.random.default_rng(0)
-        if hold and self.incumbent.program.host.integer.all():
-            return point
-        if (x := self._anneal(point.x, hold=hold)) is not None:
-            point = self._better(point, descent.descend(descent.point(x), hold=hold), hold)
-        patience = self._patience * self._effort
-        tried: set[bytes] = set()
-        leaps, moves, failures, began = jumps(point), kicks(point, random), 0, generator.work
-        while not self.incumbent.is_over:
-            patterns = next(leaps, None)
-            is_jump = patterns is not None
-            if patterns is None:
-                spent = generator.work - began > _WORK * self._effort
-                if spent or failures >= int(patience):
-                    break
-                patterns, failures = next(moves), failures + 1
-            if (key := b"".join(np.packbits(one.kept).tobytes() for one in patterns)) in tried:
-                continue
-            tried.add(key)
-            kicked = descent.step(patterns, point.x if hold else None)
-            if kicked is None or (is_jump and kicked.is_behind(point)):
-                continue
-            kicked = descent.descend(kicked, hold=hold, steps=8, rival=point)
-            if self._better(point, kicked, hold) is kicked:
-                point, leaps, moves, failures = kicked, jumps(kicked), kicks(kicked, random), 0
-        return point
-
-    @property
-    def _patience(self) -> int:
-        """Kicks gain nothing on new data, nor after annealing unless single samples weigh much."""
-        chances = self.incumbent.program.chances
-        if not self.incumbent.settings.wants_bound:
-            return 0
-        if not self._anneals:
-            return _PATIENCE
-        return _SURE_KICKS * any(c.risk * c.samples.count < _SHORT_TAIL for c in chances)
-
-    def _better(self, point: Point, rival: Point, hold: bool) -> Point:
-        """The better one. A rival that wins is certified, unless its integers are relaxed."""
-        if rival.is_behind(point):
-            return point
-        if hold or not self.descent.has_integers:
-            self.descent.finish(rival)
-        return rival
+        deepen = self.exploration.explore if explore else None
+        return IntegerSearch(self.descent, self._closed_forms, deepen, self.exploration.effort)

@@ -41,11 +41,11 @@ def solve_smooth(incumbent: Incumbent) -> None:
         Refinement(incumbent).run()  # With nothing to fit, a closed form is the same.
         return
     fit = _Fit(incumbent, thresholds)
-    if incumbent.settings.wants_bound:
+    if not incumbent.settings.is_trial:
         incumbent.learn_bound(fit.generator.relax(fit.closed_forms(), None, 1e-5))
     if incumbent.is_over or fit.run(None if start is None else start.x):
         return
-    settings = replace(incumbent.settings, wants_bound=False)
+    settings = replace(incumbent.settings, is_trial=True)
     exact = Incumbent(program, settings, incumbent.clock, Workspace())
     Refinement(exact).run(explore=False)
     incumbent.adopt_proofs(exact)
