@@ -18,6 +18,7 @@ from ccopt.calibration.limits import at_limit, bounding_radii, safest_radii, wit
 from ccopt.calibration.lookup import look_up
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath, Trial
+from ccopt.calibration.pooling import first_radii
 from ccopt.calibration.proofs import Found, without_folds
 from ccopt.calibration.radius_range import printed
 from ccopt.calibration.search import RadiusSearch
@@ -60,6 +61,7 @@ class Calibration:
     basis: Basis = Basis.FOLDS
     trials: tuple[tuple[FrontierPoint, ...], ...] = ()  # All that were made.
     starts: tuple[Decision | None, ...] = ()  # Each fold's decision in the chosen trial.
+    is_pooled: bool = False  # Whether the centre was read off the trials, and not solved.
 
     @property
     def radius(self) -> float:
@@ -166,7 +168,7 @@ def _by_folds(program: Program, settings: Settings, options: Options) -> Calibra
 
 def _calibrate(program: Program, search: RadiusSearch, options: Options) -> Calibrated:
     path, notes = search.path, []
-    search.attempt(path.first)
+    search.attempt(first_radii(path))
     if search.trials[0].is_unbounded:
         search.bounding, vast = bounding_radii(program, path)
         if vast.status is Status.UNBOUNDED:
@@ -258,6 +260,7 @@ def _with_radius(
         path.points(trial),
         trials=tuple(map(path.points, tried)),
         starts=tuple(fit.decision for fit in trial.fits),
+        is_pooled=trial.is_pooled,
     )
     return calibration, with_radii(program, final.radii), replace(final.outcome, message=message)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,7 +61,22 @@ def frontier_around(calibration: Calibration, settings: Settings, options: Optio
             ladder.append(own)
         elif points not in known:
             known.append(points)
-    return _trace(path, ladder, list(known))
+    frontier = _trace(path, ladder, list(known))
+    if calibration.is_pooled:
+        for (j, points), centre, power in zip(
+            frontier.items(), calibration.centre, path.powers, strict=True
+        ):
+            frontier[j] = tuple(_priced(p, points, power) if p is centre else p for p in points)
+    return frontier
+
+
+def _priced(point: FrontierPoint, points: Sequence[FrontierPoint], power: float) -> FrontierPoint:
+    """A point that was not solved, with the objective between its neighbours' by its margin."""
+    solved = [(p.radius ** (1 / power), p.objective) for p in points if p.objective is not None]
+    if not solved:
+        return point
+    objective = np.interp(point.radius ** (1 / power), *np.array(solved).T)
+    return replace(point, objective=float(objective))
 
 
 def _radii(points: Sequence[FrontierPoint]) -> Floats:

@@ -39,8 +39,7 @@ class Trial:
     radii: Floats
     fits: tuple[Fit, ...]
     evidence: tuple[Evidence, ...] = ()
-    # If given, the radii were not solved: the evidence is that of these, and the fits the last's.
-    pooled_from: tuple["Trial", ...] = ()
+    is_pooled: bool = False  # Then the radii were not solved, and the fits are a nearby trial's.
 
     @property
     def safe(self) -> Mask:
@@ -53,7 +52,7 @@ class Trial:
     @property
     def is_whole(self) -> bool:
         """Whether every fold found a decision at these radii."""
-        return bool(self.pooled_from) or all(
+        return self.is_pooled or all(
             f.outcome.decision and np.array_equal(f.radii, self.radii) for f in self.fits
         )
 
@@ -130,24 +129,13 @@ class RadiusPath:
         radii = trial.radii.tolist()
         if not (trial.evidence and any(fit.outcome.decision for fit in trial.fits)):
             return tuple(FrontierPoint(radius, None, None, False) for radius in radii)
-        objective = self.program.reported(self._cost(trial)) if trial.is_whole else None
+        costs = [fit.outcome.decision.objective for fit in trial.fits if fit.outcome.decision]
+        is_solved = trial.is_whole and not trial.is_pooled
+        objective = self.program.reported(float(np.mean(costs))) if is_solved else None
         return tuple(
             FrontierPoint(radius, objective, evidence.overall, evidence.is_safe)
             for radius, evidence in zip(radii, trial.evidence, strict=True)
         )
-
-    def _cost(self, trial: Trial) -> float:
-        """The folds' mean objective. For a pooled trial, it is taken as linear in the margins."""
-        if not trial.pooled_from:
-            decisions = [fit.outcome.decision for fit in trial.fits if fit.outcome.decision]
-            return float(np.mean([decision.objective for decision in decisions]))
-        first, *_, last = trial.pooled_from
-        start, end, own = (
-            (t.radii / self.first) ** (1 / self.powers) for t in (first, last, trial)
-        )
-        span = end - start
-        beyond = (own - end) @ span / max(span @ span, (own - end) @ (own - end), 1e-300)
-        return float(self._cost(last) + beyond * (self._cost(last) - self._cost(first)))
 
     def _fit_folds(self, radii: Floats, capped: Mask) -> tuple[Fit, ...]:
         budget = self.budget

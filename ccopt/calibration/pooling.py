@@ -1,10 +1,11 @@
-"""The least safe radii by the evidence of several trials together.
+"""The least safe radii by the evidence of all the trials together.
 
 A trial tells for each held-out sample the radius at which it would cease to fail. Near its own
 radius that is nearly exact, so the answer need not be one of the radii that were tried. Where a
 decision can jump as the radius moves, that does not hold, and only a trial can show a radius safe.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,13 +14,22 @@ import numpy as np
 from ccopt.calibration.evidence import Evidence, worst_of
 from ccopt.calibration.path import RadiusPath, Trial
 from ccopt.data.arrays import Floats
+from ccopt.program.chance import Chance
 
-# As factors on the margin: how far from the answer the last trial may be, and the others.
-NEAR, RELEVANT = 1.3, 2.0
-NEAR_ON_SUPPORT = 1.1  # From above only, where a row could cease to hold on the whole support.
-PAST = 1e-6  # How far beyond the deciding sample's need the radius lies.
+# All are factors on the margin, and were set on benchmarks/coverage.py.
+NEAR, RELEVANT = 1.3, 2.0  # How far from the answer the last trial may be, and the others.
+NEAR_ON_SUPPORT = 1.1  # From above, where a row could cease to hold on the whole support.
+FIRST_IF_RIGID, FAR_IF_RIGID = 0.6, 5.0  # Rigid rows are first tried lower, and may be far below.
+# The last fit strays from the folds' mean, and the further the more they flatter themselves. The
+# least allowance for that; and what each standard error of their optimism adds, up to so many.
+ALLOWANCE, PER_ERROR, MOST_ERRORS = 1.02, 0.045, 2.5
 
 Needs = list[Floats]  # As `RadiusPath.needs` gives them.
+
+
+def first_radii(path: RadiusPath) -> Floats:
+    is_rigid = [_is_rigid(c) and not path.program.host.integer.any() for c in path.chances]
+    return np.where(is_rigid, FIRST_IF_RIGID**path.powers, 1.0) * path.first
 
 
 def least_safe(trial: Trial, needs: Sequence[Needs]) -> Floats:
@@ -35,25 +45,40 @@ def least_safe(trial: Trial, needs: Sequence[Needs]) -> Floats:
 def pooled(path: RadiusPath, tried: dict[Trial, Needs]) -> Trial | None:
     """A safe trial near the last one, which need not be solved, if the evidence allows it."""
     *earlier, last = tried
-    if not earlier or path.program.host.integer.any() or not all(map(_is_smooth, tried)):
+    if path.program.host.integer.any() or not all(map(_is_smooth, tried)):
         return None
-    if not np.all(np.isfinite(guess := least_safe(last, [tried[last]]))):
+    if not np.isfinite(guess := least_safe(last, [tried[last]])).all():
         return None
     relevant = [t for t in earlier if _are_within(t.radii, guess, RELEVANT**path.powers)]
     needs = [tried[trial] for trial in (*relevant, last)]
-    radii = np.maximum(least_safe(last, needs) * (1 + PAST), path.floor)
-    lowest = np.array([NEAR_ON_SUPPORT if c.ball.support else NEAR for c in path.chances])
-    if not _are_within(last.radii, radii, NEAR**path.powers):
-        return None
-    if (last.radii > radii * lowest**path.powers).any():
+    radii = np.maximum(least_safe(last, needs), path.floor)
+    rises = np.array([FAR_IF_RIGID if _is_rigid(c) else NEAR for c in path.chances])
+    falls = np.array([NEAR_ON_SUPPORT if c.ball.support else NEAR for c in path.chances])
+    if not _are_within(last.radii, radii, rises**path.powers, falls**path.powers):
         return None
     evidence = []
     for c, whole in enumerate(last.evidence):
+        if radii[c] > path.floor[c]:
+            radii[c] *= _allowance(last, c) ** path.powers[c]
         each = _by_part(whole, needs, c)
         parts = [replace(part, pooled=(own > radii[c]).mean(axis=0)) for part, own in each]
         evidence.append(worst_of(parts) if whole.by_part else parts[0])
-    trial = Trial(radii, last.fits, tuple(evidence), tuple(tried))
+    trial = Trial(radii, last.fits, tuple(evidence), is_pooled=True)
     return trial if trial.is_safe else None
+
+
+def _allowance(trial: Trial, c: int) -> float:
+    evidence, risk = trial.evidence[c], trial.evidence[c].chance.risk
+    tails = [sight.tail for fit in trial.fits for sight in fit.sights[c]]
+    seen = np.mean([tail.masses[tail.distances < 0].sum() for tail in tails])
+    optimism = np.mean([part.overall.risk for part in evidence.each]) - seen
+    errors = optimism / math.sqrt(risk * (1 - risk) / evidence.n)
+    return ALLOWANCE + PER_ERROR * float(np.clip(errors, 0, MOST_ERRORS))
+
+
+def _is_rigid(chance: Chance) -> bool:
+    """Whether a larger radius can do little but move the rows out."""
+    return chance.rows.are_constant and chance.ball.support is None
 
 
 def _by_part(evidence: Evidence, needs: Sequence[Needs], c: int) -> list[tuple[Evidence, Floats]]:
@@ -64,5 +89,7 @@ def _is_smooth(trial: Trial) -> bool:
     return trial.is_whole and not any(evidence.has_ties for evidence in trial.evidence)
 
 
-def _are_within(radii: Floats, others: Floats, factors: Floats) -> bool:
-    return bool(((radii <= others * factors) & (others <= radii * factors)).all())
+def _are_within(start: Floats, end: Floats, rises: Floats, falls: Floats | None = None) -> bool:
+    return bool(
+        ((end <= start * rises) & (start <= end * (rises if falls is None else falls))).all()
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from ccopt.calibration.evidence import require_samples
 from ccopt.calibration.path import RadiusPath, Trial
-from ccopt.calibration.pooling import Needs, least_safe, pooled
+from ccopt.calibration.pooling import Needs, first_radii, least_safe, pooled
 from ccopt.data.arrays import Floats, Mask
 
 OVERSHOOT = 0.03  # Aims past the prediction. Doubles each time that a prediction proves unsafe.
@@ -43,11 +43,12 @@ class RadiusSearch:
         )
 
     def run(self) -> None:
-        while len(self.trials) < MOST_TRIALS and (radii := self._next()) is not None:
-            self.attempt(radii)
-            if len(self._needs) == len(self.trials) and (found := pooled(self.path, self._needs)):
-                self._pooled = found
+        while len(self.trials) < MOST_TRIALS:
+            if self.trials and len(self._needs) == len(self.trials):
+                self._pooled = pooled(self.path, self._needs)
+            if self._pooled or (radii := self._next()) is None:
                 return
+            self.attempt(radii)
 
     def attempt(self, radii: Floats) -> None:
         trial = self.path.trial(radii)
@@ -64,7 +65,7 @@ class RadiusSearch:
 
     def _next(self) -> Floats | None:
         if not self.trials:
-            return self.path.first
+            return first_radii(self.path)
         last, best, powers = self.trials[-1], self.best, self.path.powers
         if last.is_unbounded and best is None:
             raised = np.maximum(last.radii, self.path.floor) * ESCAPE**powers

@@ -11,7 +11,7 @@ import pytest
 from calibration.reserves import normal, reserve
 
 from ccopt import CcoptError, Status, Wasserstein
-from ccopt.calibration import final, folds
+from ccopt.calibration import final, folds, search
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from ccopt.methods.outcome import Outcome
 from ccopt.methods.run import run
@@ -19,7 +19,13 @@ from ccopt.methods.run import run
 pytestmark = pytest.mark.usefixtures("folds_only")
 
 
-def test_no_fold_sees_its_held_out_samples_by_any_route(monkeypatch):
+@pytest.fixture
+def unpooled(monkeypatch):
+    """Makes a reserve take several trials, as other models do."""
+    monkeypatch.setattr(search, "pooled", lambda *_: None)
+
+
+def test_no_fold_sees_its_held_out_samples_by_any_route(monkeypatch, unpooled):
     samples, x, calls = normal(200), cp.Variable(), []
     xi = Uncertain(samples)
     auto = ChanceConstraint([xi <= x], risk=0.1)
@@ -96,7 +102,7 @@ def test_no_time_means_no_radius_and_no_values():
 
 
 @pytest.mark.parametrize("how", ["raised", "caught"])
-def test_ctrl_c_in_a_fold_stops_everything(monkeypatch, how):
+def test_ctrl_c_in_a_fold_stops_everything(monkeypatch, unpooled, how):
     calls = []
 
     def interrupted(program, settings, workspace):
@@ -114,7 +120,7 @@ def test_ctrl_c_in_a_fold_stops_everything(monkeypatch, how):
     assert "Ctrl-C" in result.message
 
 
-def test_a_radius_that_passed_is_used_when_time_runs_out(monkeypatch):
+def test_a_radius_that_passed_is_used_when_time_runs_out(monkeypatch, unpooled):
     calls = []
 
     def slow(program, settings, workspace):

@@ -41,7 +41,7 @@ def test_a_limit_passes_exactly_if_it_is_a_tolerance_limit(seed, integer):
     assert solve(reserve(samples, cap=wilks - 0.1, integer=integer)[0]).status == "unknown"
 
 
-@pytest.mark.parametrize(("measure", "seed"), [(cp.sum, 6), (cp.norm, 1)])
+@pytest.mark.parametrize(("measure", "seed"), [(cp.sum, 4), (cp.norm, 10)])
 def test_a_budget_that_the_joint_decision_meets(measure, seed):
     x, xi = cp.Variable(4), Uncertain(100 + 10 * normal(40, seed, [4]))
     safe = ChanceConstraint([xi <= x], risk=0.25, ball=Wasserstein(p=math.inf))

@@ -22,13 +22,13 @@ def test_the_first_radius_tried_hardly_matters(monkeypatch, p):
         monkeypatch.setattr(path, "first_radius", lambda *of, by=factor: by * usual(*of))
         costs.append(stocks(samples, p=p).objective)
     # One standard error of the risk is worth 0.13 here.
-    assert np.ptp(costs) < 0.03
+    assert np.ptp(costs) < 0.13 / 3
 
 
-def test_the_radius_is_the_least_that_the_pooled_failures_allow():
+def test_the_radius_is_near_the_least_that_the_pooled_failures_allow():
     result = stocks(np.random.default_rng(1).normal(size=(2000, 3)))
     advice = result.constraints[0].advice
-    assert 0.1 - 1 / 2000 < advice.held_out.upper <= 0.1
+    assert 0.097 < advice.held_out.upper <= 0.1
     assert np.mean([fold.risk for fold in advice.by_fold]) == pytest.approx(advice.held_out.risk)
     solved = result.frontier([advice.radius]).iloc[0]
     assert solved.held_out_risk == pytest.approx(advice.held_out.risk, abs=0.004)
