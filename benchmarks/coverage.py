@@ -32,7 +32,7 @@ PROBLEMS: dict[str, Callable[[Noise, float], Truth]] = {
     "3 centres": partial(transportation, 3),
     "10 centres": partial(transportation, 10),
     "dispatch": dispatch,
-    "knapsack": partial(knapsack, 12),
+    "knapsack": partial(knapsack, 10),
 }
 OURS: dict[str, Rule] = {
     "default": partial(radius_rules.auto, "refine"),
@@ -85,7 +85,7 @@ CASES = (
     Case("10 centres", "bounded", 500),
     Case("dispatch", "Gaussian", 500, math.inf, norm=1),
     Case("dispatch", "heavy-tailed", 2000),
-    Case("knapsack", "Gaussian", 500),
+    Case("knapsack", "Gaussian", 200),
 )
 
 

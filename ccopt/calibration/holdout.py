@@ -15,8 +15,7 @@ import numpy as np
 from scipy.sparse import vstack
 
 from ccopt.calibration.density import leading_term, sampling_margin, typical_losses
-from ccopt.calibration.folds import hold_out as hold_out
-from ccopt.calibration.folds import targets_of, weighted_count, with_radii, without_copies
+from ccopt.calibration.folds import hold_out, targets_of, weighted_count, with_radii, without_copies
 from ccopt.calibration.order_statistic import is_rounding
 from ccopt.calibration.radius_range import is_met
 from ccopt.calibration.tested import Tested, evidence_of

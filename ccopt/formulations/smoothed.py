@@ -72,13 +72,8 @@ class Ellipsoids:
         """Rows whose 2-norms are these rows' deviations."""
         chance, rows, factor = self.chance, self.chance.rows, self._factor
         self.sample_rows.is_reusable = False
-        rows = replace(
-            rows,
-            fixed=rows.fixed @ factor.T,
-            directions=csr_array(rows.directions @ factor.T),
-            rhs_matrix=csr_array(rows.rhs_matrix.shape),
-            rhs_offset=np.zeros(chance.size),
-        )
+        no_limits = csr_array(rows.rhs_matrix.shape), np.zeros(chance.size)
+        rows = replace(rows.along(factor.T), rhs_matrix=no_limits[0], rhs_offset=no_limits[1])
         origin, units = as_samples(np.zeros((1, len(factor)))), (chance.magnitudes, 1.0)
         whitened = replace(chance, asked=Wasserstein(0.0), samples=origin, rows=rows, units=units)
         return SampleRows(whitened, self.sample_rows.model)

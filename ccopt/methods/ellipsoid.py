@@ -8,7 +8,6 @@ the optimum. So their decision also tells the rounds where to begin.
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from ccopt.data.arrays import Floats
@@ -54,8 +53,7 @@ def _on_ellipsoid(chance: Chance, size: float) -> Chance:
     spread = max(-ndtri(risk / chance.size), 1.0) * deviations
     moves = np.diag(ball.tail_shift(risk) * ball.scales)
     axes = size * np.asarray(np.linalg.qr(np.vstack([spread, moves]), mode="r")).T
-    rows = chance.rows.about(mean)
-    rows = replace(rows, fixed=rows.fixed @ axes, directions=csr_array(rows.directions @ axes))
+    rows = chance.rows.about(mean).along(axes)
     centre = replace(
         samples, values=np.zeros((1, len(mean))), weights=None, index=None, support=None
     )

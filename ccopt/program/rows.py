@@ -168,6 +168,10 @@ class UncertainRows:
         matrix.eliminate_zeros()
         return matrix, self.fixed.ravel()
 
+    def along(self, axes: Floats) -> "UncertainRows":
+        """The rows over ζ, where ξ = axes @ ζ."""
+        return replace(self, fixed=self.fixed @ axes, directions=csr_array(self.directions @ axes))
+
     def about(self, origin: Floats) -> "UncertainRows":
         """The rows over ξ - origin."""
         features = (self.directions @ origin)[self.term_direction]
