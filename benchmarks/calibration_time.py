@@ -1,17 +1,21 @@
-"""The time of a solve with radius="auto", against one cold solve at the radius that it chose.
+"""The time of the default call, against a simple rule and against the release in CCOPT_BASELINE.
 
 And that of individual rows under "auto", against the same rows held jointly.
 """
 
 import argparse
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from operator import call
 
 import cvxpy as cp
 import numpy as np
 
 from benchmarks.instances import wind_instance
+from benchmarks.measure import in_baseline
 from benchmarks.problems import portfolio_returns, transportation_data
 from benchmarks.table import Table
 from benchmarks.workloads.dispatch import DispatchWorkload
@@ -21,7 +25,6 @@ from ccopt.models.portfolio import build_portfolio
 from ccopt.models.transportation import build_transportation
 
 Builder = Callable[[Wasserstein], cp.Problem]
-MOST_RATIO = 20
 
 
 def portfolio(assets: int, n: int) -> Builder:
@@ -41,8 +44,11 @@ def dispatch(buses: int, n: int) -> Builder:
 
 
 CASES = (
+    (portfolio, "assets", 20, 500),
     (portfolio, "assets", 30, 5000),
+    (transportation, "centres", 10, 500),
     (transportation, "centres", 50, 3000),
+    (dispatch, "buses", 39, 1000),
     (dispatch, "buses", 118, 2000),
     (dispatch, "buses", 300, 1000),
 )
@@ -78,9 +84,30 @@ ROW_CASES = (
 QUICK_ROW_CASES = ((served, "transportation, 5 centres", 5, 200),)
 
 
-def timed(problem: cp.Problem) -> tuple[Result, float]:
+def timed(problem: cp.Problem, **options: str) -> tuple[Result, float]:
     began = time.process_time()
-    return solve(problem), time.process_time() - began
+    return solve(problem, **options), time.process_time() - began
+
+
+def default_call(name: str, size: int, n: int) -> float:
+    solve(portfolio(5, 100)(Wasserstein()))  # The imports are not timed.
+    return timed(globals()[name](size, n)(Wasserstein()))[1]
+
+
+def smoothed_rule(assets: int, n: int) -> float:
+    """The median time of the smoothed quantile with its cross-fitted margin."""
+    from benchmarks import known_truth, simple_rules  # These need more than the baseline has.
+
+    truth = known_truth.portfolio(assets, known_truth.Noise("Gaussian"), 0.1)
+    program = truth.program(np.asarray(portfolio_returns(assets, n)), Wasserstein())
+    job = partial(simple_rules.cross_fitted, simple_rules.smoothed_quantile, program, truth.start)
+    return float(np.median(timeit.repeat(job, timer=time.process_time, repeat=3, number=1)))
+
+
+def report_time(result: Result) -> float:
+    began = time.process_time()
+    result.report()._repr_html_()
+    return time.process_time() - began
 
 
 def individual_rows(quick: bool) -> None:
@@ -98,15 +125,24 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="two small problems")
     quick = parser.parse_args().quick
     cases = QUICK_CASES if quick else CASES
-    columns = ["Problem", "n", "Radius", "Cold refine (s)", "auto (s)", f"Ratio (≤ {MOST_RATIO})"]
-    table = Table("Calibration in series, in processor time", columns)
+    columns = [
+        "Problem",
+        "n",
+        "Default",
+        "Over the rule",
+        "Baseline",
+        "Speed-up",
+        "smooth",
+        "Report",
+    ]
+    table = Table('radius="auto" in series, in processor seconds', columns)
     for make, unit, size, n in cases:
-        build = make(size, n)
-        result, calibrating = timed(build(Wasserstein()))
-        if (radius := result.constraints[0].radius) is None:
-            raise SystemExit(result.message)
-        cold = timed(build(Wasserstein(radius=radius)))[1]
-        figures = f"{radius:.3g}", f"{cold:.2f}", f"{calibrating:.2f}", f"{calibrating / cold:.1f}"
+        ours, theirs = (run(default_call, make.__name__, size, n) for run in (call, in_baseline))
+        rule = f"{ours / smoothed_rule(size, n):.1f}×" if make is portfolio else "-"
+        baseline = ("-", "-") if theirs is None else (f"{theirs:.2f}", f"{theirs / ours:.1f}×")
+        smooth = timed(make(size, n)(Wasserstein()), method="smooth")[1]
+        report = report_time(solve(make(size, n)(Wasserstein())))
+        figures = f"{ours:.2f}", rule, *baseline, f"{smooth:.2f}", f"{report:.1f}"
         table.add(f"{make.__name__}, {size} {unit}", n, *figures)
     individual_rows(quick)
 

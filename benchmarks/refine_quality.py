@@ -9,16 +9,18 @@ from collections.abc import Callable
 from functools import partial
 
 import cvxpy as cp
+import numpy as np
 import pandas as pd
 
 from benchmarks.instances import wind_instance
-from benchmarks.measure import Timing, assert_same_optimum, measure, run_parts
+from benchmarks.measure import Timing, assert_same_optimum, in_baseline, measure, run_parts
+from benchmarks.problems import portfolio_returns
 from benchmarks.table import Table
 from benchmarks.workloads.common import Bracket, bracket, optimum, search_mip
 from benchmarks.workloads.dispatch import DispatchWorkload
 from benchmarks.workloads.portfolio import PortfolioWorkload
 from ccopt import Wasserstein
-from ccopt.cvxpy import solve
+from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from ccopt.models.dispatch import Dispatch
 from ccopt.models.rts_gmlc import STUDY_HOUR, rts_system
 from ccopt.models.study import wind_study
@@ -51,6 +53,42 @@ def portfolio(args: Namespace) -> None:
             theirs = f"{rival.objective:.6f}", f"{rival.gap:.1%}", mip
             table.add(n, risk, seed, f"{loss:.6f}", ours, *theirs, "yes" if verdicts[-1] else "no")
     print(f"\nrefine matches or beats the MIP in {sum(verdicts)} of {len(verdicts)} cases.")
+
+
+def search(args: Namespace) -> None:
+    """Against the release that CCOPT_BASELINE names, and against the deep search of "exact"."""
+    columns = ["assets", "samples", "square", "time", "speed-up", "above baseline", "above exact"]
+    table = Table("Portfolios: means over the seeds, in shares of the objective", columns)
+    cases = [(20, 200, 0.0), (20, 500, 0.0), (30, 2000, 0.1), (30, 5000, 0.0)]
+    for case in [(5, 40, 0.0)] if args.quick else cases:
+        ours = np.array([searched(*case, seed, "refine") for seed in args.seeds])
+        theirs = in_baseline(_searches, *case, list(args.seeds))
+        cells = ["-"] * 3
+        if theirs is not None:
+            theirs = np.array(theirs)
+            above = (ours[:, 1] - theirs[:, 1]) / np.abs(theirs[:, 1])
+            cells[:2] = f"{theirs[:, 0].sum() / ours[:, 0].sum():.1f}×", f"{above.mean():+.1%}"
+        if case[1] <= 500:
+            deep = np.array([searched(*case, seed, "exact")[1] for seed in args.seeds])
+            cells[2] = f"{((ours[:, 1] - deep) / np.abs(deep)).mean():+.1%}"
+        table.add(*case, f"{ours[:, 0].mean():.2f} s", *cells)
+
+
+def searched(assets: int, n: int, square: float, seed: int, method: str) -> tuple[float, float]:
+    """The time and the objective."""
+
+    def build() -> cp.Problem:
+        x, loss = cp.Variable(assets, nonneg=True), cp.Variable()
+        row = -Uncertain(portfolio_returns(assets, n, seed)) @ x <= loss
+        rows = [cp.sum(x) == 1, ChanceConstraint([row], risk=0.1, ball=Wasserstein(0.1 / n))]
+        return cp.Problem(cp.Minimize(loss + square * cp.sum_squares(x) if square else loss), rows)
+
+    timing = measure(partial(_solve, build, method, 3 if method == "exact" else None))
+    return timing.seconds, timing.value.objective
+
+
+def _searches(assets: int, n: int, square: float, seeds: list[int]) -> list[tuple[float, float]]:
+    return [searched(assets, n, square, seed, "refine") for seed in seeds]
 
 
 def rts(args: Namespace) -> None:
@@ -110,5 +148,5 @@ def _mip(workload: PortfolioWorkload, limit: float) -> Bracket:
 
 
 if __name__ == "__main__":
-    parts = {"dispatch": dispatch, "portfolio": portfolio, "rts": rts}
+    parts = {"dispatch": dispatch, "portfolio": portfolio, "search": search, "rts": rts}
     run_parts(__doc__, parts, seeds=range(2), limit=60)

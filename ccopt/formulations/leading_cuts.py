@@ -10,7 +10,8 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.formulation import VIOLATION_TOL
-from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
+from ccopt.formulations.pooled_cvar import PooledCVaR
+from ccopt.formulations.pooled_rows import CVaRTerms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.tail_cuts import STRIDE
 from ccopt.geometry.slacks import nearest_rows

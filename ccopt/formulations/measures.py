@@ -9,7 +9,8 @@ from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.leading_cuts import LeadingCuts
 from ccopt.formulations.moved_cvar import MovedCVaR
 from ccopt.formulations.multipliers import dualised, with_free_moves
-from ccopt.formulations.pooled_cvar import PooledCVaR, cvar_terms
+from ccopt.formulations.pooled_cvar import PooledCVaR
+from ccopt.formulations.pooled_rows import cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.summed_maxima import SummedMaxima
 from ccopt.formulations.tail_cuts import TailCuts, is_dense

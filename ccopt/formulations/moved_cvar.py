@@ -14,7 +14,8 @@ from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.adversary import CUT_TOL, Adversary, Pools, moved_slacks
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.multipliers import priced_slacks
-from ccopt.formulations.pooled_cvar import Depth, PooledCVaR, Settled, cvar_terms
+from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
+from ccopt.formulations.pooled_rows import Depth, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.sparse_rows import row_products
 from ccopt.program.affine import Affine, spans, totals

@@ -1,25 +1,10 @@
-"""A priced CVaR of the distances to failure: the convex model behind "cvar" and "refine".
+"""Where a pooled CVaR starts: from a point, or from the groups and basis of an earlier optimum.
 
-With a level t, a relief r_i >= 0 for each sample, and a norm N_k for each row:
-
-    b_k(x) - a_k(x) @ ξ_i  >=  N_k (t - r_i)  +  c_i (‖a_k(x)‖ - credit * N_k)
-    t - sum(price_i * r_i)  >=  premium * ν,        ν >= ‖a_k(x)‖ / N_k, or ν = 1
-
-Prices w_i / ε, no clearances c and the premium ρ ε^(-1/p) give the worst-case CVaR. A price of 0
-drops a sample.
-
-Samples are pooled into a tree of groups, each with one relief and rows at its mean. By Jensen's
-inequality that is a relaxation, which is exact once all of a group's samples are nearest to the
-same row. Only groups that are wrong at the solver's point are split, so the model stays small
-however many samples there are (adaptive partitions: Song and Luedtke).
-
-Policies on an interior point have a `Sieve` instead. Each sample is then a group, whose relief is
-held at 0 until its reduced cost is negative. Few ever are, and each relief that is free ties all
-the rows together, which makes the solver's factors dense.
+A start only saves rounds. Whatever it leaves out, `separate` adds.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,37 +12,17 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.data.samples import Samples
-from ccopt.formulations.formulation import VIOLATION_TOL
+from ccopt.formulations.pooled_rows import CVaRTerms, PooledRows
 from ccopt.formulations.pools import pruned
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.formulations.thresholds import require_quantiles, tail_pairs
-from ccopt.geometry.slacks import least_distances, nearest_rows
+from ccopt.formulations.thresholds import require_quantiles
 from ccopt.geometry.sparse_rows import row_products
-from ccopt.program.affine import Affine
-from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock
 
-_SINGLE_ROWS = 150  # Samples get groups of their own where that adds at most this many rows.
-_GROUPS_PER_ROW, _DENSE_ROWS = 3, 40  # In one round.
 _MARGIN = 0.02  # A seeded sample gets the rows that are this many units from being its nearest.
 _CROWD = 256  # With this many binding rows, samples are seeded row by row.
 _STOPS = 2  # Samples beyond the tail, for each row that was binding.
 _SPARE_RELIEFS = 8  # Under a sieve, these many beyond the tail start free.
-
-Depth = Callable[[Ints, Floats], Floats]  # From groups and their least distances.
-
-
-@dataclass(frozen=True, eq=False)
-class CVaRTerms:
-    """The numbers in the formulation above. Rows of norm 0 are left out."""
-
-    row_norms: Floats
-    prices: Floats
-    premium: float
-    bound_norms: bool = True  # Whether ν is the largest norm over its N_k, or 1.
-    clearances: Floats | None = None
-    credit: bool = False
-    is_mean: bool = False  # Whether the prices add up to 1. Then t is 0, and reliefs have any sign.
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,16 +52,7 @@ class Settled:
         return np.concatenate([np.zeros(0, dtype=np.intp), *labels])
 
 
-def cvar_terms(chance: Chance, risk: float) -> CVaRTerms:
-    """Constant rows are divided by their norms, which is tighter; others are taken as written."""
-    row_norms = np.full(chance.size, np.median(chance.magnitudes) / chance.unit)
-    if chance.rows.are_constant:
-        norms = chance.ball.norms(chance.rows.fixed)
-        row_norms = np.where(norms > 0, norms, chance.magnitudes / chance.unit)
-    return CVaRTerms(row_norms, chance.samples.masses / risk, chance.ball.tail_shift(risk))
-
-
-class PooledCVaR:
+class PooledCVaR(PooledRows):
     def __init__(
         self,
         sample_rows: SampleRows,
@@ -105,53 +61,12 @@ class PooledCVaR:
         elastic: bool = False,
         looseness: float = 0.0,
     ) -> None:
-        """If `elastic`, the budget may be overspent, at a cost of 1 per unit of distance.
-
-        `looseness` is the share of the level by which `separate` lets it be overspent unseen.
-        """
-        self._looseness = looseness
-        chance, model = sample_rows.chance, sample_rows.model
-        self.sample_rows, self._terms = sample_rows, terms
-        self._chance, self._model = chance, model
-        self._live = np.flatnonzero(terms.row_norms > 0)
-        self._row_norms = sample_rows.row_norms(terms.row_norms)
-        self._values = chance.samples.values
-        if terms.clearances is not None:
-            self._values = np.column_stack([self._values, terms.clearances])
-        columns = model.add_columns(4, 0.0, [np.inf, np.inf, np.inf, np.inf if elastic else 0.0])
-        self._level, root, self._norm, self._overspend = columns
-        model.cost[self._overspend] = float(elastic)
-        if not elastic:
-            model.overspends.append(self._overspend)
-        self._least_relief = -np.inf if terms.is_mean else 0.0
-        if terms.is_mean:
-            model.upper[self._level], model.lower[root] = 0.0, -np.inf
+        super().__init__(sample_rows, terms, elastic=elastic, looseness=looseness)
+        chance = self._chance
         self._spare = 12 + int(chance.rows.term_counts.max())  # Samples to seed beyond the tail.
-        self._tolerance = VIOLATION_TOL * chance.unit
-        self._unbounded_norms = self._prepare_norms()
-        # Group 0 holds the dropped samples, and has no relief of its own.
-        self._group = (terms.prices > 0).astype(np.intp)
-        self._reliefs = np.array([root, root])
-        self._parents = np.arange(2)
-        self._masses = np.array([np.inf, terms.prices.sum()])
         is_plain = chance.ball.support is None and not (terms.is_mean or elastic)
         self._can_approach = is_plain and chance.rows.are_constant
         self._quantiles: RowBlock | None = None
-        self._pairs: set[int] = set()
-        self._blocks: list[tuple[RowBlock, Ints, Ints]] = []
-        self._means: list[tuple[RowBlock, Ints]] = []
-        self._ties: list[tuple[RowBlock, Ints]] = []
-        factors = np.array([1.0, -self._masses[1], -terms.premium / chance.unit, 1.0])
-        self._budget = Affine.of(columns, factors).summed()
-        self._budget_row = model.require(self._budget)
-        self._sieve = None if terms.is_mean else sample_rows.sieve
-        self._alone = np.zeros(0, dtype=np.intp)  # Under a sieve, the sample of each leaf.
-        if self._sieve is not None:
-            self._alone = np.flatnonzero(self._group)
-            self._split(self._alone, np.full(len(self._alone), -1))
-            model.lower[root] = -np.inf  # Or its bound would take up the leaves' reduced costs.
-            model.hold(self._reliefs[2:])
-            self._tie_norms(np.flatnonzero(self._unbounded_norms))
 
     def begin(self) -> None:
         """Start with every row at the mean of the samples, which bounds the model."""
@@ -266,58 +181,7 @@ class PooledCVaR:
         if self._can_approach and not self._blocks:
             self._approach(x)
             return True
-        terms, unit = self._terms, self._chance.unit
-        A, b = self._rows_at(x)
-        level = x[self._level] * unit
-        added = self._bound_norms(A[:, : self._chance.samples.dimension], x[self._norm])
-        distances, nearest = self._distances(A, b, np.inf if terms.is_mean else level)
-        spent = terms.prices * np.maximum(level - distances, self._least_relief)
-        reliefs = x[self._reliefs] * unit
-        unspent = self._budget.at(x)[0] * unit + self._masses[1] * reliefs[1] - spent.sum()
-        if unspent >= -max(self._tolerance, self._looseness * level):
-            return added
-        if self._sieve is not None:
-            return self._sift(A, b, level - reliefs[2:], thin=True) or added
-        count = len(reliefs)
-        short = np.bincount(self._group, spent, count) / self._masses - reliefs
-        is_short = (short > VIOLATION_TOL * unit)[self._group]
-        chosen = np.flatnonzero(is_short & (spent > self._least_relief))
-        if not len(chosen):
-            return added
-
-        def depth(groups: Ints, least: Floats) -> Floats:
-            # A new group has no relief yet: take the rows at least half as violated as its worst.
-            known = level - reliefs[np.minimum(groups, count - 1)]
-            fresh = least + unit if terms.is_mean else (level + least) / 2
-            return np.where(groups < count, known, fresh)
-
-        mixed = chosen[self._mixed(chosen, nearest[chosen])]
-        if len(mixed):
-            single = self._affordable(mixed, A, b, depth) >= len(mixed)
-            self._split(mixed, np.where(single, -1, nearest[mixed]))
-        return self._add_rows(chosen, A, b, depth, thin=True) or added or bool(len(mixed))
-
-    def complete(self) -> None:
-        chance, kept = self._chance, np.flatnonzero(self._group)
-        if chance.rows.are_constant and not self._terms.is_mean:
-            tails = chance.ball.row_tails(chance.rows.fixed, 1 / self._masses[1])
-            require_quantiles(self.sample_rows, tails, self._level, self._row_norms)
-            samples, rows, _ = tail_pairs(tails)
-        else:
-            samples, rows = np.repeat(kept, len(self._live)), np.tile(self._live, len(kept))
-        self._require(self._relieve_each(samples), rows, self._values, samples)
-        self._tie_norms(np.flatnonzero(self._unbounded_norms))
-
-    def distances(self, x: Floats) -> Floats:
-        """Each sample's distance to failure as this model measures it."""
-        return least_distances(*self._rows_at(x), self._terms.row_norms[self._live], self._values)
-
-    def pressures(self, row_duals: dict[RowBlock, Floats]) -> Floats:
-        """How fast the objective falls as each sample moves away from failure."""
-        totals = np.zeros(len(self._reliefs))
-        for block, groups, rows in self._blocks:
-            totals += np.bincount(groups, row_duals[block] * self._row_norms[rows], len(totals))
-        return (totals / self._masses)[self._group] * self._terms.prices
+        return super().separate(x)
 
     def _approach(self, x: Floats) -> None:
         """Seed from the optimum under each row's own quantile, and not from a point far off."""
@@ -393,176 +257,3 @@ class PooledCVaR:
         basic[:2] = False, True
         others = np.r_[self._level, self._norm][settled.basic[[earlier._level, earlier._norm]]]
         self._model.hint(np.r_[others, self._reliefs[basic]], tight)
-
-    def _sift(self, A: Floats, b: Floats, depths: Floats, *, thin: bool) -> bool:
-        """Add the rows that the sieve picks, given the depth of each kept sample."""
-        return self._add_rows(self._alone, A, b, lambda groups, _: depths[groups - 2], thin=thin)
-
-    @property
-    def _are_rows_final(self) -> bool:
-        """Whether a pair's row is the same at every point, so that it can be added in advance."""
-        return True
-
-    def _relieve_each(self, samples: Ints) -> Ints:
-        """Give each sample its own group. The tree goes, since its root stalls interior points."""
-        model, (used, groups) = self._model, np.unique(samples, return_inverse=True)
-        model.remove([self._budget_row])
-        model.free(self._reliefs)
-        model.lower[self._reliefs] = model.upper[self._reliefs] = 0.0
-        model.lower[self._level] = 0.0 if self._terms.is_mean else -np.inf
-        self._reliefs = model.add_columns(len(used), self._least_relief)
-        model.require(self._budget - Affine.of(self._reliefs, self._terms.prices[used]).summed())
-        return groups
-
-    def _prepare_norms(self) -> Mask:
-        """Give ν its lower bound, and return the rows whose norms can raise it."""
-        chance, terms = self._chance, self._terms
-        varying = chance.rows.term_counts > 0
-        if not (terms.bound_norms and terms.premium > 0):
-            self._model.lower[self._norm] = 1.0
-            return np.zeros(chance.size, dtype=bool)
-        constant = self._live[~varying[self._live]]
-        ratios = chance.ball.norms(chance.rows.fixed[constant]) / terms.row_norms[constant]
-        self._model.lower[self._norm] = ratios.max(initial=0)
-        return varying & (terms.row_norms > 0)
-
-    def _bound_norms(self, A: Floats, bound: float) -> bool:
-        if not self._unbounded_norms.any():
-            return False
-        ratios = self._chance.ball.norms(A) / self._terms.row_norms[self._live]
-        ratios[~self._unbounded_norms[self._live]] = 0
-        worst = np.argsort(-ratios)[:4]
-        return self._tie_norms(self._live[worst[ratios[worst] > bound + VIOLATION_TOL]])
-
-    def _tie_norms(self, rows: Ints) -> bool:
-        if len(rows):
-            self._unbounded_norms[rows] = False
-            ratios = self.sample_rows.norms(rows).affine(1 / self._row_norms[rows])
-            block = self._model.require(Affine.of(np.full(len(rows), self._norm)) - ratios)
-            self._ties.append((block, rows))
-        return bool(len(rows))
-
-    def _rows_at(self, x: Floats) -> tuple[Floats, Floats]:
-        """The live rows at x, with the clearance as one more coordinate."""
-        A, b = self.sample_rows.at(x)
-        if self._terms.clearances is not None:
-            A = np.column_stack(
-                [A, self._chance.ball.norms(A) - self._terms.credit * self._terms.row_norms]
-            )
-        return A[self._live], b[self._live]
-
-    def _distances(self, A: Floats, b: Floats, level: float) -> tuple[Floats, Ints]:
-        """Distances and nearest live rows, right wherever they are below the level."""
-        row_norms, values = self._terms.row_norms[self._live], self._values
-        bounds = self.sample_rows.least_slacks(A, b, self._terms.clearances)
-        near = np.flatnonzero(bounds < level * row_norms)
-        if not len(near):
-            return np.full(len(values), np.inf), np.zeros(len(values), dtype=np.intp)
-        # Units that share a response tie. Noise must not decide, or their samples would not pool.
-        bias = np.linspace(0, VIOLATION_TOL * self._chance.unit / 4, len(near))
-        distances, nearest = nearest_rows(
-            A[near], b[near] + bias * row_norms[near], row_norms[near], values
-        )
-        return distances, near[nearest]
-
-    def _affordable(self, samples: Ints, A: Floats, b: Floats, depth: Depth) -> int:
-        """How many such samples can have groups of their own, judged by the rows of a few."""
-        some = samples[:: len(samples) // 8 + 1]
-        distances = (b - self._values[some] @ A.T) / self._terms.row_norms[self._live]
-        limits = depth(np.full(len(some), len(self._reliefs)), distances.min(axis=1))
-        return int(_SINGLE_ROWS * len(some) / max((distances <= limits[:, None]).sum(), 1))
-
-    def _mixed(self, chosen: Ints, nearest: Ints) -> Mask:
-        """Which chosen samples share a group with others that are safe, or fail another row."""
-        groups, count = self._group[chosen], len(self._reliefs)
-        mixed = np.bincount(groups, minlength=count) < np.bincount(self._group, minlength=count)
-        some_row = np.zeros(count, dtype=np.intp)
-        some_row[groups] = nearest
-        mixed[groups[nearest != some_row[groups]]] = True
-        return np.asarray(mixed[groups])
-
-    def _split(self, chosen: Ints, kinds: Ints) -> None:
-        """Part the chosen samples from their groups, by kind; each of kind -1 on its own."""
-        group, count, size = self._group, len(self._reliefs), kinds.max() + 2
-        splitting = np.zeros(count, dtype=bool)
-        splitting[group[chosen]] = True
-        keys = np.where(kinds < 0, count * size + chosen, group[chosen] * size + kinds)
-        _, firsts, children = np.unique(keys, return_index=True, return_inverse=True)
-        parents = group[chosen[firsts]]
-        group[chosen] = count + children
-        remaining = np.flatnonzero(splitting & (np.bincount(group, minlength=count)[:count] > 0))
-        renamed = np.arange(count + len(parents))
-        renamed[remaining] = len(renamed) + np.arange(len(remaining))
-        self._group = renamed[group]
-        masses = np.bincount(self._group, self._terms.prices)[count:].astype(float)
-        self._grow(np.concatenate([parents, remaining]), masses)
-
-    def _grow(self, parents: Ints, masses: Floats) -> None:
-        """Add groups, and make each parent's relief the mean of its children's."""
-        reliefs = self._model.add_columns(len(parents), self._least_relief)
-        self._reliefs = np.concatenate([self._reliefs, reliefs])
-        self._masses = np.concatenate([self._masses, masses])
-        self._parents = np.concatenate([self._parents, parents])
-        split, owners = np.unique(parents, return_inverse=True)
-        means = Affine.of(reliefs, masses / self._masses[parents]).summed(owners, len(split))
-        self._means.append((self._model.require(Affine.of(self._reliefs[split]) - means), split))
-
-    def _add_rows(self, chosen: Ints, A: Floats, b: Floats, depth: Depth, *, thin: bool) -> bool:
-        """For the groups that `chosen` fills, add the rows whose distance is below their depth."""
-        chosen, groups, firsts = self._members(chosen)
-        sums = np.add.reduceat(self._values[chosen] * self._terms.prices[chosen, None], firsts)
-        means = sums / self._masses[groups, None]
-        found = []
-        for part in chunks(len(groups), len(A) // 64):  # Each part is thinned by itself.
-            distances = (b - means[part] @ A.T) / self._terms.row_norms[self._live]
-            depths = depth(groups[part], distances.min(axis=1))[:, None] - distances
-            wanted = self._wanted(groups[part], depths, thin)
-            found.append(np.argwhere(wanted) + np.array([part.start, 0]))
-        places, rows = np.concatenate(found).T
-        rows = self._live[rows]
-        keys = (groups[places] * self._chance.size + rows).tolist()
-        fresh = np.array([key not in self._pairs for key in keys], dtype=bool)
-        self._pairs.update(keys)
-        if fresh.any():
-            self._require(groups[places[fresh]], rows[fresh], means, places[fresh])
-        return bool(fresh.any())
-
-    def _members(self, chosen: Ints) -> tuple[Ints, Ints, Ints]:
-        """The samples in the order of their groups, those groups, and where each begins."""
-        chosen = chosen[np.argsort(self._group[chosen], kind="stable")]
-        return chosen, *np.unique(self._group[chosen], return_index=True)
-
-    def _wanted(self, groups: Ints, depths: Floats, thin: bool) -> Mask:
-        if self._sieve is not None:
-            depths = depths * self._row_norms[self._live] / self._chance.unit
-            ahead, samples = self._are_rows_final, self._alone[groups - 2]
-            return self._sieve.choose(samples, self._live, depths, ahead=ahead, every_row=not thin)
-        wanted = depths >= 0
-        if not thin:
-            return wanted
-        # Each group's worst row, and each row's worst groups: the rest often follow.
-        rows = np.flatnonzero(wanted.any(axis=0))
-        dense = rows[~self.sample_rows.are_short[self._live[rows]]]
-        if self._model.states is not None and len(dense) > _DENSE_ROWS:
-            rows = np.setdiff1d(
-                rows, dense[np.argsort(-depths[:, dense].max(axis=0))[_DENSE_ROWS:]]
-            )
-        worst, count = np.zeros_like(wanted), min(_GROUPS_PER_ROW, len(depths))
-        weighted = depths[:, rows] * self._masses[groups, None]
-        worst[np.argpartition(-weighted, count - 1, axis=0)[:count], rows] = True
-        worst[np.arange(len(depths)), depths.argmax(axis=1)] = True
-        return wanted & worst
-
-    def _require(self, groups: Ints, rows: Ints, points: Floats, which: Ints) -> None:
-        chance = self._chance
-        slacks = self.sample_rows.slacks(rows, points[:, : chance.samples.dimension], which)
-        if self._terms.clearances is not None:
-            clearances = points[which, -1] / chance.unit
-            slacks += self.sample_rows.norms(rows).affine(-clearances)
-            slacks += self._terms.credit * clearances * self._row_norms[rows]
-        self._require_slacks(groups, rows, slacks)
-
-    def _require_slacks(self, groups: Ints, rows: Ints, slacks: Affine) -> None:
-        slacks += Affine.of(self._reliefs[groups], self._row_norms[rows])
-        slacks += Affine.of(np.full(len(rows), self._level), -self._row_norms[rows])
-        self._blocks.append((self._model.require(slacks), groups, rows))

@@ -8,7 +8,8 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.formulation import VIOLATION_TOL
-from ccopt.formulations.pooled_cvar import PooledCVaR, cvar_terms
+from ccopt.formulations.pooled_cvar import PooledCVaR
+from ccopt.formulations.pooled_rows import cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.sparse_rows import pooled, row_products, seen_by
 from ccopt.program.chance import Chance

@@ -14,7 +14,8 @@ from ccopt.formulations.leading_cuts import LeadingCuts
 from ccopt.formulations.measures import is_small
 from ccopt.formulations.moved_cvar import MovedCVaR, RowCVaRs
 from ccopt.formulations.multipliers import dualised
-from ccopt.formulations.pooled_cvar import PooledCVaR, Settled, cvar_terms
+from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
+from ccopt.formulations.pooled_rows import cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.tail_cuts import TailCuts, is_dense, suits_cuts
 from ccopt.formulations.thresholds import ClosedForm, Thresholds

@@ -9,7 +9,8 @@ import numpy as np
 
 from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
-from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR
+from ccopt.formulations.pooled_cvar import PooledCVaR
+from ccopt.formulations.pooled_rows import CVaRTerms
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.lazy import LazyConstraint

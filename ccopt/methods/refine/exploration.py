@@ -12,6 +12,7 @@ from ccopt.methods.refine.kicks import jumps, kicks
 _WORK = 25_000  # The rows that kicks may solve over.
 _SHORT_TAIL = 20  # With more samples in every tail, kicks gain nothing after annealing.
 _KICK_STEPS = 8
+_MANY_TERMS = 10  # Fewer need less annealing.
 # The deep search: each annealing's effort, and how many in a row may fail.
 _DEEP_EFFORT, _DEEP_PATIENCE = 5, 16
 _FEW_CHOICES = 4
@@ -37,7 +38,8 @@ class Exploration:
         if not (self.anneals and self.effort) or key in self._annealed:
             return None
         self._annealed.add(key)
-        return anneal(program, x, held, effort=self.effort)
+        terms = sum(len(chance.rows.term_row) for chance in self._chances)
+        return anneal(program, x, held, effort=self.effort * min(terms / _MANY_TERMS, 1))
 
     def explore(self, point: Point, hold: bool) -> Point:
         """The best point that is found. `hold` keeps the integers, which are otherwise relaxed."""

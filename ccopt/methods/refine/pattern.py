@@ -10,7 +10,8 @@ from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.formulations.clearance import FixedClearance
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.moved_cvar import MovedCVaR
-from ccopt.formulations.pooled_cvar import CVaRTerms, PooledCVaR, Settled
+from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
+from ccopt.formulations.pooled_rows import CVaRTerms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.shared_levels import Links, shared_levels, sharing_rows
 from ccopt.geometry.slacks import least_distances
