@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from ccopt.calibration import refusal
 from ccopt.calibration.advice import advise
 from ccopt.calibration.budget import Stopped
@@ -37,6 +39,10 @@ LIFTED = "The folds were solved without the limits that the decision comes close
 NOT_REFITTED = (
     "The holdout test proves nothing of a new solve at this radius. For the decision that it "
     'tested, solve with radius="auto" and calibration="holdout".'
+)
+SHUNS = (
+    "The decision takes on no uncertainty in {}: at this radius, none that does was found. More "
+    "samples, or a higher risk, may allow one."
 )
 UNBOUNDED_BELOW = "At smaller radii, the objective improved without limit on some of the folds."
 
@@ -244,6 +250,9 @@ def _with_radius(
     if program.host.integer.sum() > path.program.host.integer.sum():
         notes.append("The folds solved the relaxation, whose risk may differ from the model's.")
     notes += filter(None, [path.settings.method.radius_note])
+    for own in final.evidence:
+        is_idle = own.chance.ball.support is None and np.isposinf(own.distances).all()
+        notes += [SHUNS.format(own.chance.name)] * bool(is_idle and trial.radii.any())
     advice = {j: advise(path, trial, final, c, notes) for c, j in enumerate(targets_of(program))}
     how = f"The radius was calibrated on {FOLDS} folds; its confidence is measured, not proved."
     message = " ".join(filter(None, [final.outcome.message, how, *notes]))

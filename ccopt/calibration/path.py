@@ -57,6 +57,11 @@ class Trial:
         )
 
     @property
+    def is_idle(self) -> Mask:
+        """By constraint: whether every fold's decision shuns the uncertainty altogether."""
+        return np.array([np.isposinf(evidence.distances).all() for evidence in self.evidence])
+
+    @property
     def is_unbounded(self) -> bool:
         return any(fit.outcome.status is Status.UNBOUNDED for fit in self.fits)
 

@@ -20,6 +20,7 @@ from ccopt.program.chance import Chance
 NEAR, RELEVANT = 1.3, 2.0  # How far from the answer the last trial may be, and the others.
 NEAR_ON_SUPPORT = 1.1  # From above, where a row could cease to hold on the whole support.
 FIRST_IF_RIGID, FAR_IF_RIGID = 0.6, 5.0  # Rigid rows are first tried lower, and may be far below.
+LIKE_SPREAD = 8.0
 # The last fit strays from the folds' mean, and the further the more they flatter themselves. The
 # least allowance for that; and what each standard error of their optimism adds, up to so many.
 ALLOWANCE, PER_ERROR, MOST_ERRORS = 1.02, 0.045, 2.5
@@ -78,7 +79,11 @@ def _allowance(trial: Trial, c: int) -> float:
 
 def _is_rigid(chance: Chance) -> bool:
     """Whether a larger radius can do little but move the rows out."""
-    return chance.rows.are_constant and chance.ball.support is None
+    if not chance.rows.are_constant or chance.ball.support is not None:
+        return False
+    # Among rows of unlike spread, it would move only the narrow ones.
+    speeds = chance.ball.norms(chance.rows.fixed) / chance.magnitudes
+    return bool(speeds.max() <= LIKE_SPREAD * speeds.min())
 
 
 def _by_part(evidence: Evidence, needs: Sequence[Needs], c: int) -> list[tuple[Evidence, Floats]]:
@@ -86,7 +91,8 @@ def _by_part(evidence: Evidence, needs: Sequence[Needs], c: int) -> list[tuple[E
 
 
 def _is_smooth(trial: Trial) -> bool:
-    return trial.is_whole and not any(evidence.has_ties for evidence in trial.evidence)
+    has_jumps = any(own.has_ties or np.isinf(own.distances).any() for own in trial.evidence)
+    return trial.is_whole and not has_jumps
 
 
 def _are_within(start: Floats, end: Floats, rises: Floats, falls: Floats | None = None) -> bool:

@@ -14,6 +14,7 @@ OVERSHOOT = 0.03  # Aims past the prediction. Doubles each time that a predictio
 CLOSE = 0.85  # A safe radius is kept if the prediction is no further below it than this.
 FAR = 0.5  # After the usual rounds, only a prediction this far below it is followed.
 BLIND_STEP = 4.0  # Where the samples do not say how far to go.
+NARROW = 0.9  # Of the radius: where a bisection ends.
 ESCAPE = 2.0  # From radii at which a fold is unbounded.
 USUAL_TRIALS = 3
 MOST_TRIALS = 12
@@ -74,19 +75,36 @@ class RadiusSearch:
             last = best
         if not last.evidence:
             return None
+        if best is not None and best.is_idle.any() and self._unsafe.any():
+            return self._below(best)
         radii = self._above_unbounded(self._aim(last), last)
         tolerance = CLOSE if len(self.trials) < USUAL_TRIALS else FAR
         worth_lowering = radii < last.radii * tolerance**powers
         radii = np.where(last.safe & ~worth_lowering, last.radii, radii)
         if best is None or (radii < best.radii * tolerance**powers).any():
             return radii
-        # Whole numbers can hold a decision far beyond its radius, which then says little of it.
-        is_held = least_safe(best, [self._needs[best]]) > best.radii
-        if self.path.program.host.integer.any() and best is self.trials[-1]:
-            lower = np.maximum(best.radii / BLIND_STEP**powers, self.path.floor)
-            if (is_held := is_held & (lower < best.radii) & (self._unsafe < lower)).any():
-                return np.where(is_held, lower, best.radii)
-        return None
+        return self._below(best)
+
+    def _below(self, best: Trial) -> Floats | None:
+        """Radii to try where the best decisions jumped, and so say little of smaller ones."""
+        powers, floor = self.path.powers, self.path.floor
+        if best.is_idle.any():  # Only a trial between can tell if more is safe.
+            middle = ((self._unsafe ** (1 / powers) + best.radii ** (1 / powers)) / 2) ** powers
+            lower, is_held = (
+                middle,
+                best.is_idle & (self._unsafe > 0) & (middle < NARROW * best.radii),
+            )
+        elif self.path.program.host.integer.any():
+            # Whole numbers can hold a decision far beyond its radius. With ties, 0 differs again.
+            is_tied = np.array([evidence.has_ties for evidence in best.evidence])
+            is_new = is_tied & np.all([trial.radii > 0 for trial in self.trials], axis=0)
+            lower = np.where(is_tied, floor, np.maximum(best.radii / BLIND_STEP**powers, floor))
+            is_held = is_tied | (least_safe(best, [self._needs[best]]) > best.radii)
+            is_held = is_new | (is_held & (self._unsafe < lower) & (lower < best.radii))
+            lower = np.where(is_new, 0, lower)
+        else:
+            return None
+        return np.where(is_held, lower, best.radii) if is_held.any() else None
 
     def _aim(self, last: Trial) -> Floats:
         powers = self.path.powers

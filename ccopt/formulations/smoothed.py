@@ -15,12 +15,13 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtri
 
-from ccopt.data.arrays import Floats, Ints
+from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.ball import Wasserstein
 from ccopt.data.samples import as_samples
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.kernel import Losses, inlier_weights, scatter_factor
+from ccopt.geometry.outset import Outset
 from ccopt.geometry.slacks import least_distances
 from ccopt.program.affine import Affine
 from ccopt.solvers.working_model import WorkingModel
@@ -88,8 +89,8 @@ class Smoothed:
         self._centres = np.tile(ellipsoids.mean, (chance.size, 1))
         self._radii = np.zeros(chance.size)
         self._allocation: _Allocation | None = None
-        # The rows that have no risk at the fit follow this column, in units of distance.
-        self._distance, self._norms = self._model.add_columns(1, 0.0, 0.0), np.zeros(chance.size)
+        # The rows that have no risk at the fit follow this column, each by so much.
+        self._shift, self._paces = self._model.add_columns(1, 0.0, 0.0), np.zeros(chance.size)
 
     def as_normal(self) -> None:
         """Hold each varying row alone at the constraint's risk, were the samples normal."""
@@ -98,19 +99,18 @@ class Smoothed:
         is_cheap = ellipsoids.sample_rows.are_short & (not self._model.is_factored)
         self._add(np.flatnonzero(self._missing & (is_cheap | (chance.size == 1))))
 
-    def move_out(self, distance: float) -> None:
-        """Lower the budget by what moving all rows out by this distance from the fit would save."""
-        unit = self._ellipsoids.chance.unit
-        self._model.lower[self._distance] = self._model.upper[self._distance] = distance / unit
+    def move_out(self, shift: float) -> None:
+        """Lower the budget by what moving all rows out from the fit, in deviations, would save."""
+        self._model.lower[self._shift] = self._model.upper[self._shift] = shift
         if self._allocation is not None:
-            self._allocation.require(distance)
+            self._allocation.require(shift)
 
     def separate(self, x: Floats) -> bool:
         if not self._missing.any():
             return False
         (A, b), chance = self._ellipsoids.sample_rows.at(x), self._ellipsoids.chance
         loads = np.vecdot(A, self._centres) + self._radii * self._ellipsoids.steepest(A)[0]
-        excess = loads + self._norms * chance.unit * x[self._distance] - b
+        excess = loads + self._paces * x[self._shift] - b
         rows = np.flatnonzero(self._missing & (excess > VIOLATION_TOL * chance.magnitudes))
         self._add(rows)
         return bool(len(rows))
@@ -119,38 +119,29 @@ class Smoothed:
         if not len(rows):
             return
         if shifts is None:
-            factors = self._ellipsoids.sample_rows.row_norms(self._norms)[rows]
-            shifts = Affine.of(self._distance.repeat(len(rows)), factors)
+            factors = (self._paces / self._ellipsoids.chance.magnitudes)[rows]
+            shifts = Affine.of(self._shift.repeat(len(rows)), factors)
         self._missing[rows] = False
         slacks = self._ellipsoids.slacks(rows, self._centres[rows], self._radii[rows])
         self._model.require(slacks - shifts)
 
-    def fit(self, x: Floats, shortfall: float, trust: float) -> None:
-        """Model the constraint about x, with its rows moved out by a distance of `shortfall`.
-
-        No group may come in by more than `trust` deviations from there.
-        """
+    def fit(self, outset: Outset, trust: float) -> None:
+        """Model the constraint about these rows. None may come in by over `trust` deviations."""
         ellipsoids, chance = self._ellipsoids, self._ellipsoids.chance
-        (A, b), ball = chance.rows.at(x), chance.ball
-        norms, tops = ball.norms(A), ball.highest(A) if ball.support else np.full(len(b), np.inf)
-        b, self._norms = np.minimum(b + shortfall * norms, tops), np.where(tops < np.inf, 0, norms)
-        inset = self._inset(A, b, norms) * norms
-        rows, losses, risks = self._near(A, b - inset)
+        A, b, ball = outset.A, outset.b, chance.ball
+        tops = ball.highest(A) if ball.support else np.full(len(b), np.inf)
+        self._paces = np.where(tops < np.inf, 0, outset.deviations)
+        inner = b - self._inset(outset)
+        rows, losses, risks = self._near(A, inner, outset.deviations > 0)
         if not len(rows):
             level = max(-float(ndtri(chance.risk / 2)), 0.0)
             self._hold_far_rows(A, tops, level, level)
             return
         levels = losses.levels(b[rows])
         leaders, groups = np.unique(losses.leaders(levels.argsort()), return_inverse=True)
-        own, leading = rows[leaders], losses.take(leaders)
+        own, rooms = rows[leaders], (outset.caps - b)[rows[leaders]]
         self._allocation = _Allocation(
-            self._model,
-            leading,
-            (b - inset)[own],
-            (tops - b)[own],
-            norms[own],
-            risks[leaders],
-            trust,
+            self._model, losses.take(leaders), inner[own], rooms, risks[leaders], trust
         )
         levels, risks = levels[leaders][groups], risks[leaders][groups]
         sizes, moves = (each[rows] for each in ellipsoids.steepest(A))
@@ -173,13 +164,16 @@ class Smoothed:
         shifts = self._allocation.shifts[groups]
         self._add(rows, Affine.of(shifts, losses.deviations / chance.magnitudes[rows]))
 
-    def _inset(self, A: Floats, b: Floats, norms: Floats) -> float:
+    def _inset(self, outset: Outset) -> Floats | float:
         """At a large radius few samples fail, so the risks are compared this much further in."""
-        chance, live = self._ellipsoids.chance, norms > 0
+        chance, live = self._ellipsoids.chance, outset.deviations > 0
         if chance.size == 1 or not live.any():
             return 0.0
-        distances = least_distances(A[live], b[live], norms[live], chance.samples.values)
-        return max(chance.ball.tail(distances, chance.risk / 3).beyond, 0.0)
+        norms = chance.ball.norms(outset.A)
+        distances = least_distances(
+            outset.A[live], outset.b[live], norms[live], chance.samples.values
+        )
+        return max(chance.ball.tail(distances, chance.risk / 3).beyond, 0.0) * norms
 
     def _hold_far_rows(self, A: Floats, tops: Floats, level: float, radius: float) -> None:
         """Their risk is not counted, so they must not seem cheaper to rely on than the others."""
@@ -188,10 +182,9 @@ class Smoothed:
         rises = np.minimum(level * self._ellipsoids.deviations, rooms)
         self._centres[constant] += _along(A[constant], rises)
 
-    def _near(self, A: Floats, b: Floats) -> tuple[Ints, Losses, Floats]:
+    def _near(self, A: Floats, b: Floats, is_live: Mask) -> tuple[Ints, Losses, Floats]:
         """The rows that have some risk, their losses, and that risk roughly."""
         chance, mean = self._ellipsoids.chance, self._ellipsoids.mean
-        is_live = (np.abs(A) > 1e-6 * chance.rows.reference).any(axis=1)
         reach = self._ellipsoids.sample_rows.least_slacks(A, (b + A @ mean) / 2)
         losses = Losses.of(chance.samples, A[rows := np.flatnonzero(is_live & (reach < 0))])
         risks = np.full(len(rows), chance.risk)
@@ -213,7 +206,6 @@ class _Allocation:
         losses: Losses,
         b: Floats,
         rooms: Floats,
-        norms: Floats,
         risks: Floats,
         trust: float,
     ) -> None:
@@ -230,7 +222,6 @@ class _Allocation:
         gains[:, _MIDDLE::-1] = np.maximum.accumulate(gains[:, _MIDDLE::-1], axis=1)
         self._gains = np.maximum(gains / max(gains[:, _MIDDLE].sum(), 1e-300), 1e-7)
         self._lengths = np.clip(rooms[:, None] - self._starts, 0, lengths)
-        self._rates = (norms / losses.deviations)[:, None]
         steps = model.add_columns(
             gains.size,
             np.clip(-trust - self._starts, 0, self._lengths).ravel(),
@@ -244,13 +235,12 @@ class _Allocation:
         self.shifts, self._budget = columns[:-1], columns[-1]
         self.require(0.0)
 
-    def require(self, distance: float) -> None:
-        """Gain as much as moving every group out by this distance would."""
-        self._model.lower[self._budget] = self._gained(distance) - self._gained(0.0)
+    def require(self, shift: float) -> None:
+        """Gain as much as this shift of every group would."""
+        self._model.lower[self._budget] = self._gained(shift) - self._gained(0.0)
 
-    def _gained(self, distance: float) -> float:
-        covered = np.clip(distance * self._rates - self._starts, 0, self._lengths)
-        return float(np.vdot(covered, self._gains))
+    def _gained(self, shift: float) -> float:
+        return float(np.vdot(np.clip(shift - self._starts, 0, self._lengths), self._gains))
 
 
 def _along(A: Floats, rises: Floats) -> Floats:

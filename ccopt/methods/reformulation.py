@@ -23,7 +23,7 @@ def writable_method(name: str) -> Method:
     if (method := METHODS.get(str(name))) is None or method.write is None:
         raise InputError(
             f'reformulate takes method "cvar", "bonferroni" or "exact", not {name!r}. '
-            '"refine" is a search, not a model: use `solve` for it.'
+            '"refine" and "smooth" are searches, not models: use `solve` for them.'
         )
     return method
 
@@ -37,9 +37,10 @@ def reformulation(program: Program, method: Method) -> Host:
     program = with_whole_supports(program)
     if automatic := [chance.name for chance in program.chances if chance.asked.is_auto]:
         raise InputError(
-            f'reformulate needs a numeric radius, but that of {automatic[0]} is "auto". Give it '
-            "`ball=ccopt.Wasserstein(radius=...)`. To find one, reformulate at radius 0, solve, "
-            "and give `constraint.event()` to `ccopt.recommend_radius` with other samples."
+            f'reformulate needs a numeric radius, but that of {automatic[0]} is "auto" or a '
+            "tracker. Give it `ball=ccopt.Wasserstein(radius=...)`. To find one, reformulate at "
+            "radius 0, solve, and give `constraint.event()` to `ccopt.recommend_radius` with other "
+            "samples."
         )
     presolved = presolve(
         replace(split(program, method), measures=without_moments(program.measures))

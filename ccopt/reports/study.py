@@ -330,8 +330,11 @@ def _doubts(constraints: Sequence[ConstraintStudy]) -> list[str]:
 def _data(study: Study) -> dict[str, Any]:
     names = ("status", "message", "method", "maximize", "objective", "bound", "gap", "notes")
     data = {name: getattr(study, name) for name in (*names, "approximation")}
-    advice = [each.advice for each in study.constraints if each.advice]
-    data["proved"] = bool(advice) and all(own.proved for own in advice)
+    # At any other radius than the calibrated one, the proof is not about this decision.
+    advice = [each.advice for each in study.constraints if each.risk]
+    data["proved"] = bool(advice) and all(
+        own is not None and own.proved and own.verdict is Verdict.CALIBRATED for own in advice
+    )
     data["radius"] = _radius(study.constraints[0]) if len(study.constraints) == 1 else None
     fields = ("name", "risk", "radius", "value", "exact")
     data["terms"] = [

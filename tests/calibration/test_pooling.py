@@ -39,3 +39,32 @@ def test_on_integers_no_far_smaller_radius_is_safe():
     table = result.frontier()
     assert table.safe.any()
     assert result.constraints[0].radius <= 2 * table.radius[table.safe].min()
+
+
+def test_whole_stocks_get_radius_zero_where_that_is_safe():
+    random = np.random.default_rng(0)
+    result = stocks(random.choice(3, (500, 3), p=[0.6, 0.385, 0.015]), integer=True)
+    assert (result.objective, result.constraints[0].radius) == (3, 0)
+
+
+def test_a_far_cluster_is_given_up_as_a_whole():
+    random = np.random.default_rng(1)
+    samples = random.normal(size=(3000, 4)) + 30 * (random.random((3000, 4)) < 0.02)
+    assert stocks(samples).objective < 15  # To cover one row's cluster takes 30.
+
+
+@pytest.mark.parametrize("method", ["refine", "smooth"])
+@pytest.mark.parametrize("seed", [3, 7])
+def test_doing_nothing_is_not_taken_for_the_only_safe_decision(method, seed):
+    mean, x = np.linspace(0.05, 0.2, 6), cp.Variable(6, nonneg=True)
+    gains = Uncertain(np.random.default_rng(seed).normal(mean, np.linspace(0.05, 0.4, 6), (300, 6)))
+    rows = [ChanceConstraint([gains @ x >= 0], risk=0.1), cp.sum(x) <= 1]
+    assert solve(cp.Problem(cp.Maximize(mean @ x), rows), method=method).objective > 0.07
+
+
+def test_the_report_calls_only_a_calibrated_decision_proved():
+    xi, x = Uncertain(np.random.default_rng(0).normal(size=300)), cp.Variable()
+    for radius in ("auto", 0):
+        safe = ChanceConstraint([xi <= x], risk=0.1, ball=Wasserstein(radius))
+        report = solve(cp.Problem(cp.Minimize(x), [safe])).report()
+        assert report.data["proved"] == (radius == "auto")

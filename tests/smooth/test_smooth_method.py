@@ -151,3 +151,20 @@ def test_pyomo_gets_the_same_decision():
     model.cost = pyo.Objective(expr=sum(COSTS[k] * model.x[k] for k in model.x))
     theirs = solve(stocks(samples, ball)[0], method="smooth").objective
     assert ccopt.pyomo.solve(model, method="smooth").objective == pytest.approx(theirs)
+
+
+def test_rows_of_unlike_spread_are_moved_by_their_own():
+    samples, sizes = np.random.default_rng(1).normal(size=(400, 4)), np.array([1e-3, 1, 1e3, 1e3])
+    x = cp.Variable(4)
+    served = ChanceConstraint([Uncertain(samples * sizes) <= x], risk=0.1)
+    solve(cp.Problem(cp.Minimize(x @ (1 / sizes)), [served]), method="smooth")
+    assert x.value / sizes == pytest.approx([stats.norm.ppf(0.925**0.25)] * 4, abs=0.25)
+
+
+def test_samples_of_few_values_are_not_smoothed():
+    samples = np.random.default_rng(0).random((400, 4)) < 0.03
+    result = solve(stocks(samples, Wasserstein(0))[0], method="smooth")
+    choices = np.array(list(np.ndindex(2, 2, 2, 2)))
+    is_safe = (samples > choices[:, None]).any(axis=2).mean(axis=1) <= 0.1
+    assert result.objective == pytest.approx((choices @ COSTS)[is_safe].min())
+    assert "few values" in result.message

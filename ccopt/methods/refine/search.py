@@ -19,6 +19,7 @@ from ccopt.methods.refine.exploration import Exploration
 from ccopt.methods.refine.integers import IntegerSearch
 from ccopt.methods.workspace import Workspace
 
+_FAR_ABOVE = 6.0  # In a row's magnitudes: more than normal samples ask for any joint risk.
 _EFFORT_ON_SUPPORT = 0.15  # Its steps cost more, and it starts from a searched decision.
 _EFFORT_PER_NOVELTY = 14  # With less, decisions fell behind those of fresh solves.
 
@@ -63,12 +64,22 @@ class Refinement:
         if incumbent.best is not None and incumbent.best is not resumed:
             cutoff, self.exploration.effort = incumbent.cutoff, 1.0
             self.improve(incumbent.best.x, explore=explore)
-            # CVaR may shun all uncertainty, and from there no sample looks worth dropping.
-            varies = not all(chance.rows.are_constant for chance in incumbent.program.chances)
-            if varies and incumbent.objective >= cutoff and relaxed is not None and lead is None:
+            if lead is None and relaxed is not None and self._may_mislead(relaxed, cutoff):
                 self.improve(relaxed, explore=False)
         if incumbent.best is None and not incumbent.is_over:
             self._find_feasible(self._relax() if relaxed is None else relaxed, explore)
+
+    def _may_mislead(self, relaxed: Floats, cutoff: float) -> bool:
+        """Whether a search from CVaR's decision, which cost `cutoff`, may have been held back.
+
+        CVaR may shun all uncertainty, and from there no sample looks worth dropping. Or it may
+        cover a far cluster of samples, of which no single one does.
+        """
+        chances, best = self.incumbent.program.chances, self.incumbent.best
+        if best is None or not all(chance.rows.are_constant for chance in chances):
+            return self.incumbent.objective >= cutoff
+        rises = ((c.rows.at(best.x)[1] - c.rows.at(relaxed)[1]) / c.magnitudes for c in chances)
+        return any(own.max() > _FAR_ABOVE for own in rises)
 
     def _relax(self) -> Floats | None:
         """Each row alone gives a bound. Where that is nearly exact, it is also the best start."""

@@ -11,56 +11,81 @@ from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.smoothed import Ellipsoids, Smoothed
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
-from ccopt.geometry.shortfall import least_shift
+from ccopt.geometry.outset import Outset
 from ccopt.methods.branching import best_points, can_branch
+from ccopt.methods.exact.search import solve_refine
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.descent import INTEGER_NODES
 from ccopt.methods.refine.search import Refinement
 from ccopt.methods.workspace import Workspace
 from ccopt.program.chance import Chance
+from ccopt.program.host import Host
 from ccopt.solvers.interface import Solution
 
 _TRUSTS = (math.inf, 1.0, 0.5, 0.3, 0.2, 0.1, 0.05)  # For each fit, in the rows' deviations.
 _SETTLED = 5e-3  # The variance of a fit's change to the slacks, over their own.
-_NEAR, _ROOM = 0.1, 1e-3  # Shortfalls: after the last fit, and what may be left to spare.
-_MOST_MOVES, _CANDIDATES, _NODES = 8, 4, 150
+_NEAR, _ROOM = 0.1, 4e-4  # In deviations: what may lack after the last fit, and be left to spare.
+_MOST_MOVES, _NODES = 8, 150
 _LOOSENESS, _INTEGER_GAP = 1e-4, 1e-3
-_DENSE_TERMS = 4
+_DENSE_TERMS, _MOST_ENTRIES = 4, 4_000_000
+_FEW_VALUES = 20  # A coordinate with no more is taken for discrete.
 OWN_RADIUS = (
     'The radius is calibrated for "smooth", and may be too small for "refine" and "exact", which '
     "fit the samples more closely."
 )
-NOT_SMOOTHED = 'The smoothed fit could not be made safe, so this is the decision of "refine".'
+NOT_SMOOTHED = 'This is the decision of "refine", since {}.'
 
 
 def solve_smooth(incumbent: Incumbent) -> None:
     """Where the fit has no safe decision from its own start, it begins at that of "refine"."""
     program, start = incumbent.program, incumbent.start
     thresholds = [Thresholds(chance, chance.risk) for chance in program.chances]
-    if all(closed.is_exact for closed in thresholds):
-        Refinement(incumbent).run()  # With nothing to fit, a closed form is the same.
+    fitted = [
+        c for c, closed in zip(program.chances, thresholds, strict=True) if not closed.is_exact
+    ]
+    if (obstacle := fitted and _obstacle(program.host, fitted)) or not fitted:
+        solve_refine(incumbent)
+        incumbent.note(NOT_SMOOTHED.format(obstacle) if obstacle else "")
         return
     fit = _Fit(incumbent, thresholds)
     if not incumbent.settings.is_trial:
         incumbent.learn_bound(fit.generator.relax(fit.closed_forms(), None, 1e-5))
     if incumbent.is_over or fit.run(None if start is None else start.x):
         return
-    settings = replace(incumbent.settings, is_trial=True)
-    exact = Incumbent(program, settings, incumbent.clock, Workspace())
+    exact = Incumbent(
+        program, replace(incumbent.settings, is_trial=True), incumbent.clock, Workspace()
+    )
     Refinement(exact).run(explore=False)
     incumbent.adopt_proofs(exact)
-    if (best := exact.best) is not None and not (incumbent.is_over or fit.run(best.x)):
-        incumbent.note(NOT_SMOOTHED)
-    if best is not None and incumbent.best is None:
+    if (best := exact.best) is not None and (incumbent.is_over or not fit.run(best.x)):
         incumbent.offer(best.x, lambda: best.duals)
+        incumbent.note(NOT_SMOOTHED.format("the smoothed fit could not be made safe"))
+
+
+def _obstacle(host: Host, chances: list[Chance]) -> str:
+    """Why smoothing would not pay, if it would not."""
+    if host.integer.all():
+        return "no decision is continuous"
+    for chance in chances:
+        if math.prod(chance.rows.fixed.shape) > _MOST_ENTRIES:
+            return f"{chance.name} has too many rows and coordinates to smooth"
+        values = np.sort(chance.samples.values[:, chance.rows.reference.any(axis=0)], axis=0)
+        counts = np.count_nonzero(np.diff(values, axis=0), axis=0) + 1
+        if np.median(counts) <= min(_FEW_VALUES, len(values) / 4):
+            return f"the samples of {chance.name} take few values"
+    return ""
 
 
 @dataclass(frozen=True, eq=False)
 class _Point:
     x: Floats
     objective: float
-    shortfalls: Floats  # By constraint, in its typical distance: how far its rows must move out.
-    moves: Floats  # Likewise: how far the model had moved them since its last fit.
+    outsets: list[Outset]
+    moves: Floats  # By constraint, in deviations: how far the model had moved it since its fit.
+
+    @property
+    def shortfalls(self) -> Floats:
+        return np.array([outset.shift for outset in self.outsets])
 
     @property
     def shortfall(self) -> float:
@@ -75,11 +100,10 @@ class _Fit:
         is_dense = any(chance.rows.term_counts.max() >= _DENSE_TERMS for chance in self._chances)
         self.generator = incumbent.generator(interior=is_dense)
         self._ellipsoids = [Ellipsoids(self.generator.sample_rows[place]) for place in places]
-        self._units = np.array([chance.unit for chance in self._chances])
         self._integer = program.host.integer
         self._parts: list[Formulation] = []
         self._smoothed: list[Smoothed] = []
-        self._moves = 0 * self._units
+        self._moves = np.zeros(len(self._chances))
         self._last: tuple[_Point, Solution] | None = None
 
     def closed_forms(self) -> list[Formulation]:
@@ -87,7 +111,7 @@ class _Fit:
         return list(map(ClosedForm, self.generator.sample_rows, self._thresholds))
 
     def run(self, start: Floats | None) -> bool:
-        """Whether it ends in a certified decision."""
+        """Whether it ends in a certified decision that takes on some uncertainty."""
         self._incumbent.enter("smooth")
         if start is None:
             self._formulate(None)
@@ -97,23 +121,23 @@ class _Fit:
         return self._with_integers(point)
 
     def _with_integers(self, relaxed: _Point) -> bool:
-        """Take the best whole point that can be made safe. If none can, fit further out."""
-        moves = 0 * self._units
+        """Hold the fit's best integers. If they cannot be made safe, choose them further out."""
+        moves = np.zeros(len(self._chances))
         for count in range(_MOST_MOVES):
-            if not (points := self._whole_points()):
+            if (point := self._whole_point()) is None:
                 break
-            if any(self._tighten(self._fitted(p, _TRUSTS[1:], p.x) or p) for p in points):
+            if self._tighten(self._fitted(point, _TRUSTS[1:], point.x) or point):
                 return True
-            shortfalls = np.median([point.shortfalls for point in points], axis=0)
-            moves = moves + shortfalls.clip(0, 1) / 2 + _ROOM * 4**count
-            self._formulate(relaxed, moves=moves)
+            moves = moves + point.shortfalls.clip(0, 1) + _ROOM * 4**count
+            self._formulate(relaxed)
+            self._move(moves)
         return False
 
     def _fitted(
         self, point: _Point | None, trusts: Sequence[float], held: Floats | None = None
     ) -> _Point | None:
         """Fit about the point, solve, and fit again, until the rows hardly move."""
-        for trust in () if held is not None and self._integer.all() else trusts:
+        for trust in trusts:
             if (before := point) is None:
                 break
             self._formulate(before, trust)
@@ -125,11 +149,11 @@ class _Fit:
     def _tighten(self, point: _Point) -> bool:
         """Move each constraint by its shortfall until little is left, and offer the best point."""
         ends: dict[bool, _Point] = {}  # The last safe point, and the last unsafe one.
-        pace = np.ones(len(self._units))
+        pace = np.ones(len(self._chances))
         with self._incumbent.clock.grace():
             for count in range(_MOST_MOVES + 1):
                 ends[point.shortfall <= 0] = point
-                is_done = len(ends) == 2 or -_ROOM < point.shortfall <= 0 or self._integer.all()
+                is_done = len(ends) == 2 or -_ROOM < point.shortfall <= 0
                 if is_done or count == _MOST_MOVES:
                     break
                 step = (point.shortfalls.clip(-1, 10) + _ROOM / 2) * pace
@@ -140,7 +164,9 @@ class _Fit:
                     step, step, 1
                 )
                 point, pace = moved, np.clip(1.1 / np.maximum(gains, 1e-9), 1, 4 * pace)
-            return True in ends and self._offer(ends[True], ends.get(False))
+            if (safe := ends.get(True)) is None or not self._offer(safe, ends.get(False)):
+                return False
+        return any(outset.deviations.any() for outset in safe.outsets)
 
     def _offer(self, safe: _Point, unsafe: _Point | None) -> bool:
         generator, incumbent = self.generator, self._incumbent
@@ -156,7 +182,8 @@ class _Fit:
             return True
 
         def solve_again(x: Floats) -> Solution:
-            self._formulate(safe, 0.0, _ROOM)
+            self._formulate(safe, 0.0)
+            self._move(self._moves + _ROOM)
             return solve(x)
 
         return incumbent.offer_or_repair(generator, solution, solve_again)
@@ -171,37 +198,31 @@ class _Fit:
             safe, unsafe = (middle, unsafe) if middle.shortfall <= 0 else (safe, middle)
         return safe.x
 
-    def _formulate(
-        self, point: _Point | None, trust: float = math.inf, moves: Floats | float = 0.0
-    ) -> None:
-        closed, self._moves, self._last = self.closed_forms(), 0 * self._units, None
+    def _formulate(self, point: _Point | None, trust: float = math.inf) -> None:
+        closed, self._moves, self._last = self.closed_forms(), np.zeros(len(self._chances)), None
         self._smoothed = [Smoothed(each) for each in self._ellipsoids]
         for place, smoothed in enumerate(self._smoothed):
             if point is None:
                 smoothed.as_normal()
             else:
-                shortfall = float(((point.shortfalls.clip(-10, 10) + moves) * self._units)[place])
-                smoothed.fit(point.x, shortfall, trust)
+                smoothed.fit(point.outsets[place], trust)
         self._parts = [*closed, *self._smoothed]
 
     def _move(self, moves: Floats) -> None:
         self._moves = moves
-        for smoothed, distance in zip(self._smoothed, moves * self._units, strict=True):
-            smoothed.move_out(distance)
+        for smoothed, shift in zip(self._smoothed, moves, strict=True):
+            smoothed.move_out(shift)
 
     def _relaxed(self, held: Floats | None = None) -> _Point | None:
         return self._reached(self.generator.relax(self._parts, held, _LOOSENESS))
 
-    def _whole_points(self) -> list[_Point]:
-        generator, found = self.generator, []
+    def _whole_point(self) -> _Point | None:
+        generator = self.generator
         if can_branch(generator) and any(each.varies.any() for each in self._ellipsoids):
-            count = _CANDIDATES if self._integer.all() else 1
-            found = best_points(generator, self._parts, count, nodes=_NODES, cutoff=math.inf)
-        if not found:
-            gap = max(self._incumbent.settings.gap, _INTEGER_GAP)
-            x = generator.solve(self._parts, gap, None, INTEGER_NODES).x
-            found = [] if x is None else [x]
-        return list(map(self._point, found))
+            for x in best_points(generator, self._parts, 1, nodes=_NODES, cutoff=math.inf):
+                return self._point(x)
+        gap = max(self._incumbent.settings.gap, _INTEGER_GAP)
+        return self._reached(generator.solve(self._parts, gap, None, INTEGER_NODES))
 
     def _reached(self, solution: Solution) -> _Point | None:
         if solution.x is None:
@@ -212,8 +233,7 @@ class _Fit:
     def _point(self, x: Floats) -> _Point:
         host = self._incumbent.program.host
         x = x[: host.size]
-        shortfalls = np.array([_shortfall(chance, x) for chance in self._chances])
-        return _Point(x, host.objective(x), shortfalls / self._units, self._moves)
+        return _Point(x, host.objective(x), [_outset(c, x) for c in self._chances], self._moves)
 
     def _is_settled(self, before: Floats, after: Floats) -> bool:
         """Whether the rows have moved too little, other than all alike, for another fit to gain."""
@@ -228,8 +248,8 @@ class _Fit:
         return True
 
 
-def _shortfall(chance: Chance, x: Floats) -> float:
+def _outset(chance: Chance, x: Floats) -> Outset:
     """Rows that hold next to no uncertainty are left to the certificate and its repair."""
-    A, b = chance.safe_set(x)
+    A, b = map(np.asarray, chance.safe_set(x))
     live = (np.abs(A) > 1e-6 * chance.rows.reference).any(axis=1) & (chance.ball.norms(A) > 0)
-    return least_shift(chance.ball, A[live], b[live], chance.risk) if live.any() else 0.0
+    return Outset.of(chance.ball, A, b, live, chance.risk)

@@ -1,0 +1,58 @@
+"""Rows moved out until they just keep a risk, each in proportion to its own deviation.
+
+A common distance would not do: it would move a narrow row far beyond its samples.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from ccopt.data.arrays import Floats, Mask
+from ccopt.geometry.ambiguity import AmbiguitySet
+from ccopt.geometry.kernel import Losses
+from ccopt.geometry.shortfall import least_shift
+
+_ALIKE, _ACCURACY = 1.001, 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Outset:
+    A: Floats
+    b: Floats  # Once moved.
+    shift: float  # In deviations. It is negative if there was room to spare.
+    deviations: Floats  # 0 for the rows that were left alone.
+    caps: Floats  # No row gains from a higher limit.
+
+    @staticmethod
+    def of(ball: AmbiguitySet, A: Floats, b: Floats, live: Mask, risk: float) -> "Outset":
+        """Only the `live` rows count, and move."""
+        deviations, caps = np.zeros(len(b)), np.full(len(b), np.inf)
+        if not live.any():
+            return Outset(A, b, 0.0, deviations, caps)
+        own, norms = A[live], ball.norms(A[live])
+        losses, reach = Losses.of(ball.samples, own), ball.tail_shift(risk) * norms
+        sizes = np.maximum(losses.deviations, 1e-6 * reach)
+        tops = losses.means + losses.scores.max(axis=1) * losses.deviations
+        tops += np.maximum(reach, sizes)
+        tops = np.maximum(np.minimum(tops, ball.highest(own)) if ball.support else tops, b[live])
+
+        @cache
+        def lacking(shift: float) -> float:
+            return least_shift(ball, own, np.minimum(b[live] + shift * sizes, tops), risk)
+
+        low, high = np.sort(lacking(0.0) * norms / sizes)[[0, -1]]
+        shift = high
+        if not (np.isfinite(low) and np.isfinite(high)):
+            shift = 0.0
+        elif (sizes / norms).max() > _ALIKE * (sizes / norms).min():
+            from scipy.optimize import brentq
+
+            if lacking(high) > 0:  # Some rows have stopped at their caps.
+                high = max(high, ((tops - b[live]) / sizes).max())
+            shift = high if lacking(high) >= 0 else low
+            if lacking(high) < 0 < lacking(low):
+                shift = brentq(lacking, low, high, xtol=_ACCURACY)
+                shift = shift if shift * lacking(0.0) > 0 else np.copysign(_ACCURACY, lacking(0.0))
+        deviations[live], caps[live] = sizes, tops
+        return Outset(A, np.minimum(b + shift * deviations, caps), float(shift), deviations, caps)
