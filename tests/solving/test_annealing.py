@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ccopt import Wasserstein
-from ccopt.cvxpy import ChanceConstraint, Expectation, Uncertain, solve
+from ccopt.cvxpy import ChanceConstraint, CVaR, Expectation, Uncertain, solve
 
 RADIUS, STEPS = 2e-3, 40
 GRID = np.array([c for c in itertools.product(range(STEPS + 1), repeat=3) if sum(c) <= STEPS])
@@ -24,7 +24,9 @@ def least_limits(losses, masses):
     return np.where(kept > 1e-12, costs / np.maximum(kept, 1e-12), np.inf).min(axis=1)
 
 
-@pytest.mark.parametrize("kind", ["plain", "weights", "band", "square", "cone", "rows", "mean"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "weights", "band", "square", "cone", "rows", "mean", "cvar"]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_refine_is_as_good_as_the_grid(kind, seed):
     random = np.random.default_rng(seed)
@@ -42,6 +44,8 @@ def test_refine_is_as_good_as_the_grid(kind, seed):
         cost, costs = limit + cp.sum_squares(x), costs + (GRID**2).sum(axis=1)
     if kind == "mean":
         cost, costs = limit + Expectation(cp.square(loss)), costs + (losses**2).mean(axis=1)
+    if kind == "cvar":
+        cost, costs = limit + CVaR(loss, risk=0.25), costs + np.sort(losses)[:, -30:].mean(axis=1)
     if kind == "cone":
         rows, costs = [*rows, cp.norm(x[:2]) <= 0.3], costs[np.hypot(*GRID.T[:2]) <= 0.3]
     if kind == "rows":

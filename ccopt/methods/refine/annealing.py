@@ -36,7 +36,7 @@ def can_anneal(program: Program) -> bool:
     return (
         any(len(chance.rows.term_row) > chance.size for chance in chances)
         and all(chance.size <= _FEW_ROWS and chance.risk > 0 for chance in chances)
-        and not program.measures
+        and all(m.loss.size == 1 and m.loss.ball.support is None for m in program.measures)
         and Population.suits(program.host)
     )
 
@@ -54,6 +54,7 @@ def anneal(
     An `effort` below 1 skips stages, and one above it adds stages and decisions.
     """
     constraints = [_RankedLosses(chance, program.host.size) for chance in program.chances]
+    constraints += [_MeanLosses(m.as_limit(), program.host.size) for m in program.measures]
     random = np.random.default_rng(seed)
     population = Population(program.host, start, held, len(constraints))
     losses = sum(chance.size * chance.samples.count for chance in program.chances)
@@ -98,20 +99,11 @@ class _RankedLosses:
 
         Returns the curvature along each column, were the samples normal.
         """
-        chance, ball, (A, b) = self._chance, self._chance.ball, self._chance.rows.at(x)
+        chance, (A, b) = self._chance, self._chance.rows.at(x)
         spreads = A @ self._covariance
         self._scales = np.maximum(np.sqrt(np.abs(np.vecdot(spreads, A))), 1e-2 * chance.magnitudes)
         half = 0.5 / chance.samples.count
-        self._clearance, first = ball.radius, chance.risk + 2 * half
-        if not ball.is_counting:  # The samples that pay for the radius, and their mean distance.
-            norms = ball.norms(A) + 1e-9 * chance.magnitudes / chance.unit
-            tail = chance.tail(least_distances(A, b, norms, chance.samples.values))
-            clear = np.maximum(tail.distances + tail.shortfall(ball.radius, ball.p), 0)
-            prices = tail.masses * (clear > 0) * (clear / (clear[-1] or 1.0)) ** (ball.p - 1)
-            self._clearance, first = (
-                prices @ clear / (prices.sum() or 1),
-                chance.risk - prices.sum(),
-            )
+        self._clearance, first = self._window(A, b)
         scores = ndtri(np.clip(np.linspace(first, chance.risk, 65)[1::2], half, 1 - half))
         self._shares = ndtr(np.linspace(scores.min() - 3 * width, scores.max() + 3 * width, 200))
         self._below = ndtr((ndtri(self._shares)[:, None] - scores) / width).mean(axis=1)
@@ -155,6 +147,17 @@ class _RankedLosses:
         tails = ball.tails((slacks / norms[..., None]).min(axis=1), chance.risk)
         return np.array([tail.shortfall(ball.radius, ball.p) for tail in tails]) * norms.max(axis=1)
 
+    def _window(self, A: Floats, b: Floats) -> tuple[float, float]:
+        """The mean distance of the samples that pay for the radius, and the mass nearer still."""
+        chance, ball = self._chance, self._chance.ball
+        if ball.is_counting:
+            return ball.radius, chance.risk + 1 / chance.samples.count
+        norms = ball.norms(A) + 1e-9 * chance.magnitudes / chance.unit
+        tail = chance.tail(least_distances(A, b, norms, chance.samples.values))
+        clear = np.maximum(tail.distances + tail.shortfall(ball.radius, ball.p), 0)
+        prices = tail.masses * (clear > 0) * (clear / (clear[-1] or 1.0)) ** (ball.p - 1)
+        return prices @ clear / (prices.sum() or 1), chance.risk - prices.sum()
+
     def _rows(self, x: Floats) -> tuple[Floats, Floats]:
         """Each decision's a and b, in standard deviations."""
         rows = self._chance.rows
@@ -173,3 +176,13 @@ class _RankedLosses:
         slopes = sizes ** (order - 1)
         lengths = np.vecdot(slopes, sizes)[..., None] ** (1 / order - 1)
         return np.copysign(slopes, scaled) * (lengths * ball.scales)
+
+
+class _MeanLosses(_RankedLosses):
+    """The CVaR of one row, which a column must cover: the mean over its whole tail."""
+
+    def shortfalls(self, x: Floats) -> Floats:
+        return self.at(x)[0]
+
+    def _window(self, A: Floats, b: Floats) -> tuple[float, float]:
+        return self._chance.ball.tail_shift(self._chance.risk), 0.0
