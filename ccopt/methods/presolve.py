@@ -9,6 +9,7 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.data.support import Support
 from ccopt.data.tolerances import FAR_TOL
 from ccopt.formulations.big_m import level_range
+from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome
 from ccopt.program.chance import Chance
 from ccopt.program.host import with_rows
@@ -71,7 +72,7 @@ class Presolved:
         return replace(decision, duals=replace(duals, rows=rows, chances=tuple(chances)))
 
 
-def presolve(program: Program, like: Like = None) -> Presolved:
+def presolve(program: Program, method: Method, like: Like = None) -> Presolved:
     host, chances, certain, moved = program.host, [], [], []
     for chance in program.chances:
         uncertain = chance.rows.fixed.any(axis=1) | (chance.rows.term_counts > 0)
@@ -82,7 +83,7 @@ def presolve(program: Program, like: Like = None) -> Presolved:
             )
             chance = chance.take_rows(np.flatnonzero(uncertain))
         if chance.size:
-            chances.append(_simplified(chance, normalised=chance.rows.are_constant).centred())
+            chances.append(_for_method(chance, method).centred())
     if moved:
         matrices, limits = zip(*moved, strict=True)
         host = with_rows(host, sparse.vstack(matrices, format="csr"), np.concatenate(limits))
@@ -100,6 +101,15 @@ def presolve(program: Program, like: Like = None) -> Presolved:
     program = replace(program, host=host, chances=tuple(chances), measures=measures)
     scaled, scaling = rescale(program.map_losses(Chance.centred), like)
     return Presolved(scaled, scaling, original, certain, moments)
+
+
+def _for_method(chance: Chance, method: Method) -> Chance:
+    """The lower the risk at which the method holds rows, the farther the ball can reach."""
+    normalised, least = chance.rows.are_constant, method.cvar_risk and method.cvar_risk(chance)
+    if not least or least == chance.risk:
+        return _simplified(chance, normalised=normalised)
+    simple = _simplified(replace(chance, risk=least), normalised=normalised)
+    return replace(simple, risk=chance.risk)
 
 
 def _simplified(chance: Chance, *, normalised: bool = False) -> Chance:

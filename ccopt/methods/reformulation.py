@@ -43,7 +43,7 @@ def reformulation(program: Program, method: Method) -> Host:
             "samples."
         )
     presolved = presolve(
-        replace(split(program, method), measures=without_moments(program.measures))
+        replace(split(program, method), measures=without_moments(program.measures)), method
     )
     scaled, host = presolved.program, presolved.program.host
     # The chance rows with a closed form, or without uncertainty, are now at the end of the host.

@@ -10,13 +10,14 @@ from ccopt.methods.incumbent import Incumbent, Start
 from ccopt.methods.individual import solve_by_parts
 from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome, Status
-from ccopt.methods.presolve import Presolved
+from ccopt.methods.presolve import Presolved, presolve
 from ccopt.methods.progress import Progress
 from ccopt.methods.settings import Settings
 from ccopt.methods.switches import solve_with_switches
 from ccopt.methods.units import solve_in_units
 from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Program
+from ccopt.program.scaling import Like
 from ccopt.solvers.clock import Clock
 from ccopt.solvers.highs import own_threads
 
@@ -72,7 +73,8 @@ def _solve(
     space = workspace or Workspace()
     last = space.start(program)
 
-    def search(presolved: Presolved, method: Method) -> Incumbent:
+    def search(joint: Program, method: Method, like: Like) -> tuple[Presolved, Incumbent]:
+        presolved = presolve(joint, method, like)
         start = (
             None
             if last is None
@@ -89,12 +91,14 @@ def _solve(
             clock.cancel()
         progress.close()
         clock.on_poll = lambda: None  # Or a kept generator would keep this whole search alive.
-        return incumbent
+        return presolved, incumbent
 
     units = last if like is None and space.keeps_units(program) else like
 
     def solve(joint: Program, method: Method) -> Outcome:
-        in_units = partial(solve_in_units, solve=partial(search, method=method), like=units)
+        def in_units(own: Program) -> Outcome:
+            return solve_in_units(partial(search, own, method), units)
+
         return solve_with_switches(joint, in_units)
 
     return solve_by_parts(program, settings, solve, last, plain=accepts is not None)

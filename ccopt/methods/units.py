@@ -15,7 +15,7 @@ from ccopt.data.arrays import Floats
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.outcome import Outcome, Status
-from ccopt.methods.presolve import Presolved, presolve
+from ccopt.methods.presolve import Presolved
 from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.affine import Affine, totals
 from ccopt.program.bounds import implied_bounds
@@ -24,7 +24,7 @@ from ccopt.program.scaling import Like
 from ccopt.program.sizes import resolved
 from ccopt.solvers.choice import Solvers
 
-Solve = Callable[[Presolved], Incumbent]
+Solve = Callable[[Like], tuple[Presolved, Incumbent]]  # Presolves in these units, and searches.
 
 _MOST_SOLVES = 5
 _TINY = 2.0**-9  # A scaled size at which absolute tolerances begin to matter.
@@ -44,28 +44,27 @@ class _Attempt:
         return x * self.presolved.scaling.columns
 
 
-def solve_in_units(program: Program, solve: Solve, like: Like = None) -> Outcome:
-    first = _settle(program, solve, like)
+def solve_in_units(solve: Solve, like: Like = None) -> Outcome:
+    first = _settle(solve, like)
     if first.outcome.interrupted or (like := _magnified(first)) is None:
         return first.outcome
-    second = _settle(program, solve, like)
+    second = _settle(solve, like)
     if not _refutes(second.outcome, first.outcome):
         return first.outcome
     if (found := second.outcome.decision) is None:
         return second.outcome
     # Those units were made up, so in them the tolerances may have hidden anything.
-    third = _settle(program, solve, found.x).outcome
+    third = _settle(solve, found.x).outcome
     if _refutes(third, first.outcome):
         return third
     return _unproved(first.outcome) if third.status is Status.UNKNOWN else first.outcome
 
 
-def _settle(program: Program, solve: Solve, like: Like) -> _Attempt:
+def _settle(solve: Solve, like: Like) -> _Attempt:
     """Solve, and again in the answer's own units for as long as those are far off."""
     earlier: Floats | None = None  # The last certified decision.
     for _ in range(_MOST_SOLVES):
-        presolved = presolve(program, like)
-        incumbent = solve(presolved)
+        presolved, incumbent = solve(like)
         if earlier is not None:
             incumbent.offer(presolved.scaled(earlier))
         attempt = _Attempt(presolved, incumbent, presolved.restore(incumbent.outcome()))

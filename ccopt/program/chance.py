@@ -18,6 +18,8 @@ from ccopt.program.affine import spans
 from ccopt.program.proportional import norm_ratios
 from ccopt.program.rows import UncertainRows
 
+_FAINTEST = 1e-10  # Of a row's constant: a smaller variation is taken for rounding.
+
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
@@ -114,6 +116,7 @@ class Chance:
         # A row whose uncertainty is only rounding must not be magnified without limit.
         rhs_sizes = self.rows.rhs_sizes(np.ones(self.rows.width))
         magnitudes = np.maximum(self._spreads, np.where(self._spreads > 0, 1e-6, 1.0) * rhs_sizes)
+        magnitudes = np.maximum(magnitudes, _FAINTEST * np.abs(self.rows.rhs_offset))
         return np.where(magnitudes > 0, magnitudes, 1.0)
 
     @cached_property

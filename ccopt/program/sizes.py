@@ -202,7 +202,11 @@ def _typical_rows(chance: Chance) -> tuple[Affine, Floats]:
     rows = Affine.of_matrix(chance.rows.rhs_matrix, demands) + terms.summed(
         chance.rows.term_row, chance.size
     )
-    return rows, chance.rows.rhs_offset
+    # Computed factors have whole rows of rounding, which only their columns show up.
+    sizes, largest = np.abs(rows.values), np.zeros(chance.rows.width)
+    np.maximum.at(largest, rows.columns, sizes)
+    values = np.where(sizes < _NEGLIGIBLE * largest[rows.columns], 0.0, rows.values)
+    return replace(rows, values=values), chance.rows.rhs_offset
 
 
 def _cone_rows(cones: SecondOrder) -> Iterator[tuple[Affine, Floats]]:

@@ -52,3 +52,16 @@ def test_refine_is_as_good_as_the_grid(kind, seed):
         rows += [x[0] + x[1] <= 0.4, x[2] <= x[3]]
         costs = costs[(GRID[:, :2].sum(axis=1) <= 0.4) & (GRID[:, 2] <= GRID[:, 3])]
     assert solve(cp.Problem(cp.Minimize(cost), rows)).objective <= costs.min() + 0.005
+
+
+def test_a_cap_that_cannot_bind_changes_little():
+    random = np.random.default_rng(8)
+    mean = random.uniform(0.1, 0.3, 25)
+    gains, x = Uncertain(mean + random.standard_t(4, (200, 25))), cp.Variable(25)
+    rows = [
+        ChanceConstraint([gains @ x >= -0.3], risk=0.1, ball=Wasserstein(0)),
+        x >= 0,
+        sum(x) == 1,
+    ]
+    free, capped = (solve(cp.Problem(cp.Maximize(mean @ x), rows + own)) for own in ([], [x <= 1]))
+    assert capped.objective == pytest.approx(free.objective, rel=0.005)

@@ -101,3 +101,24 @@ def test_sequences_of_wild_changes(kind, seed):
     model, random, result = Model(kind), np.random.default_rng(seed), None
     for _ in range(8):
         result = model.check(random_numbers(random), method="cvar", start=result)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_in_distribution_factors_changes_nothing(seed):
+    random, buses = np.random.default_rng(seed), 30
+    incidence = np.eye(buses)[1:]  # A tree, most of whose lines carry nothing from these buses.
+    incidence[np.arange(buses - 1), random.integers(np.arange(1, buses))] = -1
+    branches = random.uniform(5, 50, (buses - 1, 1)) * incidence[:, 1:]
+    factors = branches @ np.linalg.inv(incidence[:, 1:].T @ branches)
+    xi = Uncertain(random.normal(0, 3, (20, 2)))
+
+    def cost(factors):
+        output, share, up = (cp.Variable(6, nonneg=True) for _ in range(3))
+        flow = factors[:, :6] @ (output - share * cp.sum(xi)) + factors[:, -2:] @ xi
+        rows = [flow <= 200, flow >= -200, -share * cp.sum(xi) <= up]
+        safe = ChanceConstraint(rows, risk=0.2, ball=Wasserstein(0.1, norm=1))
+        spent = cp.sum_squares(output) / 20 + np.arange(10, 40, 5) @ (output + up / 5)
+        rows = [safe, cp.sum(output) == 300, cp.sum(share) == 1]
+        return solve(cp.Problem(cp.Minimize(spent), rows), method="cvar").objective
+
+    assert cost(factors) == pytest.approx(cost(factors.round(9)))

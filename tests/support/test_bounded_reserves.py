@@ -3,6 +3,7 @@
 from dataclasses import replace
 from math import inf, sqrt
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from oracle.ambiguous import on_support
@@ -14,6 +15,7 @@ from oracle.support import Support
 from solving.toys import METHODS, ONE_TO_TEN, toy
 
 import ccopt
+import ccopt.cvxpy
 
 # The errors of a 100 MW forecast for a 150 MW farm, which has been both still and full.
 ERRORS = np.array([-100.0, -100, -60, -30, -10, 0, 10, 20, 40, 50])[:, None]
@@ -177,3 +179,11 @@ def test_brute_force_agrees_on_the_joint_rows(p, radius):
     model = two_sites(p, radius)
     cost = solved(CvxpyModel(model), "exact").objective
     assert model.objective(search(model)) == pytest.approx(cost, rel=1e-3)
+
+
+def test_bonferroni_sees_bounds_that_only_its_lower_risk_reaches():
+    x, samples = cp.Variable(10), np.random.default_rng(0).uniform(-1, 1, (20, 10))
+    rows = [ccopt.cvxpy.Uncertain(samples, bounds=(-2, 2)) <= x]
+    safe = ccopt.cvxpy.ChanceConstraint(rows, risk=0.1, ball=ccopt.Wasserstein(0.04))
+    ccopt.cvxpy.solve(cp.Problem(cp.Minimize(cp.sum(x)), [safe]), method="bonferroni")
+    assert x.value == pytest.approx(2)  # At a risk of 0.01, a sample can move by 4.

@@ -43,7 +43,7 @@ def can_anneal(program: Program) -> bool:
 
 def anneal(
     program: Program,
-    start: Floats | None,
+    start: Floats,
     held: Floats | None = None,
     *,
     effort: float = 1.0,

@@ -1,6 +1,8 @@
 """From one local optimum to better ones: by annealing where rows can turn, and then by kicks."""
 
 import itertools
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +10,9 @@ from ccopt.data.arrays import Floats
 from ccopt.methods.refine.annealing import anneal, can_anneal
 from ccopt.methods.refine.descent import Descent, Point
 from ccopt.methods.refine.kicks import jumps, kicks
+from ccopt.methods.row_generator import RowGenerator
+from ccopt.program.program import Program
+from ccopt.solvers.choice import Solvers
 
 _WORK = 25_000  # The rows that kicks may solve over.
 _SHORT_TAIL = 20  # With more samples in every tail, kicks gain nothing after annealing.
@@ -39,7 +44,12 @@ class Exploration:
             return None
         self._annealed.add(key)
         terms = sum(len(chance.rows.term_row) for chance in self._chances)
-        return anneal(program, x, held, effort=self.effort * min(terms / _MANY_TERMS, 1))
+        return anneal(
+            program,
+            self._centre if x is None else x,
+            held,
+            effort=self.effort * min(terms / _MANY_TERMS, 1),
+        )
 
     def explore(self, point: Point, hold: bool) -> Point:
         """The best point that is found. `hold` keeps the integers, which are otherwise relaxed."""
@@ -71,11 +81,19 @@ class Exploration:
             if incumbent.is_over or failures >= min(choices - _FEW_CHOICES, _DEEP_PATIENCE):
                 return
             cutoff, best = incumbent.cutoff, incumbent.best.x
-            start = best if seed % 2 else None
+            start = best if seed % 2 or descent.has_integers else self._centre
             x = anneal(incumbent.program, start, best, effort=_DEEP_EFFORT, seed=seed)
             if x is not None:
                 descent.finish(self.explore(descent.descend(descent.point(x), hold=True), True))
             failures = 0 if incumbent.objective < cutoff else failures + 1
+
+    @cached_property
+    def _centre(self) -> Floats:
+        """A point well inside the host. From one far outside, the population's steps go astray."""
+        host = self._incumbent.program.host
+        host = replace(host.without_cost(), integer=np.zeros_like(host.integer))
+        inside = RowGenerator(Program(host, ()), Solvers(), self._incumbent.clock, interior=True)
+        return np.ones(host.size) if (x := inside.relax([]).x) is None else x
 
     @property
     def _kicks_pay(self) -> bool:

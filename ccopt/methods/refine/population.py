@@ -9,13 +9,13 @@ from ccopt.program.host import Host
 _MOST_COLUMNS, _MOST_ROWS = 400, 200
 _MOMENTUM = 0.73
 _FLAT = 0.01  # The least curvature along a column, over the typical one.
-_NEWTON_STEPS, _MET = 4, 1e-3
+_NEWTON_STEPS, _MET, _UNMET = 4, 1e-3, 0.5
 
 Linearised = tuple[Floats, Floats]  # For each decision: what must be at most 0, and its gradient.
 
 
 class Population:
-    def __init__(self, host: Host, start: Floats | None, held: Floats | None, count: int) -> None:
+    def __init__(self, host: Host, start: Floats, held: Floats | None, count: int) -> None:
         """Each step is given `count` further constraints. Integers stay as in `held`, if given."""
         self._host, (lower, upper), matrix = host, host.bounds, host.matrix.toarray()
         if held is not None:
@@ -35,8 +35,7 @@ class Population:
         cones = 0 if host.cones is None else len(host.cones.sizes)
         self._is_equal = np.pad(np.tile(is_equal, 2)[used], (count + cones, 0))
         self._quadratic = None if host.quadratic is None else host.quadratic.toarray()
-        x = np.ones(host.size) if start is None else start[: host.size]
-        self.x = np.minimum(np.maximum(x, lower), upper)[None]
+        self.x = np.minimum(np.maximum(start[: host.size], lower), upper)[None]
         self._move, self._duals = 0 * self.x, np.zeros((1, len(self._is_equal)))
         self._prices = np.ones(count)
 
@@ -57,7 +56,9 @@ class Population:
         self._reach = np.sqrt(self._prices.max() / turning / len(metric))
         if self._quadratic is not None:
             metric += np.abs(self._quadratic).sum(axis=1)
-        self._paces = 1 / np.maximum(metric, _FLAT * np.median(metric[metric > 0]))
+        self._paces = 1 / np.maximum(
+            metric, _FLAT * np.median(metric[metric > 0] if metric.any() else 1)
+        )
 
     def shake(self, size: float, random: np.random.Generator) -> None:
         """Push each decision at random, along the columns that turn the rows."""
@@ -106,7 +107,8 @@ class Population:
             duals = duals * active
             duals[:, own] += np.linalg.solve(hessian, (left * active)[:, own, None])[..., 0]
             duals = np.where(self._is_equal, duals, np.maximum(duals, 0))
-        self._duals = duals
+        # Where the rows cannot be met, the duals grow without limit, and are no guide.
+        self._duals = duals * (np.abs(left).max(axis=1, keepdims=True) < _UNMET)
         return move
 
     def _cost_slopes(self, x: Floats) -> Floats:
