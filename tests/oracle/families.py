@@ -188,6 +188,9 @@ def integers(rng: Generator) -> Case:
     cost = rng.uniform(-0.5, 2, size).round(pick(rng, 0, 1, 9))
     total = Row(np.ones(size), size * top // 2 + 1, equality=rng.random() < 0.3)
     lower, upper = np.full(size, pick(rng, 0.0, 0.0, -1.0)), np.full(size, float(top))
+    # Pyomo gives no value to a variable that the model never mentions.
+    is_used = np.any([c.a1.any(axis=(0, 1)) | c.b1.any(axis=0) for c in chances], axis=0)
+    cost = np.where(is_used | (cost != 0), cost, 1.0)
     model = Model(
         cost, lower, upper, tuple(chances), None, tuple(range(size)), (total,) * pick(rng, 0, 1)
     )
