@@ -126,8 +126,8 @@ def _simplified(chance: Chance, *, normalised: bool = False) -> Chance:
         return chance
     is_alike = normalised or chance.size == 1
     support = _within_reach(chance, _reach(chance, is_alike))
-    if normalised and chance.size > 1 and not support.is_everything:
-        # A near face slows some rows and not others.
+    if not support.is_everything and (chance.risk == 1 or (normalised and chance.size > 1)):
+        # A near face slows some rows or samples, and so leaves the others to go farther.
         support = _within_reach(chance, _reach(chance, is_alike=False))
     # For rows that gain unequally, the CVaR without any support is a looser one unless p = 1.
     is_gone = support.is_everything and (is_alike or chance.ball.p == 1 or chance.ball.radius == 0)

@@ -187,3 +187,12 @@ def test_bonferroni_sees_bounds_that_only_its_lower_risk_reaches():
     safe = ccopt.cvxpy.ChanceConstraint(rows, risk=0.1, ball=ccopt.Wasserstein(0.04))
     ccopt.cvxpy.solve(cp.Problem(cp.Minimize(cp.sum(x)), [safe]), method="bonferroni")
     assert x.value == pytest.approx(2)  # At a risk of 0.01, a sample can move by 4.
+
+
+def test_a_sample_on_its_bound_leaves_the_radius_to_the_others():
+    x, ball = cp.Variable(), ccopt.Wasserstein(0.3, norm=2)
+    xi = ccopt.cvxpy.Uncertain([[1.0, 0.0], [1.0, 0.0], [0.0, 0.0]], bounds=(None, [1, 0.4]))
+    worst = ccopt.cvxpy.Expectation(xi[0] + xi[1], ball=ball)
+    result = ccopt.cvxpy.solve(cp.Problem(cp.Minimize(x), [worst <= x]))
+    # The last sample gains most, so it takes the whole length of 0.9, along its second bound.
+    assert result.objective == pytest.approx((2 + 0.4 + sqrt(0.9**2 - 0.4**2)) / 3, abs=1e-5)
