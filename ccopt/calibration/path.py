@@ -106,7 +106,7 @@ class RadiusPath:
         return Trial(radii, fits, tuple(self._pool(fits, c) for c in range(len(self.chances))))
 
     def needs(self, trial: Trial) -> list[Floats]:
-        """By constraint, part and sample: the radius at which it would no longer fail, held out."""
+        """By constraint, part and sample: the least radius at which it holds when held out."""
         return [self._needs(trial, c) for c in range(len(self.chances))]
 
     def _needs(self, trial: Trial, c: int) -> Floats:
@@ -182,5 +182,4 @@ class RadiusPath:
 
 
 def relaxed(program: Program) -> Program:
-    host = program.host
-    return replace(program, host=replace(host, integer=np.zeros_like(host.integer)))
+    return replace(program, host=program.host.without_integers())

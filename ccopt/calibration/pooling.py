@@ -16,11 +16,11 @@ from ccopt.calibration.path import RadiusPath, Trial
 from ccopt.data.arrays import Floats
 from ccopt.program.chance import Chance
 
-# All are factors on the margin, and were set on benchmarks/coverage.py.
+# These were set on benchmarks/coverage.py. The first five are factors on the margin.
 NEAR, RELEVANT = 1.3, 2.0  # How far from the answer the last trial may be, and the others.
 NEAR_ON_SUPPORT = 1.1  # From above, where a row could cease to hold on the whole support.
 FIRST_IF_RIGID, FAR_IF_RIGID = 0.6, 5.0  # Rigid rows are first tried lower, and may be far below.
-LIKE_SPREAD = 8.0
+LIKE_SPREAD = 8.0  # The widest rigid row's spread, over the narrowest's.
 # The last fit strays from the folds' mean, and the further the more they flatter themselves. The
 # least allowance for that; and what each standard error of their optimism adds, up to so many.
 ALLOWANCE, PER_ERROR, MOST_ERRORS = 1.02, 0.045, 2.5
@@ -46,7 +46,7 @@ def least_safe(trial: Trial, needs: Sequence[Needs]) -> Floats:
 def pooled(path: RadiusPath, tried: dict[Trial, Needs]) -> Trial | None:
     """A safe trial near the last one, which need not be solved, if the evidence allows it."""
     *earlier, last = tried
-    if path.program.host.integer.any() or not all(map(_is_smooth, tried)):
+    if path.program.host.integer.any() or any(map(_may_jump, tried)):
         return None
     if not np.isfinite(guess := least_safe(last, [tried[last]])).all():
         return None
@@ -90,9 +90,9 @@ def _by_part(evidence: Evidence, needs: Sequence[Needs], c: int) -> list[tuple[E
     return list(zip(evidence.each, np.stack([own[c] for own in needs], axis=1), strict=True))
 
 
-def _is_smooth(trial: Trial) -> bool:
-    has_jumps = any(own.has_ties or np.isinf(own.distances).any() for own in trial.evidence)
-    return trial.is_whole and not has_jumps
+def _may_jump(trial: Trial) -> bool:
+    has_gaps = any(own.has_ties or np.isinf(own.distances).any() for own in trial.evidence)
+    return has_gaps or not trial.is_whole
 
 
 def _are_within(start: Floats, end: Floats, rises: Floats, falls: Floats | None = None) -> bool:

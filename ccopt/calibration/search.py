@@ -89,11 +89,8 @@ class RadiusSearch:
         """Radii to try where the best decisions jumped, and so say little of smaller ones."""
         powers, floor = self.path.powers, self.path.floor
         if best.is_idle.any():  # Only a trial between can tell if more is safe.
-            middle = ((self._unsafe ** (1 / powers) + best.radii ** (1 / powers)) / 2) ** powers
-            lower, is_held = (
-                middle,
-                best.is_idle & (self._unsafe > 0) & (middle < NARROW * best.radii),
-            )
+            lower = self._midway(self._unsafe, best.radii)
+            is_held = best.is_idle & (self._unsafe > 0) & (lower < NARROW * best.radii)
         elif self.path.program.host.integer.any():
             # Whole numbers can hold a decision far beyond its radius. With ties, 0 differs again.
             is_tied = np.array([evidence.has_ties for evidence in best.evidence])
@@ -122,9 +119,13 @@ class RadiusSearch:
 
     def _above_unbounded(self, radii: Floats, last: Trial) -> Floats:
         """The radii, but at most halfway down from the last to any that proved unbounded."""
-        powers = self.path.powers
         for small in (trial.radii for trial in self.trials if trial.is_unbounded):
             if (radii <= small)[self.bounding].all():
-                middle = ((small ** (1 / powers) + last.radii ** (1 / powers)) / 2) ** powers
+                middle = self._midway(small, last.radii)
                 radii = np.where(self.bounding, np.maximum(radii, middle), radii)
         return radii
+
+    def _midway(self, low: Floats, high: Floats) -> Floats:
+        """The radii whose margins are halfway between these radii's."""
+        powers = self.path.powers
+        return np.asarray(((low ** (1 / powers) + high ** (1 / powers)) / 2) ** powers)

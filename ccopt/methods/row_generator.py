@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.shared_levels import Links
 from ccopt.formulations.sieve import has_policies
+from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.program.chance import Chance
 from ccopt.program.program import Duals, Program
 from ccopt.solvers.choice import Solvers
@@ -127,6 +128,11 @@ class RowGenerator:
         self.model.clear()
         if self._outer is not None:
             self._outer.prune()
+
+    def closed_forms(self, thresholds: Iterable[Thresholds]) -> list[Formulation]:
+        """Clear the model, and give it what each row needs alone: a relaxation."""
+        self.clear()
+        return list(map(ClosedForm, self.sample_rows, thresholds))
 
     def unpad(self) -> None:
         for sample_rows in self.padded_rows:

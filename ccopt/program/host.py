@@ -76,6 +76,9 @@ class Host:
             and bool(np.abs(self.cost - other.cost).max() <= 0.01 * np.abs(self.cost).max())
         )
 
+    def without_integers(self) -> "Host":
+        return replace(self, integer=np.zeros_like(self.integer))
+
     def without_cost(self) -> "Host":
         return replace(self, cost=np.zeros(self.size), offset=0.0, quadratic=None)
 

@@ -1,7 +1,6 @@
 """From one local optimum to better ones: by annealing where rows can turn, and then by kicks."""
 
 import itertools
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -90,8 +89,7 @@ class Exploration:
     @cached_property
     def _centre(self) -> Floats:
         """A point well inside the host. From one far outside, the population's steps go astray."""
-        host = self._incumbent.program.host
-        host = replace(host.without_cost(), integer=np.zeros_like(host.integer))
+        host = self._incumbent.program.host.without_cost().without_integers()
         inside = RowGenerator(Program(host, ()), Solvers(), self._incumbent.clock, interior=True)
         return np.ones(host.size) if (x := inside.relax([]).x) is None else x
 

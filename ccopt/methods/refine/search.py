@@ -9,8 +9,9 @@ from functools import partial
 import numpy as np
 
 from ccopt.data.arrays import Floats
+from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.shared_levels import sharing_rows
-from ccopt.formulations.thresholds import ClosedForm, Thresholds
+from ccopt.formulations.thresholds import Thresholds
 from ccopt.methods.convex import CVAR, approximate
 from ccopt.methods.ellipsoid import ellipsoid_point
 from ccopt.methods.incumbent import Incumbent
@@ -166,10 +167,8 @@ class Refinement:
         incumbent.offer(best.x, lambda: best.duals)
         return best.x
 
-    def _closed_forms(self) -> list[ClosedForm]:
-        generator = self.descent.generator
-        generator.clear()
-        return list(map(ClosedForm, generator.sample_rows, self.thresholds))
+    def _closed_forms(self) -> list[Formulation]:
+        return self.descent.generator.closed_forms(self.thresholds)
 
     def _find_feasible(self, relaxed: Floats | None, explore: bool) -> None:
         incumbent, descent = self.incumbent, self.descent

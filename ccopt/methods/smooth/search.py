@@ -10,7 +10,8 @@ import numpy as np
 from ccopt.data.arrays import Floats
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.smoothed import Ellipsoids, Smoothed
-from ccopt.formulations.thresholds import ClosedForm, Thresholds
+from ccopt.formulations.tail_cuts import is_dense
+from ccopt.formulations.thresholds import Thresholds
 from ccopt.geometry.outset import Outset
 from ccopt.methods.branching import best_points, can_branch
 from ccopt.methods.exact.search import solve_refine
@@ -27,7 +28,7 @@ _SETTLED = 5e-3  # The variance of a fit's change to the slacks, over their own.
 _NEAR, _ROOM = 0.1, 4e-4  # In deviations: what may lack after the last fit, and be left to spare.
 _MOST_MOVES, _NODES = 8, 150
 _LOOSENESS, _INTEGER_GAP = 1e-4, 1e-3
-_DENSE_TERMS, _MOST_ENTRIES = 4, 4_000_000
+_MOST_ENTRIES = 4_000_000
 _FEW_VALUES = 20  # A coordinate with no more is taken for discrete.
 OWN_RADIUS = (
     'The radius is calibrated for "smooth", and may be too small for "refine" and "exact", which '
@@ -49,7 +50,9 @@ def solve_smooth(incumbent: Incumbent) -> None:
         return
     fit = _Fit(incumbent, thresholds)
     if not incumbent.settings.is_trial:
-        incumbent.learn_bound(fit.generator.relax(fit.closed_forms(), None, 1e-5))
+        incumbent.learn_bound(
+            fit.generator.relax(fit.generator.closed_forms(thresholds), None, 1e-5)
+        )
     if incumbent.is_over or fit.run(None if start is None else start.x):
         return
     exact = Incumbent(
@@ -97,18 +100,12 @@ class _Fit:
         self._incumbent, self._thresholds, program = incumbent, thresholds, incumbent.program
         places = [place for place, closed in enumerate(thresholds) if not closed.is_exact]
         self._chances = [program.chances[place] for place in places]
-        is_dense = any(chance.rows.term_counts.max() >= _DENSE_TERMS for chance in self._chances)
-        self.generator = incumbent.generator(interior=is_dense)
+        self.generator = incumbent.generator(interior=any(map(is_dense, self._chances)))
         self._ellipsoids = [Ellipsoids(self.generator.sample_rows[place]) for place in places]
-        self._integer = program.host.integer
         self._parts: list[Formulation] = []
         self._smoothed: list[Smoothed] = []
         self._moves = np.zeros(len(self._chances))
         self._last: tuple[_Point, Solution] | None = None
-
-    def closed_forms(self) -> list[Formulation]:
-        self.generator.clear()
-        return list(map(ClosedForm, self.generator.sample_rows, self._thresholds))
 
     def run(self, start: Floats | None) -> bool:
         """Whether it ends in a certified decision that takes on some uncertainty."""
@@ -116,7 +113,7 @@ class _Fit:
         if start is None:
             self._formulate(None)
         point = self._fitted(self._relaxed() if start is None else self._point(start), _TRUSTS)
-        if point is None or not self._integer.any():
+        if point is None or not self._incumbent.program.host.integer.any():
             return point is not None and self._tighten(point)
         return self._with_integers(point)
 
@@ -170,13 +167,15 @@ class _Fit:
 
     def _offer(self, safe: _Point, unsafe: _Point | None) -> bool:
         generator, incumbent = self.generator, self._incumbent
-        if self._last is None or self._last[0] is not safe:
-            self._move(safe.moves)
 
         def solve(x: Floats) -> Solution:
             return generator.relax(self._parts, x, _LOOSENESS)
 
-        solution = self._last[1] if self._last and self._last[0] is safe else solve(safe.x)
+        if self._last is not None and self._last[0] is safe:
+            solution = self._last[1]
+        else:
+            self._move(safe.moves)
+            solution = solve(safe.x)
         x = safe.x if unsafe is None else self._between(safe, unsafe)
         if incumbent.offer(x, partial(generator.host_duals, solution)):
             return True
@@ -199,7 +198,8 @@ class _Fit:
         return safe.x
 
     def _formulate(self, point: _Point | None, trust: float = math.inf) -> None:
-        closed, self._moves, self._last = self.closed_forms(), np.zeros(len(self._chances)), None
+        closed = self.generator.closed_forms(self._thresholds)
+        self._moves, self._last = np.zeros(len(self._chances)), None
         self._smoothed = [Smoothed(each) for each in self._ellipsoids]
         for place, smoothed in enumerate(self._smoothed):
             if point is None:
