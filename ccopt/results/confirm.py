@@ -94,7 +94,7 @@ def _repairs(
     host = program.host
     if host.integer.any():  # With these held the model is convex, and is solved to more digits.
         lower, upper = (np.where(host.integer, first.x, side) for side in (host.lower, host.upper))
-        held = replace(host, lower=lower, upper=upper, integer=np.zeros_like(host.integer))
+        held = replace(host.without_integers(), lower=lower, upper=upper)
         found = run(
             replace(program, host=held), settings, Workspace(first), like=first.x, accepts=accepts
         )

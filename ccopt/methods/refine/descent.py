@@ -171,11 +171,9 @@ class Descent:
     def dearest(self) -> Point | None:
         """The costliest point of a relaxation. Since safety costs, it is a hopeful start."""
         generator = self._rescuer
-        generator.clear()
+        parts = generator.closed_forms(self._thresholds)
         generator.model.cost[: generator.program.host.size] = -self.incumbent.program.host.cost
-        x = generator.relax(
-            list(map(ClosedForm, generator.sample_rows, self._thresholds)), None, _LOOSENESS
-        ).x
+        x = generator.relax(parts, None, _LOOSENESS).x
         generator.model.cost[: generator.program.host.size] = 0
         return None if x is None else self.point(x)
 
