@@ -19,11 +19,11 @@ from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from .bounds import error_bounds
 from .costs import CostCurves
 from .grid import Grid, abridge, reserve_costs
+from .limits import Flowgates, Limits
 from .schedule import Schedule, read_schedule
 
 CURTAILMENTS = ("pro-rata", "by-farm", "none")
 _NEGLIGIBLE_MW = 1e-6
-_MIXES = 4
 
 
 class Dispatch:
@@ -49,7 +49,7 @@ class Dispatch:
         problem: The CVXPY problem, over `output`, `up`, `down`, `participation` (units by
             groups), `share` (by group) and `dc_flow`.
         groups: Groups by farms, with a 1 for each member.
-        limits: The uncertain rows, by kind. `labels` names the entries of each.
+        limits: The uncertain rows, by kind, and their labels.
         chance_constraints: The one that holds all the limits. A deterministic dispatch has none.
     """
 
@@ -77,8 +77,7 @@ class Dispatch:
         self.share: Any = np.ones(len(self.groups))
         if curtailment != "none" and len(self.groups):
             self.share = cp.Variable(len(self.groups), name="share", bounds=[0, 1])
-        self.limits: dict[str, Any] = {}
-        self.labels: dict[str, pd.Index] = {}
+        self.limits = Limits()
         self.chance_constraints: list[ChanceConstraint] = []
         self._constraints: list[Any] = []
 
@@ -95,7 +94,9 @@ class Dispatch:
             chance: Any = {"risk": risk, "ball": ball or Wasserstein(), "joint": joint}
             _check_coverable(risk, chance["ball"], self._bounds)
             self.chance_constraints = [
-                ChanceConstraint(self.limits, name="limits", labels=self.labels, **chance)
+                ChanceConstraint(
+                    self.limits.rows, name="limits", labels=self.limits.labels, **chance
+                )
             ]
             self._signals = self.errors.to_numpy(float) @ self.groups.T
             running_cost = self._curves.expected(self.output, self._factors, self._signals)
@@ -188,7 +189,7 @@ class Dispatch:
 
     def _follow_wind(self, error: Any) -> None:
         """The units' answer to the error, and the limits that the answer must keep."""
-        grid, lines, providers = self.grid, self.grid.lines, self.providers
+        grid, providers = self.grid, self.providers
         islands = self._islands[self.groups.argmax(axis=1)]
         signal, delivered = self.groups @ error, cp.multiply(self.groups.T @ self.share, error)
         self.participation = cp.Variable(
@@ -207,25 +208,15 @@ class Dispatch:
             - grid.placement(providers["bus"], "Unit") @ self.participation,
             angle[grid.references] == 0,
         ]
-        backed_off = self.participation @ signal
-        self._limit("reserve up", -backed_off <= self.up, providers.index)
-        self._limit("reserve down", backed_off <= self.down, providers.index)
-
+        self.limits.hold_reserves(-self.participation @ signal, self.up, self.down, providers.index)
         from_farms = grid.ptdf(self.farms["bus"], "Farm")
-        # A line on which all units act alike carries the same under any mix of them.
-        mixes = np.random.default_rng(0).dirichlet(np.ones(len(providers)), _MIXES).T
-        from_units = grid.transfer_factors(grid.placement(providers["bus"], "Unit") @ mixes)
-        exposed = np.ptp(np.c_[from_farms, from_units], axis=1) > 1e-9
-        for kind, sign, column in ("line forward", 1, "high"), ("line backward", -1, "low"):
-            at = np.flatnonzero(exposed & np.isfinite(lines[column]))
-            if len(at):
-                response = (grid.angle_to_flow[at] @ angle) @ signal
-                flow = self.flow[at] + from_farms[at] @ delivered + response
-                row = sign * flow <= sign * lines[column].to_numpy()[at]
-                self._limit(kind, row, lines.index[at])
 
-    def _limit(self, kind: str, rows: Any, labels: pd.Index) -> None:
-        self.limits[kind], self.labels[kind] = rows, labels
+        def flow(weights: sparse.csr_array) -> Any:
+            response = ((weights @ grid.angle_to_flow) @ angle) @ signal
+            return weights @ self.flow + (weights @ from_farms) @ delivered + response
+
+        gates = Flowgates.of(grid.lines).exposed(grid, self.farms["bus"], providers["bus"])
+        self.limits.hold_lines(gates, flow)
 
 
 def _checked_farms(farms: pd.DataFrame | None) -> pd.DataFrame:

@@ -134,7 +134,7 @@ def _limits(
 ) -> tuple[pd.DataFrame, ccopt.LinearEvent]:
     """Each limit's price and sample failure rate, and the event that all of them hold."""
     assert model.errors is not None
-    keys = [(kind, label) for kind, labels in model.labels.items() for label in labels]
+    keys = [(kind, label) for kind, labels in model.limits.labels.items() for label in labels]
     solved = result[model.chance_constraints[0]]
     A = pd.DataFrame(solved.event.A, columns=model.errors.columns)
     b = solved.event.b.copy()
