@@ -125,12 +125,14 @@ def _units(
         raise InputError("No unit is in service. Set the status column of mpc.gen to 1.")
     if len(wrong := gen[gen["PMIN"] > gen["PMAX"]]):
         raise InputError(f"Row {wrong.index[0]} of mpc.gen has Pmin above Pmax. Correct them.")
+    ramp = _first_given(2 * gen["RAMP_30"], 6 * gen["RAMP_10"], 60 * gen["RAMP_AGC"])  # MW/h
     units = pd.DataFrame(
         {
             "bus": gen["GEN_BUS"].astype(int),
             "pmin": gen["PMIN"],
             "pmax": gen["PMAX"],
             "max_reserve": gen["RAMP_10"].where(gen["RAMP_10"] > 0, np.inf),
+            "ramp": ramp.fillna(np.inf),
         }
     ).rename_axis("unit")
     return _with_costs(units, "gencost", gencost, units.index)
@@ -242,8 +244,15 @@ def _lines(branch: pd.DataFrame, live: pd.Index, base: float, dc_model: str) -> 
         shift_flow=-base * susceptance * shift,
         low=np.fmax(-rating, at_angle_limits.min(axis=1)),
         high=np.fmin(rating, at_angle_limits.max(axis=1)),
+        emergency=_first_given(branch["RATE_C"], branch["RATE_B"]),
     )
     return lines.set_index("line")
+
+
+def _first_given(*columns: pd.Series) -> pd.Series:
+    """By row, the first value above 0, or NaN. MATPOWER writes 0 for a rating that is not known."""
+    table = pd.concat(columns, axis=1)
+    return table.where(table > 0).bfill(axis=1).iloc[:, 0]
 
 
 def _angle_limits(branch: pd.DataFrame) -> tuple[pd.Series, pd.Series]:

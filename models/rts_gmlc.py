@@ -105,6 +105,7 @@ def _lines() -> pd.DataFrame:
             "shift_flow": 0.0,
             "low": -branch["Cont Rating"].astype(float),
             "high": branch["Cont Rating"].astype(float),
+            "emergency": branch["STE Rating"].astype(float),
         }
     )
     return lines.set_axis(line_labels(lines))
