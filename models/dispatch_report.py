@@ -1,13 +1,17 @@
-"""The dispatch, line loading and held-out results, as sections in front of the radius report."""
+"""The dispatch, line loading and held-out results, between a first page and the evidence."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from ccopt.reports.document import Document, Facts, Figure, Mark, Paragraph, Section, Series, Table
+from ccopt.reports.first_page import input_files
 from ccopt.reports.formats import number, percent
 from ccopt.reports.study import study_report
 
+from .dispatch_page import dispatch_page
+from .drawings import grid_figure
 from .grid import Grid
 from .schedule import Schedule
 from .study import WindStudy
@@ -23,19 +27,33 @@ _HEADINGS = {
 
 
 def dispatch_report(
-    grid: Grid, schedule: Schedule, study: WindStudy | None = None, *, full: bool = True
+    grid: Grid,
+    schedule: Schedule,
+    study: WindStudy | None = None,
+    *,
+    full: bool = True,
+    inputs: Any = (),
+    leaves_out: Sequence[str] = (),
+    command: str | None = None,
 ) -> Document:
     """The report on a solved dispatch. Its `data` always holds the whole tables.
 
     Args:
-        full: Whether to list every running unit and add the radius report, which calibrates
-            unless the solve did.
+        full: Whether to list every running unit, draw the grid, and add the evidence on the
+            radius, which calibrates unless the solve did.
+        inputs, leaves_out, command: For the first page, as in `Result.report`.
     """
-    result = schedule.result
+    result, files, held_out = schedule.result, input_files(inputs), None
     sections = [_outcome(schedule)]
-    data: dict[str, Any] = {}
+    data: dict[str, Any] = {
+        "message": schedule.message,
+        "energy_cost": schedule.energy_cost,
+        "reserve_cost": schedule.reserve_cost,
+        "balancing_cost": schedule.balancing_cost,
+        "expected_cost": schedule.expected_cost,
+    }
     if result.objective is not None:
-        sections += [_dispatch(schedule, full), _lines(schedule)]
+        sections += [_dispatch(schedule, full), _lines(schedule, full)]
         tables = ("units", "farms", "buses", "lines", "dc_lines")
         data |= {name: getattr(schedule, name).reset_index().to_dict("records") for name in tables}
     if study is not None and schedule.event is not None:
@@ -49,23 +67,19 @@ def dispatch_report(
     if study is not None:
         sections.append(Section("Wind data", [Paragraph(note) for note in study.notes]))
         data |= {"time": study.time.isoformat(), "notes": study.notes}
-    if result.constraints:
-        radius_report = study_report(result.study(calibrate=full and schedule.event is not None))
-        sections += radius_report.sections if full else []
-        data = {**radius_report.data, **data}
-    headline = {
-        "status": str(result.status),
-        "objective": result.objective,
-        "bound": result.bound,
-        "message": schedule.message,
-        "energy_cost": schedule.energy_cost,
-        "reserve_cost": schedule.reserve_cost,
-        "balancing_cost": schedule.balancing_cost,
-        "expected_cost": schedule.expected_cost,
-    }
+    solved = result.study(calibrate=full and schedule.event is not None)
+    record: Any = {"inputs": files, "leaves_out": leaves_out, "command": command}
     when = "" if study is None else f" at {study.time:%Y-%m-%d %H:%M %Z}".rstrip()
     size = f"{len(grid.load):,} buses, {len(grid.lines):,} lines, {grid.load.sum():,.0f} MW of load"
-    return Document(f"Dispatch of {grid.name}{when}", sections, headline | data | headline, size)
+    return study_report(
+        solved,
+        dispatch_page(grid, schedule, solved, study, held_out, **record),
+        title=f"Dispatch of {grid.name}{when}",
+        subtitle=size,
+        sections=sections,
+        data=data,
+        evidence=full and bool(result.constraints),
+    )
 
 
 def _outcome(schedule: Schedule) -> Section:
@@ -115,10 +129,14 @@ def _dispatch(schedule: Schedule, full: bool) -> Section:
     return Section("Dispatch", blocks)
 
 
-def _lines(schedule: Schedule) -> Section:
+def _lines(schedule: Schedule, full: bool) -> Section:
     lines = schedule.lines[schedule.lines["loading"] > 0]
+    drawn: list[Any] = []
+    if full and len(schedule.lines) + len(schedule.dc_lines):
+        others: Any = {"farms": schedule.farms["bus"], "dc_lines": schedule.dc_lines}
+        drawn.append(grid_figure(schedule.buses.index, schedule.lines, **others))
     if lines.empty:
-        return Section("Line loading", [Paragraph("No line with a limit carries power.")])
+        return Section("Line loading", [*drawn, Paragraph("No line with a limit carries power.")])
     shown = lines.sort_values(["risk", "loading"], ascending=False).head(LINES_SHOWN)
     table = shown[["flow", "limit"]].assign(loading=shown["loading"].map(percent))
     if schedule.event is not None:
@@ -134,7 +152,7 @@ def _lines(schedule: Schedule) -> Section:
         [Mark("Limit", "y", 1)],
         percent="y",
     )
-    return Section("Line loading", [_table("The lines most at risk (MW)", table), figure])
+    return Section("Line loading", [*drawn, _table("The lines most at risk (MW)", table), figure])
 
 
 def _held_out(schedule: Schedule, held_out: Any) -> Section:

@@ -6,13 +6,13 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import metadata
 from typing import Any
 
 from ccopt.cli.dispatch import add_parser as add_dispatch
 from ccopt.cli.flags import attach_values
 from ccopt.cli.radius import add_parser as add_radius
 from ccopt.data.errors import CcoptError
+from ccopt.reports.provenance import command_line, version
 
 _BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
 
@@ -22,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console can show every name.
     parser = _parser()
-    args = parser.parse_args(attach_values(sys.argv[1:] if argv is None else argv))
+    words = attach_values(sys.argv[1:] if argv is None else argv)
+    args = parser.parse_args(words, argparse.Namespace(command=command_line(words)))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -46,18 +47,11 @@ def _parser() -> argparse.ArgumentParser:
         description="Chance constraints under Wasserstein ambiguity.",
         epilog="Run 'ccopt COMMAND --help' for a command's arguments.",
     )
-    parser.add_argument("--version", action="version", version=f"ccopt {_version()}")
+    parser.add_argument("--version", action="version", version=f"ccopt {version()}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     add_radius(subparsers)
     add_dispatch(subparsers)
     return parser
-
-
-def _version() -> str:
-    try:
-        return metadata.version("ccopt")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -58,11 +58,13 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ccopt.reports.fixed import event_report
+    from ccopt.reports.provenance import input_files
     from ccopt.tables.reader import read_table
 
     ball = Wasserstein(p=args.p, norm=args.norm, confidence=args.confidence)
     flags.check_report_path(args.report, [args.samples])
     table = read_table(args.samples, flags.reader_options(args))
+    inputs = input_files(args.samples)
     parsed = parse_events(args.event, table.column)
     weights = None if args.weights is None else table.column(args.weights)
     bounds = _bounds(args.bounds, table)
@@ -81,6 +83,8 @@ def run(args: argparse.Namespace) -> int:
         independent=args.independent,
         source=table.name,
         notes=table.notes + notes,
+        inputs=inputs,
+        command=args.command,
     )
     flags.emit(document, args)
     return 0

@@ -21,6 +21,13 @@ class Facts:
 
 
 @dataclass(frozen=True)
+class Fields:
+    """Labelled entries. Each is prose, or a list of lines that are set as they stand."""
+
+    items: Sequence[tuple[str, str | Sequence[str]]]
+
+
+@dataclass(frozen=True)
 class Table:
     """Cells are strings, numbers or None."""
 
@@ -37,12 +44,15 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Strings in `x` are categories. `low` and `high` give a line a band, and others whiskers."""
+    """Strings in `x` are categories. `low` and `high` give a line a band, and others whiskers.
+
+    "stack" and "steps" hold each value for one unit of `x`, which must count from 0.
+    """
 
     label: str
     x: Numbers
     y: Numbers
-    style: Literal["line", "dashed", "points", "bars"] = "line"
+    style: Literal["line", "dashed", "points", "bars", "stack", "steps"] = "line"
     low: Numbers | None = None
     high: Numbers | None = None
 
@@ -73,12 +83,38 @@ class Figure:
     log_x: bool = False
     log_y: bool = False
     percent: Literal["", "x", "y"] = ""  # The axis whose fractions are shown as percentages.
+    ticks: Sequence[str] = ()  # Names for x = 0, 1, ...
+    is_wide: bool = False
 
 
-Block = Paragraph | Facts | Table | Figure
+@dataclass(frozen=True, eq=False)
+class Links:
+    """Edges of one kind, by their nodes' positions. The `notes` are written beside the first."""
+
+    label: str
+    starts: Numbers
+    ends: Numbers
+    style: Literal["plain", "dashed", "notice", "alert"] = "plain"
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A drawing of a graph. Without `positions`, it is laid out when it is drawn."""
+
+    title: str
+    caption: str
+    nodes: Sequence[str]
+    links: Sequence[Links]  # The later ones are drawn on top.
+    marked: Sequence[tuple[str, Numbers]] = ()  # Kinds of nodes, each with its members.
+    positions: Numbers | None = None
+
+
+Block = Paragraph | Facts | Fields | Table | Figure | Network
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     blocks: Sequence[Block]
+    is_first_page: bool = False

@@ -13,10 +13,34 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.files import write_whole
-from ccopt.reports.blocks import Facts, Figure, Mark, Paragraph, Section, Series, Table
+from ccopt.reports.blocks import (
+    Block,
+    Facts,
+    Fields,
+    Figure,
+    Links,
+    Mark,
+    Network,
+    Paragraph,
+    Section,
+    Series,
+    Table,
+)
 from ccopt.reports.text import render_text
 
-__all__ = ["Document", "Facts", "Figure", "Mark", "Paragraph", "Section", "Series", "Table"]
+__all__ = [
+    "Document",
+    "Facts",
+    "Fields",
+    "Figure",
+    "Links",
+    "Mark",
+    "Network",
+    "Paragraph",
+    "Section",
+    "Series",
+    "Table",
+]
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +93,7 @@ def _plain(value: Any) -> Any:
         return value
     if dataclasses.is_dataclass(value):
         fields = {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        is_block = isinstance(value, Paragraph | Facts | Table | Figure)
+        is_block = isinstance(value, Block)
         return {"type": type(value).__name__.lower(), **fields} if is_block else fields
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}

@@ -1,6 +1,7 @@
 """The report on the radius for a fixed event."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,10 @@ from ccopt.reports import wording
 from ccopt.reports.blocks import Facts, Figure, Mark, Paragraph, Section, Series, Table
 from ccopt.reports.document import Document
 from ccopt.reports.event_figures import Rate, ball_figures, risk_figure, sample_size_figure
+from ccopt.reports.first_page import Failure, FirstPage
 from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.records import ASSUMPTION
+from ccopt.reports.summary import record_of
 
 _PERIODS = 5
 _DRIFT_LEVEL = 0.01  # How often a stable series may be reported as drifting.
@@ -42,14 +46,19 @@ def event_report(
     independent: bool = False,
     source: str = "",
     notes: Sequence[str] = (),
+    inputs: Any = (),
+    leaves_out: Sequence[str] = (),
+    command: str | None = None,
 ) -> Document:
     """The advice of `recommend_radius`, with its evidence. Save it with `.save(path)`.
 
     Args:
         source: Where the samples come from, for the heading.
         notes: What a reader should know about how they were prepared.
+        inputs, leaves_out, command: For the first page, as in `Result.report`.
     """
     samples = as_samples(samples, weights)
+    page = record_of([samples], inputs, leaves_out)
     ball = {"p": p, "norm": norm, "confidence": confidence, "scale": scale, "support": support}
     advice = recommend_radius(event, samples, independent=independent, **ball)
     samples = supported(samples, advice.ball)
@@ -73,7 +82,41 @@ def event_report(
     data["support"] = wording.support_data(samples)
     origin = f"{samples.count:,} samples{f' from {source}' if source else ''}"
     subtitle = f"A fixed event · {origin} · {wording.metric(advice.ball)}"
-    return Document("Wasserstein radius report", sections, data, subtitle)
+    page = _first_page(replace(page, command=command or page.command), advice, rates, len(doubts))
+    data["first_page"] = page.data()
+    return Document("Wasserstein radius report", [*page.sections(), *sections], data, subtitle)
+
+
+def _first_page(page: FirstPage, advice: RadiusAdvice, rates: Validation, doubts: int) -> FirstPage:
+    """Nothing was optimised, so there is no cost, and every sample is new to the decision."""
+    bound = 1 - advice.probability_bound
+    failure = replace(Failure.of("It", None, rates, held_out=True), upper=bound)
+    proved = (
+        f"With {percent(advice.confidence, 6)} confidence it fails at most {percent(bound)} of the "
+        f"time, {ASSUMPTION}. The worst case within a radius of {number(advice.radius)} of the "
+        "samples gives the same bound."
+    )
+    measured = ["The failure rate and sizes above are estimates from samples."]
+    if advice.n < advice.count:
+        measured.append(
+            f"These samples are correlated or weighted, and count as {advice.n:,.0f} independent "
+            "ones. That number is an estimate, and so the confidence is too."
+        )
+    if not bound:
+        proved = "It never fails, if the stated bounds on the outcomes are right."
+        failure, measured = replace(failure, upper=None, confidence=None), []
+    text = (
+        f"Nothing was optimised. The event {_quoted(rates)} is taken to have been fixed before the "
+        "samples were seen."
+    )
+    return replace(
+        page,
+        alerts=[wording.doubts_alert(doubts)] * bool(doubts),
+        decision=[Paragraph(text)],
+        failures=[failure],
+        proved=[proved],
+        measured=measured,
+    )
 
 
 def _certain_verdict(rates: Validation, notes: Sequence[str]) -> Section:
@@ -100,7 +143,7 @@ def _verdict(advice: RadiusAdvice, rates: Validation, notes: Sequence[str], doub
         "case says so."
     )
     if doubts:
-        text += f" The data raise {doubts} point{'s' * (doubts > 1)} to check, listed at the end."
+        text += f" {wording.doubts_alert(doubts)}"
     cost = advice.nominal_probability - advice.probability_bound
     facts = [
         ("Radius", number(advice.radius), wording.units(advice.ball)),

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ccopt.reports.blocks import Figure, Section, Table
+from ccopt.reports.blocks import Figure, Network, Section, Table
 from ccopt.reports.formats import cell, is_numeric, printable
 from ccopt.reports.plots import draw
 
@@ -27,7 +27,10 @@ def render_page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     environment.filters.update(runs=_runs, image=_image, cell=cell, numeric=_numeric_columns)
     environment.filters.update(powers=_powers)
     template = environment.get_template("report.html")
-    return template.render(title=title, subtitle=subtitle, sections=sections)
+    parts = [
+        (is_first, list(run)) for is_first, run in groupby(sections, lambda s: s.is_first_page)
+    ]
+    return template.render(title=title, subtitle=subtitle, parts=parts)
 
 
 def _runs(section: Section) -> list[tuple[str, list[Any]]]:
@@ -35,7 +38,7 @@ def _runs(section: Section) -> list[tuple[str, list[Any]]]:
     return [(kind.__name__, list(run)) for kind, run in groupby(section.blocks, type)]
 
 
-def _image(figure: Figure) -> str:
+def _image(figure: Figure | Network) -> str:
     """As an image, an SVG shares no ids or styles with the page, and can run nothing."""
     return "data:image/svg+xml;base64," + base64.b64encode(draw(figure)).decode()
 

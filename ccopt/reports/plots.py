@@ -9,10 +9,15 @@ import matplotlib.figure
 import numpy as np
 from matplotlib import ticker
 
-from ccopt.reports.blocks import Figure, Series
+from ccopt.reports.blocks import Figure, Network, Series
 from ccopt.reports.formats import number, percent, printable, shorten
+from ccopt.reports.network import draw_network
 
 _COLOURS = ("#1f5fa8", "#d9730d", "#2b8550", "#8a55b5", "#b83a4b", "#6b7480")
+_LAYERS = (
+    *("#3f6fa8", "#e39a45", "#5aa576", "#9a77bd", "#cf6670"),
+    *("#66b9c9", "#d9c64f", "#9a7b63", "#a3acb8"),
+)
 _MARK_LINES = ((0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
 _LABEL_LENGTH = 26
 _MAX_LABELS = 30
@@ -36,28 +41,32 @@ _STYLE: Any = {
 }
 
 
-def draw(figure: Figure) -> bytes:
+def draw(figure: Figure | Network) -> bytes:
     defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     with matplotlib.rc_context(defaults | _STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        categories = list(
-            dict.fromkeys(x for series in figure.series if series.is_categorical for x in series.x)
-        )
-        height = min(max(3.3, 1.3 + 0.2 * len(categories)), 7)
-        canvas = matplotlib.figure.Figure(figsize=(4.9, height), layout="constrained")
-        axes = canvas.add_subplot()
-        _fill(axes, figure, categories)
+        canvas = matplotlib.figure.Figure()
+        if isinstance(figure, Network):
+            _legend(canvas, draw_network(canvas, figure), "upper left", 5)
+        else:
+            _fill(canvas, figure)
         output = io.BytesIO()
         canvas.savefig(output, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
     return output.getvalue()
 
 
-def _fill(axes: Any, figure: Figure, categories: list[str]) -> None:
+def _fill(canvas: Any, figure: Figure) -> None:
     """Categories run down the side, where long names fit. That swaps the two axes."""
+    categories = list(
+        dict.fromkeys(x for series in figure.series if series.is_categorical for x in series.x)
+    )
+    height = min(max(3.9 if figure.is_wide else 3.3, 1.3 + 0.2 * len(categories)), 7)
+    canvas.set(size_inches=(8.9 if figure.is_wide else 4.9, height), layout_engine="constrained")
+    axes = canvas.add_subplot()
     x_axis, y_axis = (axes.yaxis, axes.xaxis) if categories else (axes.xaxis, axes.yaxis)
     is_crowded = sum(len(series.x) for series in figure.series if series.style == "points") > 30
-    legend = []
-    for rank, series in enumerate(figure.series):
+    legend = _plot_periods(axes, figure)
+    for rank, series in enumerate(s for s in figure.series if s.style not in ("stack", "steps")):
         colour = _COLOURS[rank % len(_COLOURS)]
         if categories:
             handle = _plot_categories(axes, figure, series, categories, colour)
@@ -80,9 +89,42 @@ def _fill(axes: Any, figure: Figure, categories: list[str]) -> None:
     else:
         x_axis.set_label_text(_label(figure.x_label, 56))
         _scale(x_axis, figure.log_x, figure.percent == "x")
-    if len(legend) > 1:
-        handles, labels = [handle for handle, _ in legend], [_label(s, 30) for _, s in legend]
-        axes.figure.legend(handles, labels, loc="outside upper left", ncols=2, borderaxespad=0.1)
+    if figure.ticks:
+        fitting = (90 if figure.is_wide else 45) // (min(max(map(len, figure.ticks)), 20) + 2)
+        step = -(-len(figure.ticks) // fitting)
+        labels = [_label(name, 20) for name in figure.ticks[::step]]
+        x_axis.set_ticks(range(0, len(figure.ticks), step), labels)
+    if figure.is_wide:
+        _legend(canvas, legend[::-1], "outside right upper", 1)  # In the order of the stack.
+    elif len(legend) > 1:
+        _legend(canvas, legend, "outside upper left", 2)
+
+
+def _legend(canvas: Any, entries: list[tuple[Any, str]], place: str, columns: int) -> None:
+    if entries:
+        handles, labels = [handle for handle, _ in entries], [_label(s, 30) for _, s in entries]
+        canvas.legend(handles, labels, loc=place, ncols=columns, borderaxespad=0.1)
+
+
+def _plot_periods(axes: Any, figure: Figure) -> list[tuple[Any, str]]:
+    """The stack, whose negative parts go down from 0, and the steps over it."""
+    legend, ends = [], np.zeros((2, 1))
+    for rank, series in enumerate(s for s in figure.series if s.style == "stack"):
+        y = np.nan_to_num(_finite(series.y))
+        y = np.r_[y, y[-1:]]
+        starts, ends = ends, ends + np.array([y.clip(min=0), y.clip(max=0)])
+        look = {"step": "post", "lw": 0, "color": _LAYERS[rank % len(_LAYERS)]}
+        for side in range(1 + bool((y < 0).any())):
+            handle = axes.fill_between(np.arange(len(y)), starts[side], ends[side], **look)
+        legend.append((handle, series.label))
+    for rank, series in enumerate(s for s in figure.series if s.style == "steps"):
+        y, dashes = _finite(series.y), ("-", *_MARK_LINES)[rank % (len(_MARK_LINES) + 1)]
+        y, look = np.r_[y, y[-1:]], {"where": "post", "lw": 1.5, "color": "#1c2530"}
+        legend.append((axes.step(np.arange(len(y)), y, ls=dashes, **look)[0], series.label))
+    if legend:
+        axes.margins(x=0)
+        axes.axhline(0, color="#8b95a1", lw=0.8)
+    return legend
 
 
 def _plot_numbers(axes: Any, series: Series, colour: str, is_crowded: bool) -> Any:

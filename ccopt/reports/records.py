@@ -1,13 +1,15 @@
 """Plain records of a calibration, which print themselves and from which reports are rendered."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from ccopt.data.ball import Wasserstein
 from ccopt.data.samples import Samples
 from ccopt.geometry.events import LinearEvent
 from ccopt.postsolve.advice import RadiusRule
+from ccopt.postsolve.validation import Validation
 
 ASSUMPTION = "if the samples and future outcomes are independent draws from one distribution"
 
@@ -162,6 +164,8 @@ class ConstraintStudy:
     frontier: tuple[FrontierPoint, ...] = ()  # By increasing radius.
     joint: bool = True  # If not, `event` and the two risks are those of the worst row.
     by_row: Mapping[str, RowRisk] = field(default_factory=dict)  # Only if it is not joint.
+    all_rows: LinearEvent | None = None  # Likewise.
+    tested: Validation | None = None  # On held-out samples that the user gave.
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +178,40 @@ class TermStudy:
     value: float | None
     exact: bool
     samples: Samples
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The deterministic model that a decision's cost is compared with.
+
+    Attributes:
+        definition: Completes "The deterministic model is ...".
+        objective: The best that was found, in the model's sense.
+        reason: Why there is none.
+    """
+
+    definition: str
+    objective: float | None = None
+    bound: float | None = None
+    is_optimal: bool = False
+    reason: str = ""
+
+    @classmethod
+    def ended(
+        cls,
+        definition: str,
+        status: str,
+        objective: float | None,
+        bound: float | None = None,
+        time_limit: float | None = None,
+    ) -> "Baseline":
+        """From how its solve ended, with the status of a `Result`."""
+        if objective is not None:
+            return cls(definition, objective, bound, status == "optimal")
+        if status in ("infeasible", "unbounded"):
+            return cls(definition, reason=f"that model is {status}")
+        within = "" if time_limit is None else f" within {time_limit:g} s"
+        return cls(definition, reason=f"that model was not solved{within}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,3 +229,6 @@ class Study:
     notes: tuple[str, ...] = ()
     approximation: bool = False  # Whether the status, bound and gap concern one.
     terms: tuple[TermStudy, ...] = ()
+    variables: Sequence[tuple[str, Any]] = ()  # The user's own, each with its number or array.
+    baseline: Baseline | None = None  # None if it was not asked for.
+    is_priced: bool = True  # Whether the objective was optimised, which `least_risk` does not do.

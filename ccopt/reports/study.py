@@ -1,7 +1,7 @@
 """The report on a solved model: the verdict on its radii, the evidence, and the assumptions."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
 from ccopt.reports.constraint import evidence
 from ccopt.reports.document import Document
+from ccopt.reports.first_page import FirstPage
 from ccopt.reports.formats import number, percent, shorten
 from ccopt.reports.records import (
     ASSUMPTION,
@@ -21,9 +22,14 @@ from ccopt.reports.records import (
     Verdict,
     caveat,
 )
+from ccopt.reports.summary import first_page
+from ccopt.reports.variables import ON_FIRST_PAGE, grouped, variable_blocks
+
+__all__ = ["first_page", "study_report"]
 
 MAX_DETAILED = 4  # Constraints that get plots. All are in the summary table and the JSON.
 _MAX_DOUBTS = 12
+_MAX_VARIABLES = 100
 _EXACT = "The worst-case risk of the decision is recomputed from the samples, exactly."
 _METHODS = {
     Basis.FOLDS: "cross-fitting, on decisions that had not seen the samples they were tested on",
@@ -40,8 +46,37 @@ _TERMS = (
 )
 
 
-def study_report(study: Study) -> Document:
-    """Render the records of a solve. Nothing is solved here."""
+def study_report(
+    study: Study,
+    page: FirstPage | None = None,
+    *,
+    title: str = "Decision and radius report",
+    subtitle: str | None = None,
+    sections: Sequence[Section] = (),
+    data: Mapping[str, Any] | None = None,
+    evidence: bool = True,
+) -> Document:
+    """The first page, a model's own `sections`, and the evidence on the radii. Nothing is solved.
+
+    Args:
+        page: By default `first_page(study)`.
+        sections, data: A model's own. They take the place of the list of its variables.
+        evidence: False leaves out the verdict on the radii, with its plots and assumptions.
+    """
+    page, found = page or first_page(study), _data(study)
+    if not sections:
+        variables = grouped(study.variables)
+        found["variables"] = [variable.data() for variable in variables]
+        if len(variables) > ON_FIRST_PAGE:
+            sections = [Section("The variables", variable_blocks(variables, _MAX_VARIABLES))]
+    whole = [*page.sections(), *sections, *(_evidence(study) if evidence else ())]
+    if not evidence and (doubts := _doubts(study.constraints)):
+        whole.append(Section("Points to check", [Paragraph(text, "warning") for text in doubts]))
+    found = {**found, **(data or {}), "first_page": page.data()}
+    return Document(title, whole, found, _subtitle(study) if subtitle is None else subtitle)
+
+
+def _evidence(study: Study) -> list[Section]:
     constraints = study.constraints
     detailed = sorted(constraints, key=_urgency, reverse=True)[:MAX_DETAILED]
     sections = [Section("Verdict", _verdict(study))]
@@ -64,12 +99,16 @@ def study_report(study: Study) -> Document:
     elif constraints or study.terms:
         given = [support, *[_TERMS] * bool(study.terms)]
         sections.append(wording.assumptions_section(given, (), is_checked=False))
+    return sections
+
+
+def _subtitle(study: Study) -> str:
+    constraints = study.constraints
     subtitle = f"{len(constraints):,} chance constraints"
     if len(constraints) == 1:
         only = constraints[0]
         subtitle = f"{only.samples.count:,} samples · {wording.metric(only.ball)}"
-    subtitle = f"A model solved by the method “{study.method}” · {subtitle}"
-    return Document("Wasserstein radius report", sections, _data(study), subtitle)
+    return f"A model solved by the method “{study.method}” · {subtitle}"
 
 
 def _confidence(advice: ModelAdvice | None) -> str:

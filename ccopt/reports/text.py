@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from ccopt.reports.blocks import Block, Facts, Figure, Paragraph, Section, Table
+from ccopt.reports.blocks import Block, Facts, Fields, Figure, Network, Paragraph, Section, Table
 from ccopt.reports.formats import cell, is_numeric, printable
 
 _WIDTH = 88
@@ -41,10 +41,19 @@ def _block(block: Block) -> str:
                 _wrap(f"{value}  ({note})" if note else value, f"  {label:<{width}}  ")
                 for label, value, note in block.items
             )
-        case Figure():
+        case Fields():
+            width = max((len(label) for label, _ in block.items), default=0)
+            return "\n".join(_field(label, value, width) for label, value in block.items)
+        case Figure() | Network():
             return _wrap(f"{block.title}. {block.caption}")
         case Table():
             return _table(block)
+
+
+def _field(label: str, value: str | Sequence[str], width: int) -> str:
+    if isinstance(value, str):
+        return _wrap(value, f"  {label:<{width}}  ")
+    return "\n".join(map(printable, [f"  {label}", *(f"    {line}" for line in value)]))
 
 
 def _table(table: Table) -> str:
@@ -55,4 +64,4 @@ def _table(table: Table) -> str:
         align = str.rjust if is_numeric(cells) else str.ljust
         columns.append([align(text, width) for text in (name, "-" * width, *cells)])
     lines = [f"  {'  '.join(row)}".rstrip() for row in zip(*columns, strict=True)]
-    return "\n".join([_wrap(table.caption), *lines])
+    return "\n".join(filter(None, [_wrap(table.caption), *lines]))

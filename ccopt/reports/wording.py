@@ -20,12 +20,25 @@ DEPENDENCE = (
     "The samples are in time order. Autocorrelation and unequal weights are allowed for by an "
     "effective sample size, which is itself an estimate."
 )
+UNSAMPLED = (
+    "Only what was sampled is uncertain: every other number is taken as exact, and the future as "
+    "like the samples."
+)
 UNBOUNDED = "The worst case may move a sample anywhere: it knows of no physical limits."
 _RANGES_SHOWN = 8
 _SOURCE = (
     "The exponent and the expansion are from Yang and Gao, “Wasserstein Regularization for 0-1 "
     "Loss”."
 )
+
+
+def sentence(text: Any) -> str:
+    words = str(text).strip()
+    return words + "." * (words[-1:] not in ".!?")
+
+
+def doubts_alert(count: int) -> str:
+    return f"The data raise {count} point{'s' * (count > 1)} to check, listed at the end."
 
 
 def rule(advice: RadiusAdvice | ModelAdvice) -> str:

@@ -11,7 +11,8 @@ from ccopt.calibration.verdict import judge
 from ccopt.data.errors import InputError
 from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision, Program
-from ccopt.reports.records import ModelAdvice
+from ccopt.reports.records import Baseline, ModelAdvice
+from ccopt.results.deterministic import baseline_of
 
 
 @dataclass(eq=False)
@@ -27,6 +28,8 @@ class Adviser:
     asked: Program | None = None  # Before that.
     # By position, for a radius from a tracker: its identity, and the regularizer that it asked for.
     tracked: dict[int, tuple[str, float]] = field(default_factory=dict)
+    is_priced: bool = True  # Whether the objective was optimised.
+    baseline: Baseline | None = field(default=None, init=False)
     _complete: Calibration | None = field(default=None, init=False)  # Of every constraint.
     _frontier: Frontier | None = field(default=None, init=False)
 
@@ -94,6 +97,15 @@ class Adviser:
             assert calibration is not None
             self._frontier = frontier_of(calibration, self.settings, self.options)
         return self._frontier
+
+    def deterministic(self, seconds: float | None) -> Baseline:
+        """A solve that is not finished never replaces one that got further."""
+        known = self.baseline
+        if known is None or not known.is_optimal:
+            found = baseline_of(self.solved, self.settings, seconds)
+            known = known if known is not None and found.objective is None else found
+        self.baseline = known
+        return known
 
     def _all_auto(self) -> Program:
         return self.program.map_chances(lambda c: c.with_radius("auto") if c.risk > 0 else c)

@@ -58,7 +58,7 @@ def solve_least_risk(
             outcome = replace(checked, status=Status.UNKNOWN)
         else:
             outcome = replace(outcome, decision=replace(checked.decision, duals=None))
-    adviser = Adviser(program, settings, options, program, outcome.decision, None)
+    adviser = Adviser(program, settings, options, program, outcome.decision, None, is_priced=False)
     return result_of(outcome, audited, adviser, began, identity), outcome.decision
 
 

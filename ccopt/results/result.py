@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ccopt.calibration.lookup import look_up
 from ccopt.data.errors import InputError
 from ccopt.methods.outcome import Status
-from ccopt.reports.records import Study, caveat
+from ccopt.reports.records import Baseline, Study, caveat
 from ccopt.results.constraint import ConstraintResult
 from ccopt.results.term import TermResult
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ccopt.results.adviser import Adviser
 
 CONSTRAINTS_SHOWN = 10
+BASELINE_SECONDS = 3.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +51,7 @@ class Result:
     terms: tuple[TermResult, ...]
     _adviser: Adviser = field(repr=False)
     _identity: Any = field(repr=False)
+    _variables: Sequence[tuple[str, Any]] = field(default=(), repr=False)
 
     @property
     def gap(self) -> float | None:
@@ -111,18 +113,50 @@ class Result:
             )
         return frontier_table(self._adviser.program, self._adviser.frontier(radii))
 
-    def study(self, *, calibrate: bool = True) -> Study:
+    def deterministic(self, *, time_limit: float | None = BASELINE_SECONDS) -> Baseline:
+        """Solve with each uncertain quantity fixed at its mean. The user's model is not touched.
+
+        The answer is kept for the report, so a call with more time serves a hard model.
+        """
+        return self._adviser.deterministic(time_limit)
+
+    def study(self, *, calibrate: bool = True, held_out: Any = None) -> Study:
         """The plain records behind the report. With `calibrate=False`, nothing is re-solved."""
         from ccopt.results.study import study_of
 
-        return study_of(self, self._adviser, calibrate)
+        return study_of(self, self._adviser, calibrate, held_out)
 
-    def report(self, path: str | PathLike[str] | None = None) -> Document:
-        """The radius report, which renders in a notebook. It calibrates, unless that is done.
+    def report(
+        self,
+        path: str | PathLike[str] | None = None,
+        *,
+        held_out: Any = None,
+        inputs: Any = (),
+        leaves_out: Sequence[str] = (),
+        command: str | None = None,
+    ) -> Document:
+        """A first page for whoever signs, and the evidence. It calibrates, unless that is done.
 
-        Given a path, it is also saved: as text or JSON for .txt or .json, otherwise as HTML.
+        Args:
+            path: Where to save it too: as text or JSON for .txt or .json, otherwise as HTML.
+            held_out: Samples that the decision has not seen, or a dict of them by constraint.
+            inputs: The paths of the model's files, to be listed with their hashes.
+            leaves_out: Sentences on what the model leaves out.
+            command: What was run. By default the script's name, without its arguments.
         """
-        document = _render(self.study())
+        from ccopt.reports.provenance import input_files
+
+        files, adviser = input_files(inputs), self._adviser
+        is_uncertain = bool(self.constraints or self.terms)
+        if (
+            is_uncertain
+            and self.objective is not None
+            and adviser.is_priced
+            and not adviser.baseline
+        ):
+            self.deterministic()
+        study = self.study(held_out=held_out)
+        document = _render(study, inputs=files, leaves_out=leaves_out, command=command)
         if path is not None:
             document.save(path)
         return document
@@ -149,7 +183,7 @@ class Result:
         return _render(self.study(calibrate=False))._repr_html_()
 
 
-def _render(study: Study) -> Document:
-    from ccopt.reports.study import study_report
+def _render(study: Study, **parts: Any) -> Document:
+    from ccopt.reports.study import first_page, study_report
 
-    return study_report(study)
+    return study_report(study, first_page(study, **parts))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ccopt.calibration.frontier import Frontier
-from ccopt.data.errors import SampleError
+from ccopt.calibration.lookup import positions_of
+from ccopt.data.errors import InputError, SampleError
 from ccopt.geometry.events import LinearEvent
+from ccopt.postsolve.validation import Validation
 from ccopt.program.chance import Chance, Grouping
 from ccopt.reports.records import ConstraintStudy, ModelAdvice, Study, TermStudy
 from ccopt.results.adviser import Adviser
@@ -24,7 +27,8 @@ TRACKED = (
 )
 
 
-def study_of(result: Result, adviser: Adviser, solve: bool) -> Study:
+def study_of(result: Result, adviser: Adviser, solve: bool, held_out: Any = None) -> Study:
+    tested = _tested(result, adviser, held_out)
     advice: dict[int, ModelAdvice] = {}
     frontier: Frontier = {}
     notes = [TRACKED] * bool(adviser.tracked)
@@ -46,6 +50,8 @@ def study_of(result: Result, adviser: Adviser, solve: bool) -> Study:
             ball=chance.asked,
             samples=chance.samples,
             event=_shown_event(own, chance),
+            all_rows=None if own.joint else _written_event(own, chance),
+            tested=tested.get(j),
             worst_case_risk=own.worst_case_risk,
             empirical_risk=own.empirical_risk,
             advice=advice.get(j),
@@ -70,17 +76,43 @@ def study_of(result: Result, adviser: Adviser, solve: bool) -> Study:
             TermStudy(own.name, own.risk, own.radius, own.value, own.exact, measure.loss.samples)
             for own, measure in zip(result.terms, adviser.solved.measures, strict=True)
         ),
+        variables=result._variables,
+        baseline=adviser.baseline,
+        is_priced=adviser.is_priced,
     )
 
 
+def _tested(result: Result, adviser: Adviser, held_out: Any) -> dict[int, Validation]:
+    """By position, each constraint's failures on the samples that were held out for it."""
+    chances = adviser.program.chances
+    if held_out is None or result.objective is None:
+        return {}
+    if isinstance(held_out, Mapping):
+        given = {j: data for key, data in held_out.items() for j in positions_of(chances, key)}
+    elif not chances:
+        raise InputError("The model has no chance constraint to test. Leave `held_out` out.")
+    else:
+        first, *others = (chance.samples.values for chance in chances)
+        if not all(own is first or np.array_equal(own, first) for own in others):
+            raise InputError(
+                "The chance constraints have different samples. Give `held_out` as a dict, from "
+                "each constraint or its name to its new samples."
+            )
+        given = dict.fromkeys(range(len(chances)), held_out)
+    return {j: result.constraints[j].validate(data) for j, data in given.items()}
+
+
+def _written_event(own: ConstraintResult, chance: Chance) -> LinearEvent | None:
+    """The safe set. Pieces take the name of their row."""
+    if own.event is None or len(chance.user_rows.names) == chance.size:
+        return own.event
+    return ByWrittenRow(own.event, chance.user_rows)
+
+
 def _shown_event(own: ConstraintResult, chance: Chance) -> LinearEvent | None:
-    """The safe set, or that of the worst individual row. Pieces take the name of their row."""
-    if own.event is None:
-        return None
-    rows = chance.user_rows
-    event = ByWrittenRow(own.event, rows) if len(rows.names) < chance.size else own.event
-    if own.joint or own.by_row is None:
-        return event
+    """The safe set, or that of the worst individual row."""
+    if own.event is None or own.joint or own.by_row is None:
+        return _written_event(own, chance)
     worst = int(np.argmax([row.worst_case_risk for row in own.by_row.values()]))
     span, name = chance.spans[worst], list(own.by_row)[worst]
     alone = Grouping(np.zeros(span.stop - span.start, dtype=np.intp), [name])

@@ -27,6 +27,10 @@ def figures(document):
     return {block.title: block for block in blocks if isinstance(block, Figure)}
 
 
+def section(document, title):
+    return next(own for own in document.sections if own.title == title)
+
+
 def words(document):
     return " ".join(document.text().split())
 
@@ -94,7 +98,7 @@ def study(*constraints):
 
 def test_the_verdict_gives_radius_rule_risk_and_cost():
     document = study_report(study(constraint()))
-    verdict = words(replace(document, sections=document.sections[:1]))
+    verdict = words(replace(document, sections=[section(document, "Verdict")]))
     for phrase in ("radius of 0.002", "2 × n^-1", "fail 10%", "at most 12%", "10 (10%) worse"):
         assert phrase in verdict
     assert "not proved" in words(document) and "! It drifts." in words(document)
@@ -108,7 +112,7 @@ def test_the_verdict_gives_radius_rule_risk_and_cost():
 
 def test_a_radius_that_is_too_small_is_a_warning():
     document = study_report(study(constraint(verdict=Verdict.TOO_SMALL, cost=22, objective=132)))
-    lead = document.sections[0].blocks[0]
+    lead = section(document, "Verdict").blocks[0]
     assert lead.tone == "warning" and "too small" in lead.text
     assert "132, which is 22 (20%) worse" in words(document)
 
@@ -123,7 +127,7 @@ def test_many_constraints_are_all_listed_and_the_unsafe_one_is_plotted():
         constraint("bad", verdict=Verdict.TOO_SMALL)
     ]
     document = study_report(study(*many))
-    titles = [section.title for section in document.sections]
+    titles = [section.title for section in document.sections if not section.is_first_page]
     assert len(titles) == MAX_DETAILED + 2 and "Evidence on “bad”" in titles
     assert len(document.data["constraints"]) == 200 and "c198" in words(document)
     assert words(document).count("It drifts.") == 1

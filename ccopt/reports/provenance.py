@@ -1,0 +1,102 @@
+"""Where a report comes from: the version, the command and the inputs.
+
+A report gets passed around, so it holds no folder, no environment and no argument of a script.
+"""
+
+import hashlib
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ccopt.data.arrays import chunks
+from ccopt.data.errors import InputError
+from ccopt.data.samples import Samples
+from ccopt.reports.formats import shorten
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file, or samples in memory. A pipe can be read only once, so it has no hash."""
+
+    name: str
+    sha256: str | None
+    is_file: bool = True
+
+    @classmethod
+    def of(cls, path: Any) -> "Input":
+        """A file as it is now, by its name alone. An `Input` stays as it is."""
+        if isinstance(path, Input):
+            return path
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"inputs holds a {type(path).__name__}. Give the paths of files.")
+        file = Path(path).expanduser()
+        try:
+            if file.exists() and not (file.is_file() or file.is_dir()):
+                return cls(file.name, None)
+            with file.open("rb") as stream:
+                return cls(file.name, hashlib.file_digest(stream, "sha256").hexdigest())
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+    @classmethod
+    def of_samples(cls, samples: Samples) -> "Input":
+        """The hash is of the values, row by row as little-endian doubles, and then any weights."""
+        digest = hashlib.sha256()
+        for part in chunks(*samples.values.shape):
+            digest.update(np.ascontiguousarray(samples.values[part], "<f8").data)
+        if samples.weights is not None:
+            digest.update(np.ascontiguousarray(samples.weights, "<f8").data)
+        size = f"{samples.count:,} × {samples.dimension:,}"
+        return cls(f"{size} values of {name_of(samples)}", digest.hexdigest(), is_file=False)
+
+    @classmethod
+    def of_several(cls, sets: Sequence["Input"]) -> "Input":
+        """The hash of their hashes, in hexadecimal and end to end."""
+        digest = hashlib.sha256("".join(each.sha256 or "" for each in sets).encode())
+        return cls(f"{len(sets):,} sets of samples", digest.hexdigest(), is_file=False)
+
+
+def name_of(samples: Samples) -> str:
+    return shorten(", ".join(source.name for source in samples.sources), 40)
+
+
+def input_files(paths: Any) -> tuple[Input, ...]:
+    """Of one path or several. None stands for no file."""
+    is_one = isinstance(paths, str) or not isinstance(paths, Iterable) or hasattr(paths, "shape")
+    return tuple(Input.of(path) for path in ([paths] if is_one else paths) if path is not None)
+
+
+def version() -> str:
+    try:
+        return metadata.version("ccopt")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def command_line(words: Sequence[str]) -> str:
+    """One of ccopt's own commands, with each absolute path cut to the file's name."""
+
+    def cut(word: str) -> str:
+        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+        return flag + equals + ((os.path.isabs(value) and Path(value).name) or value)
+
+    return shlex.join(["ccopt", *map(cut, words)])
+
+
+def running_script() -> str:
+    """The user's script. Its arguments may be passwords, so they are only counted."""
+    main = sys.modules.get("__main__")
+    if not isinstance(file := getattr(main, "__file__", None), str) or file.startswith("<"):
+        return "a Python session or notebook"
+    name = shlex.quote(Path(file).name)
+    if (spec := getattr(main, "__spec__", None)) is not None:
+        name = f"-m {spec.name.removesuffix('.__main__')}"
+    count = len(sys.argv[1:])
+    return f"python {name}" + f" (and {count} argument{'s' * (count > 1)}, not shown)" * (count > 0)

@@ -1,0 +1,175 @@
+"""The first page of a solved model, from the records of its solve."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ccopt.data.errors import InputError
+from ccopt.data.samples import Samples
+from ccopt.postsolve.validation import validate
+from ccopt.reports import wording
+from ccopt.reports.first_page import Failure, FirstPage, Tested
+from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.gaps import Gap, long_gaps
+from ccopt.reports.provenance import Input, input_files, name_of
+from ccopt.reports.records import ASSUMPTION, Basis, ConstraintStudy, ModelAdvice, Study, Verdict
+from ccopt.reports.variables import grouped, variable_blocks
+
+_SAMPLE_SETS_SHOWN = 4
+_TESTED = {Basis.FOLDS: Tested.CROSS_FITTED, Basis.HOLDOUT: Tested.HELD_OUT}
+
+
+def first_page(
+    study: Study, *, inputs: Any = (), leaves_out: Iterable[str] = (), **parts: Any
+) -> FirstPage:
+    """What any model can say of itself.
+
+    Args:
+        inputs: The paths of its files, or `Input`s.
+        leaves_out: Sentences on what it does not model.
+        parts: Fields of `FirstPage`, in place of the general ones. None keeps those.
+    """
+    given = {name: value for name, value in parts.items() if value is not None}
+    samples = [each.samples for each in study.constraints] + [t.samples for t in study.terms]
+    record = record_of(samples, inputs, leaves_out)
+    if study.status not in ("optimal", "feasible"):
+        alert = f"There is no decision to sign. The solve ended as “{study.status}”."
+        return replace(record, **{"alerts": [f"{alert} {study.message}".rstrip()], **given})
+    if "failures" not in given:
+        given["failures"] = [_failure(each) for each in study.constraints]
+    if "decision" not in given:
+        given["decision"] = variable_blocks(grouped(study.variables))
+    general: dict[str, Any] = {
+        "alerts": _alerts(study),
+        "objective": study.objective if study.is_priced else None,
+        "maximize": study.maximize,
+        "baseline": study.baseline,
+        "proved": _proved(study, given.get("unit", "")),
+        "measured": _measured(study, given["failures"]),
+    }
+    return replace(record, **general | given)
+
+
+def record_of(samples: Sequence[Samples], inputs: Any, leaves_out: Iterable[str]) -> FirstPage:
+    """A page with only the inputs, their gaps and the omissions."""
+    notes = [leaves_out] if isinstance(leaves_out, str) else leaves_out
+    if not isinstance(notes, Iterable):
+        raise InputError(f"leaves_out is {leaves_out!r:.60}. Give a list of sentences.")
+    sets = {Input.of_samples(own): own for own in {id(s.values): s for s in samples}.values()}
+    timed = [long_gaps(own.index, name_of(own)) for own in sets.values()]
+    gaps: dict[tuple[str, str], Gap] = {
+        (gap.after, gap.before): gap for found in reversed(timed) for gap in found or ()
+    }
+    hashes = list(sets)
+    if len(hashes) > _SAMPLE_SETS_SHOWN:
+        hashes = [Input.of_several(hashes)]
+    return FirstPage(
+        inputs=[*input_files(inputs), *hashes],
+        gaps=None if all(found is None for found in timed) else list(gaps.values()),
+        leaves_out=[*map(wording.sentence, notes), *[wording.UNSAMPLED] * bool(sets)],
+    )
+
+
+def _own_advice(constraint: ConstraintStudy) -> ModelAdvice | None:
+    """The advice, if it is about the radius of this solve and not another."""
+    advice = constraint.advice
+    return advice if advice is not None and advice.verdict is Verdict.CALIBRATED else None
+
+
+def _failure(constraint: ConstraintStudy) -> Failure:
+    name = f"“{shorten(constraint.name, 60)}”"
+    if not constraint.joint:
+        name = f"the worst row of {name}"
+    if constraint.tested is not None:
+        return Failure.of(name, constraint.risk, constraint.tested, held_out=True)
+    event, rate = constraint.all_rows or constraint.event, constraint.empirical_risk
+    assert event is not None and rate is not None
+    found = validate(event, constraint.samples, independent=True)
+    failure = replace(Failure.of(name, constraint.risk, found, held_out=False), rate=rate)
+    if (advice := _own_advice(constraint)) is None or advice.basis not in _TESTED:
+        return failure
+    return replace(
+        failure,
+        rate=advice.held_out.risk,
+        tested_on=_TESTED[advice.basis],
+        count=None if advice.basis is Basis.HOLDOUT else found.count,
+        # A proof is about the target: the bound was picked for being within it.
+        upper=constraint.risk if advice.proved else advice.held_out.upper,
+        confidence=advice.confidence,
+    )
+
+
+def _alerts(study: Study) -> list[str]:
+    advised = [each for each in study.constraints if each.advice is not None]
+    alerts = []
+    if small := [c for c in advised if c.advice and c.advice.verdict is Verdict.TOO_SMALL]:
+        more = f" and {len(small) - 1:,} more" * (len(small) > 1)
+        alerts.append(
+            f"The safety margin of “{shorten(small[0].name, 60)}”{more} is too small: tests on "
+            "the samples do not show that it keeps its risk. Solve again with "
+            'radius="auto".'
+        )
+    if doubts := {doubt for each in advised if each.advice for doubt in each.advice.doubts}:
+        alerts.append(wording.doubts_alert(len(doubts)))
+    return alerts
+
+
+def _proved(study: Study, unit: str) -> list[str]:
+    constraints = study.constraints
+    claims = ["The decision meets the model’s constraints, as checked again after the solve."]
+    if risky := [each for each in constraints if each.risk]:
+        each = " of each row" * (not any(c.joint for c in risky))
+        risks = {percent(c.risk) for c in risky}
+        allowed = f"at most {risks.pop()}" if len(risks) == 1 else "within its target"
+        whose = (
+            f"The risk{each}" if len(risky) == 1 else f"In each chance constraint, the risk{each}"
+        )
+        where = "on the samples themselves, with no safety margin"
+        if any(c.ball.radius for c in risky):
+            size = f" of {number(risky[0].ball.numeric_radius)}" * (len(risky) == 1)
+            where = (
+                f"under every distribution within a safety margin (the radius{size}) of the samples"
+            )
+        claims.append(f"{whose} is {allowed} {where}.")
+    if (confidence := _proved_confidence(risky)) is not None:
+        claims.append(
+            f"With {percent(confidence, 6)} confidence the true risk is within its target, "
+            f"{ASSUMPTION}."
+        )
+    return claims + [_optimality(study, unit)] * study.is_priced
+
+
+def _proved_confidence(risky: Sequence[ConstraintStudy]) -> float | None:
+    proofs = [own.confidence for each in risky if (own := _own_advice(each)) and own.proved]
+    return min(proofs) if risky and len(proofs) == len(risky) else None
+
+
+def _optimality(study: Study, unit: str) -> str:
+    if study.bound is None or study.gap is None:
+        return "It is not proved to be the best decision."
+    scope = f" that the cautious “{study.method}” approximation allows" * study.approximation
+    if study.gap < 1e-7:
+        return f"No decision{scope} is better."
+    if study.gap >= 1:
+        return f"No decision{scope} is better than {f'{number(study.bound, 6)} {unit}'.rstrip()}."
+    return f"No decision{scope} is better by more than {percent(study.gap, 2)}."
+
+
+def _measured(study: Study, failures: Sequence[Failure]) -> list[str]:
+    claims = ["The failure rates and sizes above are estimates from samples."] * bool(failures)
+    risky = [each for each in study.constraints if each.risk]
+    if risky and _proved_confidence(risky) is None:
+        advice = [each.advice for each in risky]
+        if not all(advice):
+            claims.append(
+                "The safety margin was not tested by refitting, so nothing proves that it covers "
+                "the true distribution."
+            )
+        elif all(own and own.verdict is not Verdict.TOO_SMALL for own in advice):
+            claims.append(
+                "That the safety margin is wide enough for the true distribution was tested on "
+                "the samples, and is not proved."
+            )
+    if study.terms:
+        claims.append("Expectations and CVaRs are in-sample.")
+    return claims
