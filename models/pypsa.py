@@ -1,0 +1,209 @@
+"""PyPSA's `network.optimize()`, with reserves and line limits that hold under forecast errors."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ccopt import InputError, ModelError, Result, Status, Wasserstein
+from ccopt.cvxpy import solve
+
+from .grid import abridge
+from .pypsa_errors import errors_by_snapshot
+from .pypsa_matrices import Matrices
+from .pypsa_model import NetworkModel
+
+Errors: TypeAlias = pd.DataFrame | Mapping[Any, pd.DataFrame | None] | None
+
+_SOLVE_OPTIONS = list(inspect.signature(solve).parameters)[1:]
+_OWN_OPTIONS = {"joint": True, "bounded": True, "assign_all_duals": False, "model_kwargs": None}
+_STRICT_CHECKS = ["unknown_buses", "maintenance", "phase_shift_bounds"]  # As in PyPSA.
+
+
+def optimize(
+    network: Any,
+    errors: Errors,
+    *,
+    risk: float = 0.05,
+    ball: Wasserstein | None = None,
+    reserve_cost: float | pd.Series | pd.DataFrame | None = None,
+    extra_functionality: Callable[[Any, pd.Index], None] | None = None,
+    **options: Any,
+) -> Result:
+    """Optimise a network so that, in each snapshot, its reserves and its lines' and transformers'
+    limits hold together with probability `1 - risk`.
+
+    It writes what `network.optimize()` does, and `reserve_up`, `reserve_down`, `participation` and
+    `p_cap` in `generators_t`. Without a decision, or on an error, the network stays as it was.
+
+    In real time an uncertain generator delivers `p + min(forecast + error, p_cap) - min(forecast,
+    p_cap)`, which is `p + error` without a cap, and an uncertain load takes `p_set + error`. The
+    other generators take up their sub-network's imbalance by their `participation`. Storage and
+    links keep their schedules.
+
+    Args:
+        errors: Samples of actual minus forecast MW, with a column per uncertain generator or load;
+            or a dict of them by snapshot. None gives PyPSA's own optimum.
+        ball: For each snapshot's errors. By default its radius is calibrated.
+        reserve_cost: Per MW and hour, in either direction: a number, a Series by generator, or a
+            DataFrame by snapshot and generator. A generator that is left out holds no reserve.
+            By default a fifth of the marginal cost at full output.
+        extra_functionality: As in PyPSA. What it adds to `network.model` holds for the schedule.
+        **options: Those of `ccopt.cvxpy.solve`, and those of `network.optimize` that shape the
+            model, such as `snapshots`. `joint=False` holds each limit by itself at `risk`.
+            `bounded=False` lets a generator's output go below 0 and above `p_nom`.
+
+    Returns:
+        The result, in which each snapshot's constraint is named `str(snapshot)`.
+    """
+    started = time.monotonic()
+    _check_network(network)
+    own, building, solving = _sorted_options(network, options)
+    tables = errors_by_snapshot(network, errors, snapshots := _snapshots(network, building))
+    if building.get("transmission_losses") and any(table.size for table in tables):
+        raise ModelError(
+            "transmission_losses cannot be combined with errors, which flow without losses here. "
+            "Leave it out, and lower s_max_pu for a margin."
+        )
+    with _restored_unless_kept(network) as keep:
+        try:
+            network.consistency_check(strict=_STRICT_CHECKS)
+            network.optimize.create_model(
+                consistency_check=False, **building, **own["model_kwargs"]
+            )
+        except ValueError as error:
+            raise InputError(f"PyPSA cannot build this network's model. {error}") from error
+        if extra_functionality is not None:
+            extra_functionality(network, network.model.parameters["snapshots"].to_index())
+        network.calculate_dependent_values()
+        host = Matrices(network.model, snapshots)
+        model = NetworkModel(
+            network,
+            host,
+            tables,
+            risk=risk,
+            ball=Wasserstein() if ball is None else ball,
+            reserve_cost=reserve_cost,
+            joint=own["joint"],
+            bounded=own["bounded"],
+        )
+        result = solve(model.problem, **solving)
+        if result.objective is not None:
+            is_optimal = result.status is Status.OPTIMAL
+            host.assign(model.x.value, model.multipliers(), result.objective, is_optimal)
+            network.optimize.assign_solution()
+            network.optimize.assign_duals(own["assign_all_duals"])
+            network.optimize.post_processing()
+            _write(network, model.generator_tables())
+            keep()
+    return replace(result, seconds=time.monotonic() - started)
+
+
+def validate(network: Any, result: Result, errors: Errors) -> dict[Any, Any]:
+    """By snapshot, how often the limits of a solved network fail on new errors.
+
+    The errors are given as to `optimize`. Unlike `result[name].validate`, this applies the caps.
+    """
+    _check_network(network)
+    solved = {constraint.name: constraint for constraint in result}
+    snapshots = network.snapshots[[str(snapshot) in solved for snapshot in network.snapshots]]
+    caps = network.c.generators.dynamic.get("p_cap")
+    if result.objective is None or caps is None or not len(snapshots):
+        raise InputError(
+            "There is nothing to validate. Pass a network that `optimize` has solved with errors, "
+            "and the result of that call."
+        )
+    most = network.get_switchable_as_dense("Generator", "p_max_pu")
+    ceilings = caps - most * network.c.generators.static["p_nom"]
+    tables = errors_by_snapshot(network, errors, snapshots)
+    return {
+        snapshot: solved[str(snapshot)].validate(
+            table.clip(upper=ceilings.loc[snapshot].reindex(table.columns).fillna(np.inf), axis=1)
+        )
+        for snapshot, table in zip(snapshots, tables, strict=True)
+    }
+
+
+def _check_network(network: Any) -> None:
+    try:
+        import pypsa
+    except ImportError:
+        raise InputError('PyPSA is not installed: pip install "ccopt[pypsa]".') from None
+    if not isinstance(network, pypsa.Network):
+        raise InputError(f"network is a {type(network).__name__}, but must be a pypsa.Network.")
+
+
+def _sorted_options(network: Any, options: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+    """This module's options, those that build PyPSA's model, and those that solve it."""
+    import pypsa
+
+    defaults = pypsa.options.params.optimize
+    options = dict(options)
+    if str(name := options.pop("solver_name", None) or "highs").lower() != "highs":
+        options.setdefault("solver", str(name).upper())
+    if options.pop("log_to_console", False):
+        options.setdefault("verbose", True)
+    shaping = set(inspect.signature(network.optimize.create_model).parameters)
+    shaping -= {"kwargs", "consistency_check"}
+    known = [*_OWN_OPTIONS, *sorted(shaping), *_SOLVE_OPTIONS]
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f"{abridge(unknown)} is not an option. Choose from {', '.join(known)}.")
+    own = {name: options.get(name, default) for name, default in _OWN_OPTIONS.items()}
+    if own["model_kwargs"] is None:
+        own["model_kwargs"] = defaults.model_kwargs
+    building = {name: options[name] for name in shaping & set(options)}
+    constant = "include_objective_constant"
+    if constant in shaping and building.get(constant) is None:  # PyPSA's default, which warns.
+        building[constant] = getattr(defaults, constant) is not False
+    return own, building, {name: options[name] for name in _SOLVE_OPTIONS if name in options}
+
+
+def _snapshots(network: Any, building: dict[str, Any]) -> pd.Index:
+    from pypsa.common import as_index
+
+    try:
+        snapshots = as_index(network, building.get("snapshots"), "snapshots")
+    except (ValueError, TypeError):
+        snapshots = network.snapshots[:0]
+    if not len(snapshots):
+        raise InputError(f"snapshots must be some of the network's: {abridge(network.snapshots)}.")
+    return snapshots
+
+
+@contextmanager
+def _restored_unless_kept(network: Any) -> Iterator[Callable[[], None]]:
+    """Building a model changes a network, which `extra_functionality` may know by name: so the
+    work is done on the network itself, and undone."""
+    attributes = dict(vars(network))
+    saved = [
+        (c, c.static.copy(), {name: table.copy() for name, table in c.dynamic.items()})
+        for c in network.components.values()
+    ]
+    try:
+        yield saved.clear
+    finally:
+        if saved:
+            vars(network).clear()
+            vars(network).update(attributes)
+        for component, static, dynamic in saved:
+            component.static = static
+            component.dynamic.clear()
+            component.dynamic.update(dynamic)
+
+
+def _write(network: Any, tables: dict[str, pd.DataFrame]) -> None:
+    """Snapshots that were not solved keep what they had."""
+    if network.has_scenarios:
+        return
+    dynamic = network.c.generators.dynamic
+    for name, table in tables.items():
+        blank = np.inf if name == "p_cap" else 0.0
+        whole = dynamic.get(name, pd.DataFrame(dtype=float))
+        whole = whole.reindex(index=network.snapshots, columns=table.columns).fillna(blank)
+        whole.loc[table.index] = table.to_numpy()
+        dynamic[name] = whole

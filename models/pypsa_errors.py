@@ -1,0 +1,158 @@
+"""The errors of a PyPSA network's generators and loads, checked and put by snapshot."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccopt import InputError, ModelError, SampleError
+
+from .bounds import error_bounds
+from .grid import abridge
+from .pypsa_matrices import Matrices
+
+_NOT_UNCERTAIN = {
+    "p_nom_extendable": "Errors in MW belong to one capacity. Set p_nom, and clear that flag.",
+    "committable": "Clear that flag.",
+    "maintainable": "Clear that flag, and put the outage into p_max_pu.",
+}
+
+
+def errors_by_snapshot(network: Any, errors: Any, snapshots: pd.Index) -> list[pd.DataFrame]:
+    """A table of numbers for each snapshot. It has no columns where the snapshot is certain."""
+    if not isinstance(errors, Mapping):
+        return [_checked(network, errors, "errors")] * len(snapshots)
+    given = {}
+    for key, table in errors.items():
+        snapshot = network.snapshots[locate_snapshot(network.snapshots, key)]
+        if snapshot in given:
+            raise InputError(f"errors has two entries for snapshot {snapshot}. Keep one.")
+        given[snapshot] = table
+    if missing := [snapshot for snapshot in snapshots if snapshot not in given]:
+        raise InputError(
+            f"errors has no entry for snapshots {abridge(missing)}. Give each a DataFrame, or "
+            "None if it is certain; or leave them out with `snapshots=`."
+        )
+    return [_checked(network, given[snapshot], f"errors[{snapshot}]") for snapshot in snapshots]
+
+
+def locate_snapshot(snapshots: pd.Index, key: Any) -> int:
+    try:
+        found = np.ravel(np.arange(len(snapshots))[snapshots.get_loc(key)])
+    except (KeyError, TypeError, ValueError):
+        found = np.zeros(0, int)
+    if len(found) != 1:
+        raise InputError(
+            f"errors has the key {key!r}, which is not one snapshot ({abridge(snapshots)}). Give "
+            "one DataFrame with a column per generator or load, or a dict of them by snapshot."
+        )
+    return int(found[0])
+
+
+def _checked(network: Any, table: Any, what: str) -> pd.DataFrame:
+    if table is None:
+        return pd.DataFrame()
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(
+            f"{what} is a {type(table).__name__}, but must be a DataFrame with a row per sample "
+            "and a column per uncertain generator or load, or None."
+        )
+    names = table.columns
+    if len(names) and network.has_scenarios:
+        raise ModelError(
+            "The network is stochastic, and its scenarios cannot be combined with errors. "
+            "Optimise one at a time: network.get_scenario(name)."
+        )
+    if isinstance(names, pd.MultiIndex):
+        raise InputError(f"{what} has several levels of columns. Give each column one name.")
+    names = names.map(str)  # As PyPSA does with the names that it is given.
+    if names.has_duplicates:
+        raise InputError(f"{what} repeats {abridge(names[names.duplicated()])}. Keep one of each.")
+    generators, loads = network.c.generators.static.index, network.c.loads.static.index
+    if len(unknown := names[~(names.isin(generators) | names.isin(loads))]):
+        raise InputError(
+            f"{what} has columns {abridge(unknown)}, which name no generator "
+            f"({abridge(generators)}) and no load ({abridge(loads)}). Rename or drop them."
+        )
+    if len(both := names[names.isin(generators) & names.isin(loads)]):
+        raise InputError(
+            f"In {what}, {abridge(both)} could be a generator or a load. Rename one of the two, "
+            "with network.rename_component_names."
+        )
+    numbers = table.set_axis(names, axis=1).apply(pd.to_numeric, errors="coerce").astype(float)
+    if len(names) and not len(numbers):
+        raise SampleError(f"{what} has no rows. Give one for each sample.")
+    if len(bad := names[~np.isfinite(numbers.to_numpy()).all(axis=0)]):
+        raise SampleError(
+            f"{what} has values for {abridge(bad)} that are missing or not finite numbers. "
+            "Drop those rows."
+        )
+    return numbers
+
+
+def uncertain_parts(
+    network: Any, host: Matrices, tables: list[pd.DataFrame], bounded: bool
+) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+    """A row for each uncertain generator and load that is active in a snapshot, and their errors.
+
+    The rows have `t` (the snapshot's position), `name`, `bus`, `sign`, and the error's bounds
+    `lower` and `upper`. A generator also has its `column` (a load's is -1), its `forecast`, and
+    `must_take`, which is true where it may not be curtailed.
+    """
+    names = pd.Index(dict.fromkeys(name for table in tables for name in table.columns))
+    generators, loads = network.c.generators.static, network.c.loads.static
+    farms = generators.loc[names[names.isin(generators.index)]]
+    least, most = (dense(network, host, a, farms.index) for a in ("p_min_pu", "p_max_pu"))
+    _check_farms(network, host, farms[farms["active"]], least.loc[:, farms["active"]])
+    p_nom = farms["p_nom"].to_numpy(float)
+    # Where p_max_pu is always 1, p_nom is the forecast and says nothing of the capacity.
+    capacity = np.where((most < 1).any() & (most <= 1), p_nom, np.nan)
+    shape = len(host.snapshots), len(names)
+    fields = {
+        "column": (host.columns("Generator-p", farms.index), -1),
+        "forecast": (most.to_numpy() * p_nom, 0.0),
+        "capacity": (capacity, np.nan),
+        "must_take": (((least >= most) & (most > 0)).to_numpy(), False),
+    }
+    filled = {field: np.full(shape, blank) for field, (_, blank) in fields.items()}
+    for field, (values, _) in fields.items():
+        filled[field][:, names.isin(farms.index)] = values
+    static = pd.concat([farms, loads.loc[names.difference(farms.index)]]).loc[names]
+    is_active = (filled["column"] >= 0) | (~names.isin(farms.index) & static["active"].to_numpy())
+    is_active &= np.array([names.isin(table.columns) for table in tables])
+    t, j = is_active.nonzero()
+    parts = pd.DataFrame({field: values[t, j] for field, values in filled.items()}).assign(
+        t=t, name=names[j], bus=static["bus"].to_numpy()[j], sign=static["sign"].to_numpy()[j]
+    )
+    tables = [table[names[row]] for table, row in zip(tables, is_active, strict=True)]
+    parts["lower"], parts["upper"] = -np.inf, np.inf
+    if bounded and (is_farm := parts["column"].to_numpy() >= 0).any():
+        ends = np.hstack([[table.min(), table.max()] for table in tables])[:, is_farm]
+        hours = parts[is_farm]
+        hours = hours.set_axis(
+            [f"{n} at {host.snapshots[t]}" for n, t in hours[["name", "t"]].values]
+        )
+        bounds = error_bounds(hours, pd.DataFrame(ends, columns=hours.index))
+        parts.loc[is_farm, ["lower", "upper"]] = np.transpose(bounds)
+    return parts, tables
+
+
+def dense(network: Any, host: Matrices, attribute: str, names: pd.Index) -> pd.DataFrame:
+    """An attribute of some generators, by snapshot."""
+    return network.get_switchable_as_dense("Generator", attribute, host.snapshots)[names]
+
+
+def _check_farms(network: Any, host: Matrices, farms: pd.DataFrame, least: pd.DataFrame) -> None:
+    def refuse(is_wrong: pd.Series, fault: str, remedy: str) -> None:
+        if is_wrong.any():
+            names = abridge(is_wrong.index[is_wrong])
+            raise ModelError(f"Generators {names} have errors, but {fault}. {remedy}")
+
+    for flag in farms.columns.intersection(list(_NOT_UNCERTAIN)):
+        refuse(farms[flag], f"are {flag}", _NOT_UNCERTAIN[flag])
+    for ramp in "ramp_limit_up", "ramp_limit_down":
+        is_limited = (dense(network, host, ramp, farms.index) < 1).any()
+        refuse(is_limited, f"a {ramp}, which the errors would break", "Set it to NaN.")
+    refuse(~np.isfinite(farms["p_nom"]), "no finite p_nom", "The forecast is p_max_pu * p_nom.")
+    refuse((least < 0).any(), "a negative p_min_pu", "Set it to 0, or model them as loads.")

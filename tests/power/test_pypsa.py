@@ -1,0 +1,183 @@
+"""`ccopt.models.pypsa`, against PyPSA's own optimum and its linear power flow."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pypsa
+import pytest
+
+from ccopt import Wasserstein
+from ccopt.models.pypsa import optimize, validate
+
+pypsa.options.general.allow_network_requests = False
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+
+HOURS = pd.date_range("2030-01-01", periods=3, freq="h")
+BALL = Wasserstein(0.02)
+MW = 1e-5
+
+
+def triangle(snapshots=HOURS):
+    """The slack bus is not the first, and the line from the wind is weak."""
+    n = pypsa.Network(snapshots=snapshots)
+    n.add("Bus", ["a", "b", "c"], v_nom=110)
+    n.add("Line", ["ab", "bc", "ac"], bus0=["a", "b", "a"], bus1=["b", "c", "c"], x=[10, 20, 15])
+    n.lines["s_nom"] = [200.0, 200.0, 105.0]
+    n.add("Generator", "coal", bus="b", p_nom=250, marginal_cost=20, control="Slack")
+    n.add("Generator", "gas", bus="c", p_nom=250, marginal_cost=50)
+    wind = np.resize([0.5, 0.4, 0.6], len(snapshots))
+    n.add("Generator", "wind", bus="a", p_nom=200, p_max_pu=pd.Series(wind, snapshots))
+    load = np.resize([260.0, 310.0, 220.0], len(snapshots))
+    n.add("Load", "city", bus="c", p_set=pd.Series(load, snapshots))
+    return n
+
+
+def everything():
+    """Two sub-networks with errors, and one of each component and limit that is convex."""
+    n = triangle()
+    n.snapshot_weightings.loc[:, :] = np.array([[1.0], [3.0], [2.0]])
+    n.generators.loc["coal", ["marginal_cost_quadratic", "ramp_limit_up"]] = 0.02, 0.25
+    n.generators.loc["gas", "marginal_cost_quadratic"] = 0.05
+    n.generators.loc["wind", "marginal_cost"] = 1.0
+    n.lines_t.s_max_pu["ac"] = [1.0, 0.9, 0.95]
+    n.add("Carrier", "gas", co2_emissions=0.5)
+    n.generators.loc["gas", "carrier"] = "gas"
+    n.add("GlobalConstraint", "co2", sense="<=", constant=400)
+    n.add("Bus", ["d", "x", "y", "heat"], v_nom=110)
+    n.add("Transformer", "ad", bus0="a", bus1="d", x=0.1, s_nom=100, phase_shift=2)
+    extend = {"s_nom_extendable": True, "capital_cost": 40, "s_nom": 5}
+    n.add("Line", "dc", bus0="d", bus1="c", x=30, **extend)
+    n.add("Line", "idle", bus0="a", bus1="c", x=1, s_nom=500, active=False)
+    n.add("Line", "xy", bus0="x", bus1="y", x=5, s_nom=45)
+    n.add("Generator", "old", bus="c", p_nom=500, marginal_cost=1, active=False)
+    n.add("Generator", "hydro", bus="x", p_nom=90, marginal_cost=8, marginal_cost_quadratic=0.1)
+    n.add("Generator", "new", bus="y", p_nom_extendable=True, capital_cost=9, marginal_cost=70)
+    n.add("Generator", "shed", bus="c", p_nom=2e4, sign=1e-3, marginal_cost=0.3)
+    n.add("Generator", "smelter", bus="b", p_nom=15, sign=-1, marginal_cost=-45)
+    n.add("Load", "town", bus="y", p_set=60)
+    n.add("Load", "homes", bus="heat", p_set=4)
+    ports = {"bus0": "b", "bus1": "y", "bus2": "heat", "efficiency": 0.8, "efficiency2": 0.15}
+    n.add("Link", "chp", p_nom=40, marginal_cost=1, marginal_cost_quadratic=0.01, **ports)
+    n.add("Store", "tank", bus="heat", e_nom=10, standing_loss=0.01)
+    losses = {"efficiency_store": 0.9, "efficiency_dispatch": 0.9, "marginal_cost": 0.5}
+    n.add("StorageUnit", "battery", bus="c", p_nom=20, cyclic_state_of_charge=True, **losses)
+    return n
+
+
+def draw(count, seed, **spreads):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({name: rng.normal(1, s, count) for name, s in spreads.items()})
+
+
+def replay(n, snapshot, errors):
+    """By the manual's rule and PyPSA's `lpf`: which samples fail, and the generators' outputs."""
+    static, at = n.generators, {name: t.loc[snapshot] for name, t in n.generators_t.items()}
+    farms, loads = (
+        errors.columns.intersection(static.index),
+        errors.columns.intersection(n.loads.index),
+    )
+    forecast = n.get_switchable_as_dense("Generator", "p_max_pu").loc[snapshot] * static["p_nom"]
+    forecast, cap = forecast[farms], at["p_cap"][farms]
+    change = (errors[farms] + forecast).clip(upper=cap, axis=1) - np.minimum(forecast, cap)
+    m = n.copy()
+    m.set_snapshots(errors.index)
+    m.determine_network_topology()
+    area = m.buses["sub_network"]
+    injected = pd.concat([change * static["sign"][farms], -errors[loads]], axis=1)
+    buses = pd.concat([static["bus"][farms], n.loads["bus"][loads]])
+    total = injected.T.groupby(buses.map(area)).sum().reindex(static["bus"].map(area), fill_value=0)
+    move = -total.T.set_axis(static.index, axis=1) * at["participation"]
+    output = (at["p"] + move / static["sign"]).add(change, fill_value=0)[static.index]
+    m.generators_t.p_set = output
+    m.loads_t.p_set = (
+        errors.reindex(columns=n.loads.index, fill_value=0) + n.loads_t.p.loc[snapshot]
+    )
+    for kind, attribute in ("storage_units", "p"), ("stores", "p"), ("links", "p0"):
+        if len(m.c[kind].static):
+            m.c[kind].static["p_set"] = n.c[kind].dynamic[attribute].loc[snapshot]
+    m.lpf()
+    assert np.allclose(
+        m.generators_t.p.loc[:, static["active"]], output.loc[:, static["active"]], atol=1e-3
+    )
+    fails = (move > at["reserve_up"] + MW) | (-move > at["reserve_down"] + MW)
+    fails = fails.any(axis=1) | (output[farms] < -MW).any(axis=1)
+    for kind in "Line", "Transformer":
+        if len(branches := n.c[kind].static.query("active")):
+            limit = (
+                n.get_switchable_as_dense(kind, "s_max_pu").loc[snapshot] * branches["s_nom_opt"]
+            )
+            flow = m.c[kind].dynamic["p0"][branches.index]
+            fails |= (flow.abs() > limit[branches.index] + MW).any(axis=1)
+    return fails, output
+
+
+def state(n):
+    tables = {
+        (c.name, k): t
+        for c in n.components.values()
+        for k, t in [("", c.static), *c.dynamic.items()]
+    }
+    return {key: table.to_csv() for key, table in tables.items()}, n._model, n._objective
+
+
+def test_without_errors_it_is_pypsas_own_optimum():
+    def quota(n, snapshots):
+        hydro = n.model["Generator-p"].sel(name="hydro", snapshot=snapshots)
+        n.model.add_constraints(hydro.sum() <= 100, name="quota")
+
+    ours, theirs = everything(), everything()
+    options = {"extra_functionality": quota, "assign_all_duals": True}
+    result = optimize(ours, None, **options)
+    theirs.optimize(log_to_console=False, **options)
+    assert result.status == "optimal"
+    assert ours.objective == result.objective == pytest.approx(theirs.objective, rel=1e-6)
+    assert ours.objective_constant == theirs.objective_constant == 200
+    for kind, name in [
+        *(("buses", "marginal_price"), ("generators", "p"), ("lines", "p0"), ("links", "p2")),
+        *(("lines", "mu_upper"), ("buses", "v_ang")),
+    ]:
+        tables = (n.c[kind].dynamic[name] for n in (ours, theirs))
+        pd.testing.assert_frame_equal(*tables, atol=2e-2, check_exact=False)
+    pd.testing.assert_frame_equal(ours.statistics(), theirs.statistics(), rtol=1e-3, atol=1)
+    assert not ours.generators_t.reserve_up.any(axis=None)
+
+
+def test_the_power_flow_confirms_the_risk_and_the_cost(tmp_path):
+    n, spreads = everything(), {"wind": 10, "city": 6, "town": 3}
+    errors = draw(200, 0, **spreads)
+    result = optimize(n, errors, risk=0.1, ball=BALL, reserve_cost=2, assign_all_duals=True)
+    new = draw(2000, 1, **spreads)
+    rates, g = validate(n, result, new), n.generators
+    cost = (n.lines["capital_cost"] * (n.lines["s_nom_opt"] - n.lines["s_nom"])).sum()
+    cost += g["capital_cost"] @ g["p_nom_opt"]
+    for hour, weight in n.snapshot_weightings["objective"].items():
+        fails, output = replay(n, hour, pd.concat([errors, new], ignore_index=True))
+        assert fails[:200].mean() == pytest.approx(result[str(hour)].empirical_risk)
+        assert fails[200:].sum() == pytest.approx(rates[hour].failures, abs=1)
+        assert 0.04 < fails[200:].mean() < 0.16
+        running = (
+            output[:200] @ g["marginal_cost"] + output[:200] ** 2 @ g["marginal_cost_quadratic"]
+        )
+        link, battery = (
+            n.links_t.p0.at[hour, "chp"],
+            n.storage_units_t.p_dispatch.at[hour, "battery"],
+        )
+        held = (n.generators_t.reserve_up + n.generators_t.reserve_down).loc[hour].sum()
+        cost += weight * (running.mean() + link + 0.01 * link**2 + 0.5 * battery + 2 * held)
+    assert n.objective == pytest.approx(cost, rel=1e-6)
+
+    t = n.generators_t
+    ends = t.p + t.reserve_up / g["sign"], t.p - t.reserve_down / g["sign"]
+    highest, lowest = np.maximum(*ends), np.minimum(*ends)
+    assert (highest <= g["p_nom_opt"] + 1e-3).all(axis=None) and (lowest >= -1e-3).all(axis=None)
+    assert (highest - lowest.shift())["coal"].max() <= 0.25 * 250 + MW
+    assert np.allclose(t.participation[["hydro", "new"]].sum(axis=1), 1)
+    assert np.allclose(t.participation.sum(axis=1), 2)
+
+    n.export_to_netcdf(tmp_path / "solved.nc")
+    again = pypsa.Network(tmp_path / "solved.nc")
+    assert again.objective == pytest.approx(n.objective)
+    for name in "reserve_up", "reserve_down", "participation", "p_cap":
+        assert np.allclose(again.generators_t[name][g.index], t[name])
+    assert pickle.loads(pickle.dumps(result)).objective == result.objective
