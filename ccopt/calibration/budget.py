@@ -1,6 +1,7 @@
 """The time that a calibration may take, and the display of its progress."""
 
 import math
+import sys
 import time
 
 from tqdm import tqdm
@@ -12,6 +13,7 @@ from ccopt.methods.settings import Settings
 FOLDS_SHARE = 0.8  # Of the time limit. The rest is kept for the solve on all the samples.
 USUAL_ROUNDS = 3
 QUIET_SECONDS = 3.0
+LOG_SECONDS = 10.0
 
 
 class Stopped(Exception):
@@ -35,14 +37,18 @@ class Budget:
             self.slice = FOLDS_SHARE * limit / (FOLDS * (USUAL_ROUNDS + 1))
         self._began, self._verbose, self._solves = now, settings.verbose, 0
         self._bar: tqdm | None = None
+        self._logged = -math.inf
 
     @property
     def remaining(self) -> float | None:
         return None if self.deadline == math.inf else max(self.deadline - time.time(), 0.0)
 
     def count_solve(self) -> None:
-        """Note one more fold solved. A bar appears on a terminal once the run proves long."""
+        """Note one more fold solved. A bar appears once the run proves long, but never in a log."""
         self._solves += 1
+        if not getattr(sys.stderr, "isatty", bool)():
+            self._log()
+            return
         if self._bar is None and (self._verbose or time.time() - self._began > QUIET_SECONDS):
             self._bar = tqdm(
                 desc="Calibrating the radius",
@@ -50,11 +56,18 @@ class Budget:
                 initial=self._solves - 1,
                 unit="fold",
                 leave=False,
-                disable=False if self._verbose else None,
             )
         if self._bar is not None:
             self._bar.total = max(self._bar.total, FOLDS * math.ceil(self._solves / FOLDS))
             self._bar.update()
+
+    def _log(self) -> None:
+        """If verbose, a line for each round of folds, and for each fold of a slow one."""
+        now = time.time()
+        if self._verbose and (self._solves % FOLDS == 0 or now - self._logged > LOG_SECONDS):
+            self._logged, folds = now, f"{self._solves} fold{'s' * (self._solves > 1)}"
+            line = f"Calibrating the radius: {folds} solved in {now - self._began:.1f} s"
+            print(line, file=sys.stderr)
 
     def close(self) -> None:
         if self._bar is not None:

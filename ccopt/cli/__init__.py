@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ccopt.cli.dispatch import add_parser as add_dispatch
-from ccopt.cli.flags import attach_values
+from ccopt.cli.flags import attach_values, in_flags
 from ccopt.cli.radius import add_parser as add_radius
 from ccopt.data.errors import CcoptError
 from ccopt.reports.provenance import command_line, version
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             code = int(args.run(args))
         sys.stdout.flush()
     except CcoptError as error:
-        print(f"ccopt: error: {error}", file=sys.stderr)
+        print(f"ccopt: error: {in_flags(str(error))}", file=sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:
         print("ccopt: interrupted", file=sys.stderr)
@@ -55,4 +55,4 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"ccopt: warning: {message}", file=sys.stderr)
+    print(f"ccopt: warning: {in_flags(str(message))}", file=sys.stderr)

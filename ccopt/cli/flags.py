@@ -14,6 +14,28 @@ if TYPE_CHECKING:
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "semicolon": ";", "comma": ",", "point": "."}
 _DATA_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".parquet", ".m")
+# The library's remedies that a user of the commands could not follow, and the commands' own.
+_REMEDIES = {
+    "The support is empty": "The --bounds allow nothing",
+    "Give bounds as (lower, upper), and make any `support` overlap them.": (
+        'Write the lower bound first, as in "0 <= north <= 250".'
+    ),
+    "Its rows are `A @ z <= b`: check their signs.": "Check the direction of each inequality.",
+    "no point meets all of its rows and bounds": "no point meets them all",
+    ", shuffle them if they are merely sorted": "",
+    'calibration="holdout"': "--calibration holdout",
+    'calibration="folds"': "--calibration folds",
+    ", or set the radius yourself with Wasserstein(radius=...).": (
+        ". So give a longer --window, if the tables reach back that far, or a higher --risk; or "
+        "set --radius yourself."
+    ),
+}
+
+
+def in_flags(message: str) -> str:
+    for theirs, ours in _REMEDIES.items():
+        message = message.replace(theirs, ours)
+    return message
 
 
 def add_reader_flags(parser: argparse.ArgumentParser) -> None:

@@ -91,6 +91,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _bounds(texts: Sequence[str], table: "Table") -> ParsedEvent | None:
+    if not all(text.strip() for text in texts):
+        raise InputError('--bounds is empty. Write it like "0 <= north <= 250", or leave it out.')
     try:
         return parse_events(texts, table.column) if texts else None
     except InputError as error:

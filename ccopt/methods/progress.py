@@ -25,7 +25,7 @@ class Progress:
             return
         self._due = elapsed + _INTERVAL
         if self._verbose:
-            print(self._line(), file=sys.stderr)
+            self._log()
             return
         if self._bar is None:
             from tqdm.auto import tqdm
@@ -35,9 +35,14 @@ class Progress:
 
     def close(self) -> None:
         if self._verbose:
-            print(self._line(), file=sys.stderr)
+            self._log()
         if self._bar is not None:
             self._bar.close()
+
+    def _log(self) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self._line(), file=sys.stderr)  # Above the bar of a calibration, if one is up.
 
     def _line(self) -> str:
         incumbent = self._incumbent

@@ -1,5 +1,6 @@
 """The evidence on one chance constraint of a solved model."""
 
+import re
 from collections.abc import Mapping
 
 from ccopt.postsolve.boundary import boundary_of
@@ -61,7 +62,9 @@ def _rows(by_row: Mapping[str, RowRisk]) -> Table:
 
 
 def _rate(risk: HeldOutRisk) -> Rate:
-    return Rate(risk.label, risk.risk, risk.lower, risk.upper)
+    days = re.fullmatch(r"(\d{4}-\d\d-\d\d) \S+ to (?!\1)(\d{4}-\d\d-\d\d) \S+", risk.label)
+    label = " to ".join(days.groups()) if days else risk.label  # With its hours it would not fit.
+    return Rate(label, risk.risk, risk.lower, risk.upper)
 
 
 def _row(point: FrontierPoint) -> tuple[float | str | None, ...]:

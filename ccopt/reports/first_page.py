@@ -12,10 +12,10 @@ from ccopt.reports.gaps import Gap, long_gaps
 from ccopt.reports.provenance import Input, input_files, running_script, version
 from ccopt.reports.records import Baseline
 
-__all__ = ["Baseline", "Failure", "FirstPage", "Input", "input_files", "long_gaps"]
+__all__ = ["Baseline", "Failure", "FirstPage", "Input", "Tested", "input_files", "long_gaps"]
 
 _SENTENCES = 2  # More failures than these go in a table.
-_FAILURES_SHOWN, _GAPS_SHOWN = 4, 3
+_FAILURES_SHOWN, _GAPS_SHOWN, DOUBTS_SHOWN = 3, 3, 2
 
 
 class Tested(StrEnum):
@@ -110,6 +110,7 @@ class FirstPage:
         decision: A few short blocks.
         objective, maximize, unit: What the decision costs or gains, and in what.
         proved, measured, leaves_out: Sentences.
+        doubts: What the data put in doubt. The page has room for the first two.
         gaps: None where the data have no times.
     """
 
@@ -122,6 +123,7 @@ class FirstPage:
     failures: Sequence[Failure] = ()
     proved: Sequence[str] = ()
     measured: Sequence[str] = ()
+    doubts: Sequence[str] = ()
     version: str = field(default_factory=version)
     command: str = field(default_factory=running_script)
     inputs: Sequence[Input] = ()
@@ -134,7 +136,9 @@ class FirstPage:
         return self._over(None if self.baseline is None else self.baseline.objective)
 
     def sections(self) -> list[Section]:
-        claims = [("Proved", self.proved), ("Only measured", self.measured)]
+        doubts, rest = self.doubts[:DOUBTS_SHOWN], len(self.doubts) - DOUBTS_SHOWN
+        doubts = [*doubts, *[f"The end of the report has {rest:,} more."] * (rest > 0)]
+        claims = [("Proved", self.proved), ("Only measured", self.measured), ("In doubt", doubts)]
         parts: dict[str, Sequence[Block]] = {
             "In brief": [*(Paragraph(text, "warning") for text in self.alerts), *self._facts()],
             "The decision": self.decision,

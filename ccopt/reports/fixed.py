@@ -82,12 +82,12 @@ def event_report(
     data["support"] = wording.support_data(samples)
     origin = f"{samples.count:,} samples{f' from {source}' if source else ''}"
     subtitle = f"A fixed event · {origin} · {wording.metric(advice.ball)}"
-    page = _first_page(replace(page, command=command or page.command), advice, rates, len(doubts))
+    page = _first_page(replace(page, command=command or page.command, doubts=doubts), advice, rates)
     data["first_page"] = page.data()
     return Document("Wasserstein radius report", [*page.sections(), *sections], data, subtitle)
 
 
-def _first_page(page: FirstPage, advice: RadiusAdvice, rates: Validation, doubts: int) -> FirstPage:
+def _first_page(page: FirstPage, advice: RadiusAdvice, rates: Validation) -> FirstPage:
     """Nothing was optimised, so there is no cost, and every sample is new to the decision."""
     bound = 1 - advice.probability_bound
     failure = replace(Failure.of("It", None, rates, held_out=True), upper=bound)
@@ -111,7 +111,6 @@ def _first_page(page: FirstPage, advice: RadiusAdvice, rates: Validation, doubts
     )
     return replace(
         page,
-        alerts=[wording.doubts_alert(doubts)] * bool(doubts),
         decision=[Paragraph(text)],
         failures=[failure],
         proved=[proved],
@@ -143,7 +142,7 @@ def _verdict(advice: RadiusAdvice, rates: Validation, notes: Sequence[str], doub
         "case says so."
     )
     if doubts:
-        text += f" {wording.doubts_alert(doubts)}"
+        text += f" The data raise {doubts} point{'s' * (doubts > 1)} to check, listed at the end."
     cost = advice.nominal_probability - advice.probability_bound
     facts = [
         ("Radius", number(advice.radius), wording.units(advice.ball)),

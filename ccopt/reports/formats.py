@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 MISSING = "–"
+_FIGURE = r"[-+<]?[\d.,]+(e[-+]\d+)?%?"
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -42,7 +43,7 @@ def cell(value: Any) -> str:
 
 def is_numeric(cells: list[str]) -> bool:
     """Whether a column of formatted cells should align to the right."""
-    return all(re.fullmatch(rf"[-+<\d.,e%]+( to [-+<\d.,e%]+)?|-?inf|{MISSING}|", c) for c in cells)
+    return all(re.fullmatch(rf"{_FIGURE}( to {_FIGURE})?|-?inf|{MISSING}|", c) for c in cells)
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,9 @@ import hashlib
 import os
 import shlex
 import sys
+import tomllib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -74,6 +76,11 @@ def input_files(paths: Any) -> tuple[Input, ...]:
 
 
 def version() -> str:
+    """That of the source tree, if this runs from one, and otherwise the installed one."""
+    with suppress(OSError, KeyError, ValueError):
+        settings = Path(__file__).parents[2] / "pyproject.toml"
+        if (project := tomllib.loads(settings.read_text("utf-8"))["project"])["name"] == "ccopt":
+            return str(project["version"])
     try:
         return metadata.version("ccopt")
     except metadata.PackageNotFoundError:

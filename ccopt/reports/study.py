@@ -1,6 +1,5 @@
 """The report on a solved model: the verdict on its radii, the evidence, and the assumptions."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
 from ccopt.reports.constraint import evidence
 from ccopt.reports.document import Document
-from ccopt.reports.first_page import FirstPage
+from ccopt.reports.first_page import DOUBTS_SHOWN, FirstPage
 from ccopt.reports.formats import number, percent, shorten
 from ccopt.reports.records import (
     ASSUMPTION,
@@ -28,7 +27,6 @@ from ccopt.reports.variables import ON_FIRST_PAGE, grouped, variable_blocks
 __all__ = ["first_page", "study_report"]
 
 MAX_DETAILED = 4  # Constraints that get plots. All are in the summary table and the JSON.
-_MAX_DOUBTS = 12
 _MAX_VARIABLES = 100
 _EXACT = "The worst-case risk of the decision is recomputed from the samples, exactly."
 _METHODS = {
@@ -70,8 +68,8 @@ def study_report(
         if len(variables) > ON_FIRST_PAGE:
             sections = [Section("The variables", variable_blocks(variables, _MAX_VARIABLES))]
     whole = [*page.sections(), *sections, *(_evidence(study) if evidence else ())]
-    if not evidence and (doubts := _doubts(study.constraints)):
-        whole.append(Section("Points to check", [Paragraph(text, "warning") for text in doubts]))
+    if not evidence and (doubts := page.doubts[DOUBTS_SHOWN:]):
+        whole.append(Section("Also in doubt", [Paragraph(text, "warning") for text in doubts]))
     found = {**found, **(data or {}), "first_page": page.data()}
     return Document(title, whole, found, _subtitle(study) if subtitle is None else subtitle)
 
@@ -94,7 +92,9 @@ def _evidence(study: Study) -> list[Section]:
         assumptions = (_confidence(advice), wording.STABLE, dependence, support)
         is_checked = all(each.advice or each.risk == 0 for each in constraints)
         sections.append(
-            wording.assumptions_section(assumptions, _doubts(constraints), is_checked=is_checked)
+            wording.assumptions_section(
+                assumptions, wording.doubts_of(constraints), is_checked=is_checked
+            )
         )
     elif constraints or study.terms:
         given = [support, *[_TERMS] * bool(study.terms)]
@@ -348,22 +348,6 @@ def _summary(constraints: Sequence[ConstraintStudy]) -> Table:
             row += [None, None, None, "not checked"]
         rows.append(row)
     return Table("Radius and risk by constraint", columns, rows)
-
-
-def _doubts(constraints: Sequence[ConstraintStudy]) -> list[str]:
-    """Each doubt once, with the constraints that it concerns."""
-    names = defaultdict(list)
-    for constraint in constraints:
-        for doubt in constraint.advice.doubts if constraint.advice else ():
-            names[doubt].append(f"“{shorten(constraint.name, 60)}”")
-    if len(constraints) == 1:
-        return list(names)
-    doubts = [
-        f"{', '.join(of[:3])}{f' and {len(of) - 3} more' * (len(of) > 3)}: {doubt}"
-        for doubt, of in names.items()
-    ]
-    rest = len(doubts) - _MAX_DOUBTS
-    return doubts[:_MAX_DOUBTS] + [f"The JSON format lists {rest} more."] * (rest > 0)
 
 
 def _data(study: Study) -> dict[str, Any]:

@@ -46,6 +46,7 @@ def first_page(
         "baseline": study.baseline,
         "proved": _proved(study, given.get("unit", "")),
         "measured": _measured(study, given["failures"]),
+        "doubts": wording.doubts_of(study.constraints),
     }
     return replace(record, **general | given)
 
@@ -100,18 +101,14 @@ def _failure(constraint: ConstraintStudy) -> Failure:
 
 
 def _alerts(study: Study) -> list[str]:
-    advised = [each for each in study.constraints if each.advice is not None]
-    alerts = []
-    if small := [c for c in advised if c.advice and c.advice.verdict is Verdict.TOO_SMALL]:
-        more = f" and {len(small) - 1:,} more" * (len(small) > 1)
-        alerts.append(
-            f"The safety margin of “{shorten(small[0].name, 60)}”{more} is too small: tests on "
-            "the samples do not show that it keeps its risk. Solve again with "
-            'radius="auto".'
-        )
-    if doubts := {doubt for each in advised if each.advice for doubt in each.advice.doubts}:
-        alerts.append(wording.doubts_alert(len(doubts)))
-    return alerts
+    small = [c for c in study.constraints if c.advice and c.advice.verdict is Verdict.TOO_SMALL]
+    if not small:
+        return []
+    more = f" and {len(small) - 1:,} more" * (len(small) > 1)
+    return [
+        f"The safety margin of “{shorten(small[0].name, 60)}”{more} is too small: tests on the "
+        "samples do not show that it keeps its risk. Solve again with the recommended radius."
+    ]
 
 
 def _proved(study: Study, unit: str) -> list[str]:

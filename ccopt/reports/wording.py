@@ -1,5 +1,6 @@
 """The statements that the reports on an event and on a model share."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from ccopt.data.samples import Samples
 from ccopt.postsolve.advice import RadiusAdvice
 from ccopt.reports.blocks import Block, Paragraph, Section, Table
 from ccopt.reports.formats import number, shorten
-from ccopt.reports.records import ModelAdvice
+from ccopt.reports.records import ConstraintStudy, ModelAdvice
 
 STABLE = (
     "Future outcomes come from the same distribution as the samples. The confidence is about the "
@@ -26,6 +27,7 @@ UNSAMPLED = (
 )
 UNBOUNDED = "The worst case may move a sample anywhere: it knows of no physical limits."
 _RANGES_SHOWN = 8
+_MAX_DOUBTS = 12
 _SOURCE = (
     "The exponent and the expansion are from Yang and Gao, “Wasserstein Regularization for 0-1 "
     "Loss”."
@@ -37,8 +39,20 @@ def sentence(text: Any) -> str:
     return words + "." * (words[-1:] not in ".!?")
 
 
-def doubts_alert(count: int) -> str:
-    return f"The data raise {count} point{'s' * (count > 1)} to check, listed at the end."
+def doubts_of(constraints: Sequence[ConstraintStudy]) -> list[str]:
+    """Each doubt once, with the constraints that it concerns."""
+    names = defaultdict(list)
+    for constraint in constraints:
+        for doubt in constraint.advice.doubts if constraint.advice else ():
+            names[doubt].append(f"“{shorten(constraint.name, 60)}”")
+    if len(constraints) == 1:
+        return list(names)
+    doubts = [
+        f"{', '.join(of[:3])}{f' and {len(of) - 3} more' * (len(of) > 3)}: {doubt}"
+        for doubt, of in names.items()
+    ]
+    rest = len(doubts) - _MAX_DOUBTS
+    return doubts[:_MAX_DOUBTS] + [f"The JSON format lists {rest} more."] * (rest > 0)
 
 
 def rule(advice: RadiusAdvice | ModelAdvice) -> str:
