@@ -130,7 +130,7 @@ def test_many_constraints_are_all_listed_and_the_unsafe_one_is_plotted():
     titles = [section.title for section in document.sections if not section.is_first_page]
     assert len(titles) == MAX_DETAILED + 2 and "Evidence on “bad”" in titles
     assert len(document.data["constraints"]) == 200 and "c198" in words(document)
-    assert words(document).count("It drifts.") == 1
+    assert words(document).count("It drifts.") == 2  # On the first page, and at the end.
 
 
 def test_without_a_decision_the_report_says_why():
