@@ -64,11 +64,14 @@ class CostCurves:
             cost += self.steps @ hinges
         return cost
 
-    def mean(self, outputs: NDArray[np.float64]) -> float:
-        """The exact mean total cost of some outputs, given as samples by units."""
+    def each(self, outputs: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The exact total cost in each sample of some outputs, given as samples by units."""
         hinges = np.maximum(outputs[:, self.owners] - self.kinks, 0)
-        costs = outputs @ self.linear + outputs**2 @ self.quadratic + hinges @ self.steps
-        return self.constant + float(costs.mean())
+        polynomial = self.constant + outputs @ self.linear + outputs**2 @ self.quadratic
+        return polynomial + hinges @ self.steps
+
+    def mean(self, outputs: NDArray[np.float64]) -> float:
+        return float(self.each(outputs).mean())
 
     def _polynomial(self, output: Any) -> Any:
         cost = self.constant + self.linear @ output

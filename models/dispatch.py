@@ -1,11 +1,13 @@
 """Energy and reserve dispatch for one hour, in CVXPY.
 
-A curtailed farm delivers a fixed share of whatever wind arrives, so curtailment shrinks its error
-too. Farms with one share form a group. Units follow each group's total error in proportion to
-their participation factors, which add up to the group's share: that keeps every row affine.
-DC lines keep their scheduled flows, whatever the error.
+A farm delivers its wind up to a cap, and spills the rest. If it is curtailed, it delivers only a
+fixed share of that. Farms with one share form a group. Units follow each group's total capped
+error in proportion to their participation factors, which add up to the group's share: that keeps
+every row affine. DC lines keep their scheduled flows, whatever the error.
 """
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -13,14 +15,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ccopt import InputError, Wasserstein
+from ccopt import InputError, Result, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
 from .bounds import error_bounds
 from .costs import CostCurves
+from .farms import CappedFarms, by_farm, checked_farms
 from .grid import Grid, abridge, reserve_costs
 from .limits import Flowgates, Limits
+from .outages import Flows, Outages
 from .schedule import Schedule, read_schedule
+from .security import Deadline, Solve, secure
+from .spill import WindOffers
 
 CURTAILMENTS = ("pro-rata", "by-farm", "none")
 _NEGLIGIBLE_MW = 1e-6
@@ -41,6 +47,12 @@ class Dispatch:
         curtailment: "pro-rata" cuts all farms of an island by the same share. "by-farm" gives each
             its own share and participation factors, which is cheaper and slower. Or "none".
             A deterministic dispatch that curtails does so by farm.
+        caps: By farm, the MW above which its wind is spilled; or None. "auto" plans them where
+            more reserve would cost more than the wind saves, unless `curtailment` is "none".
+        spill_cost: Per MWh of wind that is spilled or curtailed, such as a lost subsidy.
+        contingencies: "n-1", or the labels of the lines whose outage the dispatch must survive.
+        emergency_rating: The limits after an outage, as a multiple of the normal ones. By default
+            the lines' `emergency` column, where it is higher than those.
         reserve_cost: Per MW held in either direction: a number, or a Series by unit. By default
             a fifth of the unit's marginal cost at full output.
         bounded: False lets the worst case take the wind anywhere, as many published models do.
@@ -49,6 +61,7 @@ class Dispatch:
         problem: The CVXPY problem, over `output`, `up`, `down`, `participation` (units by
             groups), `share` (by group) and `dc_flow`.
         groups: Groups by farms, with a 1 for each member.
+        capped_errors: The errors of what the caps let through, which are the problem's samples.
         limits: The uncertain rows, by kind, and their labels.
         chance_constraints: The one that holds all the limits. A deterministic dispatch has none.
     """
@@ -63,61 +76,110 @@ class Dispatch:
         ball: Wasserstein | None = None,
         joint: bool = True,
         curtailment: str = "pro-rata",
+        caps: Any = "auto",
+        spill_cost: float = 0.0,
+        contingencies: Any = None,
+        emergency_rating: float | None = None,
         reserve_cost: float | pd.Series | None = None,
         bounded: bool = True,
     ) -> None:
-        if curtailment not in CURTAILMENTS:
-            raise InputError(f"curtailment is {curtailment!r}, but must be one of {CURTAILMENTS}.")
-        self.grid, self.farms = grid, _checked_farms(farms)
-        self.errors = None if errors is None else _by_farm(errors, self.farms)
+        _check_options(curtailment, spill_cost, contingencies, emergency_rating)
+        self.grid, self.farms, self.spill_price = grid, checked_farms(farms), float(spill_cost)
+        self.errors = None if errors is None else by_farm(errors, self.farms.index)
+        self._curtailment = curtailment
         self._islands = grid.islands[grid.locate(self.farms["bus"], "Farm")]
-        by_farm = curtailment == "by-farm" or errors is None
-        group = np.arange(len(self.farms)) if by_farm else self._islands
+        self.outages: Outages | None = contingencies
+        if not isinstance(contingencies, Outages | None):
+            self.outages = Outages.of(grid, contingencies, emergency_rating)
+        prices = None if errors is None else reserve_costs(grid, reserve_cost)
+        if isinstance(caps, str) and caps == "auto":
+            caps = None if prices is None or curtailment == "none" else self._plan_caps(prices)
+        self.wind = CappedFarms.of(self.farms, caps)
+        is_apart = curtailment == "by-farm" or errors is None
+        group = np.arange(len(self.farms)) if is_apart else self._islands
         self.groups = (np.unique(group)[:, None] == group).astype(float)
         self.share: Any = np.ones(len(self.groups))
         if curtailment != "none" and len(self.groups):
             self.share = cp.Variable(len(self.groups), name="share", bounds=[0, 1])
         self.limits = Limits()
         self.chance_constraints: list[ChanceConstraint] = []
+        self.capped_errors: pd.DataFrame | None = None
+        self.bounds: Any = None
         self._constraints: list[Any] = []
 
         self._schedule_energy()
-        self._curves = CostCurves(grid.units, grid.segments)
-        running_cost = self._curves.at(self.output)
-        transfer_cost = CostCurves(grid.dc_lines, grid.dc_segments).at(self.dc_flow)
-        self.energy_cost = running_cost + transfer_cost
+        self.curves = CostCurves(grid.units, grid.segments)
+        running_cost = self.curves.at(self.output)
+        self.transfer_cost = CostCurves(grid.dc_lines, grid.dc_segments).at(self.dc_flow)
+        self.energy_cost = running_cost + self.transfer_cost
         self.reserve_cost: Any = cp.Constant(0)
+        blown, let_through = self.wind.forecast.sum(), self.wind.scheduled
         if self.errors is not None:
-            self._hold_reserves(reserve_costs(grid, reserve_cost))
-            self._bounds = error_bounds(self.farms, self.errors) if bounded else None
-            self._follow_wind(Uncertain(self.errors, bounds=self._bounds))
-            chance: Any = {"risk": risk, "ball": ball or Wasserstein(), "joint": joint}
-            _check_coverable(risk, chance["ball"], self._bounds)
-            self.chance_constraints = [
-                ChanceConstraint(
-                    self.limits.rows, name="limits", labels=self.limits.labels, **chance
-                )
-            ]
-            self._signals = self.errors.to_numpy(float) @ self.groups.T
-            running_cost = self._curves.expected(self.output, self._factors, self._signals)
+            self._hold_reserves(prices)
+            self.capped_errors = capped = self.wind.capped(self.errors)
+            open_ended = np.outer([-1, 1], np.full(len(self.farms), np.inf))
+            bounds = error_bounds(self.farms, self.errors) if bounded else open_ended
+            if np.isfinite(bounds := self.wind.capped(np.array(bounds))).any():
+                self.bounds = tuple(bounds)
+            self._follow_wind(Uncertain(capped, bounds=self.bounds))
+            self._chance: Any = {"risk": risk, "ball": ball or Wasserstein(), "joint": joint}
+            _check_coverable(risk, self._chance["ball"], self.bounds)
+            self.chance_constraints = [self._chance_constraint(self.limits)]
+            signals = capped.to_numpy() @ self.groups.T
+            running_cost = self.curves.expected(self.output, self.factors, signals)
+            blown, let_through = (
+                blown + self.errors.mean().sum(),
+                let_through + capped.mean().to_numpy(),
+            )
+        self.spill_cost = self.spill_price * (blown - (self.groups @ let_through) @ self.share)
+        cost = running_cost + self.transfer_cost + self.reserve_cost
+        # What `problem_with` replaces. The guard stops a solve that would overlook the outages.
+        self._without_outages: list[Any] = [*self.chance_constraints]
+        if self.outages is not None:
+            guard = cp.Parameter(name="outages, which only Dispatch.solve adds")
+            self._without_outages.append(guard <= self.output[0])
         self.problem = cp.Problem(
-            cp.Minimize(running_cost + transfer_cost + self.reserve_cost),
-            [*self._constraints, *self.chance_constraints],
+            cp.Minimize(cost + self.spill_cost if spill_cost else cost),
+            [*self._constraints, *self._without_outages],
         )
 
     def solve(self, **options: Any) -> Schedule:
         """Solve with the options of `ccopt.cvxpy.solve`, and tabulate the answer."""
-        result = solve(self.problem, **options)
+        outages = self.outages
+        if outages is None:
+            result = solve(self.problem, **options)
+        else:
+            result, outages = self._solve_securely(outages, **options)
         cause = _imbalance(self.grid, self.farms) if result.objective is None else None
-        return read_schedule(self, result, cause or result.message)
+        return read_schedule(self, result, outages, cause or result.message)
 
-    def balancing_cost(self) -> float:
-        """What following the errors adds to the solved schedule's energy cost: its exact mean."""
+    def problem_with(self, gates: Flowgates, overload: Any = 0) -> cp.Problem:
+        """The problem, with these flows after outages held to their limits plus `overload`."""
+        replaced = {id(constraint) for constraint in self._without_outages}
+        kept = [
+            constraint for constraint in self.problem.constraints if id(constraint) not in replaced
+        ]
+        most = gates.high + overload
+        if len(gates):
+            kept.append(gates.weights @ self.flow <= most)
+        if self.errors is not None:
+            limits, exposed = self.limits.copy(), self._exposed(gates)
+            if len(exposed):
+                most = most[gates.labels.get_indexer(exposed.labels)]
+                limits.hold("outage", self._flow(exposed.weights), most, exposed.labels)
+            self.chance_constraints = [self._chance_constraint(limits)]
+        return cp.Problem(self.problem.objective, [*kept, *self.chance_constraints])
+
+    def solved_flows(self) -> Flows:
+        scheduled: Any = self.flow.value if self.flow.size else np.zeros(0)
         if self.errors is None:
-            return 0.0
-        scheduled: Any = self.output.value
-        outputs = scheduled - self._signals @ self._factors.value.T
-        return self._curves.mean(outputs) - self._curves.mean(scheduled[None])
+            return Flows(scheduled, np.zeros((len(scheduled), 0)))
+        response = self.grid.angle_to_flow @ self._angle.value @ self.groups
+        return Flows(scheduled, self._from_farms * self.solved_shares() + response)
+
+    def solved_shares(self) -> np.ndarray:
+        """By farm."""
+        return self.groups.T @ getattr(self.share, "value", self.share)
 
     def spare_reserves(self) -> tuple[np.ndarray, float]:
         """The solved reserves, up and then down, that no possible error calls on; and their cost.
@@ -126,21 +188,67 @@ class Dispatch:
         another's excess. Releasing such reserve changes no risk.
         """
         held = np.array([self.up.value, self.down.value])
-        if self._bounds is None:
+        if self.bounds is None:
             return 0 * held, 0.0
         factors: Any = self.participation.value
         factors = factors @ self.groups
-        rooms = np.array([-self._bounds[0], self._bounds[1]])
+        rooms = np.array([-self.bounds[0], self.bounds[1]])
         needed = np.where(factors > 0, rooms[:, None], 0.0) * factors
         spare = held - needed.sum(axis=2).clip(0)
         spare[spare < _NEGLIGIBLE_MW] = 0
         return spare, float(self._prices @ spare.sum(axis=0))
 
+    def _plan_caps(self, prices: pd.Series) -> np.ndarray | None:
+        assert self.errors is not None
+        wind = (self.errors + self.farms["forecast"].astype(float)).to_numpy()
+        offers = WindOffers(self.grid, self.farms["bus"], wind, prices, self.spill_price)
+        if self.outages is None:
+            plan = Dispatch(offers.grid)
+            result = solve(plan.problem)
+        else:
+            self.outages = self._at_forecast(self.outages, solve)
+            plan = Dispatch(offers.grid, contingencies=self.outages)
+            result = secure(plan, self.outages, solve)[0]
+        output: Any = plan.output.value
+        return None if result.objective is None else offers.caps(output)
+
+    def _solve_securely(
+        self, outages: Outages, time_limit: float | None = None, **options: Any
+    ) -> tuple[Result, Outages]:
+        """Cheaper models go first, and find most of the pairs and of the outages to leave out."""
+        if options.get("start") is not None:
+            raise InputError(
+                "A dispatch with contingencies builds a new problem at each solve, so it cannot "
+                "resume. Leave `start` out."
+            )
+        deadline = Deadline(time_limit)
+        if self.errors is not None:
+            outages = self._at_forecast(outages, deadline.solve)
+            if (chance := self._chance)["ball"].is_auto:
+                self._chance = chance | {"ball": chance["ball"].with_radius(0)}
+                try:
+                    outages = secure(self, outages, deadline.solve)[1]
+                finally:
+                    self._chance = chance
+        result, outages = secure(self, outages, partial(deadline.solve, **options))
+        return replace(result, seconds=deadline.elapsed), outages
+
+    def _at_forecast(self, outages: Outages, solve: Solve) -> Outages:
+        """The outages as the deterministic dispatch, which is a relaxation, leaves them."""
+        certain = Dispatch(
+            self.grid, self.farms, curtailment=self._curtailment, contingencies=outages
+        )
+        return secure(certain, outages, solve)[1]
+
+    def _chance_constraint(self, limits: Limits) -> ChanceConstraint:
+        self.labels = limits.labels
+        return ChanceConstraint(limits.rows, name="limits", labels=limits.labels, **self._chance)
+
     def _schedule_energy(self) -> None:
         grid, units, lines = self.grid, self.grid.units, self.grid.lines
         bounds = [units["pmin"].to_numpy(float), units["pmax"].to_numpy(float)]
         self.output = cp.Variable(len(units), name="output", bounds=bounds)
-        wind = (self.groups * self.farms["forecast"].to_numpy(float)).T @ self.share
+        wind = (self.groups * self.wind.scheduled).T @ self.share
         supply = grid.placement(units["bus"], "Unit") @ self.output
         supply += grid.placement(self.farms["bus"], "Farm") @ wind
         self.dc_flow: Any = np.zeros(0)
@@ -196,11 +304,9 @@ class Dispatch:
             (len(providers), len(islands)), name="participation", bounds=[0, 1]
         )
         able = grid.units.index.get_indexer(providers.index)
-        self._factors = (
-            sparse.eye_array(len(grid.units), format="csc")[:, able] @ self.participation
-        )
+        self.factors = sparse.eye_array(len(grid.units), format="csc")[:, able] @ self.participation
         # Each MW of signal travels from its farms to the reference bus, and on to the units.
-        angle = cp.Variable((len(grid.load), len(islands)), name="response_angle")
+        self._angle = angle = cp.Variable((len(grid.load), len(islands)), name="response_angle")
         source = np.arange(len(grid.load))[:, None] == grid.references[islands]
         self._constraints += [
             (grid.incidence @ grid.angle_to_flow) @ angle
@@ -209,37 +315,25 @@ class Dispatch:
             angle[grid.references] == 0,
         ]
         self.limits.hold_reserves(-self.participation @ signal, self.up, self.down, providers.index)
-        from_farms = grid.ptdf(self.farms["bus"], "Farm")
+        self._from_farms = grid.ptdf(self.farms["bus"], "Farm")
+        self._signal, self._delivered = signal, delivered
+        self.limits.hold_lines(self._exposed(Flowgates.of(grid.lines)), self._flow)
 
-        def flow(weights: sparse.csr_array) -> Any:
-            response = ((weights @ grid.angle_to_flow) @ angle) @ signal
-            return weights @ self.flow + (weights @ from_farms) @ delivered + response
+    def _exposed(self, gates: Flowgates) -> Flowgates:
+        return gates.exposed(self.grid, self.farms["bus"], self.providers["bus"])
 
-        gates = Flowgates.of(grid.lines).exposed(grid, self.farms["bus"], providers["bus"])
-        self.limits.hold_lines(gates, flow)
-
-
-def _checked_farms(farms: pd.DataFrame | None) -> pd.DataFrame:
-    if farms is None:
-        return pd.DataFrame({"bus": [], "forecast": []}).rename_axis("farm")
-    if not isinstance(farms, pd.DataFrame) or not {"bus", "forecast"} <= set(farms.columns):
-        raise InputError("farms must be a DataFrame by farm, with columns 'bus' and 'forecast'.")
-    forecast = pd.to_numeric(farms["forecast"], errors="coerce")
-    if len(wrong := farms[~(np.isfinite(forecast) & (forecast >= 0))]):
-        raise InputError(f"Give farms {abridge(wrong.index)} a forecast of at least 0 MW.")
-    return farms
+    def _flow(self, weights: sparse.csr_array) -> Any:
+        response = ((weights @ self.grid.angle_to_flow) @ self._angle) @ self._signal
+        return weights @ self.flow + (weights @ self._from_farms) @ self._delivered + response
 
 
-def _by_farm(errors: Any, farms: pd.DataFrame) -> pd.DataFrame:
-    """The error samples, with their columns in the farms' order."""
-    if isinstance(errors, pd.DataFrame):
-        if len(farms) and set(errors.columns) >= set(farms.index):
-            return errors[farms.index]
-    elif np.ndim(errors) == 2 and np.shape(errors)[1] == len(farms):
-        return pd.DataFrame(errors, columns=farms.index)
-    raise InputError(
-        f"errors needs a row per sample and a column for each farm ({abridge(farms.index)})."
-    )
+def _check_options(curtailment: Any, spill_cost: Any, contingencies: Any, rating: Any) -> None:
+    if curtailment not in CURTAILMENTS:
+        raise InputError(f"curtailment is {curtailment!r}, but must be one of {CURTAILMENTS}.")
+    if not (isinstance(spill_cost, int | float | np.integer) and 0 <= spill_cost < np.inf):
+        raise InputError(f"The cost of spill is {spill_cost!r}. Give $/MWh, from 0 up.")
+    if contingencies is None and rating is not None:
+        raise InputError('An emergency rating needs contingencies. Give "n-1", or some lines.')
 
 
 def _check_coverable(risk: Any, ball: Any, bounds: Any) -> None:

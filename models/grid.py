@@ -152,13 +152,19 @@ def cost_segments(
     return pd.DataFrame(rows, columns=["unit", "slope", "intercept"])
 
 
+def top_marginal_costs(grid: Grid) -> pd.Series:
+    """Each unit's marginal cost at full output."""
+    units = grid.units
+    steepest = grid.segments.groupby("unit")["slope"].max().reindex(units.index, fill_value=0)
+    curved = (2 * units["quadratic"] * units["pmax"]).fillna(0)  # pmax may be infinite.
+    return units["linear"] + curved + steepest.astype(float)
+
+
 def reserve_costs(grid: Grid, given: float | pd.Series | None = None) -> pd.Series:
     """Each unit's cost per MW of reserve: as given, or a share of its top marginal cost."""
     units = grid.units
     if given is None:
-        steepest = grid.segments.groupby("unit")["slope"].max().reindex(units.index, fill_value=0)
-        curved = (2 * units["quadratic"] * units["pmax"]).fillna(0)  # pmax may be infinite.
-        return RESERVE_COST_SHARE * (units["linear"] + curved + steepest.astype(float)).abs()
+        return RESERVE_COST_SHARE * top_marginal_costs(grid).abs()
     costs = pd.to_numeric(pd.Series(given, units.index), errors="coerce")
     if len(wrong := costs[~(np.isfinite(costs) & (costs >= 0))]):
         raise InputError(

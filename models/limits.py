@@ -64,6 +64,11 @@ class Limits:
         self.labels: dict[str, pd.Index] = {}
         self._at_most = at_most
 
+    def copy(self) -> "Limits":
+        twin = Limits(self._at_most)
+        twin.rows, twin.labels = dict(self.rows), dict(self.labels)
+        return twin
+
     def hold(self, kind: str, amount: Any, limit: Any, labels: pd.Index) -> None:
         if len(labels):
             self.rows[kind], self.labels[kind] = self._at_most(amount, limit), labels

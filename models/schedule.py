@@ -1,12 +1,17 @@
 """A solved dispatch, as labelled tables."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 import ccopt
+
+from .grid import abridge
+from .limits import Flowgates
+from .operation import Operation
+from .outages import COLUMNS, Outages
 
 if TYPE_CHECKING:
     from .dispatch import Dispatch
@@ -28,14 +33,19 @@ class Schedule:
         reserve_cost: Of holding the reserves.
         balancing_cost: What following the errors adds to the energy cost, on average over the
             samples. It is negative where the wind tends to exceed its forecast.
+        spill_cost: Of the wind that is spilled or curtailed, on average over the samples.
         units: `output`, the reserves `up` and `down`, their marginal values `up_price` and
             `down_price`, and `participation`: the unit's part of the error that is delivered.
-        farms: `forecast`, `scheduled` and `curtailed`.
+        farms: `forecast`, `scheduled` and `curtailed`. A farm delivers its `share` of the wind, up
+            to its `cap`; `spilled` is the mean over the samples of what it does not deliver.
         buses: `load`, and the nodal `price`.
         lines: `flow`, the `limit` in its direction, `loading`, and `risk`: the share of the
             samples that overload the line.
         dc_lines: The `flow` that leaves `from_bus`, its limits `low` and `high`, and the `loss`.
-        event: All reserve and line limits at this decision, as a safe set for the errors.
+        outages: By line that may trip: why it is `left_out`, or ""; the `line` that it loads most,
+            and that `loading` of its emergency rating; and `risk`: the share of the samples in
+            which it overloads a line.
+        event: The model's limits at this decision, as a safe set for the capped errors.
     """
 
     result: ccopt.Result
@@ -49,11 +59,14 @@ class Schedule:
     event: ccopt.LinearEvent | None
     balancing_cost: float
     dc_lines: pd.DataFrame
+    spill_cost: float
+    outages: pd.DataFrame
+    _operation: Operation | None = field(repr=False)
 
     @property
     def expected_cost(self) -> float:
-        """The three costs together. With piecewise-linear costs the objective is a little less."""
-        return self.energy_cost + self.reserve_cost + self.balancing_cost
+        """The four costs together. With piecewise-linear costs the objective is a little less."""
+        return self.energy_cost + self.reserve_cost + self.balancing_cost + self.spill_cost
 
     @property
     def lines_at_risk(self) -> pd.DataFrame:
@@ -63,31 +76,41 @@ class Schedule:
 
     def validate(self, errors: Any, **options: Any) -> Any:
         """How often any limit, and each one, fails on new errors. See `ccopt.validate`."""
-        if self.event is None:
+        return self._operated("validate").validate(errors, **options)
+
+    def replay(self, errors: Any) -> pd.DataFrame:
+        """What happens under each row of errors: the `cost`; the `wind` delivered and `spilled`;
+        the `shortfall` and `surplus` beyond the reserves; the largest `overload` of a line, outages
+        included; and whether any limit `failed`."""
+        return self._operated("replay").replay(errors)
+
+    def _operated(self, verb: str) -> Operation:
+        if self._operation is None:
             raise ccopt.InputError(
-                "There is nothing to validate: the dispatch is deterministic or has no decision."
+                f"There is nothing to {verb}: the dispatch is deterministic or has no decision."
             )
-        return ccopt.validate(self.event, errors, **options)
+        return self._operation
 
     def __repr__(self) -> str:
         return (
             f"Schedule({self.result.status}: energy {self.energy_cost:,.2f} $/h, reserves "
             f"{self.reserve_cost:,.2f} $/h, expected balancing {self.balancing_cost:z,.2f} $/h; "
-            "tables: units, farms, buses, lines, lines_at_risk, dc_lines)"
+            "tables: units, farms, buses, lines, lines_at_risk, dc_lines, outages)"
         )
 
 
-def read_schedule(model: "Dispatch", result: ccopt.Result, message: str) -> Schedule:
+def read_schedule(
+    model: "Dispatch", result: ccopt.Result, outages: Outages | None, message: str
+) -> Schedule:
     """The tables of a dispatch that has just been solved."""
     solved = result.objective is not None
 
     def value(expression: Any) -> Any:
         return getattr(expression, "value", expression) if solved else np.nan
 
-    grid, farms = model.grid, model.farms
+    grid = model.grid
     units = grid.units[["bus", "pmin", "pmax"]].assign(output=value(model.output))
-    scheduled = farms["forecast"] * value(model.groups.T @ model.share)
-    farms = farms.assign(scheduled=scheduled, curtailed=farms["forecast"] - scheduled)
+    farms = _farms(model, model.solved_shares() if solved else np.nan)
     prices = model.balance.dual_value if solved else None
     buses = grid.load.to_frame("load").assign(price=np.nan if prices is None else prices)
     lines = _lines(grid.lines, value(model.flow))
@@ -95,8 +118,10 @@ def read_schedule(model: "Dispatch", result: ccopt.Result, message: str) -> Sche
         flow=value(model.dc_flow)
     )
     dc_lines["loss"] = grid.dc_lines["fixed_loss"] + grid.dc_lines["loss_rate"] * dc_lines["flow"]
-    event, saved = None, 0.0
-    if solved and model.errors is not None:
+    event, operation, saved, balancing = None, None, 0.0, 0.0 if solved else np.nan
+    samples: Any = None if model.capped_errors is None else model.capped_errors.to_numpy()
+    flows = model.solved_flows() if solved else None
+    if flows is not None and model.errors is not None:
         spare, saved = model.spare_reserves()
         if saved:
             result = _less(result, saved)
@@ -108,11 +133,57 @@ def read_schedule(model: "Dispatch", result: ccopt.Result, message: str) -> Sche
         limits, event = _limits(model, result, spare)
         units = units.join(_reserves(model, limits, spare))
         units[["up", "down", "participation"]] = units[["up", "down", "participation"]].fillna(0)
-        overloads = limits["risk"].drop(["reserve up", "reserve down"], level="kind")
-        lines["risk"] = overloads.groupby("label").sum().reindex(lines.index, fill_value=0.0)
-    costs = float(value(model.energy_cost)), float(value(model.reserve_cost)) - saved
-    balancing = model.balancing_cost() if solved else np.nan
-    return Schedule(result, message, *costs, units, farms, buses, lines, event, balancing, dc_lines)
+        risks = limits["risk"][limits.index.get_level_values("kind").str.startswith("line")]
+        lines["risk"] = risks.groupby("label").sum().reindex(lines.index, fill_value=0.0)
+        fixed_cost = float(value(model.transfer_cost) + value(model.reserve_cost)) - saved
+        output, up, down = units[["output", "up", "down"]].to_numpy(float).T
+        moves = -value(model.factors) @ model.groups
+        operation = Operation(
+            model.wind, model.solved_shares(), output, moves, up, down, model.curves, fixed_cost,
+            model.spill_price, Flowgates.of(grid.lines), flows, outages, event,
+        )  # fmt: skip
+        outputs = output + samples @ moves.T
+        balancing = model.curves.mean(outputs) - model.curves.mean(output[None])
+    outage_table = (
+        pd.DataFrame(columns=COLUMNS) if outages is None else outages.table(flows, samples)
+    )
+    if left_out := int((outage_table["left_out"] != "").sum()):
+        message += (
+            f" Of {len(outage_table):,} outages, {left_out:,} are left out: {_named(outage_table)}."
+        )
+    return Schedule(
+        result=result,
+        message=message,
+        energy_cost=float(value(model.energy_cost)),
+        reserve_cost=float(value(model.reserve_cost)) - saved,
+        balancing_cost=balancing,
+        spill_cost=float(value(model.spill_cost)),
+        units=units,
+        farms=farms,
+        buses=buses,
+        lines=lines,
+        dc_lines=dc_lines,
+        outages=outage_table,
+        event=event,
+        _operation=operation,
+    )
+
+
+def _named(outages: pd.DataFrame) -> str:
+    groups = outages[outages["left_out"] != ""].groupby("left_out", sort=False).groups
+    return "; ".join(f"{abridge(labels)} ({reason})" for reason, labels in groups.items())
+
+
+def _farms(model: "Dispatch", shares: Any) -> pd.DataFrame:
+    wind, forecast = model.wind, model.wind.forecast
+    scheduled = shares * wind.scheduled
+    spilled = forecast - scheduled
+    if model.errors is not None:
+        spilled += (model.errors - shares * model.capped_errors).mean()
+    cap = np.where(shares == 0, 0, wind.caps) * shares
+    return model.farms.assign(
+        scheduled=scheduled, curtailed=forecast - scheduled, share=shares, cap=cap, spilled=spilled
+    )
 
 
 def _less(result: ccopt.Result, saved: float) -> ccopt.Result:
@@ -134,13 +205,13 @@ def _limits(
 ) -> tuple[pd.DataFrame, ccopt.LinearEvent]:
     """Each limit's price and sample failure rate, and the event that all of them hold."""
     assert model.errors is not None
-    keys = [(kind, label) for kind, labels in model.limits.labels.items() for label in labels]
+    keys = [(kind, label) for kind, labels in model.labels.items() for label in labels]
     solved = result[model.chance_constraints[0]]
     A = pd.DataFrame(solved.event.A, columns=model.errors.columns)
     b = solved.event.b.copy()
     b[: spare.size] -= spare.ravel()  # The reserves' rows come first.
     event = ccopt.LinearEvent(A, b, names=solved.event.names)
-    rates = ccopt.validate(event, model.errors, independent=True).by_row.values()
+    rates = ccopt.validate(event, model.capped_errors, independent=True).by_row.values()
     duals = list((solved.duals or {}).values())
     table = pd.DataFrame(
         {"risk": [rate.rate for rate in rates], "price": np.abs(duals) if duals else np.nan},

@@ -5,10 +5,19 @@ apart. So limits that hold throughout a ball around the capped errors, with the 
 bounds, hold throughout the ball of the same radius around the true ones.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+
+from .grid import COST_COLUMNS, Grid, top_marginal_costs
+
+_QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98)
+_TAIL = 0.1  # The windiest and calmest tenths, whose means are near the ends that reserves cover.
+_PREFERENCE = 1e-3  # $/MWh
+_NEGLIGIBLE_MW = 1e-6
 
 
 def break_even_caps(errors: Any, worth: Any, reserve_price: Any) -> NDArray[np.float64]:
@@ -23,3 +32,73 @@ def break_even_caps(errors: Any, worth: Any, reserve_price: Any) -> NDArray[np.f
     exceeded = np.divide(price, worth, out=np.ones(worth.shape), where=worth > price)
     rank = np.round((1 - exceeded) * (len(ordered) - 1)).astype(int)
     return np.take_along_axis(ordered, rank[None], axis=0)[0].clip(0)
+
+
+class WindOffers:
+    """The wind as units of a grid whose deterministic dispatch then says where to cap each farm.
+
+    Each slice of a farm's wind needs reserve as far as it blows more in windy outcomes than in calm
+    ones, and earns the price of energy as often as it blows at all. So it is offered at the price
+    at which it breaks even. The grid is that of the windy outcomes, which makes a line that they
+    would fill, or a load that they would exceed, lower the caps.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        buses: pd.Series,
+        wind: NDArray[np.float64],
+        prices: pd.Series,
+        spill: float,
+    ) -> None:
+        levels = np.r_[np.zeros((1, len(buses))), np.quantile(wind, _QUANTILES, axis=0).clip(0)]
+        self._steps = np.diff(levels, axis=0)
+        slices = (wind[:, None] - levels[:-1]).clip(0, self._steps)
+        islands = grid.islands[grid.locate(buses, "Farm")]
+        totals = wind @ (islands[:, None] == islands)
+        order, tail = np.argsort(totals, axis=0), max(int(_TAIL * len(wind)), 1)
+        calm, self._windy = (
+            np.take_along_axis(slices, part[:, None], axis=0).mean(axis=0)
+            for part in (order[:tail], order[-tail:])
+        )
+        reserve = np.divide(
+            self._windy - calm, mean := slices.mean(axis=0), out=0 * mean, where=mean > 0
+        )
+        price = _marginal_reserve_price(
+            grid, prices, wind.mean(axis=0).sum(), (self._windy - calm).sum()
+        )
+        costs = price * np.maximum.accumulate(reserve.clip(0), axis=0) - spill
+        # At equal cost, wind goes before other free energy, and its lower slices first.
+        costs -= _PREFERENCE * np.linspace(2, 1, len(costs))[:, None]
+        offers = pd.DataFrame(
+            {
+                "bus": np.tile(buses, len(costs)),
+                "pmax": self._windy.ravel(),
+                "linear": costs.ravel(),
+            },
+            [f"slice {k} of the wind" for k in range(costs.size)],
+        )
+        units = grid.units[["bus", "pmin", "pmax", "max_reserve", *COST_COLUMNS]]
+        self.grid = replace(grid, units=pd.concat([units, offers]).fillna(0))
+
+    def caps(self, output: NDArray[np.float64]) -> NDArray[np.float64]:
+        """In MW, from the output of this grid's units. A farm that is taken whole has none."""
+        taken = output[-self._windy.size :].reshape(self._windy.shape)
+        is_whole = taken >= self._windy - _NEGLIGIBLE_MW
+        filled = np.divide(taken, self._windy, out=np.ones(taken.shape), where=~is_whole)
+        reached = np.r_[np.ones((1, taken.shape[1])), np.cumprod(is_whole, axis=0)[:-1]]
+        caps = (reached * filled * self._steps).sum(axis=0).clip(0)
+        return np.where(is_whole.all(axis=0), np.inf, caps)
+
+
+def _marginal_reserve_price(grid: Grid, prices: pd.Series, wind: float, needed: float) -> float:
+    """Of the units that lie nearest the margin in merit order, and can hold `needed` MW."""
+    units = grid.units.loc[top_marginal_costs(grid).sort_values().index]
+    spans = (units["pmax"] - units["pmin"]).clip(upper=grid.load.abs().sum())
+    left = grid.load.sum() - wind - units["pmin"].sum()
+    filled = spans.cumsum()
+    distance = np.maximum(filled.shift(fill_value=0) - left, left - filled)
+    room = np.minimum(spans, units["max_reserve"])[distance.sort_values().index]
+    held = room.cumsum().clip(upper=needed + _NEGLIGIBLE_MW)
+    held -= held.shift(fill_value=0)
+    return float(np.average(prices[held.index], weights=held)) if held.any() else 0.0

@@ -79,7 +79,7 @@ def test_a_farm_behind_a_weak_line(tmp_path, curtailment, free):
 def test_risks_agree_with_a_power_flow_for_each_sample(curtailment):
     instance = wind_instance(39, 100, n_farms=3)
     grid, errors = instance.grid, instance.errors.to_numpy()
-    model = instance.dispatch(risk=0.1, curtailment=curtailment)
+    model = instance.dispatch(risk=0.1, curtailment=curtailment, caps=None)
     schedule = model.solve()
     share = (schedule.farms["scheduled"] / schedule.farms["forecast"]).to_numpy()
     signal = errors if curtailment == "by-farm" else errors.sum(axis=1, keepdims=True)

@@ -26,7 +26,7 @@ COSTS = {
     ],
 }
 FARMS = pd.DataFrame({"bus": [70, 25], "forecast": [60.0, 40]}, ["north", "south"])
-OPTIONS = {"risk": 0.1, "ball": Wasserstein(radius=0.01), "reserve_cost": 1.0}
+OPTIONS = {"risk": 0.1, "ball": Wasserstein(radius=0.01), "reserve_cost": 1.0, "caps": None}
 
 
 def biased_errors(count):
@@ -137,7 +137,7 @@ def test_wind_that_tends_to_exceed_its_forecast_is_used():
     system = rts_system()
     study = wind_study(system.farms, system.wind, "2020-08-24 13:00")
     grid = system.grid_at(study.time)
-    model = Dispatch(grid, study.farms, study.errors, ball=Wasserstein(radius=0.5))
+    model = Dispatch(grid, study.farms, study.errors, ball=Wasserstein(radius=0.5), caps=None)
     schedule = model.solve()
     assert schedule.result.objective == approx(replay(model, schedule, study.errors), rel=1e-4)
     assert replay(model, schedule, study.held_out) < 0.995 * Dispatch(grid).solve().energy_cost

@@ -1,0 +1,81 @@
+"""How a solved dispatch is operated: what it costs and which limits break, under any errors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import ccopt
+
+from .costs import CostCurves
+from .farms import CappedFarms, by_farm
+from .limits import Flowgates
+from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages, largest
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """All but `replay` and `validate` work on capped errors.
+
+    Attributes:
+        shares: By farm, the part of its capped wind that it delivers.
+        moves: Units by farms: the change in output per MW of error.
+        fixed_cost: Of the reserves and the DC lines.
+        event: The model's own rows. Those of other outages are found as errors call for them.
+    """
+
+    wind: CappedFarms
+    shares: Floats
+    output: Floats
+    moves: Floats
+    up: Floats
+    down: Floats
+    curves: CostCurves
+    fixed_cost: float
+    spill_price: float
+    lines: Flowgates
+    flows: Flows
+    outages: Outages | None
+    event: ccopt.LinearEvent
+
+    def replay(self, errors: Any) -> pd.DataFrame:
+        errors = by_farm(errors, self.wind.forecast.index)
+        capped = self.wind.capped(errors.to_numpy())
+        delivered = (self.wind.scheduled + capped) @ self.shares
+        spilled = (self.wind.forecast + errors).sum(axis=1) - delivered
+        moves = capped @ self.moves.T
+        flows = self.flows.scheduled + capped @ self.flows.per_error.T
+        overload = np.maximum(flows - self.lines.high, self.lines.low - flows).max(1, initial=0)
+        if self.outages is not None:
+            A, b = self.flows.through(self.outages.gates(self.outages.failing(self.flows, capped)))
+            rows = np.r_[np.c_[A, -b], np.zeros((1, A.shape[1] + 1))]
+            overload = np.maximum(overload, largest(np.c_[capped, np.ones(len(capped))], rows))
+        excesses = pd.DataFrame(
+            {
+                "shortfall": (moves - self.up).clip(0).sum(axis=1),
+                "surplus": (-moves - self.down).clip(0).sum(axis=1),
+                "overload": overload,
+            },
+            errors.index,
+        )
+        excesses = excesses.where(excesses > NEGLIGIBLE_MW, 0.0)
+        cost = self.curves.each(self.output + moves) + self.fixed_cost + self.spill_price * spilled
+        table = pd.DataFrame({"cost": cost, "wind": delivered, "spilled": spilled})
+        return table.assign(**excesses, failed=excesses.any(axis=1))
+
+    def validate(self, errors: Any, by: Any = None, **options: Any) -> ccopt.Validation:
+        if isinstance(by, str) and by in getattr(errors, "columns", ()):
+            by = errors[by]
+        capped = self.wind.capped(by_farm(errors, self.wind.forecast.index))
+        event = self.event
+        if self.outages is not None:
+            failing = self.outages.failing(self.flows, capped.to_numpy())
+            gates = self.outages.gates(np.setdiff1d(failing, self.outages.watched))
+            A, b = self.flows.through(gates)
+            event = ccopt.LinearEvent(
+                pd.DataFrame(np.r_[event.A, A], columns=capped.columns),
+                np.r_[event.b, b],
+                names=[*event.names, *(f"outage[{label}]" for label in gates.labels)],
+            )
+        return ccopt.validate(event, capped, by=by, **options)
