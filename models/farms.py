@@ -26,10 +26,9 @@ def checked_farms(farms: pd.DataFrame | None) -> pd.DataFrame:
 
 def by_farm(errors: Any, farms: pd.Index) -> pd.DataFrame:
     """Error samples as finite numbers, with their columns in the farms' order."""
-    table = aligned(errors, None, ("", ""))  # Polars and xarray come back in pandas.
+    sides = ("The farms", "the columns of errors")
+    table = aligned(errors, farms, sides, axis=1, extra=True, required=True)
     table = pd.DataFrame(table) if np.ndim(table) in (1, 2) else pd.DataFrame()
-    if np.ndim(errors) == 2 and not table.columns.equals(pd.RangeIndex(table.shape[1])):
-        table = table[farms] if set(table.columns) >= set(farms) else pd.DataFrame()
     if table.empty or table.shape[1] != len(farms):
         raise InputError(
             f"errors needs a row per sample and a column for each farm ({abridge(farms)})."

@@ -39,6 +39,7 @@ class Result:
         bound: No decision of the model that was solved is better. None where none is known.
         terms: Each `Expectation` and `CVaR`.
         seconds: How long the solve took, calibration included.
+        interrupted: Whether the time limit or Ctrl-C ended it.
     """
 
     status: Status
@@ -49,6 +50,7 @@ class Result:
     seconds: float
     constraints: tuple[ConstraintResult, ...]
     terms: tuple[TermResult, ...]
+    interrupted: bool
     _adviser: Adviser = field(repr=False)
     _identity: Any = field(repr=False)
     _variables: Sequence[tuple[str, Any]] = field(default=(), repr=False)

@@ -100,6 +100,7 @@ def result_of(
         time.perf_counter() - began,
         tuple(_constraint_result(j, finding, adviser) for j, finding in enumerate(findings)),
         terms,
+        outcome.interrupted,
         adviser,
         identity,
     )

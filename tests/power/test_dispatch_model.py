@@ -70,7 +70,7 @@ def test_a_farm_behind_a_weak_line(tmp_path, curtailment, free):
     line = add_row("branch", "99 70 0 0.1 0 40.5 0 0 0 0 1 -360 360")
     farms = pd.DataFrame({"bus": [99, 70], "forecast": 60.0}, ["wind", "free"])
     grid, errors = triangle(tmp_path, UNLIMITED, spur, line), ERRORS.assign(free=[1.0, -1, 2, 0])
-    schedule = Dispatch(grid, farms, errors, curtailment=curtailment, **ROBUST).solve()
+    schedule = Dispatch(grid, farms, errors, curtailment=curtailment, caps=None, **ROBUST).solve()
     assert schedule.farms["scheduled"].tolist() == pytest.approx([30, free], rel=1e-4)
     assert schedule.lines.loc["99-70", "risk"] == 0
 
@@ -127,7 +127,9 @@ def test_rts_units_that_may_run_from_zero_keep_their_cost_at_full_output():
         ({"farms": FARM.assign(bus=5)}, "Farm wind is on bus 5, which does not exist"),
         ({"farms": FARM.assign(forecast=np.nan)}, "forecast of at least 0"),
         ({"farms": FARM[["bus"]]}, "columns 'bus' and 'forecast'"),
-        ({"errors": ERRORS.rename(columns={"wind": "sun"})}, "a column for each farm"),
+        ({"errors": ERRORS.rename(columns={"wind": "sun"})}, "cannot be matched by label"),
+        ({"errors": np.zeros((4, 2))}, "a column for each farm"),
+        ({"errors": ERRORS.assign(wind=[1, "n/a", 2, 3])}, "farm wind in sample 1"),
         ({"curtailment": True}, "must be one of"),
         ({"reserve_cost": pd.Series({1: 3.0})}, "for units 2"),
     ],
