@@ -20,6 +20,7 @@ from ccopt.calibration.folds import (
     without_copies,
 )
 from ccopt.calibration.options import Options
+from ccopt.calibration.order_statistic import OrderStatistics
 from ccopt.calibration.predict import first_radius, forcing_radii
 from ccopt.calibration.workers import results
 from ccopt.data.arrays import Floats, Mask
@@ -30,6 +31,7 @@ from ccopt.reports.records import FrontierPoint
 
 NEGLIGIBLE = 0.01  # Of the first radius's margin: what is tried where none seems needed.
 CLOSELY_PREDICTED = 3  # Of many parts, only the likeliest few get a guess within the support.
+MANY_INTEGERS = 150  # With fewer, the folds' mixed-integer solves are quick enough.
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,8 @@ class RadiusPath:
         starts: tuple[Decision | None, ...] = (),
     ) -> None:
         """`starts` are the folds' own decisions, from an earlier path of the same program."""
-        self.program = relaxed(program) if options.calibrate_on == "relaxation" else program
+        is_relaxed = options.calibrate_on == "relaxation" or _needs_no_integers(program)
+        self.program = relaxed(program) if is_relaxed else program
         self.settings, self.n_jobs = settings, options.n_jobs
         self._distinct = without_copies(self.program)
         # With each observation once, so that copies share a fold and add no evidence.
@@ -183,3 +186,13 @@ class RadiusPath:
 
 def relaxed(program: Program) -> Program:
     return replace(program, host=program.host.without_integers())
+
+
+def _needs_no_integers(program: Program) -> bool:
+    """Whether the folds may spare themselves many integers. A radius fixes the level of a row with
+    one parameter, and so its risk, whatever the rest of the model decides."""
+    integer = program.host.integer
+    if integer.sum() <= MANY_INTEGERS:
+        return False
+    is_apart = not any(integer[program.chances[j].rows.columns].any() for j in targets_of(program))
+    return is_apart and OrderStatistics.of(program) is not None

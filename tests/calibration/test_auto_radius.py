@@ -152,3 +152,15 @@ def test_calibrating_on_the_relaxation_takes_the_relaxations_radius():
 def test_bad_options_are_named(option):
     with pytest.raises(ccopt.InputError, match=next(iter(option))):
         solve(reserve(normal(100))[0], **option)
+
+
+def test_many_integers_beside_a_one_parameter_row_stay_out_of_the_folds():
+    samples = signal.lfilter([1], [1, -0.8], 10 * normal(1000))
+    alone = solve(reserve(samples)[0])
+    problem, _, x = reserve(samples)
+    units = cp.Variable(200, boolean=True)
+    result = solve(
+        cp.Problem(cp.Minimize(cp.sum(units)), [*problem.constraints, x == 0.9 * cp.sum(units)])
+    )
+    assert result.objective == math.ceil(alone.objective / 0.9)
+    assert "relaxation" in result.message
