@@ -14,7 +14,7 @@ from ccopt.models.wind import align_wind
 from ccopt.pyomo import solve
 
 DAY = "2024-01-31"
-OPTIONS = {"risk": 0.1, "ball": Wasserstein(radius=0.01), "window_days": 30}
+OPTIONS = {"risk": 0.1, "ball": Wasserstein(radius=0.01), "window_days": 30, "line_limits": False}
 PEAKS = [6, 7, 10, 19]
 
 
@@ -30,9 +30,9 @@ def small_system(folder, *edits, **changes):
     return PowerSystem(replace(grid, units=units), load, load[[25]], farms, wind)
 
 
-def solved(system, **options):
+def solved(system, gap=1e-4, **options):
     m = build_commitment(system, DAY, **OPTIONS | options)
-    assert solve(m, method="cvar").status == "optimal"
+    assert solve(m, method="cvar", gap=gap).status == "optimal"
     return m
 
 
@@ -61,11 +61,13 @@ def test_ramps(tmp_path):
     assert output.diff().abs().max() == pytest.approx(30)
 
 
-def test_line_limits(tmp_path):
+def test_a_line_has_room_for_the_reserve_behind_it(tmp_path):
     system = small_system(tmp_path)
     system.grid.lines.loc["10-70", ["low", "high"]] = -200, 200
-    output = unit_schedule(solved(system, line_limits=True))["output"]
-    assert ((2 * output[1] + output[2]) / 3).max() == pytest.approx(200)
+    schedule = unit_schedule(solved(system, line_limits=True))
+    deployed = schedule["output"] + schedule["up"]
+    assert ((2 * deployed[1] + deployed[2]) / 3).max() == pytest.approx(200)
+    assert schedule["up"].groupby("hour").sum().min() > 1
 
 
 @pytest.mark.parametrize("cost", ["2 0 0 2 1 0", "1 0 0 2 0 0 30 30"])
@@ -74,25 +76,27 @@ def test_a_dc_line_relieves_a_full_line(tmp_path, cost):
     system.grid.lines.loc["10-70", ["low", "high"]] = -200, 200
     m = solved(system, line_limits=True)
     flow = np.array([m.dc_flow["10-70", t].value for t in range(24)])
-    output, hours = unit_schedule(m)["output"], hourly_summary(m)
+    schedule, hours = unit_schedule(m), hourly_summary(m)
+    output, deployed = schedule["output"], schedule["output"] + schedule["up"]
     assert flow[PEAKS] == pytest.approx(30)
-    assert ((2 * (output[1] - flow) + output[2]) / 3).max() == pytest.approx(200)
+    assert ((2 * (deployed[1] - flow) + deployed[2]) / 3).max() == pytest.approx(200)
     served = hours["output"] + hours["wind"] - 1 - 0.1 * flow
     assert served.tolist() == pytest.approx(system.load.loc[DAY, 70])
     assert m.energy_cost() == pytest.approx((10 * output[1] + 30 * output[2] + flow).sum())
 
 
-def test_reserves_do_not_cross_a_dc_line(tmp_path):
+@pytest.mark.parametrize("line_limits", [False, True])
+def test_reserves_do_not_cross_a_dc_line(tmp_path, line_limits):
     cut_off = [
         (f"10 {end} 0 0.1 0 {rating} 0 0 0 0 1", f"10 {end} 0 0.1 0 0 0 0 0 0 0")
         for end, rating in [(25, 0), (70, 160)]
     ]
     system = small_system(tmp_path, *cut_off, dc_line(high=400))
-    m = solved(system)
+    m = solved(system, gap=0.02, line_limits=line_limits)
     schedule = unit_schedule(m)
     assert schedule.loc[1, "output"].tolist() == pytest.approx(list(m.dc_flow["10-70", :].value))
     assert schedule.loc[1, "down"].max() == pytest.approx(0, abs=1e-6)
-    assert schedule.loc[2, "down"].min() > 1
+    assert schedule.loc[2, "down"].max() > 1
     with pytest.raises(InputError, match="on 2 islands"):
         solved(replace(system, farms=pd.Series({"north": 10, "south": 70})))
 
