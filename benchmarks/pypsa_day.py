@@ -17,7 +17,7 @@ from benchmarks.instances import wind_instance
 from benchmarks.measure import assert_same_optimum, measure, run_parts, speed_up
 from benchmarks.table import Table
 from ccopt import Wasserstein
-from ccopt.models.pypsa import optimize, validate
+from ccopt.models.pypsa import optimize
 
 pypsa.options.general.allow_network_requests = False
 RISK, SAMPLES, HELD_OUT, RESERVE_COST = 0.05, 500, 5000, 5.0
@@ -162,7 +162,7 @@ def _held_out(n: pypsa.Network, errors: pd.DataFrame, new: pd.DataFrame) -> tupl
     result = optimize(n, errors, risk=RISK, reserve_cost=RESERVE_COST)
     if result.objective is None:
         return math.nan, math.nan
-    return result.objective, max(rate.rate for rate in validate(n, result, new).values())
+    return result.objective, max(rate.rate for rate in result.validate(new).values())
 
 
 if __name__ == "__main__":

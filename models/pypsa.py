@@ -4,24 +4,27 @@ import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from ccopt import InputError, ModelError, Result, Status, Wasserstein
+from ccopt import InputError, ModelError, Status, Wasserstein
 from ccopt.cvxpy import solve
 
 from .grid import abridge
-from .pypsa_errors import errors_by_snapshot
+from .pypsa_errors import checked_errors
 from .pypsa_matrices import Matrices
 from .pypsa_model import NetworkModel
+from .pypsa_result import NetworkResult, Outline
 
 Errors: TypeAlias = pd.DataFrame | Mapping[Any, pd.DataFrame | None] | None
 
-_SOLVE_OPTIONS = list(inspect.signature(solve).parameters)[1:]
+# Each call builds a new model, so there is none to `start` from.
+_SOLVE_OPTIONS = [name for name in list(inspect.signature(solve).parameters)[1:] if name != "start"]
 _OWN_OPTIONS = {"joint": True, "bounded": True, "assign_all_duals": False, "model_kwargs": None}
+_PLANNING = 0.25  # Of the time limit, for choosing the caps.
+_MOMENT = 1e-3
 _STRICT_CHECKS = ["unknown_buses", "maintenance", "phase_shift_bounds"]  # As in PyPSA.
 
 
@@ -34,7 +37,7 @@ def optimize(
     reserve_cost: float | pd.Series | pd.DataFrame | None = None,
     extra_functionality: Callable[[Any, pd.Index], None] | None = None,
     **options: Any,
-) -> Result:
+) -> NetworkResult:
     """Optimise a network so that, in each snapshot, its reserves and its lines' and transformers'
     limits hold together with probability `1 - risk`.
 
@@ -59,12 +62,12 @@ def optimize(
             `bounded=False` lets a generator's output go below 0 and above `p_nom`.
 
     Returns:
-        The result, in which each snapshot's constraint is named `str(snapshot)`.
+        The result, in which each snapshot's constraint is named by its time, as text.
     """
     started = time.monotonic()
     _check_network(network)
     own, building, solving = _sorted_options(network, options)
-    tables = errors_by_snapshot(network, errors, snapshots := _snapshots(network, building))
+    tables = checked_errors(network, errors, snapshots := _snapshots(network, building))
     if building.get("transmission_losses") and any(table.size for table in tables):
         raise ModelError(
             "transmission_losses cannot be combined with errors, which flow without losses here. "
@@ -91,7 +94,9 @@ def optimize(
             reserve_cost=reserve_cost,
             joint=own["joint"],
             bounded=own["bounded"],
+            seconds=_time_left(solving.get("time_limit"), started, _PLANNING),
         )
+        solving["time_limit"] = _time_left(solving.get("time_limit"), started)
         result = solve(model.problem, **solving)
         if result.objective is not None:
             is_optimal = result.status is Status.OPTIMAL
@@ -100,33 +105,18 @@ def optimize(
             network.optimize.assign_duals(own["assign_all_duals"])
             network.optimize.post_processing()
             _write(network, model.generator_tables())
+        outline = Outline.of(network, model, is_solved=result.objective is not None)
+        if result.objective is not None:
             keep()
-    return replace(result, seconds=time.monotonic() - started)
+    fields: dict[str, Any] = vars(result) | {"seconds": time.monotonic() - started}
+    return NetworkResult(**fields, _outline=outline)
 
 
-def validate(network: Any, result: Result, errors: Errors) -> dict[Any, Any]:
-    """By snapshot, how often the limits of a solved network fail on new errors.
-
-    The errors are given as to `optimize`. Unlike `result[name].validate`, this applies the caps.
-    """
-    _check_network(network)
-    solved = {constraint.name: constraint for constraint in result}
-    snapshots = network.snapshots[[str(snapshot) in solved for snapshot in network.snapshots]]
-    caps = network.c.generators.dynamic.get("p_cap")
-    if result.objective is None or caps is None or not len(snapshots):
-        raise InputError(
-            "There is nothing to validate. Pass a network that `optimize` has solved with errors, "
-            "and the result of that call."
-        )
-    most = network.get_switchable_as_dense("Generator", "p_max_pu")
-    ceilings = caps - most * network.c.generators.static["p_nom"]
-    tables = errors_by_snapshot(network, errors, snapshots)
-    return {
-        snapshot: solved[str(snapshot)].validate(
-            table.clip(upper=ceilings.loc[snapshot].reindex(table.columns).fillna(np.inf), axis=1)
-        )
-        for snapshot, table in zip(snapshots, tables, strict=True)
-    }
+def _time_left(limit: Any, started: float, share: float = 1.0) -> Any:
+    """A share of what building has left of the limit. `solve` refuses a bad one by name."""
+    if not isinstance(limit, int | float) or not limit > 0:
+        return limit
+    return share * max(limit - (time.monotonic() - started), _MOMENT)
 
 
 def _check_network(network: Any) -> None:

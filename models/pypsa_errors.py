@@ -19,33 +19,49 @@ _NOT_UNCERTAIN = {
 }
 
 
-def errors_by_snapshot(network: Any, errors: Any, snapshots: pd.Index) -> list[pd.DataFrame]:
+def label(snapshot: Any) -> str:
+    """A snapshot as text: its time, after its investment period if it has one."""
+    return " ".join(map(str, snapshot)) if isinstance(snapshot, tuple) else str(snapshot)
+
+
+def by_snapshot(errors: Any, snapshots: pd.Index, known: pd.Index) -> list[Any]:
+    """The entry for each of `snapshots`. A dict may hold any that are `known`."""
+    if not isinstance(errors, Mapping):
+        return [errors] * len(snapshots)
+    given = {}
+    for key, table in errors.items():
+        if (snapshot := known[_locate(known, key)]) in given:
+            raise InputError(f"errors has two entries for snapshot {label(snapshot)}. Keep one.")
+        given[snapshot] = table
+    if missing := [label(snapshot) for snapshot in snapshots if snapshot not in given]:
+        raise InputError(
+            f"errors has no entry for snapshots {abridge(missing)}. Give each a DataFrame, or "
+            "None if it has no errors."
+        )
+    return [given[snapshot] for snapshot in snapshots]
+
+
+def checked_errors(network: Any, errors: Any, snapshots: pd.Index) -> list[pd.DataFrame]:
     """A table of numbers for each snapshot. It has no columns where the snapshot is certain."""
     if not isinstance(errors, Mapping):
         return [_checked(network, errors, "errors")] * len(snapshots)
-    given = {}
-    for key, table in errors.items():
-        snapshot = network.snapshots[locate_snapshot(network.snapshots, key)]
-        if snapshot in given:
-            raise InputError(f"errors has two entries for snapshot {snapshot}. Keep one.")
-        given[snapshot] = table
-    if missing := [snapshot for snapshot in snapshots if snapshot not in given]:
-        raise InputError(
-            f"errors has no entry for snapshots {abridge(missing)}. Give each a DataFrame, or "
-            "None if it is certain; or leave them out with `snapshots=`."
-        )
-    return [_checked(network, given[snapshot], f"errors[{snapshot}]") for snapshot in snapshots]
+    tables = by_snapshot(errors, snapshots, network.snapshots)
+    return [
+        _checked(network, table, f"errors[{label(snapshot)}]")
+        for snapshot, table in zip(snapshots, tables, strict=True)
+    ]
 
 
-def locate_snapshot(snapshots: pd.Index, key: Any) -> int:
+def _locate(snapshots: pd.Index, key: Any) -> int:
     try:
         found = np.ravel(np.arange(len(snapshots))[snapshots.get_loc(key)])
     except (KeyError, TypeError, ValueError):
         found = np.zeros(0, int)
     if len(found) != 1:
         raise InputError(
-            f"errors has the key {key!r}, which is not one snapshot ({abridge(snapshots)}). Give "
-            "one DataFrame with a column per generator or load, or a dict of them by snapshot."
+            f"errors has the key {key!r}, which is not one snapshot "
+            f"({abridge(map(label, snapshots))}). "
+            "Give one DataFrame with a column per generator or load, or a dict of them by snapshot."
         )
     return int(found[0])
 
@@ -131,7 +147,7 @@ def uncertain_parts(
         ends = np.hstack([[table.min(), table.max()] for table in tables])[:, is_farm]
         hours = parts[is_farm]
         hours = hours.set_axis(
-            [f"{n} at {host.snapshots[t]}" for n, t in hours[["name", "t"]].values]
+            [f"{n} at {label(host.snapshots[t])}" for n, t in hours[["name", "t"]].values]
         )
         bounds = error_bounds(hours, pd.DataFrame(ends, columns=hours.index))
         parts.loc[is_farm, ["lower", "upper"]] = np.transpose(bounds)

@@ -13,7 +13,7 @@ from .grid import Grid, abridge, cost_segments
 from .limits import Flowgates
 from .pypsa_matrices import Matrices
 
-_KINDS = ("Line", "Transformer")
+PASSIVE = ("Line", "Transformer")
 
 
 class Branches:
@@ -23,7 +23,7 @@ class Branches:
         self._host, self._buses = host, network.c.buses.static
         self._grids: dict[bytes, Grid] = {}
         tables, columns, rows, labels = [], [], [], []
-        for kind in _KINDS:
+        for kind in PASSIVE:
             static = network.c[kind].static
             is_ac = static["bus0"].map(self._buses["carrier"]) == "AC"
             impedance = static["x_pu_eff"].where(is_ac, static["r_pu_eff"])
@@ -44,6 +44,12 @@ class Branches:
         if (key := is_active.tobytes()) not in self._grids:
             self._grids[key] = _grid(self._buses.index, self._table[is_active])
         return self._grids[key]
+
+    def areas(self, buses: pd.Series) -> NDArray[np.intp]:
+        """Snapshots by `buses`: a number for each sub-network in each snapshot."""
+        places = self._buses.index.get_indexer(buses)
+        islands = [self.grid(t).islands[places] for t in range(len(self._columns))]
+        return np.array(islands) + len(self._buses) * np.arange(len(islands))[:, None]
 
     def columns(self, t: int) -> NDArray[np.intp]:
         """The host's columns for the flows on that grid's lines."""
@@ -70,16 +76,11 @@ class Branches:
 
 def _grid(buses: pd.Index, table: pd.DataFrame) -> Grid:
     impedance = table["impedance"].to_numpy(float)
-    is_zero = impedance == 0
-    usual = 1.0 if is_zero.all() else np.median(np.abs(impedance[~is_zero]))
-    lines = table.assign(susceptance=usual / np.where(is_zero, usual, impedance))
-    grid = Grid("the network", pd.Series(0.0, buses), pd.DataFrame(), lines, cost_segments([]))
-    # The impedance of a branch that lies on no loop changes no flow.
-    if is_zero.any():
-        own = grid.transfer_factors(grid.incidence[:, is_zero].toarray())[is_zero].diagonal()
-        if len(looped := table.index[is_zero][np.abs(own - 1) > 1e-9]):
-            raise ModelError(
-                f"{abridge(looped)} lie on a loop but have no impedance, so the flows that errors "
-                'cause are not determined. Give each its x, or its r off "AC" buses.'
-            )
-    return grid
+    if len(wrong := table.index[(impedance == 0) | ~np.isfinite(impedance)]):
+        raise ModelError(
+            f"{abridge(wrong)} have no impedance, so the flows that errors cause are not known. "
+            'Give each its x, or its r if its buses\' carrier is not "AC".'
+        )
+    usual = np.median(np.abs(impedance)) if len(table) else 1.0
+    lines = table.assign(susceptance=usual / impedance)
+    return Grid("the network", pd.Series(0.0, buses), pd.DataFrame(), lines, cost_segments([]))

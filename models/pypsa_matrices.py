@@ -65,8 +65,8 @@ class Matrices:
         entries = np.ones(len(columns)), (np.arange(len(columns)), columns)
         return sparse.csr_array(entries, shape=(len(columns), len(self.c)))
 
-    def variable(self, lower: Any, upper: Any, *, relaxed: bool = False) -> cp.Variable:
-        whole: Any = False if relaxed or not self.is_integer.any() else self.is_integer.nonzero()
+    def variable(self, lower: Any, upper: Any) -> cp.Variable:
+        whole: Any = self.is_integer.nonzero() if self.is_integer.any() else False
         return cp.Variable(len(self.c), name="pypsa", bounds=[lower, upper], integer=whole)
 
     def constraints(self, x: Any, *extras: tuple[sparse.csr_array, Any]) -> list[Any]:

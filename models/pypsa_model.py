@@ -12,18 +12,16 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ccopt import InputError, ModelError, Wasserstein
+from ccopt import ModelError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain
 
-from .grid import RESERVE_COST_SHARE, abridge
 from .limits import Limits
 from .pypsa_caps import with_caps
-from .pypsa_errors import dense, uncertain_parts
+from .pypsa_errors import label, uncertain_parts
 from .pypsa_grid import Branches
 from .pypsa_matrices import Matrices
+from .pypsa_providers import Providers
 
-# PyPSA's rows on a generator's output, which must hold wherever it is within its reserves.
-_OPERATING_LIMITS = r"Generator-((fix|ext|com|com-ext|com-mod)-(p|partly)-|p-ramp_limit).*"
 _NO_SHARE = 1e-9
 
 
@@ -32,7 +30,7 @@ class NetworkModel:
 
     Attributes:
         parts: The uncertain generators and loads, by snapshot: see `uncertain_parts`.
-        providers: The generators that may hold reserve, by snapshot, in the variables' order.
+        providers: The generators that may hold reserve, in the variables' order.
         chance_constraints: One for each snapshot with errors, which is named after it.
     """
 
@@ -47,6 +45,7 @@ class NetworkModel:
         reserve_cost: Any,
         joint: bool,
         bounded: bool,
+        seconds: float | None,
     ) -> None:
         self.host, self._names = host, network.c.generators.static.index
         self.chance_constraints: list[ChanceConstraint] = []
@@ -61,22 +60,25 @@ class NetworkModel:
             return
 
         self._branches = Branches(network, host)
-        self.providers = self._find_providers(network, reserve_cost)
-        _check_priced(network, [*self.providers["name"], *self.parts["name"]])
+        place, buses = pd.factorize(self.parts["bus"])
+        self.parts["area"] = self._branches.areas(pd.Series(buses))[self.parts["t"], place]
+        self.providers = Providers(network, host, self._branches, self.parts, reserve_cost)
         ChanceConstraint([Uncertain([0.0]) <= 0], risk=risk, ball=ball)  # Checks both, early.
         self.parts = self.parts.assign(cap=np.inf, withhold=False)
         if bounded:
-            self.parts = with_caps(host, self.parts, tables, float(getattr(risk, "value", risk)))
+            share = float(getattr(risk, "value", risk))
+            self.parts = with_caps(host, self.parts, self.providers, tables, share, ball, seconds)
         self._schedule(bounded)
         self._balances: list[Any] = []
         # The mean and the variance of each part's deviation, and of what each provider answers.
         self._own, self._answered = np.zeros((2, len(self.parts))), np.zeros((2, self.up.size))
+        self._reach = np.zeros((2, self.up.size))  # The most that it can be asked, up and down.
         for t, parts in self.parts.groupby("t"):
             limits = self._follow(t, parts, tables[t])
             options = {"risk": risk, "ball": ball, "joint": joint, "labels": limits.labels}
-            name = str(host.snapshots[t])
+            name = label(host.snapshots[t])
             self.chance_constraints.append(ChanceConstraint(limits.rows, name=name, **options))
-        self.reserve_cost = self.providers["price"].to_numpy() @ (self.up + self.down)
+        self.reserve_cost = self.providers.table["price"].to_numpy() @ (self.up + self.down)
         self.problem = cp.Problem(
             cp.Minimize(self._expected_cost() + self.reserve_cost),
             [*self._rows, *self._balances, *self.chance_constraints],
@@ -98,12 +100,13 @@ class NetworkModel:
         if not self.parts.empty:
             share = np.asarray(self.participation.value)
             share = np.where(share > _NO_SHARE, share, 0.0)
-            places = self.providers["t"], self._names.get_indexer(self.providers["name"])
+            providers = self.providers.table
+            places = providers["t"], self._names.get_indexer(providers["name"])
             arrays["participation"][places] = share
             for name, held, reach in zip(blanks, (self.up, self.down), self._reach, strict=False):
                 # A reserve that is free can be of any size. What no error calls on is released.
                 needed = share * np.where(share > 0, reach, 0)
-                needed[self.providers["price"] > 0] = np.inf
+                needed[providers["price"] > 0] = np.inf
                 arrays[name][places] = np.clip(np.asarray(held.value), 0, needed)
             capped = self.parts[np.isfinite(self.parts["cap"])]
             arrays["p_cap"][capped["t"], self._names.get_indexer(capped["name"])] = capped["cap"]
@@ -111,45 +114,8 @@ class NetworkModel:
             name: pd.DataFrame(a, self.host.snapshots, self._names) for name, a in arrays.items()
         }
 
-    def _find_providers(self, network: Any, reserve_cost: Any) -> pd.DataFrame:
-        host, static, names = self.host, network.c.generators.static, self._names
-        least, most, p_set = (
-            dense(network, host, a, names) for a in ("p_min_pu", "p_max_pu", "p_set")
-        )
-        size = static["p_nom"].mask(static["p_nom_extendable"], static["p_nom_max"])
-        prices = _reserve_prices(network, host, reserve_cost, size)
-        columns = host.columns("Generator-p", names)
-        is_able = (most > least) & p_set.isna() & (size > 0) & (static["sign"] != 0)
-        is_able = is_able.to_numpy() & (columns >= 0) & np.isfinite(prices)
-        farms = self.parts[self.parts["column"] >= 0]
-        is_able[farms["t"], names.get_indexer(farms["name"])] = False
-        is_able[~np.isin(np.arange(len(is_able)), self.parts["t"])] = False
-        for t, parts in self.parts.groupby("t"):
-            grid = self._branches.grid(t)
-            own, theirs = (
-                grid.islands[grid.locate(x["bus"], "Generator")] for x in (static, parts)
-            )
-            is_able[t] &= np.isin(own, theirs)
-            if len(stranded := parts["name"][~np.isin(theirs, own[is_able[t]])]):
-                raise ModelError(
-                    f"At {host.snapshots[t]}, no generator can answer the errors of "
-                    f"{abridge(stranded)}. Links and storage keep their schedules, so each "
-                    "sub-network with errors needs an active generator without errors, with room "
-                    "to move, no p_set, and a finite reserve_cost. Add one, or put what is "
-                    "uncertain at the bus where its link lands."
-                )
-        t, g = is_able.nonzero()
-        weights = network.snapshot_weightings["objective"].loc[host.snapshots].to_numpy()
-        if network._multi_invest:
-            periods = host.snapshots.get_level_values("period")
-            weights = (
-                weights * network.investment_period_weightings["objective"][periods].to_numpy()
-            )
-        providers = static[["bus", "sign"]].iloc[g].reset_index(names="name")
-        return providers.assign(t=t, column=columns[t, g], price=weights[t] * prices[t, g])
-
     def _schedule(self, bounded: bool) -> None:
-        """PyPSA's rows, with room for the reserves. These are in MW at the bus, whatever `sign`."""
+        """PyPSA's rows, with room for the reserves and with the caps."""
         host, providers = self.host, self.providers
         farms = self.parts[self.parts["column"] >= 0]
         lower, upper = host.lower.copy(), host.upper.copy()
@@ -162,19 +128,13 @@ class NetworkModel:
         self.up = cp.Variable(len(providers), name="reserve_up", nonneg=True)
         self.down = cp.Variable(len(providers), name="reserve_down", nonneg=True)
         self.participation = cp.Variable(len(providers), name="participation", bounds=[0, 1])
-        self._reach = np.zeros((2, len(providers)))
-        is_operating = np.zeros(len(host.b))
-        for rows in host.rows(_OPERATING_LIMITS, self._names).values():
-            is_operating[rows[rows >= 0]] = 1
-        per_mw = sparse.diags_array(1 / providers["sign"].to_numpy(float))
-        self._to_output = sparse.csr_array(host.pick(providers["column"].to_numpy()).T @ per_mw)
-        effect = sparse.csr_array(sparse.diags_array(is_operating) @ host.A @ self._to_output)
-        room = (effect.maximum(0), self.up), ((-effect).maximum(0), self.down)
+        room = (providers.room_up, self.up), (providers.room_down, self.down)
         self._rows = host.constraints(self.x, *room)
 
     def _follow(self, t: int, parts: pd.DataFrame, table: pd.DataFrame) -> Limits:
         """One snapshot's answer to its errors, and the limits that the answer must keep."""
-        grid, providers = self._branches.grid(t), self.providers[self.providers["t"] == t]
+        grid, providers = self._branches.grid(t), self.providers.table
+        providers = providers[providers["t"] == t]
         own = slice(providers.index[0], providers.index[-1] + 1)
         share, sign = self.participation[own], parts["sign"].to_numpy(float)
         # Under a cap the error is clipped, and one below the forecast takes off the rest.
@@ -183,7 +143,7 @@ class NetworkModel:
         ends = np.minimum(parts[["lower", "upper"]].to_numpy().T, ceiling)
         clipped = table.clip(upper=ceiling, axis=1)
         error: Any = Uncertain(
-            clipped, bounds=tuple(ends), name=f"errors at {self.host.snapshots[t]}"
+            clipped, bounds=tuple(ends), name=f"errors at {label(self.host.snapshots[t])}"
         )
         deviation = error + offset if offset.any() else error
 
@@ -245,7 +205,8 @@ class NetworkModel:
         """PyPSA's objective, as a mean over the samples, from the outputs' mean and variance."""
         host, is_farm = self.host, self.parts["column"].to_numpy() >= 0
         farms = self.parts["column"].to_numpy()[is_farm]
-        moving = np.r_[farms, self.providers["column"]]
+        to_output = self.providers.to_output
+        moving = np.r_[farms, to_output.nonzero()[0]]
         if host.Q[moving][:, moving].nnz > np.count_nonzero(host.Q.diagonal()[moving]):
             raise ModelError(
                 "The objective multiplies the outputs of different generators or snapshots, whose "
@@ -253,63 +214,10 @@ class NetworkModel:
             )
         mean, variance = self._answered
         shift = host.pick(farms).T @ self._own[0, is_farm]
-        moves = self._to_output @ sparse.diags_array(mean)
+        moves = to_output @ sparse.diags_array(mean)
         cost = host.cost(self.x + shift - moves @ self.participation)
         halves = host.Q.diagonal() / 2
-        weights = self._to_output.power(2).T @ halves * variance
+        weights = to_output.power(2).T @ halves * variance
         if len(curved := np.flatnonzero(weights)):
             cost += weights[curved] @ cp.square(self.participation[curved])
         return cost + halves[farms] @ self._own[1, is_farm]
-
-
-def _reserve_prices(network: Any, host: Matrices, given: Any, size: pd.Series) -> np.ndarray:
-    """Per MW and hour, as snapshots by generators. It is infinite for those that hold none."""
-    static = network.c.generators.static
-    names, shape = static.index, (len(host.snapshots), len(static))
-    if given is None:
-        linear, quadratic = (
-            dense(network, host, a, names) for a in ("marginal_cost", "marginal_cost_quadratic")
-        )
-        full = size.where(np.isfinite(size), static["p_nom"]).replace(np.inf, 0)
-        return (
-            RESERVE_COST_SHARE * ((linear + 2 * quadratic * full) / static["sign"]).abs().to_numpy()
-        )
-    if isinstance(given, dict):
-        given = pd.Series(given)
-    if isinstance(given, pd.Series):
-        given = pd.DataFrame([given.to_numpy()] * shape[0], host.snapshots, given.index)
-    if isinstance(given, pd.DataFrame):
-        listed = given.columns.map(str)
-        if len(wrong := listed[~listed.isin(names) | listed.duplicated()]):
-            raise InputError(
-                f"reserve_cost names {abridge(wrong)}, which are repeated or are not generators "
-                f"({abridge(names)}). Only generators hold reserve."
-            )
-        if len(host.snapshots.difference(given.index)) or given.index.has_duplicates:
-            raise InputError(
-                f"reserve_cost needs exactly one row for each snapshot: {abridge(host.snapshots)}."
-            )
-        given = given.set_axis(listed, axis=1).loc[host.snapshots]
-        given = given.apply(pd.to_numeric, errors="coerce").reindex(
-            columns=names, fill_value=np.inf
-        )
-    elif not isinstance(given, int | float | np.number):
-        given = np.nan
-    prices = np.broadcast_to(np.asarray(given, float), shape)
-    if len(wrong := names[~(prices >= 0).all(axis=0)]):
-        raise InputError(
-            f"reserve_cost is negative or not a number for {abridge(wrong)}. Give one number of at "
-            "least 0, a Series by generator, or a DataFrame by snapshot and generator. A generator "
-            "that is left out, or priced at inf, holds no reserve."
-        )
-    return prices
-
-
-def _check_priced(network: Any, moving: list[str]) -> None:
-    curves = getattr(network.c.generators, "piecewise", {}).get("marginal_cost", pd.DataFrame())
-    if len(names := curves.columns.get_level_values(0).unique().intersection(moving)):
-        raise ModelError(
-            f"Generators {abridge(names)} have a piecewise marginal_cost, at which following the "
-            "errors is not priced. Give them a linear or quadratic cost, or one generator for each "
-            "segment. Or, if they have no errors, leave them out of a reserve_cost Series."
-        )

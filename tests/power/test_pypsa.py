@@ -1,14 +1,15 @@
 """`ccopt.models.pypsa`, against PyPSA's own optimum and its linear power flow."""
 
 import pickle
+import sys
 
 import numpy as np
 import pandas as pd
 import pypsa
 import pytest
 
-from ccopt import Wasserstein
-from ccopt.models.pypsa import optimize, validate
+from ccopt import CcoptWarning, InputError, ModelError, Wasserstein
+from ccopt.models.pypsa import optimize
 
 pypsa.options.general.allow_network_requests = False
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -148,7 +149,7 @@ def test_the_power_flow_confirms_the_risk_and_the_cost(tmp_path):
     errors = draw(200, 0, **spreads)
     result = optimize(n, errors, risk=0.1, ball=BALL, reserve_cost=2, assign_all_duals=True)
     new = draw(2000, 1, **spreads)
-    rates, g = validate(n, result, new), n.generators
+    rates, g = result.validate(new), n.generators
     cost = (n.lines["capital_cost"] * (n.lines["s_nom_opt"] - n.lines["s_nom"])).sum()
     cost += g["capital_cost"] @ g["p_nom_opt"]
     for hour, weight in n.snapshot_weightings["objective"].items():
@@ -181,3 +182,129 @@ def test_the_power_flow_confirms_the_risk_and_the_cost(tmp_path):
     for name in "reserve_up", "reserve_down", "participation", "p_cap":
         assert np.allclose(again.generators_t[name][g.index], t[name])
     assert pickle.loads(pickle.dumps(result)).objective == result.objective
+
+
+def behind(rating):
+    n = triangle(HOURS[:1])
+    n.add("Bus", "coast", v_nom=110)
+    n.add("Line", "cable", bus0="coast", bus1="a", x=5, s_nom=rating)
+    n.generators.loc["wind", "bus"] = "coast"
+    return n
+
+
+@pytest.mark.parametrize(
+    ("rating", "spread", "cap"), [(100, 10, np.inf), (40, 20, 40), (110, 60, 110)]
+)
+def test_curtailment_withholds_what_it_can_and_caps_the_rest(rating, spread, cap):
+    n, errors = behind(rating), draw(1200, 0, wind=spread, city=8).clip(-100, 100)
+    result = optimize(n, errors[:200], risk=0.1, ball=BALL)
+    assert n.generators_t.p_cap["wind"].item() == pytest.approx(cap)
+    assert n.generators_t.p["wind"].item() < rating + MW
+    assert n.generators_t.reserve_up.sum(axis=None) < 100 + 4 * 8  # No more wind can be lost.
+    fails, output = replay(n, HOURS[0], errors)
+    assert fails[:200].mean() <= 0.1
+    assert fails.sum() == result.validate(errors)[HOURS[0]].failures
+    assert (output["wind"] <= 100 + errors["wind"] + MW).all()
+
+
+def test_committed_units_hold_the_reserves_and_the_report_says_so(tmp_path):
+    n, errors = triangle(HOURS[:2]), draw(600, 0, wind=50, city=5).clip(-80, 100)
+    n.generators.loc[["coal", "gas"], ["committable", "p_min_pu"]] = True, 0.3
+    n.loads_t.p_set["city"] = [150.0, 160.0]
+    certain = n.copy()
+    certain.optimize(log_to_console=False)
+    given = {"2030-01-01 00:00": errors[:200], HOURS[1]: None}
+    result = optimize(n, given, risk=0.1, ball=BALL, calibrate_on="relaxation")
+    t, units = n.generators_t, ["coal", "gas"]
+    assert t.status.loc[HOURS[0], units].tolist() == [1, 0]
+    assert ((t.p - t.reserve_down)[units] >= 75 * t.status[units] - MW).all(axis=None)
+    assert ((t.p + t.reserve_up)[units] <= 250 * t.status[units] + MW).all(axis=None)
+    assert not t.reserve_up.loc[HOURS[1]].any()
+    fails, _ = replay(n, HOURS[0], errors[200:])
+    page = result.report(tmp_path / "day.html", held_out=errors[200:]).data["first_page"]
+    assert page["extra_cost"] == pytest.approx(n.objective - certain.objective)
+    assert [failure.rate for failure in page["failures"]] == [pytest.approx(fails.mean())]
+    assert "Storage and links keep their schedules" in (tmp_path / "day.html").read_text("utf-8")
+
+
+def test_each_investment_period_has_its_own_grid_and_weight():
+    def built(periods):
+        n = triangle(HOURS[:1])
+        n.investment_periods = periods
+        n.investment_period_weightings["objective"] = [(p - 2020) / 10 for p in periods]
+        n.add("Line", "late", bus0="a", bus1="c", x=10, s_nom=80, build_year=2040)
+        return n
+
+    options = {"ball": Wasserstein(0), "method": "cvar", "multi_investment_periods": True}
+    errors, both, late = draw(100, 0, wind=15), built([2030, 2040]), triangle(HOURS[:1])
+    late.add("Line", "late", bus0="a", bus1="c", x=10, s_nom=80)
+    result = optimize(both, errors, **options)
+    options.pop("multi_investment_periods")
+    alone = [optimize(n, errors, **options).objective for n in (triangle(HOURS[:1]), late)]
+    assert result.objective == pytest.approx(alone[0] + 2 * alone[1])
+    assert result[2040, HOURS[0]].name == "2040 2030-01-01 00:00:00"
+
+
+def test_a_failure_leaves_the_network_as_it_was():
+    n, errors = triangle(), draw(50, 0, wind=10)
+    before = state(n)
+    with pytest.warns(CcoptWarning, match="wind at 2030-01-01 00:00:00 (below|above)"):
+        wild = optimize(
+            n, errors.assign(city=errors["wind"]) * [20, 60], ball=BALL, snapshots=HOURS[:1]
+        )
+    assert wild.objective is None
+    assert state(n) == before
+    with pytest.raises(InputError, match="nothing to validate"):
+        wild.validate(errors)
+    with pytest.raises(ModelError, match="no generator can answer the errors of wind"):
+        optimize(n, errors, reserve_cost={"coal": np.inf})
+    assert state(n) == before
+
+
+def change(kind, name, **values):
+    def apply(n):
+        n.c[kind].static.loc[name, list(values)] = list(values.values())
+
+    return apply
+
+
+WIND = draw(20, 0, wind=5)
+
+
+def ordered_set(n, _):
+    picks = n.model.add_variables(0, 1, coords=[pd.RangeIndex(2, name="k")], name="picks")
+    n.model.add_sos_constraints(picks, sos_type=1, sos_dim="k")
+
+
+@pytest.mark.parametrize(
+    ("edit", "given", "message"),
+    [
+        (None, {"errors": WIND.to_numpy()}, "must be a DataFrame"),
+        (None, {"errors": WIND.rename(columns={"wind": "sun"})}, "sun, which name no generator"),
+        (None, {"errors": WIND.shift()}, "wind that are missing"),
+        (None, {"errors": {"wind": WIND["wind"]}}, "not one snapshot"),
+        (None, {"errors": {HOURS[1]: WIND}}, "no entry for snapshots 2030-01-01 00:00:00"),
+        (None, {"solvr": "x"}, "solvr is not an option"),
+        (None, {"transmission_losses": True}, "transmission_losses cannot be combined"),
+        (None, {"reserve_cost": -1}, "reserve_cost is negative"),
+        (None, {"extra_functionality": ordered_set}, r"special ordered sets \(picks\)"),
+        (lambda n: n.add("Load", "wind", bus="a"), {}, "a generator or a load"),
+        (lambda n: n.set_scenarios(["dry", "wet"]), {}, "stochastic"),
+        (change("Generator", "wind", p_nom_extendable=True), {}, "wind .* are p_nom_extendable"),
+        (change("Generator", "gas", marginal_cost_quadratic=-1.0), {}, "not convex"),
+        (change("Line", "ab", x=0.0), {}, "Line ab have no impedance"),
+    ],
+)
+def test_refusals_name_their_cause(edit, given, message):
+    n = triangle(HOURS[:2])
+    if edit:
+        edit(n)
+    with pytest.raises(InputError, match=message):
+        optimize(n, **{"errors": WIND, "ball": BALL} | given)
+    assert n._model is None
+
+
+def test_its_absence_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypsa", None)
+    with pytest.raises(InputError, match=r"ccopt\[pypsa\]"):
+        optimize(None, None)
