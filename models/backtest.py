@@ -5,28 +5,27 @@ The statistical rules all see the same samples: errors standardized by forecast 
 bounds are mapped back to MW at each hour's own forecast, so one fit serves a whole period.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
 from statistics import NormalDist
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from ccopt import InputError, RadiusTracker, SolverError, Wasserstein
+from ccopt import RadiusTracker, SolverError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
 from .conditioning import ErrorModel
+from .rolling import Period, Replay, grouped, periods_of, replay_all
 from .wind import WindHistory
 
 Rule = Callable[[pd.Series, float], tuple[float, float]]
 """From standardized errors and the risk, the lowest and highest such error to cover."""
 
 FIXED_SHARE = 0.25  # Of installed capacity, in each direction.
-FORECAST_LEVELS = (0, 0.1, 0.25, 0.5, 0.75, 1)
 NEGLIGIBLE_MW = 1e-6
 
 
@@ -95,16 +94,7 @@ class Backtest:
 
         `unserved` and `spilled` are the MWh per hour that went beyond the reserves.
         """
-        hours = self.hours
-        levels = [f"{low:.0%} to {high:.0%}" for low, high in pairwise(FORECAST_LEVELS)]
-        groups = {
-            None: [],
-            "month": [hours["time"].dt.strftime("%Y-%m").rename("month")],
-            "level": [pd.cut(hours["level"], FORECAST_LEVELS, labels=levels, include_lowest=True)],
-        }
-        if by not in groups:
-            raise InputError(f'by is {by!r}, but must be "month", "level" or None.')
-        return hours.groupby(["rule", *groups[by]], observed=True).agg(
+        return grouped(self.hours, by).agg(
             hours=("failed", "size"),
             up=("up", "mean"),
             down=("down", "mean"),
@@ -126,6 +116,7 @@ def backtest(
     rules: Mapping[str, Rule] = RULES,
     fixed_share: float = FIXED_SHARE,
     reserve_cost: float = 5.0,
+    n_jobs: int | None = None,
     progress: bool = False,
 ) -> Backtest:
     """Replay the history under `rules` and a fixed-percentage reserve.
@@ -134,48 +125,41 @@ def backtest(
         start: The first time replayed. By default, the first with a full window behind it.
         periods: How many periods of `refit_days` to replay. By default, all.
         reserve_cost: In $ per MW and hour, for either direction.
+        n_jobs: How many periods to replay at once, through joblib.
     """
-    wind = wind.total()
-    times = wind.errors.index
-    first = len(wind.since(times[0], window_days).errors)
-    if start is not None:
-        first = times.searchsorted(wind.timestamp(start))
-    if first >= len(times):
-        raise InputError(
-            f"Nothing is left to replay: the history ends on {times[-1]:%Y-%m-%d}. "
-            "Give a shorter window, an earlier start or a longer history."
-        )
-    refits = times[first :: len(wind.since(times[0], refit_days).errors)][:periods]
-    tracked = {name: rule for name, rule in rules.items() if isinstance(rule, TrackedBand)}
-    trackers = {name: RadiusTracker(step=rule.step) for name, rule in tracked.items()}
-
-    def follow(name: str, period: WindHistory) -> Iterator[pd.DataFrame]:
-        days, own = tracked[name].refit_days, period.errors.index
-        for refit in own[:: len(wind.since(times[0], days).errors)]:
-            model, part = ErrorModel(wind.before(refit, window_days)), period.since(refit, days)
-            band, decided = _solve_band(model.scores()["total"], risk, trackers[name])
-            trackers[name].observe(decided, model.scores(part)["total"])
-            yield _replay(part, *_in_mw(band, model, part))
-
-    replays = []
-    for refit in tqdm(refits, "Backtest", unit="period", disable=not progress):
-        model, period = ErrorModel(wind.before(refit, window_days)), wind.since(refit, refit_days)
-        forecast, scores = wind.forecast.loc[period.errors.index], model.scores()["total"]
-        fixed = fixed_share * wind.capacity["total"]
-        # No rule holds reserve against an output that the farms cannot have.
-        band = [
-            np.clip(bound, *map(np.asarray, wind.bounds(forecast))) for bound in (-fixed, fixed)
-        ]
-        replays.append(_replay(period, *band).assign(rule=f"Fixed {fixed_share:.0%} of capacity"))
-        for name, rule in rules.items():
-            if name in tracked:
-                replays += [day.assign(rule=name) for day in follow(name, period)]
-            else:
-                band = _in_mw(rule(scores, risk), model, period)
-                replays.append(_replay(period, *band).assign(rule=name))
-    hours = pd.concat(replays, ignore_index=True)
-    hours["rule"] = pd.Categorical(hours["rule"], hours["rule"].unique())
+    replays: dict[str, Replay] = {
+        f"Fixed {fixed_share:.0%} of capacity": partial(_fixed, fixed_share)
+    }
+    learners = [name for name, rule in rules.items() if isinstance(rule, TrackedBand)]
+    for name, rule in rules.items():
+        replays[name] = partial(_tracked if name in learners else _fitted, rule, risk)
+    every = periods_of(wind.total(), window_days, refit_days, start, periods)
+    hours = replay_all(replays, learners, every, n_jobs, progress)
     return Backtest(hours.assign(cost=reserve_cost * (hours["up"] + hours["down"])), risk)
+
+
+def _fixed(share: float, periods: Sequence[Period]) -> pd.DataFrame:
+    ahead = periods[0].ahead
+    reserve = share * ahead.capacity["total"]
+    # No rule holds reserve against an output that the farms cannot have.
+    possible = [np.asarray(side) for side in ahead.bounds(ahead.forecast.loc[ahead.errors.index])]
+    return _replay(ahead, np.clip(-reserve, *possible), np.clip(reserve, *possible))
+
+
+def _fitted(rule: Rule, risk: float, periods: Sequence[Period]) -> pd.DataFrame:
+    model, ahead = ErrorModel(periods[0].past), periods[0].ahead
+    return _replay(ahead, *_in_mw(rule(model.scores()["total"], risk), model, ahead))
+
+
+def _tracked(rule: Any, risk: float, periods: Sequence[Period]) -> pd.DataFrame:
+    tracker, replays = RadiusTracker(step=rule.step), []
+    for whole in periods:
+        for period in periods_of(whole.wind, whole.window_days, rule.refit_days, whole.start):
+            model, ahead = ErrorModel(period.past), period.ahead
+            band, decided = _solve_band(model.scores()["total"], risk, tracker)
+            tracker.observe(decided, model.scores(ahead)["total"])
+            replays.append(_replay(ahead, *_in_mw(band, model, ahead)))
+    return pd.concat(replays)
 
 
 def _in_mw(band: tuple[float, float], model: ErrorModel, period: WindHistory) -> list[np.ndarray]:

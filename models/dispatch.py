@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ccopt import InputError, Result, Wasserstein
+from ccopt import InputError, RadiusTracker, Result, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
 from .bounds import error_bounds
@@ -202,18 +202,18 @@ class Dispatch:
         assert self.errors is not None
         wind = (self.errors + self.farms["forecast"].astype(float)).to_numpy()
         offers = WindOffers(self.grid, self.farms["bus"], wind, prices, self.spill_price)
+        if self.outages is not None:
+            self.outages = self._at_forecast(self.outages, Deadline().solve)
+        plan = Dispatch(offers.grid, contingencies=self.outages)
         if self.outages is None:
-            plan = Dispatch(offers.grid)
             result = solve(plan.problem)
         else:
-            self.outages = self._at_forecast(self.outages, solve)
-            plan = Dispatch(offers.grid, contingencies=self.outages)
-            result = secure(plan, self.outages, solve)[0]
+            result = secure(plan, self.outages, Deadline().solve)[0]
         output: Any = plan.output.value
         return None if result.objective is None else offers.caps(output)
 
     def _solve_securely(
-        self, outages: Outages, time_limit: float | None = None, **options: Any
+        self, outages: Outages, time_limit: Any = None, explain: bool = True, **options: Any
     ) -> tuple[Result, Outages]:
         """Cheaper models go first, and find most of the pairs and of the outages to leave out."""
         if options.get("start") is not None:
@@ -224,13 +224,22 @@ class Dispatch:
         deadline = Deadline(time_limit)
         if self.errors is not None:
             outages = self._at_forecast(outages, deadline.solve)
-            if (chance := self._chance)["ball"].is_auto:
+            if isinstance((chance := self._chance)["ball"].radius, str | RadiusTracker):
                 self._chance = chance | {"ball": chance["ball"].with_radius(0)}
                 try:
                     outages = secure(self, outages, deadline.solve)[1]
                 finally:
                     self._chance = chance
         result, outages = secure(self, outages, partial(deadline.solve, **options))
+        if (
+            explain
+            and result.objective is None
+            and not result.interrupted
+            and self.errors is not None
+        ):
+            problem = self.problem_with(outages.gates(outages.watched))
+            explained = deadline.solve(problem, explain=True, **options)
+            result = explained if explained.objective is None else result
         return replace(result, seconds=deadline.elapsed), outages
 
     def _at_forecast(self, outages: Outages, solve: Solve) -> Outages:

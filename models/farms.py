@@ -25,7 +25,16 @@ def checked_farms(farms: pd.DataFrame | None) -> pd.DataFrame:
 
 
 def by_farm(errors: Any, farms: pd.Index) -> pd.DataFrame:
-    """Error samples as finite numbers, with their columns in the farms' order."""
+    """Error samples as finite numbers, with their columns in the farms' order.
+
+    A Series by farm is one sample.
+    """
+    if (
+        isinstance(errors, pd.Series)
+        and farms.isin(errors.index).all()
+        and len(farms) == len(errors)
+    ):
+        errors = errors.to_frame().T
     sides = ("The farms", "the columns of errors")
     table = aligned(errors, farms, sides, axis=1, extra=True, required=True)
     table = pd.DataFrame(table) if np.ndim(table) in (1, 2) else pd.DataFrame()

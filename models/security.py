@@ -36,22 +36,24 @@ class Securable(Protocol):
 
 
 class Deadline:
-    """One `time_limit` for several solves. Ctrl-C in one of them ends it."""
+    """One `time_limit` for several solves. Ctrl-C in one of them ends it.
 
-    def __init__(self, seconds: Any) -> None:
+    Many of them are expected to fail, so none is explained unless that is asked.
+    """
+
+    def __init__(self, seconds: Any = None) -> None:
         self._seconds, self._began = seconds, time.monotonic()
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._began
 
-    def solve(self, problem: cp.Problem, **options: Any) -> ccopt.Result:
+    def solve(self, problem: cp.Problem, explain: bool = False, **options: Any) -> ccopt.Result:
         left = self._seconds
-        if (
-            isinstance(left, int | float | np.integer) and left > 0
-        ):  # `solve` refuses other limits, with the remedy.
+        # `solve` refuses other limits, with the remedy.
+        if isinstance(left, int | float | np.integer) and left > 0:
             left = max(left - self.elapsed, _NO_TIME)
-        result = solve(problem, time_limit=left, **options)
+        result = solve(problem, time_limit=left, explain=explain, **options)
         if result.interrupted:
             self._seconds = _NO_TIME
         return result

@@ -49,8 +49,13 @@ def wind_study(
         f"Fitted on {len(errors):,} errors {span(errors.index)}, and held out {len(held_out):,} "
         f"{span(held_out.index)}. All are scaled to this forecast, and clipped to what is possible."
     )
+    farms = farms_at(buses, wind, time)
+    return WindStudy(forecast.name, farms, errors, held_out, (*wind.notes, note))
+
+
+def farms_at(buses: pd.Series, wind: WindHistory, time: Any) -> pd.DataFrame:
+    """The table of farms that `Dispatch` takes."""
+    forecast = wind.forecast_at(time)
     farms = pd.DataFrame({"bus": buses, "capacity": wind.capacity, "forecast": forecast})
     farms = farms.loc[forecast.index].rename_axis("farm")
-    if wind.capacity_guessed:
-        farms["capacity_guessed"] = True
-    return WindStudy(forecast.name, farms, errors, held_out, (*wind.notes, note))
+    return farms.assign(capacity_guessed=True) if wind.capacity_guessed else farms

@@ -49,6 +49,7 @@ class FrontEnd(ABC):
         solver: Any = None,
         solver_options: dict[str, Any] | None = None,
         verbose: bool = False,
+        explain: bool = True,
         n_jobs: int | None = None,
         calibrate_on: Literal["model", "relaxation"] = "model",
         calibration: Literal["folds", "holdout"] = "folds",
@@ -68,6 +69,7 @@ class FrontEnd(ABC):
             solver: As CVXPY or `SolverFactory` names it. By default, the built-in hot-started ones.
             solver_options: Passed on to the solver.
             verbose: Whether to print progress.
+            explain: Whether to search for the cause if there is no decision, in many solves.
             n_jobs: How many folds to solve at once when calibrating a radius.
             calibrate_on: "relaxation" calibrates a radius without the model's integrality.
             calibration: "holdout" fits on half of the samples and tests on the rest. Its confidence
@@ -76,7 +78,8 @@ class FrontEnd(ABC):
                 parameters. Without it, the same model always gives the same decision.
         """
         began = time.perf_counter()
-        settings = cls._settings(method, time_limit, gap, solver, solver_options, verbose)
+        solvers = cls._solvers(solver, solver_options)
+        settings = Settings(method_named(method), time_limit, gap, solvers, verbose, explain)
         options = Options(n_jobs, calibrate_on, calibration)
         identity = identity_of(model, cls.marks(model))
         check_start(start, identity)
@@ -108,6 +111,7 @@ class FrontEnd(ABC):
         solver: Any = None,
         solver_options: dict[str, Any] | None = None,
         verbose: bool = False,
+        explain: bool = True,
         n_jobs: int | None = None,
         calibrate_on: Literal["model", "relaxation"] = "model",
         calibration: Literal["folds", "holdout"] = "folds",
@@ -120,7 +124,8 @@ class FrontEnd(ABC):
         Radii must be numbers. The options are those of `solve`; a `start` suggests the first risk.
         """
         began = time.perf_counter()
-        settings = cls._settings(method, time_limit, gap, solver, solver_options, verbose)
+        solvers = cls._solvers(solver, solver_options)
+        settings = Settings(method_named(method), time_limit, gap, solvers, verbose, explain)
         options = Options(n_jobs, calibrate_on, calibration)
         identity = identity_of(model, cls.marks(model))
         check_start(start, identity)
@@ -141,12 +146,9 @@ class FrontEnd(ABC):
         return result
 
     @classmethod
-    def _settings(
-        cls, method: str, limit: float | None, gap: float, solver: Any, given: Any, verbose: bool
-    ) -> Settings:
+    def _solvers(cls, solver: Any, given: Any) -> Solvers:
         if not isinstance(given, Mapping | None):
             raise InputError(f"solver_options is {given!r}, but must be a dict.")
         options = dict(given or {})
         named = None if solver is None else cls.named_solver(solver, options)
-        solvers = Solvers(named, {} if named else options)
-        return Settings(method_named(method), limit, gap, solvers, verbose)
+        return Solvers(named, {} if named else options)

@@ -54,7 +54,7 @@ def run(
             if is_resumed and like is None and not (outcome.decision or outcome.interrupted):
                 outcome = _solve(program, settings, clock)  # Old units must not decide a status.
             is_whole = not outcome.interrupted
-            if diagnose and outcome.decision is None and is_whole:
+            if diagnose and settings.explain and outcome.decision is None and is_whole:
                 outcome = explain(program, outcome, settings, partial(_solve, clock=clock))
     finally:
         if not is_whole:

@@ -21,6 +21,7 @@ class Settings:
     gap: float = 1e-4
     solvers: Solvers = field(default_factory=Solvers)
     verbose: bool = False
+    explain: bool = True
     thorough: bool = True  # Whether to go to any length for a first decision.
     # Whether only a typical decision is wanted: no bound, and no comparison with CVaR.
     is_trial: bool = False

@@ -20,6 +20,7 @@ from ccopt.data.arrays import as_number
 from ccopt.data.ball import Tracker
 from ccopt.data.errors import InputError
 from ccopt.data.samples import Samples
+from ccopt.postsolve.validation import Validation
 from ccopt.results.constraint import ConstraintResult
 from ccopt.results.tracker_state import State, read_state, write_state
 
@@ -75,7 +76,8 @@ class RadiusTracker(Tracker):
 
         Args:
             decided: `result[constraint]`, from a solve with this tracker.
-            outcomes: What that decision then met: samples as for `validate`, or a single one.
+            outcomes: What that decision then met: samples as for `validate`, or a single one; or
+                the `Validation` of the decision on them.
         """
         if not isinstance(decided, ConstraintResult):
             raise InputError(
@@ -88,8 +90,12 @@ class RadiusTracker(Tracker):
                 f"{decided.name} was not solved with this tracker, so its failures say nothing of "
                 "it. Solve with `ball=ccopt.Wasserstein(radius=tracker)`, and observe that result."
             )
-        outcomes = _as_period(outcomes, decided._rows.samples)
-        met = decided.validate(outcomes, weights=weights, independent=True)
+        met = outcomes
+        if not isinstance(met, Validation):
+            outcomes = _as_period(outcomes, decided._rows.samples)
+            met = decided.validate(outcomes, weights=weights, independent=True)
+        elif weights is not None:
+            raise InputError("A Validation has counted its outcomes. Give `validate` the weights.")
         rates = np.array([met.rate] if decided.joint else [r.rate for r in met.by_row.values()])
         state = self._state
         regularizers, failures = state.regularizers or (used,), state.failures or (0.0,)
