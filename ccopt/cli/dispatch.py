@@ -7,6 +7,7 @@ from typing import Any
 from ccopt.cli import flags
 from ccopt.data.ball import Wasserstein, check_risk
 from ccopt.data.errors import InputError
+from ccopt.reports.provenance import input_files
 
 _NO_DECISION = 1
 _WIND_FILES = ("forecast", "actual", "farms")
@@ -50,6 +51,20 @@ def add_parser(subparsers: Any) -> None:
         default="pro-rata",
         help="by-farm is cheaper and slower (default: pro-rata)",
     )
+    add("--no-spill", action="store_true", help="cap no farm: hold reserve for a surplus instead")
+    add("--spill-cost", type=float, default=0.0, metavar="PRICE", help="per MWh of unused wind")
+    add(
+        "--contingencies",
+        type=contingencies,
+        metavar="LINES",
+        help="whose outage to survive: n-1, or a list such as 4-7,12-15",
+    )
+    add(
+        "--emergency-rating",
+        type=float,
+        metavar="FACTOR",
+        help="the limits after an outage, times the normal ones (default: the case's own)",
+    )
     add(
         "--reserve-cost",
         type=float,
@@ -67,13 +82,25 @@ def radius(text: str) -> Any:
     return text if text == "auto" else float(text)
 
 
+def contingencies(text: str) -> str | list[str]:
+    if text.strip().lower() == "n-1":
+        return "n-1"
+    if not (labels := [label.strip() for label in text.split(",") if label.strip()]):
+        raise argparse.ArgumentTypeError("give n-1, or lines such as 4-7,12-15")
+    return labels
+
+
 def run(args: argparse.Namespace) -> int:
     from ccopt.models.dispatch import Dispatch
     from ccopt.models.dispatch_report import dispatch_report
 
     ball, risk = Wasserstein(radius=args.radius), check_risk(args.risk)
-    flags.check_report_path(args.report, [args.case, args.forecast, args.actual, args.farms])
+    files = list(dict.fromkeys([args.case, args.forecast, args.actual, args.farms]))
+    flags.check_report_path(args.report, files)
+    if args.emergency_rating is not None and args.contingencies is None:
+        raise InputError("--emergency-rating applies after an outage. Add --contingencies n-1.")
     grid, study = _load(args)
+    inputs = input_files(files)  # Hashed before the solve, during which a file may change.
     model = Dispatch(
         grid,
         study and study.farms,
@@ -82,6 +109,10 @@ def run(args: argparse.Namespace) -> int:
         ball=ball,
         joint=not args.individual,
         curtailment=args.curtailment,
+        caps=None if args.no_spill else "auto",
+        spill_cost=args.spill_cost,
+        contingencies=args.contingencies,
+        emergency_rating=args.emergency_rating,
         reserve_cost=args.reserve_cost,
     )
     calibrates = ball.is_auto and model.errors is not None
@@ -96,7 +127,8 @@ def run(args: argparse.Namespace) -> int:
         schedule = replace(schedule, message=f"{schedule.message} {_NO_WIND}")
     elif len(model.groups) < len(model.farms) and schedule.farms["curtailed"].max() > 0.01:
         schedule = replace(schedule, message=f"{schedule.message} {_CUT_ALIKE}")
-    flags.emit(dispatch_report(grid, schedule, study, full=args.report is not None), args)
+    record = {"full": args.report is not None, "inputs": inputs, "command": args.command}
+    flags.emit(dispatch_report(grid, schedule, study, **record), args)
     return _NO_DECISION if schedule.result.objective is None else 0
 
 

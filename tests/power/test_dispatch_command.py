@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 
@@ -105,3 +106,42 @@ def test_wind_needs_all_three_files(files, capsys):
     del files["farms"]
     assert main(command(files)) == 2
     assert "Add --farms" in capsys.readouterr().err
+
+
+def test_the_report_names_the_command_and_hashes_every_input(files, tmp_path, capsys):
+    report = tmp_path / "report.txt"
+    assert main(command(files, "--method=cvar", "--jobs=1", f"--report={report}")) == 0
+    page = "".join(report.read_text(encoding="utf-8").split())
+    assert all(hashlib.sha256(file.read_bytes()).hexdigest() in page for file in files.values())
+    assert f"ccoptdispatch{files['case'].name}--forecast=forecast.csv" in page
+    assert str(tmp_path) not in page
+
+
+def test_an_outage_is_survived_within_the_emergency_rating(files, capsys):
+    def cost(*extra):
+        return answer(capsys, ["dispatch", str(files["case"]), *extra])["objective"]
+
+    assert cost("--contingencies=N-1", "--emergency-rating=3") == pytest.approx(cost())
+    assert cost("--contingencies= 10-25,", "--emergency-rating=1.1") > cost() + 1
+
+
+def test_spill_can_be_priced_or_ruled_out(files, capsys):
+    def caps(*extra):
+        found = answer(capsys, command(files, "--reserve-cost=15", *extra))
+        return [float(farm["cap"]) for farm in found["farms"]]
+
+    assert sum(caps()) < sum(caps("--spill-cost=100"))
+    assert caps("--no-spill") == [float("inf")] * 2
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--contingencies=1-2", "no AC line 1-2"),
+        ("--emergency-rating=1.2", "Add --contingencies"),
+        ("--spill-cost=-1", "from 0 up"),
+    ],
+)
+def test_bad_options_name_the_cause(files, capsys, flag, cause):
+    assert main(command(files, flag)) == 2
+    assert cause in capsys.readouterr().err
