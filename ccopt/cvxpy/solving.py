@@ -58,6 +58,10 @@ class Cvxpy(FrontEnd):
             value = worst if status is Status.INFEASIBLE else -worst
             problem.unpack(Solution(status.value, value, {}, {}, {}))
 
+    def values(self, decision: Decision) -> list[tuple[str, Any]]:
+        found = ((variable.name(), variable.value) for variable in self.model.variables())
+        return [(name, value.copy()) for name, value in found if value is not None]
+
 
 solve = Cvxpy.solve
 least_risk = Cvxpy.least_risk

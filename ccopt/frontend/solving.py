@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from ccopt.calibration.options import Options
@@ -37,6 +38,14 @@ class FrontEnd(ABC):
 
     @abstractmethod
     def write_back(self, status: Status, decision: Decision | None) -> None: ...
+
+    @abstractmethod
+    def values(self, decision: Decision) -> list[tuple[str, Any]]:
+        """The user's variables by name, once written back. Arrays are copies."""
+
+    def finish(self, result: Result, decision: Decision | None) -> Result:
+        self.write_back(result.status, decision)
+        return result if decision is None else replace(result, _variables=self.values(decision))
 
     @classmethod
     def solve(
@@ -96,8 +105,7 @@ class FrontEnd(ABC):
                 start=start,
                 identity=identity,
             )
-            front.write_back(result.status, decision)
-        return result
+            return front.finish(result, decision)
 
     @classmethod
     def least_risk(
@@ -142,8 +150,7 @@ class FrontEnd(ABC):
                 start=start,
                 identity=identity,
             )
-            front.write_back(result.status, decision)
-        return result
+            return front.finish(result, decision)
 
     @classmethod
     def _solvers(cls, solver: Any, given: Any) -> Solvers:

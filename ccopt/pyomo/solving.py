@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable
 from typing import Any
 
-from pyomo.core import Constraint, Suffix
+from pyomo.core import Constraint, Suffix, Var
 from pyomo.core.staleflag import StaleFlagManager
 
 from ccopt.data.arrays import Floats
@@ -82,6 +82,14 @@ class Pyomo(FrontEnd):
                 dual[rows.constraint] = reported(float(chance.by_written_row(prices) @ rows.signs))
         if rc is not None:
             rc.update((variable, reported(float(duals.bounds[k]))) for k, variable in variables)
+
+    def values(self, decision: Decision) -> list[tuple[str, Any]]:
+        """In the order of their declaration, and then any from outside the block."""
+        columns = {id(v): k for k, v in enumerate(self._lowered.variables) if v is not None}
+        declared = map(id, self.model.component_data_objects(Var))
+        order = [columns.pop(key) for key in declared if key in columns]
+        names, x = self.program.column_names or (), (decision.x + 0.0).tolist()
+        return [(names[k], x[k]) for k in (*order, *columns.values())]
 
     def _emptied_suffix(self, name: str) -> Suffix | None:
         suffix = self.model.component(name)

@@ -33,7 +33,7 @@ class Failure:
     Attributes:
         name: The subject of a sentence, such as "Some reserve or line limit".
         allowed: The risk that was asked for, if any was for these limits together.
-        upper: A one-sided bound on the rate, at `confidence`.
+        upper, lower: A one-sided bound on the rate at `confidence`, and its interval's lower end.
         mean_excess, max_excess: Among the samples that fail. None if none does.
         excess_on: Where those two come from, which may not be where the rate does.
         row: The one with the largest excess.
@@ -51,6 +51,7 @@ class Failure:
     excess_on: Tested = Tested.IN_SAMPLE
     row: str | None = None
     unit: str = ""
+    lower: float | None = None
 
     @classmethod
     def of(
@@ -63,7 +64,7 @@ class Failure:
         rows, row = found.by_row, getattr(found, "row", None)
         if row is None and found.failures and len(rows) > 1:
             row = max(rows, key=lambda key: rows[key].max_excess)
-        figures: Any = (*bound, *excess, on, row, unit)
+        figures: Any = (*bound, *excess, on, row, unit, found.interval[0] if held_out else None)
         return cls(name, allowed, found.rate, on, found.count, *figures)
 
     @property
@@ -89,7 +90,9 @@ class Failure:
         text = f"{self.name[:1].upper()}{self.name[1:]} {text}."
         if self.allowed is not None:
             verdict = "That is above the" if self.is_excessive else "It is within the"
-            text += f" {verdict} {percent(self.allowed)} allowed."
+            is_close = self.is_excessive and self.lower is not None and self.lower <= self.allowed
+            luck = ", by no more than chance could explain" * is_close
+            text += f" {verdict} {percent(self.allowed)} allowed{luck}."
         if self.max_excess is None:
             return text + " No sample shows how large a failure would be."
         where = " in-sample" * (self.excess_on is not self.tested_on)
@@ -194,7 +197,7 @@ class FirstPage:
     def _cost(self) -> list[Block]:
         if self.objective is None or (base := self.baseline) is None:
             return []
-        text = f"The deterministic model is {base.definition}."
+        text = f"Deterministic here means {base.definition}."
         if (extra := self.extra_cost) is None:
             return [Paragraph(f"{text} The comparison is unavailable: {base.reason}.")]
         change = f"is {self._money(abs(extra), 4)} {'worse' if extra > 0 else 'better'}"

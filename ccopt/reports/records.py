@@ -185,7 +185,7 @@ class Baseline:
     """The deterministic model that a decision's cost is compared with.
 
     Attributes:
-        definition: Completes "The deterministic model is ...".
+        definition: Completes "Deterministic here means ...".
         objective: The best that was found, in the model's sense.
         reason: Why there is none.
     """

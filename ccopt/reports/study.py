@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Facts, Paragraph, Section, Table
 from ccopt.reports.constraint import evidence
@@ -172,7 +170,7 @@ def _one_verdict(study: Study, constraint: ConstraintStudy) -> list[Block]:
         )
         facts = [("Radius", radius, wording.units(constraint.ball)), certified, _objective(study)]
         if constraint.risk == 0:
-            text = f"“{shorten(constraint.name, 120)}” holds {_extent(constraint)}"
+            text = f"“{shorten(constraint.name, 120)}” holds {wording.extent(constraint)}"
             return [Paragraph(text), Facts(facts)]
         return [Paragraph(text, "warning"), Facts(facts)]
     text = f"Use a radius of {number(advice.radius)}."
@@ -202,17 +200,6 @@ def _kind(advice: ModelAdvice) -> str:
     return (
         f"The confidence is {f'proved, {ASSUMPTION}' if advice.proved else 'measured, not proved'}."
     )
-
-
-def _extent(constraint: ConstraintStudy) -> str:
-    """Where a constraint at risk 0 holds."""
-    ball, event = constraint.ball, constraint.event
-    assert event is not None
-    is_beyond_reach = np.isinf(event.signed_distances(constraint.samples, ball)).all()
-    if (ball.radius and ball.p < np.inf) or (is_beyond_reach and constraint.joint):
-        return "on the whole support."
-    where = f"within {number(ball.numeric_radius)} of" if ball.radius else "on"
-    return f"{where} every sample. Outcomes that lie farther out may break it."
 
 
 def _terms(terms: Sequence[TermStudy]) -> Table:

@@ -20,21 +20,27 @@ _TESTED = {Basis.FOLDS: Tested.CROSS_FITTED, Basis.HOLDOUT: Tested.HELD_OUT}
 
 
 def first_page(
-    study: Study, *, inputs: Any = (), leaves_out: Iterable[str] = (), **parts: Any
+    study: Study,
+    *,
+    inputs: Any = (),
+    leaves_out: Iterable[str] = (),
+    omissions: Sequence[str] = (),
+    **parts: Any,
 ) -> FirstPage:
     """What any model can say of itself.
 
     Args:
         inputs: The paths of its files, or `Input`s.
-        leaves_out: Sentences on what it does not model.
+        leaves_out, omissions: Sentences on what it does not model: the user's, and its own.
         parts: Fields of `FirstPage`, in place of the general ones. None keeps those.
     """
     given = {name: value for name, value in parts.items() if value is not None}
     samples = [each.samples for each in study.constraints] + [t.samples for t in study.terms]
-    record = record_of(samples, inputs, leaves_out)
+    record = record_of(samples, inputs, leaves_out, omissions)
     if study.status not in ("optimal", "feasible"):
         alert = f"There is no decision to sign. The solve ended as “{study.status}”."
-        return replace(record, **{"alerts": [f"{alert} {study.message}".rstrip()], **given})
+        kept = {name: given[name] for name in given.keys() & {"alerts", "command", "gaps"}}
+        return replace(record, **{"alerts": [f"{alert} {study.message}".rstrip()], **kept})
     if "failures" not in given:
         given["failures"] = [_failure(each) for each in study.constraints]
     if "decision" not in given:
@@ -51,7 +57,12 @@ def first_page(
     return replace(record, **general | given)
 
 
-def record_of(samples: Sequence[Samples], inputs: Any, leaves_out: Iterable[str]) -> FirstPage:
+def record_of(
+    samples: Sequence[Samples],
+    inputs: Any,
+    leaves_out: Iterable[str],
+    omissions: Sequence[str] = (),
+) -> FirstPage:
     """A page with only the inputs, their gaps and the omissions."""
     notes = [leaves_out] if isinstance(leaves_out, str) else leaves_out
     if not isinstance(notes, Iterable):
@@ -67,7 +78,7 @@ def record_of(samples: Sequence[Samples], inputs: Any, leaves_out: Iterable[str]
     return FirstPage(
         inputs=[*input_files(inputs), *hashes],
         gaps=None if all(found is None for found in timed) else list(gaps.values()),
-        leaves_out=[*map(wording.sentence, notes), *[wording.UNSAMPLED] * bool(sets)],
+        leaves_out=[*map(wording.sentence, notes), *omissions, *[wording.UNSAMPLED] * bool(sets)],
     )
 
 
@@ -128,6 +139,8 @@ def _proved(study: Study, unit: str) -> list[str]:
                 f"under every distribution within a safety margin (the radius{size}) of the samples"
             )
         claims.append(f"{whose} is {allowed} {where}.")
+    if certain := [c for c in constraints if not c.risk]:
+        claims.append(f"“{shorten(certain[0].name, 60)}” holds {wording.extent(certain[0])}")
     if (confidence := _proved_confidence(risky)) is not None:
         claims.append(
             f"With {percent(confidence, 6)} confidence the true risk is within its target, "
@@ -144,7 +157,9 @@ def _proved_confidence(risky: Sequence[ConstraintStudy]) -> float | None:
 def _optimality(study: Study, unit: str) -> str:
     if study.bound is None or study.gap is None:
         return "It is not proved to be the best decision."
-    scope = f" that the cautious “{study.method}” approximation allows" * study.approximation
+    scope = " with these guarantees" * bool(study.constraints)
+    if study.approximation:
+        scope = f" that the cautious “{study.method}” approximation allows"
     if study.gap < 1e-7:
         return f"No decision{scope} is better."
     if study.gap >= 1:

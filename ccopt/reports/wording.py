@@ -55,6 +55,17 @@ def doubts_of(constraints: Sequence[ConstraintStudy]) -> list[str]:
     return doubts[:_MAX_DOUBTS] + [f"The JSON format lists {rest} more."] * (rest > 0)
 
 
+def extent(constraint: ConstraintStudy) -> str:
+    """Where a constraint at risk 0 holds."""
+    ball, event = constraint.ball, constraint.event
+    assert event is not None
+    is_beyond_reach = np.isinf(event.signed_distances(constraint.samples, ball)).all()
+    if (ball.radius and ball.p < np.inf) or (is_beyond_reach and constraint.joint):
+        return "on the whole support."
+    where = f"within {number(ball.numeric_radius)} of" if ball.radius else "on"
+    return f"{where} every sample. Outcomes that lie farther out may break it."
+
+
 def rule(advice: RadiusAdvice | ModelAdvice) -> str:
     return f"{number(advice.constant)} × n^-{number(advice.exponent)}"
 

@@ -14,13 +14,16 @@ from ccopt.program.host import with_rows
 from ccopt.program.program import Program
 from ccopt.reports.records import Baseline
 
-DEFINITION = "the same model with each uncertain quantity fixed at the mean of its samples"
+DEFINITION = (
+    "the same model with each uncertain quantity at its sample mean in every limit and cost"
+)
 
 
 def baseline_of(program: Program, settings: Settings, seconds: float | None) -> Baseline:
     """Only the program is solved, so the user's model keeps its values."""
+    settings = replace(settings, time_limit=seconds, verbose=False)
     try:
-        outcome = run(at_the_mean(program), replace(settings, time_limit=seconds, verbose=False))
+        outcome = run(at_the_mean(program), settings)
     except CcoptError:
         return Baseline(DEFINITION, reason="its solver failed")
     if outcome.cancelled:

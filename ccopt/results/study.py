@@ -99,7 +99,22 @@ def _tested(result: Result, adviser: Adviser, held_out: Any) -> dict[int, Valida
                 "each constraint or its name to its new samples."
             )
         given = dict.fromkeys(range(len(chances)), held_out)
+    for j, data in given.items():
+        _check_unseen(chances[j], data)
     return {j: result.constraints[j].validate(data) for j, data in given.items()}
+
+
+def _check_unseen(chance: Chance, data: Any) -> None:
+    """Samples that repeat among themselves, as counts do, may well recur in new ones."""
+    old = chance.samples
+    new = old.like(data)
+    is_distinct = (old.places_in(old) == np.arange(old.count)).all()
+    seen = int((new.places_in(old) >= 0).sum())
+    if np.array_equal(old.values, new.values) or (is_distinct and seen > new.count / 2):
+        raise InputError(
+            f"{seen} of the {new.count} held-out samples are among those that {chance.name} was "
+            "fitted to. Give only new ones, or leave `held_out` out."
+        )
 
 
 def _written_event(own: ConstraintResult, chance: Chance) -> LinearEvent | None:
