@@ -1,0 +1,113 @@
+"""What the power models' reports share, so that their first pages say the same in the same way."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import ccopt
+from ccopt.reports.document import Document, Section
+from ccopt.reports.first_page import Baseline, Failure, input_files, long_gaps
+from ccopt.reports.formats import number, shorten
+from ccopt.reports.study import first_page, study_report
+
+BASELINE_SECONDS = 3.0
+NAMED = 4
+NEGLIGIBLE_MW = 1e-6
+DC_FLOW = "The power flow is the DC approximation: no losses, voltages or reactive power."
+NO_OUTAGES = "No line or unit fails."
+UNSERVED = "Energy that is not served when a limit fails has no price."
+CERTAIN = "Wind and load are taken as certain, and no reserve is held."
+
+
+def power_report(
+    result: ccopt.Result,
+    title: str,
+    subtitle: str | None = None,
+    *,
+    sections: Sequence[Section] = (),
+    data: Mapping[str, Any] | None = None,
+    omissions: Sequence[str] = (),
+    times: pd.Index | None = None,
+    message: str | None = None,
+    evidence: bool = True,
+    path: str | PathLike[str] | None = None,
+    inputs: Any = (),
+    leaves_out: Sequence[str] = (),
+    **parts: Any,
+) -> Document:
+    """The first page, the model's own `sections` and `data`, and the evidence on the radii.
+
+    Args:
+        omissions: What the model leaves out. The user's `leaves_out` come before them.
+        times: Of all the wind that was used, fitted or held out, for its gaps.
+        message: Why there is no decision, if the model knows better than the solve.
+        evidence: False leaves it out, and so re-solves nothing.
+        path, inputs, leaves_out: The user's, as in `Result.report`.
+        parts: Fields of `FirstPage`, such as `decision`, `objective`, `unit`, `baseline`,
+            `failures` and `command`; or a function of the general page that gives the field.
+    """
+    files, evidence = input_files(inputs), evidence and bool(result.constraints)
+    study = result.study(calibrate=evidence and result.objective is not None)
+    if times is not None:
+        parts["gaps"] = long_gaps(times, "wind")
+    if result.objective is None:
+        parts["alerts"] = [f"There is no schedule to sign. {message or result.message}"]
+    derived = {name: parts.pop(name) for name in list(parts) if callable(parts[name])}
+    page = first_page(study, inputs=files, leaves_out=leaves_out, omissions=omissions, **parts)
+    page = replace(page, **{name: make(page) for name, make in derived.items()})
+    document = study_report(
+        study, page, title=title, subtitle=subtitle, sections=sections, data=data, evidence=evidence
+    )
+    if path is not None:
+        document.save(path)
+    return document
+
+
+def replayed(excess: pd.DataFrame) -> ccopt.Validation:
+    """How often and by how much limits fail, from the MW beyond each kind: samples by kinds.
+
+    With the samples in time order, the interval allows for their autocorrelation.
+    """
+    values = excess.to_numpy(float)
+    kinds = values.shape[1]
+    event = ccopt.LinearEvent(np.eye(kinds), np.zeros(kinds), names=[*map(str, excess.columns)])
+    return ccopt.validate(event, np.where(values > NEGLIGIBLE_MW, values, 0.0))
+
+
+def failure(name: str, allowed: float | None, excess: pd.DataFrame, *, held_out: bool) -> Failure:
+    """`name` is the subject of a sentence, and `excess` is as in `replayed`."""
+    return Failure.of(name, allowed, replayed(excess), held_out=held_out, unit="MW")
+
+
+def baseline(definition: str, result: ccopt.Result, seconds: float | None = None) -> Baseline:
+    """From the solve of the deterministic model, and its time limit."""
+    return Baseline.ended(definition, result.status, result.objective, result.bound, seconds)
+
+
+def shares(amounts: pd.Series, kind: str = "unit", unit: str = "MW") -> str:
+    """The total, and who has most of it."""
+    used = amounts[amounts.abs() >= 0.005]
+    if used.empty:
+        return "None."
+    most = (f"{shorten(str(name), 40)} ({mw(own)})" for name, own in used.nlargest(NAMED).items())
+    among = f"{len(used):,} {kind}s, most at" if len(used) > NAMED else kind + "s" * (len(used) > 1)
+    return f"{mw(amounts.sum())} {unit}, at {among} {', '.join(most)}."
+
+
+def span(amounts: Any, unit: str = "MW") -> str:
+    """The range over the periods."""
+    least, most = mw(np.min(amounts)), mw(np.max(amounts))
+    return f"{least} {unit}." if least == most else f"From {least} to {most} {unit}."
+
+
+def mw(power: float) -> str:
+    return number(round(power, 2))
+
+
+def records(schedule: Any, names: Iterable[str]) -> dict[str, Any]:
+    """These tables of a schedule, whole, for a report's JSON."""
+    return {name: getattr(schedule, name).reset_index().to_dict("records") for name in names}
