@@ -86,7 +86,7 @@ class Dispatch:
         _check_options(curtailment, spill_cost, contingencies, emergency_rating)
         self.grid, self.farms, self.spill_price = grid, checked_farms(farms), float(spill_cost)
         self.errors = None if errors is None else by_farm(errors, self.farms.index)
-        self._curtailment = curtailment
+        self.curtailment = curtailment
         self._islands = grid.islands[grid.locate(self.farms["bus"], "Farm")]
         self.outages: Outages | None = contingencies
         if not isinstance(contingencies, Outages | None):
@@ -245,7 +245,7 @@ class Dispatch:
     def _at_forecast(self, outages: Outages, solve: Solve) -> Outages:
         """The outages as the deterministic dispatch, which is a relaxation, leaves them."""
         certain = Dispatch(
-            self.grid, self.farms, curtailment=self._curtailment, contingencies=outages
+            self.grid, self.farms, curtailment=self.curtailment, contingencies=outages
         )
         return secure(certain, outages, solve)[1]
 

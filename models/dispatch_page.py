@@ -1,118 +1,170 @@
 """The first page of the report on a dispatch."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 import pandas as pd
 
-from ccopt import Validation
 from ccopt.reports.document import Fields, Paragraph
-from ccopt.reports.first_page import Baseline, Failure, FirstPage, long_gaps
-from ccopt.reports.formats import number
-from ccopt.reports.study import first_page
+from ccopt.reports.first_page import Baseline, Failure, FirstPage, Tested
 
-from .dispatch import Dispatch
-from .grid import Grid
-from .schedule import Schedule
-from .study import WindStudy
+from . import power_report as shared
+from .grid import Grid, abridge
+from .outages import SPLITS, Outages
+from .power_report import mw, shares
 
-BASELINE_SECONDS = 3.0
-NAMED = 4
-DC_FLOW = "The power flow is the DC approximation: no losses, voltages or reactive power."
+if TYPE_CHECKING:
+    from .schedule import Schedule
+
+KINDS = {
+    "shortfall": "a shortfall beyond the reserve up",
+    "surplus": "a surplus beyond the reserve down",
+    "overload": "an overloaded line",
+}
 _DETERMINISTIC = "the dispatch of the same grid with the wind at its forecast, and no reserves"
 _ONE_HOUR = "One hour stands alone: no start-ups, ramps from the hour before, or storage."
-_NO_OUTAGES = "No line or unit fails."
-_UNSERVED = "Energy that is not served when a limit fails has no price."
-_CERTAIN = "Wind and load are taken as certain, and no reserve is held."
+_OTHER_OUTAGES = "No unit or DC line fails, nor two lines at once, nor a line that is not held."
+_ANY_LIMIT = "some reserve or line limit"
+_NOTICEABLE_MW = 0.05
 
 
-def dispatch_page(
-    grid: Grid,
-    schedule: Schedule,
-    solved: Any,
-    study: WindStudy | None,
-    held_out: Validation | None,
-    *,
-    leaves_out: Sequence[str] = (),
-    **record: Any,
-) -> FirstPage:
-    """`solved` is the result's `study()`, and `record` has the inputs and the command."""
-    is_uncertain = bool(schedule.result.constraints)
-    omissions = [DC_FLOW, _ONE_HOUR, _NO_OUTAGES, _UNSERVED if is_uncertain else _CERTAIN]
-    record |= {"leaves_out": [*leaves_out, *omissions], "unit": "$/h"}
-    if study is not None and is_uncertain:
-        times = study.errors.index.union(study.held_out.index).union([study.time])
-        record["gaps"] = long_gaps(times, "wind")
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What a schedule keeps of its model, with the `outages` as the solve left them."""
+
+    grid: Grid
+    errors: pd.DataFrame | None
+    curtailment: str
+    spill_price: float
+    outages: Outages | None
+
+
+def page_parts(schedule: Schedule, held_out: pd.DataFrame | None) -> dict[str, Any]:
+    """The arguments of `power_report` that make the first page."""
+    setting = schedule._setting
+    omissions = [
+        shared.DC_FLOW,
+        _ONE_HOUR,
+        shared.NO_OUTAGES if setting.outages is None else _OTHER_OUTAGES,
+        shared.CERTAIN if setting.errors is None else shared.UNSERVED,
+    ]
+    parts: dict[str, Any] = {"omissions": omissions, "unit": "$/h", "message": schedule.message}
     if schedule.result.objective is None:
-        alert = f"There is no dispatch to sign. {schedule.message}"
-        return first_page(solved, alerts=[alert], **record)
-    record["decision"] = _decision(schedule)
-    if not is_uncertain:
-        return first_page(solved, **record)
-    limits, *others = schedule.result.constraints
-    name = "some reserve or line limit" if limits.joint else "the riskiest reserve or line limit"
-    tested = [] if held_out is None else [_held_out(name, limits, held_out)]
-    page = first_page(
-        solved,
-        objective=schedule.expected_cost,
-        baseline=_baseline(grid, schedule),
-        failures=tested if tested and not others else None,
-        **record,
+        return parts
+    parts["decision"] = _decision(schedule)
+    parts["alerts"] = lambda page: [*_unsurvived(schedule.outages), *page.alerts]
+    parts["proved"] = lambda page: [*page.proved, *_secured(schedule)]
+    if setting.errors is not None:
+        parts["objective"], parts["baseline"] = schedule.expected_cost, _baseline(schedule)
+        parts["failures"] = lambda page: _failures(schedule, held_out, page)
+    return parts
+
+
+def excess_of(replay: pd.DataFrame) -> pd.DataFrame:
+    return replay[list(KINDS)].rename(columns=KINDS)
+
+
+def _failures(schedule: Schedule, held_out: pd.DataFrame | None, page: FirstPage) -> list[Failure]:
+    """Sizes are those of a replay, in which the units' reserves run out together."""
+    limits, is_new = schedule.result.constraints[0], held_out is not None
+    errors = held_out if is_new else schedule._setting.errors
+    allowed = limits.risk if limits.joint else None
+    together = shared.failure(
+        _ANY_LIMIT, allowed, excess_of(schedule.replay(errors)), held_out=is_new
     )
-    own = tested or [replace(page.failures[0], name=name, unit="MW")]
-    return replace(page, failures=[*own, *page.failures[1:]])
-
-
-def _held_out(name: str, limits: Any, found: Validation) -> Failure:
+    promised = together
     if not limits.joint:
-        row = max(found.by_row, key=lambda key: found.by_row[key].rate)
-        found = replace(found, **vars(found.by_row[row]), by_row={row: found.by_row[row]})
-        name += f", “{row}”," * bool(found.failures)
-    return Failure.of(name, limits.risk, found, held_out=True, unit="MW")
+        found = schedule.validate(errors)
+        row = max(found.by_row, key=lambda name: found.by_row[name].rate)
+        alone = replace(found, **vars(found.by_row[row]), by_row={})
+        name = "the riskiest limit" + f", “{row}”," * bool(found.failures)
+        promised = Failure.of(name, limits.risk, alone, held_out=is_new, unit="MW")
+    if not is_new and (refitted := page.failures[0]).tested_on is not Tested.IN_SAMPLE:
+        # Calibration has tested the rate, which tells more than the samples of the fit do.
+        kept: Any = ("rate", "tested_on", "count", "upper", "confidence")
+        promised = replace(promised, **{name: getattr(refitted, name) for name in kept})
+        promised = promised if limits.joint else replace(promised, name="the riskiest limit")
+    return [promised] if limits.joint else [promised, together]
 
 
-def _baseline(grid: Grid, schedule: Schedule) -> Baseline:
-    certain = Dispatch(grid, schedule.farms[["bus", "forecast"]])
-    found = certain.solve(time_limit=BASELINE_SECONDS).result
-    return Baseline.ended(
-        _DETERMINISTIC, found.status, found.objective, found.bound, BASELINE_SECONDS
+def _baseline(schedule: Schedule) -> Baseline:
+    """The outages that the schedule left out stay out, so both hold the same ones."""
+    from .dispatch import Dispatch
+
+    setting = schedule._setting
+    certain = Dispatch(
+        setting.grid,
+        schedule.farms[["bus", "forecast"]],
+        curtailment=setting.curtailment,
+        spill_cost=setting.spill_price,
+        contingencies=setting.outages,
     )
+    found = certain.solve(time_limit=shared.BASELINE_SECONDS).result
+    definition = _DETERMINISTIC + ", under the same outages" * (setting.outages is not None)
+    return shared.baseline(definition, found, shared.BASELINE_SECONDS)
 
 
 def _decision(schedule: Schedule) -> list[Any]:
-    units, farms = schedule.units, schedule.farms
-    items = [("Output", _shares(units["output"]))]
-    if schedule.event is not None:
-        items += [("Reserve up", _shares(units["up"])), ("Reserve down", _shares(units["down"]))]
+    units, farms, is_uncertain = schedule.units, schedule.farms, schedule.event is not None
+    items = [("Output", shares(units["output"]))]
+    if is_uncertain:
+        items += [("Reserve up", shares(units["up"])), ("Reserve down", shares(units["down"]))]
     if len(farms):
-        forecast, scheduled, curtailed = farms[["forecast", "scheduled", "curtailed"]].sum()
-        text = f"{_mw(scheduled)} MW is scheduled, of a forecast of {_mw(forecast)} MW."
-        if curtailed >= 0.05:
-            text += f" Curtailed: {_shares(farms['curtailed'], 'farm')}"
-        items.append(("Wind", text))
-    blocks: list[Any] = [Fields(items)]
-    if schedule.event is not None:
-        text = (
-            f"The expected cost is {schedule.energy_cost:,.2f} $/h of energy at the forecast, "
-            f"{schedule.reserve_cost:,.2f} for reserves, and {schedule.balancing_cost:z,.2f} to "
-            "follow the wind’s errors."
-        )
-        blocks.append(Paragraph(text))
-    return blocks
+        items.append(("Wind", _wind(farms, is_uncertain)))
+    if len(schedule.outages):
+        items.append(("Outages", _outages(schedule.outages)))
+    costs = [f"{schedule.energy_cost:z,.2f} $/h of energy at the forecast"]
+    if is_uncertain:
+        costs.append(f"{schedule.reserve_cost:z,.2f} for reserves")
+        costs.append(f"{schedule.balancing_cost:z,.2f} to follow the wind’s errors")
+    if schedule._setting.spill_price:
+        costs.append(f"{schedule.spill_cost:z,.2f} for spilled wind")
+    text = f"The {'expected ' * is_uncertain}cost is {', '.join(costs[:-1])}, and {costs[-1]}."
+    return [Fields(items), *[Paragraph(text)] * (len(costs) > 1)]
 
 
-def _shares(power: pd.Series, kind: str = "unit") -> str:
-    """The total, and who has most of it."""
-    used = power[power.abs() >= 0.005]
-    if used.empty:
-        return "None."
-    most = ", ".join(
-        f"{kind} {name!s:.40} ({_mw(mw)})" for name, mw in used.nlargest(NAMED).items()
+def _wind(farms: pd.DataFrame, is_uncertain: bool) -> str:
+    forecast, scheduled, spilled = farms[["forecast", "scheduled", "spilled"]].sum()
+    text = f"{mw(scheduled)} MW is scheduled, of a forecast of {mw(forecast)} MW."
+    if not is_uncertain:
+        is_cut = forecast - scheduled >= _NOTICEABLE_MW
+        return text + f" Curtailed: {shares(farms['curtailed'], 'farm')}" * bool(is_cut)
+    if len(caps := farms["cap"][np.isfinite(farms["cap"])]):
+        listed = [f"{name!s:.40} at {mw(cap)}" for name, cap in caps.head(shared.NAMED).items()]
+        rest = len(caps) - len(listed)
+        text += f" Caps in MW: {', '.join(listed)}{f', and {rest:,} more' * (rest > 0)}."
+    if spilled >= _NOTICEABLE_MW:
+        text += f" On average {mw(spilled)} MW is spilled or curtailed."
+    return text
+
+
+def _outages(outages: pd.DataFrame) -> str:
+    held = (outages["left_out"] == "").sum()
+    text = f"{held:,} of the {len(outages):,} line outages asked for are held."
+    return " ".join([text, *_left_out(outages[outages["left_out"] != ""])])
+
+
+def _left_out(outages: pd.DataFrame) -> list[str]:
+    groups = outages.groupby("left_out", sort=False).groups
+    return [f"Left out: {abridge(labels)} ({reason})." for reason, labels in groups.items()]
+
+
+def _unsurvived(outages: pd.DataFrame) -> list[str]:
+    """A radial line is no surprise to an operator, but any other that is left out is."""
+    count = (~outages["left_out"].isin(["", SPLITS])).sum()
+    text = (
+        f"This dispatch is not secure against {count:,} of the outages asked for, though they "
+        "leave the grid connected. They are named below."
     )
-    among = f"{len(used):,} {kind}s, most at " * (len(used) > NAMED)
-    return f"{_mw(power.sum())} MW, at {among}{most}."
+    return [text] * bool(count)
 
 
-def _mw(power: float) -> str:
-    return number(round(power, 2))
+def _secured(schedule: Schedule) -> list[str]:
+    if not (schedule.outages["left_out"] == "").any():
+        return []
+    covered = "The constraints" if schedule.event is None else "That risk"
+    verb = "include" if schedule.event is None else "includes"
+    return [f"{covered} {verb} every line’s emergency rating after each outage that is held."]

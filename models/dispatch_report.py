@@ -1,23 +1,26 @@
-"""The dispatch, line loading and held-out results, between a first page and the evidence."""
+"""The report on a dispatch: the tables and drawings between its first page and the evidence."""
 
-from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from ccopt.reports.document import Document, Facts, Figure, Mark, Paragraph, Section, Series, Table
-from ccopt.reports.first_page import input_files
+from ccopt import InputError
+from ccopt.reports.document import Document, Facts, Paragraph, Section, Table
+from ccopt.reports.first_page import check_unseen
 from ccopt.reports.formats import number, percent
-from ccopt.reports.study import study_report
 
-from .dispatch_page import dispatch_page
-from .drawings import grid_figure
+from .dispatch_lines import lines_section, outages_section
+from .dispatch_page import KINDS, excess_of, page_parts
+from .farms import by_farm
 from .grid import Grid
+from .power_report import mw, power_report, records, replayed
 from .schedule import Schedule
 from .study import WindStudy
 
-LINES_SHOWN = 10
 UNITS_SHOWN = 15
+_COSTS = ("energy_cost", "reserve_cost", "balancing_cost", "spill_cost", "expected_cost")
+_TABLES = ("units", "farms", "buses", "lines", "dc_lines", "outages")
 _HEADINGS = {
     "up": "reserve up",
     "down": "reserve down",
@@ -27,58 +30,65 @@ _HEADINGS = {
 
 
 def dispatch_report(
-    grid: Grid,
-    schedule: Schedule,
-    study: WindStudy | None = None,
-    *,
-    full: bool = True,
-    inputs: Any = (),
-    leaves_out: Sequence[str] = (),
-    command: str | None = None,
+    grid: Grid, schedule: Schedule, study: Any = None, *, full: bool = True, **record: Any
 ) -> Document:
     """The report on a solved dispatch. Its `data` always holds the whole tables.
 
     Args:
-        full: Whether to list every running unit, draw the grid, and add the evidence on the
-            radius, which calibrates unless the solve did.
-        inputs, leaves_out, command: For the first page, as in `Result.report`.
+        study: The `WindStudy`, or only errors that the dispatch has not seen.
+        full: Whether to list every running unit and outage that is left out, draw the grid, and
+            add the evidence on the radius, which calibrates unless the solve did.
+        record: `path`, `inputs`, `leaves_out` and `command`, as in `Result.report`.
     """
-    result, files, held_out = schedule.result, input_files(inputs), None
-    sections = [_outcome(schedule)]
-    data: dict[str, Any] = {
-        "message": schedule.message,
-        "energy_cost": schedule.energy_cost,
-        "reserve_cost": schedule.reserve_cost,
-        "balancing_cost": schedule.balancing_cost,
-        "expected_cost": schedule.expected_cost,
-    }
-    if result.objective is not None:
-        sections += [_dispatch(schedule, full), _lines(schedule, full)]
-        tables = ("units", "farms", "buses", "lines", "dc_lines")
-        data |= {name: getattr(schedule, name).reset_index().to_dict("records") for name in tables}
-    if study is not None and schedule.event is not None:
-        held_out = schedule.validate(study.held_out)
-        sections.append(_held_out(schedule, held_out))
-        data["held_out"] = {
-            "failure_rate": held_out.rate,
-            "interval": held_out.interval,
-            "samples": held_out.count,
-        }
-    if study is not None:
+    errors, held_out = schedule._setting.errors, _new_errors(schedule, study)
+    sections, when = [_outcome(schedule)], ""
+    data: dict[str, Any] = {name: getattr(schedule, name) for name in ("message", *_COSTS)}
+    if schedule.result.objective is not None:
+        sections += [_dispatch(schedule, full), lines_section(schedule, full)]
+        sections += [outages_section(schedule.outages, full)] if len(schedule.outages) else []
+        data |= records(schedule, _TABLES)
+    if held_out is not None:
+        section, data["held_out"] = _held_out(schedule, held_out)
+        sections.append(section)
+    times = [own.index for own in (errors, held_out) if own is not None]
+    if isinstance(study, WindStudy):
         sections.append(Section("Wind data", [Paragraph(note) for note in study.notes]))
         data |= {"time": study.time.isoformat(), "notes": study.notes}
-    solved = result.study(calibrate=full and schedule.event is not None)
-    record: Any = {"inputs": files, "leaves_out": leaves_out, "command": command}
-    when = "" if study is None else f" at {study.time:%Y-%m-%d %H:%M %Z}".rstrip()
-    size = f"{len(grid.load):,} buses, {len(grid.lines):,} lines, {grid.load.sum():,.0f} MW of load"
-    return study_report(
-        solved,
-        dispatch_page(grid, schedule, solved, study, held_out, **record),
-        title=f"Dispatch of {grid.name}{when}",
-        subtitle=size,
+        when = f" at {study.time:%Y-%m-%d %H:%M %Z}".rstrip()
+        times += [pd.Index([study.time])] * bool(times)
+    return power_report(
+        schedule.result,
+        f"Dispatch of {grid.name}{when}",
+        f"{len(grid.load):,} buses, {len(grid.lines):,} lines, {grid.load.sum():,.0f} MW of load",
         sections=sections,
         data=data,
-        evidence=full and bool(result.constraints),
+        samples={"the errors": errors, "the held-out errors": held_out},
+        times=_joined(times),
+        evidence=full,
+        **page_parts(schedule, held_out),
+        **record,
+    )
+
+
+def _new_errors(schedule: Schedule, study: Any) -> pd.DataFrame | None:
+    errors, is_study = schedule._setting.errors, isinstance(study, WindStudy)
+    if study is not None and errors is None and not is_study:
+        raise InputError("A deterministic dispatch has no risk to test. Leave `held_out` out.")
+    if study is None or schedule.event is None or (is_study and study.held_out.empty):
+        return None
+    new = by_farm(study.held_out if is_study else study, schedule.farms.index)
+    check_unseen(errors, new, "the dispatch")
+    return new
+
+
+def _joined(indices: list[pd.Index]) -> pd.Index | None:
+    """Those that are times, on the first one's clock."""
+    timed: Any = [own for own in indices if isinstance(own, pd.DatetimeIndex)]
+    if not timed:
+        return None
+    zone = timed[0].tz
+    return timed[0].append(
+        [t.tz_convert(zone) if t.tz else t for t in timed if bool(t.tz) == bool(zone)]
     )
 
 
@@ -95,7 +105,9 @@ def _outcome(schedule: Schedule) -> Section:
         ]
         up, down = schedule.units[["up", "down"]].sum()
         note = f"MW up / down, for {schedule.reserve_cost:,.2f} $/h"
-        facts.append(("Reserves", f"{up:,.0f} / {down:,.0f}", note))
+        facts.append(("Reserves", f"{up:z,.0f} / {down:z,.0f}", note))
+        note = f"MW on average, for {schedule.spill_cost:z,.2f} $/h"
+        facts.append(("Spilled wind", mw(schedule.farms["spilled"].sum()), note))
         worst = max(result.constraints, key=lambda part: part.worst_case_risk or 0)
         scope = "all limits together" if worst.joint else "of the riskiest limit"
         allowed = f"{scope}; {percent(worst.risk)} allowed"
@@ -115,8 +127,13 @@ def _dispatch(schedule: Schedule, full: bool) -> Section:
         caption = f"The {UNITS_SHOWN} of {len(units)} units in use with the most {most} (MW, $/MWh)"
         units = units.loc[size.nlargest(UNITS_SHOWN).index]
     blocks: list[Any] = [_table(caption, units)]
-    if len(schedule.farms):
-        blocks.append(_table("Wind farms (MW)", schedule.farms))
+    if len(farms := schedule.farms):
+        columns = ["bus", "capacity", "forecast", "scheduled", "curtailed"]
+        columns += ["share", "cap", "spilled"] * (schedule.event is not None)
+        blocks.append(_table("Wind farms (MW)", farms.filter(columns).replace(np.inf, np.nan)))
+        if schedule.event is not None:
+            text = "A farm delivers its share of the wind, up to its cap. The rest is spilled."
+            blocks.append(Paragraph(f"{text} That column is the mean over the samples."))
     if len(schedule.dc_lines):
         blocks.append(_table("DC lines (MW)", schedule.dc_lines[["flow", "loss", "low", "high"]]))
     if len(prices := schedule.buses["price"].dropna()):
@@ -129,55 +146,46 @@ def _dispatch(schedule: Schedule, full: bool) -> Section:
     return Section("Dispatch", blocks)
 
 
-def _lines(schedule: Schedule, full: bool) -> Section:
-    lines = schedule.lines[schedule.lines["loading"] > 0]
-    drawn: list[Any] = []
-    if full and len(schedule.lines) + len(schedule.dc_lines):
-        others: Any = {"farms": schedule.farms["bus"], "dc_lines": schedule.dc_lines}
-        drawn.append(grid_figure(schedule.buses.index, schedule.lines, **others))
-    if lines.empty:
-        return Section("Line loading", [*drawn, Paragraph("No line with a limit carries power.")])
-    shown = lines.sort_values(["risk", "loading"], ascending=False).head(LINES_SHOWN)
-    table = shown[["flow", "limit"]].assign(loading=shown["loading"].map(percent))
-    if schedule.event is not None:
-        table["samples that overload"] = shown["risk"].map(percent)
-    loading = lines["loading"].sort_values(ascending=False).to_numpy()
-    figure = Figure(
-        "Scheduled loading",
-        f"{(loading > 0.9).sum()} of {len(schedule.lines):,} lines are scheduled above 90% of "
-        "their limit.",
-        "Lines, the most loaded first",
-        "Loading",
-        [Series("Loading", list(range(1, len(loading) + 1)), loading)],
-        [Mark("Limit", "y", 1)],
-        percent="y",
-    )
-    return Section("Line loading", [*drawn, _table("The lines most at risk (MW)", table), figure])
-
-
-def _held_out(schedule: Schedule, held_out: Any) -> Section:
-    low, high = held_out.interval
+def _held_out(schedule: Schedule, errors: pd.DataFrame) -> tuple[Section, dict[str, Any]]:
+    replay, limits = schedule.replay(errors), schedule.result.constraints[0]
+    found = replayed(excess_of(replay))
+    (low, high), (cost, spilled) = found.interval, replay[["cost", "spilled"]].mean()
     text = (
-        f"Some limit failed on {percent(held_out.rate)} of {held_out.count:,} errors that the "
-        f"dispatch had not seen (95% interval {percent(low)} to {percent(high)}, allowing for "
-        "autocorrelation)."
+        f"Some limit failed on {percent(found.rate)} of {found.count:,} errors that the dispatch "
+        f"had not seen (95% interval {percent(low)} to {percent(high)}, allowing for "
+        f"autocorrelation). On them it cost {cost:,.2f} $/h on average, and spilled "
+        f"{mw(spilled)} MW."
     )
-    parts = schedule.result.constraints
-    if not parts[0].joint:
+    if not limits.joint:
         text += " The risk was set for each limit alone, not for all together."
-    exceeded = parts[0].joint and held_out.rate > parts[0].risk
-    if exceeded:
-        chance = "" if low > parts[0].risk else ", though within the interval"
-        text += f" That is above the {percent(parts[0].risk)} allowed{chance}."
-    blocks: list[Any] = [Paragraph(text, "warning" if exceeded else "plain")]
-    limits = held_out.to_frame().loc["row"].query("failures > 0")
-    limits = limits.sort_values(["rate", "max_excess"], ascending=False)
-    # Reserve limits fail all at once, and would crowd out the lines.
-    worst = limits.groupby(lambda name: name.partition("[")[0]).head(3)
-    if rows := [(row.Index, percent(row.rate), row.max_excess) for row in worst.itertuples()]:
-        columns = ["limit", "failure rate", "largest excess (MW)"]
-        blocks.append(Table("The limits of each kind that failed most", columns, rows))
-    return Section("Held-out results", blocks)
+    is_exceeded = limits.joint and found.rate > limits.risk
+    if is_exceeded:
+        chance = "" if low > limits.risk else ", though within the interval"
+        text += f" That is above the {percent(limits.risk)} allowed{chance}."
+    blocks: list[Any] = [Paragraph(text, "warning" if is_exceeded else "plain")]
+    if found.failures:
+        blocks.append(_failing("By kind of failure", found.to_frame().loc["row"]))
+        rows = schedule.validate(errors).to_frame().loc["row"].query("failures > 0")
+        rows = rows.sort_values(["rate", "max_excess"], ascending=False)
+        # Reserve limits fail all at once, and would crowd out the lines.
+        worst = rows.groupby(lambda name: name.partition("[")[0]).head(3)
+        blocks.append(_failing("The limits of each kind that failed most", worst))
+    data = {"interval": found.interval, "samples": found.count, "cost": cost, "spilled": spilled}
+    data["by_kind"] = {kind: _rates(found.by_row[name]) for kind, name in KINDS.items()}
+    return Section("Held-out results", blocks), _rates(found) | data
+
+
+def _rates(found: Any) -> dict[str, Any]:
+    return {
+        "failure_rate": found.rate,
+        "mean_excess": found.mean_excess,
+        "max_excess": found.max_excess,
+    }
+
+
+def _failing(caption: str, rates: pd.DataFrame) -> Table:
+    rows = [(r.Index, percent(r.rate), r.mean_excess, r.max_excess) for r in rates.itertuples()]
+    return Table(caption, ["failure", "rate", "mean excess (MW)", "largest (MW)"], rows)
 
 
 def _table(caption: str, frame: pd.DataFrame) -> Table:

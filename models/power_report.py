@@ -10,7 +10,7 @@ import pandas as pd
 
 import ccopt
 from ccopt.reports.document import Document, Section
-from ccopt.reports.first_page import Baseline, Failure, input_files, long_gaps
+from ccopt.reports.first_page import Baseline, Failure, Input, input_files, long_gaps
 from ccopt.reports.formats import number, shorten
 from ccopt.reports.study import first_page, study_report
 
@@ -31,6 +31,7 @@ def power_report(
     sections: Sequence[Section] = (),
     data: Mapping[str, Any] | None = None,
     omissions: Sequence[str] = (),
+    samples: Mapping[str, Any] | None = None,
     times: pd.Index | None = None,
     message: str | None = None,
     evidence: bool = True,
@@ -43,6 +44,8 @@ def power_report(
 
     Args:
         omissions: What the model leaves out. The user's `leaves_out` come before them.
+        samples: By name, the errors as the user gave them. They are hashed in place of the
+            problem's own, which may be capped.
         times: Of all the wind that was used, fitted or held out, for its gaps.
         message: Why there is no decision, if the model knows better than the solve.
         evidence: False leaves it out, and so re-solves nothing.
@@ -58,6 +61,9 @@ def power_report(
         parts["alerts"] = [f"There is no schedule to sign. {message or result.message}"]
     derived = {name: parts.pop(name) for name in list(parts) if callable(parts[name])}
     page = first_page(study, inputs=files, leaves_out=leaves_out, omissions=omissions, **parts)
+    if samples is not None:
+        hashes = [Input.of_samples(own, name) for name, own in samples.items() if own is not None]
+        page = replace(page, inputs=[*files, *hashes])
     page = replace(page, **{name: make(page) for name, make in derived.items()})
     document = study_report(
         study, page, title=title, subtitle=subtitle, sections=sections, data=data, evidence=evidence

@@ -16,9 +16,9 @@ from ccopt.reports.first_page import Baseline, Failure, input_files
 from ccopt.reports.formats import number, percent
 from ccopt.reports.study import first_page, study_report
 
-from .dispatch_page import BASELINE_SECONDS, DC_FLOW
 from .drawings import grid_figure, schedule_figure
 from .grid import abridge
+from .power_report import BASELINE_SECONDS, DC_FLOW
 from .pypsa_errors import by_snapshot, label
 from .pypsa_grid import PASSIVE
 from .pypsa_model import NetworkModel

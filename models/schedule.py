@@ -1,6 +1,8 @@
 """A solved dispatch, as labelled tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,12 +10,15 @@ import pandas as pd
 
 import ccopt
 
+from .dispatch_page import Setting
 from .grid import abridge
 from .limits import Flowgates
 from .operation import Operation
 from .outages import COLUMNS, Outages
 
 if TYPE_CHECKING:
+    from ccopt.reports.document import Document
+
     from .dispatch import Dispatch
 
 LOADED = 0.999
@@ -62,6 +67,7 @@ class Schedule:
     spill_cost: float
     outages: pd.DataFrame
     _operation: Operation | None = field(repr=False)
+    _setting: Setting = field(repr=False)
 
     @property
     def expected_cost(self) -> float:
@@ -83,6 +89,27 @@ class Schedule:
         the `shortfall` and `surplus` beyond the reserves; the largest `overload` of a line, outages
         included; and whether any limit `failed`."""
         return self._operated("replay").replay(errors)
+
+    def report(
+        self,
+        path: str | PathLike[str] | None = None,
+        *,
+        held_out: Any = None,
+        inputs: Any = (),
+        leaves_out: Sequence[str] = (),
+        command: str | None = None,
+        evidence: bool = True,
+    ) -> "Document":
+        """The report of `ccopt dispatch`, with the arguments of `Result.report`.
+
+        Args:
+            held_out: Errors that the dispatch has not seen, or the `WindStudy` that it came from.
+            evidence: False leaves out the drawings and the evidence on the radius.
+        """
+        from .dispatch_report import dispatch_report
+
+        record: Any = {"path": path, "inputs": inputs, "leaves_out": leaves_out, "command": command}
+        return dispatch_report(self._setting.grid, self, held_out, full=evidence, **record)
 
     def _operated(self, verb: str) -> Operation:
         if self._operation is None:
@@ -166,6 +193,7 @@ def read_schedule(
         outages=outage_table,
         event=event,
         _operation=operation,
+        _setting=Setting(grid, model.errors, model.curtailment, model.spill_price, outages),
     )
 
 

@@ -9,10 +9,19 @@ from ccopt.postsolve.validation import Validation
 from ccopt.reports.blocks import Block, Facts, Fields, Paragraph, Section, Table
 from ccopt.reports.formats import number, percent, shorten
 from ccopt.reports.gaps import Gap, long_gaps
-from ccopt.reports.provenance import Input, input_files, running_script, version
+from ccopt.reports.provenance import Input, check_unseen, input_files, running_script, version
 from ccopt.reports.records import Baseline
 
-__all__ = ["Baseline", "Failure", "FirstPage", "Input", "Tested", "input_files", "long_gaps"]
+__all__ = [
+    "Baseline",
+    "Failure",
+    "FirstPage",
+    "Input",
+    "Tested",
+    "check_unseen",
+    "input_files",
+    "long_gaps",
+]
 
 _SENTENCES = 2  # More failures than these go in a table.
 _FAILURES_SHOWN, _GAPS_SHOWN, DOUBTS_SHOWN = 3, 3, 2
@@ -69,7 +78,7 @@ class Failure:
 
     @property
     def is_excessive(self) -> bool:
-        return self.allowed is not None and self.rate > self.allowed + 1e-9
+        return self.allowed is not None and bool(self.rate > self.allowed + 1e-9)
 
     def amount(self, excess: float | None) -> str:
         return f"{number(excess, 3)} {self.unit}".rstrip()
@@ -91,7 +100,7 @@ class Failure:
         if self.allowed is not None:
             verdict = "That is above the" if self.is_excessive else "It is within the"
             is_close = self.is_excessive and self.lower is not None and self.lower <= self.allowed
-            luck = ", by no more than chance could explain" * is_close
+            luck = ", by no more than chance could explain" * bool(is_close)
             text += f" {verdict} {percent(self.allowed)} allowed{luck}."
         if self.max_excess is None:
             return text + " No sample shows how large a failure would be."

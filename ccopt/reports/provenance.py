@@ -19,7 +19,7 @@ import numpy as np
 
 from ccopt.data.arrays import chunks
 from ccopt.data.errors import InputError
-from ccopt.data.samples import Samples
+from ccopt.data.samples import Samples, as_samples
 from ccopt.reports.formats import shorten
 
 
@@ -48,15 +48,17 @@ class Input:
             raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
     @classmethod
-    def of_samples(cls, samples: Samples) -> "Input":
+    def of_samples(cls, data: Any, name: str | None = None) -> "Input":
         """The hash is of the values, row by row as little-endian doubles, and then any weights."""
-        digest = hashlib.sha256()
+        samples, digest = as_samples(data), hashlib.sha256()
         for part in chunks(*samples.values.shape):
             digest.update(np.ascontiguousarray(samples.values[part], "<f8").data)
         if samples.weights is not None:
             digest.update(np.ascontiguousarray(samples.weights, "<f8").data)
         size = f"{samples.count:,} × {samples.dimension:,}"
-        return cls(f"{size} values of {name_of(samples)}", digest.hexdigest(), is_file=False)
+        return cls(
+            f"{size} values of {name or name_of(samples)}", digest.hexdigest(), is_file=False
+        )
 
     @classmethod
     def of_several(cls, sets: Sequence["Input"]) -> "Input":
@@ -67,6 +69,21 @@ class Input:
 
 def name_of(samples: Samples) -> str:
     return shorten(", ".join(source.name for source in samples.sources), 40)
+
+
+def check_unseen(fitted: Any, held_out: Any, name: str) -> None:
+    """Refuse to call samples held out that `name` was fitted to. Their columns are in one order.
+
+    Samples that repeat among themselves, as counts do, may well recur in new ones.
+    """
+    old, new = as_samples(fitted), as_samples(held_out)
+    is_distinct = (old.places_in(old) == np.arange(old.count)).all()
+    seen = int((new.places_in(old) >= 0).sum())
+    if np.array_equal(old.values, new.values) or (is_distinct and seen > new.count / 2):
+        raise InputError(
+            f"{seen} of the {new.count} held-out samples are among those that {name} was fitted "
+            "to. Give only new ones, or leave `held_out` out."
+        )
 
 
 def input_files(paths: Any) -> tuple[Input, ...]:
@@ -88,11 +105,12 @@ def version() -> str:
 
 
 def command_line(words: Sequence[str]) -> str:
-    """One of ccopt's own commands, with each absolute path cut to the file's name."""
+    """One of ccopt's own commands, with each path that leaves this folder cut to its name."""
 
     def cut(word: str) -> str:
         flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
-        return flag + equals + ((os.path.isabs(value) and Path(value).name) or value)
+        is_path = os.path.isabs(value) or value.startswith(("~", os.pardir))
+        return flag + equals + ((is_path and Path(value).name) or value)
 
     return shlex.join(["ccopt", *map(cut, words)])
 

@@ -231,4 +231,5 @@ class Study:
     terms: tuple[TermStudy, ...] = ()
     variables: Sequence[tuple[str, Any]] = ()  # The user's own, each with its number or array.
     baseline: Baseline | None = None  # None if it was not asked for.
+    held_out: tuple[Samples, ...] = ()  # Those that the constraints were `tested` on.
     is_priced: bool = True  # Whether the objective was optimised, which `least_risk` does not do.

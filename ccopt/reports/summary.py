@@ -36,7 +36,7 @@ def first_page(
     """
     given = {name: value for name, value in parts.items() if value is not None}
     samples = [each.samples for each in study.constraints] + [t.samples for t in study.terms]
-    record = record_of(samples, inputs, leaves_out, omissions)
+    record = record_of(samples, inputs, leaves_out, omissions, study.held_out)
     if study.status not in ("optimal", "feasible"):
         alert = f"There is no decision to sign. The solve ended as “{study.status}”."
         kept = {name: given[name] for name in given.keys() & {"alerts", "command", "gaps"}}
@@ -62,12 +62,17 @@ def record_of(
     inputs: Any,
     leaves_out: Iterable[str],
     omissions: Sequence[str] = (),
+    held_out: Sequence[Samples] = (),
 ) -> FirstPage:
     """A page with only the inputs, their gaps and the omissions."""
     notes = [leaves_out] if isinstance(leaves_out, str) else leaves_out
     if not isinstance(notes, Iterable):
         raise InputError(f"leaves_out is {leaves_out!r:.60}. Give a list of sentences.")
-    sets = {Input.of_samples(own): own for own in {id(s.values): s for s in samples}.values()}
+    sets = {
+        Input.of_samples(own, name_of(own) + role): own
+        for group, role in ((samples, ""), (held_out, ", held out"))
+        for own in {id(each.values): each for each in group}.values()
+    }
     timed = [long_gaps(own.index, name_of(own)) for own in sets.values()]
     gaps: dict[tuple[str, str], Gap] = {
         (gap.after, gap.before): gap for found in reversed(timed) for gap in found or ()

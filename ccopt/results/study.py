@@ -10,9 +10,11 @@ import numpy as np
 from ccopt.calibration.frontier import Frontier
 from ccopt.calibration.lookup import positions_of
 from ccopt.data.errors import InputError, SampleError
+from ccopt.data.samples import Samples
 from ccopt.geometry.events import LinearEvent
 from ccopt.postsolve.validation import Validation
 from ccopt.program.chance import Chance, Grouping
+from ccopt.reports.provenance import check_unseen
 from ccopt.reports.records import ConstraintStudy, ModelAdvice, Study, TermStudy
 from ccopt.results.adviser import Adviser
 from ccopt.results.constraint import ConstraintResult
@@ -51,7 +53,7 @@ def study_of(result: Result, adviser: Adviser, solve: bool, held_out: Any = None
             samples=chance.samples,
             event=_shown_event(own, chance),
             all_rows=None if own.joint else _written_event(own, chance),
-            tested=tested.get(j),
+            tested=tested[j][1] if j in tested else None,
             worst_case_risk=own.worst_case_risk,
             empirical_risk=own.empirical_risk,
             advice=advice.get(j),
@@ -78,12 +80,15 @@ def study_of(result: Result, adviser: Adviser, solve: bool, held_out: Any = None
         ),
         variables=result._variables,
         baseline=adviser.baseline,
+        held_out=tuple(samples for samples, _ in tested.values()),
         is_priced=adviser.is_priced,
     )
 
 
-def _tested(result: Result, adviser: Adviser, held_out: Any) -> dict[int, Validation]:
-    """By position, each constraint's failures on the samples that were held out for it."""
+def _tested(
+    result: Result, adviser: Adviser, held_out: Any
+) -> dict[int, tuple[Samples, Validation]]:
+    """By position, the samples that were held out for a constraint, and its failures on them."""
     chances = adviser.program.chances
     if held_out is None or result.objective is None:
         return {}
@@ -99,22 +104,10 @@ def _tested(result: Result, adviser: Adviser, held_out: Any) -> dict[int, Valida
                 "each constraint or its name to its new samples."
             )
         given = dict.fromkeys(range(len(chances)), held_out)
-    for j, data in given.items():
-        _check_unseen(chances[j], data)
-    return {j: result.constraints[j].validate(data) for j, data in given.items()}
-
-
-def _check_unseen(chance: Chance, data: Any) -> None:
-    """Samples that repeat among themselves, as counts do, may well recur in new ones."""
-    old = chance.samples
-    new = old.like(data)
-    is_distinct = (old.places_in(old) == np.arange(old.count)).all()
-    seen = int((new.places_in(old) >= 0).sum())
-    if np.array_equal(old.values, new.values) or (is_distinct and seen > new.count / 2):
-        raise InputError(
-            f"{seen} of the {new.count} held-out samples are among those that {chance.name} was "
-            "fitted to. Give only new ones, or leave `held_out` out."
-        )
+    new = {j: chances[j].samples.like(data) for j, data in given.items()}
+    for j, own in new.items():
+        check_unseen(chances[j].samples, own, chances[j].name)
+    return {j: (new[j], result.constraints[j].validate(data)) for j, data in given.items()}
 
 
 def _written_event(own: ConstraintResult, chance: Chance) -> LinearEvent | None:
