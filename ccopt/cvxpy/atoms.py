@@ -1,6 +1,7 @@
 """CVXPY's affine atoms as maps between entries, which are numbered in C order."""
 
 import math
+from functools import cache
 from typing import Any
 
 import cvxpy as cp
@@ -42,7 +43,12 @@ _LINEAR = (
 
 def is_known_linear(node: Any) -> bool:
     """Whether an atom is linear in each argument. A user's subclass may compute anything."""
-    return isinstance(node, _LINEAR) and type(node).__module__.startswith(("cvxpy.", "ccopt."))
+    return _is_linear_kind(node.__class__)
+
+
+@cache  # A test against each of these abstract classes takes longer than reading the node.
+def _is_linear_kind(kind: Any) -> bool:
+    return issubclass(kind, _LINEAR) and kind.__module__.startswith(("cvxpy.", "ccopt."))
 
 
 def dense(value: Any) -> Floats:

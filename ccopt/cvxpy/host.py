@@ -20,6 +20,7 @@ from ccopt.cvxpy.reader import check_values
 from ccopt.cvxpy.roots import with_plain_roots
 from ccopt.data.arrays import Floats, Mask
 from ccopt.data.errors import ModelError
+from ccopt.program import csr
 from ccopt.program.affine import are_equal
 from ccopt.program.cone_kinds import Exponential, Power, SecondOrder, Semidefinite
 from ccopt.program.cones import KINDS, Cones
@@ -47,7 +48,9 @@ class _StandardForm(ConicSolver):
     def invert(self, solution: Any, inverse_data: Any) -> Any:
         x, multipliers = solution
         constraints = inverse_data[self.EQ_CONSTR] + inverse_data[self.NEQ_CONSTR]
-        duals = get_dual_values(multipliers, extract_dual_value, constraints)
+        duals = {}
+        if multipliers is not None:
+            duals = get_dual_values(multipliers, extract_dual_value, constraints)
         return Solution(cp.OPTIMAL, 0.0, {inverse_data[self.VAR_ID]: x}, duals, {})
 
     def _nothing(self, *args: Any, **kwargs: Any) -> None:
@@ -79,14 +82,13 @@ class CompiledHost:
 
     def solution(self, x: Floats, duals: Duals | None = None) -> Any:
         """A decision as a CVXPY solution: values and duals by the ids of the user's objects."""
-        linear = np.full(len(self._linear_rows), np.nan)
-        conic = np.full(0 if self.host.cones is None else len(self.host.cones.offset), np.nan)
+        multipliers = None
         if duals is not None:
-            linear[self._linear_rows], conic = 0.0 - duals.rows, duals.cones
-        if self._packing is not None:
-            conic = conic @ self._packing
-        answer = x.copy(), np.concatenate([linear, conic])
-        solution = self._chain.invert(answer, self._inverse_data)
+            linear = np.full(len(self._linear_rows), np.nan)
+            linear[self._linear_rows] = 0.0 - duals.rows
+            conic = duals.cones if self._packing is None else duals.cones @ self._packing
+            multipliers = np.concatenate([linear, conic])
+        solution = self._chain.invert((x.copy(), multipliers), self._inverse_data)
         solution.dual_vars = {
             key: dual for key, dual in (solution.dual_vars or {}).items() if _is_known(dual)
         }
@@ -104,7 +106,7 @@ class HostCompiler:
 
     def __init__(self, objective: Any, constraints: list[Any], marked: Sequence[Any]) -> None:
         # Attributes such as `diag` replace a variable, so its columns are read off a marker row.
-        self._marker = flattened(marked or [cp.Variable(bounds=[0, 0])]) <= 0
+        self._marker = NonNeg(flattened(marked or [cp.Variable(bounds=[0, 0])]))
         self._written = cp.Problem(objective, [*constraints, self._marker])
         self._marked_size = self._marker.size if marked else 0
         self._target = _StandardForm()  # CVXPY's cache is by solver.
@@ -163,7 +165,8 @@ def _compiled(form: Any, marker: Any, marked: int) -> CompiledHost:
     matrix.eliminate_zeros()
     packing = _packing(data["dims"])
     host = _host(data, matrix, linear_rows, packing, float(inverse_data[-1][settings.OFFSET]))
-    entries = matrix[start : start + marked]
+    entries = csr.rows_between(matrix, start, start + marked)
+    entries.data *= -1
     return CompiledHost(host, entries, linear_rows, packing, chain, inverse_data)
 
 
@@ -189,7 +192,7 @@ def _host(
 ) -> Host:
     """From CVXPY's `A @ x + s == b`, where s is zero, then nonnegative, then in the cones."""
     cost, limits, dims = np.asarray(data[settings.C], dtype=float), data[settings.B], data["dims"]
-    quadratic = csr_array(data[settings.P]) if settings.P in data else csr_array((0, 0))
+    quadratic = csr_array(data[settings.P]) if settings.P in data else csr.empty(0, 0)
     quadratic.eliminate_zeros()
     rows = np.flatnonzero(linear_rows)
     row_lower, row_upper = np.where(rows < dims.zero, limits[rows], -np.inf), limits[rows]
@@ -210,7 +213,7 @@ def _host(
     return Host(
         cost,
         *_columns(data),
-        matrix=matrix[rows],
+        matrix=csr.take(matrix, rows),
         row_lower=row_lower,
         row_upper=row_upper,
         offset=offset,

@@ -19,6 +19,7 @@ from ccopt.cvxpy.uncertain import uncertains_in
 from ccopt.data.errors import ModelError
 from ccopt.frontend.errors import misplaced_error
 from ccopt.frontend.measures import unshared_error, wrong_side_error
+from ccopt.program import csr
 from ccopt.program.program import Program
 
 
@@ -143,6 +144,6 @@ def column_names(compiled: CompiledHost, variables: list[Any]) -> list[str]:
         for v in variables
     ]
     names = np.full(compiled.host.size, "a variable outside the chance constraints", dtype=object)
-    entries = compiled.entries.tocoo()
-    names[entries.col] = np.concatenate([names[:0], *by_entry])[entries.row]
+    entries = compiled.entries
+    names[entries.indices] = np.concatenate([names[:0], *by_entry]).repeat(csr.lengths(entries))
     return names.tolist()

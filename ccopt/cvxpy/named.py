@@ -10,10 +10,10 @@ import numpy as np
 from cvxpy import settings
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 from cvxpy.reductions.solvers.solver import Solver
-from scipy.sparse import csr_array, eye_array
 
 from ccopt.cvxpy.emit import FORMS, Emission
 from ccopt.data.errors import SolverError
+from ccopt.program import csr
 from ccopt.program.cone_kinds import Kind, SecondOrder
 from ccopt.program.host import Host
 from ccopt.solvers.clarabel import RETRIES
@@ -147,12 +147,12 @@ class NamedSolver(Named):
 
 
 def _problem(host: Host, emission: Emission) -> Any:
-    objective = emission.times(csr_array(host.cost[None]))[0]
+    objective = emission.dot(host.cost)
     constraints = list(emission.constraints)
     if host.quadratic is not None:
         # A solver without quadratic costs gets a factor of the matrix, so keep that small.
         columns = np.unique(host.quadratic.indices)
-        x = emission.times(eye_array(host.size, format="csr")[columns])
+        x = emission.times(csr.selection(columns, host.size))
         objective += cp.quad_form(x, host.quadratic[columns][:, columns] / 2, assume_PSD=True)
     if host.offset and host.integer.any():
         # CVXPY keeps a constant from the solver, whose gap and bound must include it.

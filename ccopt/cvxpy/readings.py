@@ -8,7 +8,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy.sparse import block_diag, csr_array, eye_array
+from scipy.sparse import csr_array
 
 from ccopt.cvxpy import forms
 from ccopt.cvxpy.atoms import dense
@@ -20,6 +20,7 @@ from ccopt.cvxpy.uncertain import Uncertain, in_order
 from ccopt.data.arrays import Floats, Ints
 from ccopt.frontend.maxima import Maxima
 from ccopt.frontend.rows import assemble
+from ccopt.program import csr
 from ccopt.program.rows import UncertainRows
 
 
@@ -75,12 +76,10 @@ class Reader:
         """
         as_read, stand_ins = self._walk.decisions, self._walk.stand_ins
         width, own = entries.shape[1], places_of(stand_ins)
-        if count := sum(stand_in.size for stand_in in stand_ins):
-            entries = block_diag([entries, eye_array(count)], format="csr")
+        entries = csr.with_identity(entries, sum(stand_in.size for stand_in in stand_ins))
         places = places_of([*self.variables, *self.shifts, *stand_ins])
         order = np.concatenate([np.zeros(0, np.intp), *(places[leaf] for leaf in as_read.leaves)])
-        is_whole = np.array_equal(order, np.arange(entries.shape[0]))
-        decisions = as_read.meanings(entries if is_whole else entries[order])
+        decisions = as_read.meanings(csr.take(entries, order))
         directions = cache(partial(self._directions, self._walk.coordinates.meanings()))
 
         def rows(reading: Reading, names: list[str]) -> UncertainRows:
@@ -104,8 +103,7 @@ class Reader:
         columns = np.concatenate([places[uncertain] for uncertain in uncertains])
         if np.array_equal(columns, np.arange(meanings.shape[1])):
             return meanings
-        shape = meanings.shape[0], sum(map(len, places.values()))
-        return csr_array((meanings.data, meanings.indices, meanings.indptr), shape)[:, columns]
+        return csr.widened(meanings, sum(map(len, places.values())))[:, columns]
 
 
 def maxima_of(reading: Reading, rows: UncertainRows) -> Maxima:

@@ -7,7 +7,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy.sparse import block_diag, csr_array, eye_array
+from scipy.sparse import csr_array
 
 from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.parameters import Snapshot
@@ -18,6 +18,7 @@ from ccopt.frontend.errors import no_uncertainty_error, not_affine_error
 from ccopt.frontend.measures import check_covered, not_convex_error
 from ccopt.frontend.names import named_by_labels
 from ccopt.frontend.samples import JointSamples
+from ccopt.program import csr
 from ccopt.program.chance import Chance, Grouping
 from ccopt.program.measures import RiskMeasure
 from ccopt.program.rows import UncertainRows
@@ -76,8 +77,7 @@ class RowReader(Reader):
             entries = _identity(self.variables)
         if entries is not self._entries:
             count = sum(shift.size for shift in self.shifts)
-            wide = block_diag([entries, eye_array(count)], format="csr") if count else entries
-            self._assembly = self._assembled(wide)
+            self._assembly = self._assembled(csr.with_identity(entries, count))
             self._parts = [_split_off(rows, count) for rows in self._assembly.rows]
             self._entries, self._shifted = entries, None
         if self._shifted is None or self._shifted.changed() is not None:
@@ -224,13 +224,13 @@ def _names(items: Sequence[Any], kinds: list[str]) -> list[str]:
 
 
 def _identity(leaves: Sequence[Any]) -> csr_array:
-    return eye_array(sum(leaf.size for leaf in leaves), format="csr")
+    return csr.identity(sum(leaf.size for leaf in leaves))
 
 
 def _split_off(rows: UncertainRows | None, count: int) -> tuple[Any, csr_array | None]:
     """The rows without their last `count` columns, and the limits' matrix in those if any."""
     if rows is None or not count:
         return rows, None
-    terms, rhs, shifts = rows.term_matrix, rows.rhs_matrix, rows.rhs_matrix[:, -count:]
-    rows = replace(rows, term_matrix=terms[:, :-count], rhs_matrix=rhs[:, :-count])
-    return rows, shifts if shifts.nnz else None
+    terms, _ = csr.split_columns(rows.term_matrix, rows.width - count)
+    rhs, shifts = csr.split_columns(rows.rhs_matrix, rows.width - count)
+    return replace(rows, term_matrix=terms, rhs_matrix=rhs), shifts if shifts.nnz else None

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
 from ccopt.cvxpy.forms import Forms, add
 from ccopt.data.arrays import Ints
+from ccopt.program import csr
 
 
 class Symbols:
@@ -48,16 +49,16 @@ class Symbols:
         """
         indices = np.concatenate([np.zeros(0, dtype=np.intp), *self._leaf_indices])
         if entries is None:
-            entries = eye_array(len(indices), format="csr")
+            entries = csr.identity(len(indices))
         starts = entries.indptr[indices.searchsorted(np.arange(self._count + 1))]
-        total = csr_array((entries.data, entries.indices, starts), (self._count, entries.shape[1]))
+        total = csr.compressed(entries.data, entries.indices, starts, entries.shape[1])
         if self._definitions:
             rows, columns, values = map(np.concatenate, zip(*self._definitions, strict=True))
-            definitions = csr_array((values, (rows, columns)), shape=(self._count, self._count))
+            definitions = csr.of_entries(values, rows, columns, (self._count, self._count))
             step = total
             while (step := definitions @ step).nnz:  # Abbreviations may hold earlier ones.
                 total = total + step
-        return total[1:]
+        return csr.rows_between(total, 1, self._count)
 
     def _allocate(self, count: int) -> Ints:
         self._count += count

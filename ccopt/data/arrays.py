@@ -20,6 +20,8 @@ CHUNK_ENTRIES = 2**17  # A samples-by-rows block of this size stays in the proce
 
 def as_floats(data: Any, name: str, error: type[InputError] = InputError) -> Floats:
     """`data` as a float array, without a copy where it already is one."""
+    if type(data) is np.ndarray and data.dtype == float:
+        return data
     data = as_labelled(data)
     try:
         array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
@@ -39,9 +41,15 @@ def as_number(value: Any, name: str) -> float:
     """`value` as a float, which may be infinite but not NaN."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
+    if isinstance(value, bool) or not isinstance(value, float | int | Real) or math.isnan(value):
         raise InputError(f"{name} must be a number, not {value!r}.")
     return float(value)
+
+
+def median(values: Floats) -> float:
+    """Of a few numbers. NumPy's own takes ten times as long."""
+    ordered, count = np.sort(values), len(values)
+    return float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2
 
 
 def chunks(count: int, width: int) -> Iterator[slice]:

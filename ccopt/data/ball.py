@@ -102,7 +102,9 @@ class Wasserstein:
 
     def scales(self, dimension: int, labels: Sequence[Any] | None = None) -> Floats:
         """One scale per coordinate. `labels` name the coordinates, for a scale given by name."""
-        scale: Any = 1.0 if self.scale is None else self.scale
+        if self.scale is None:
+            return np.ones(dimension)
+        scale: Any = self.scale
         if isinstance(scale, Mapping | LabelledNumbers):
             names = tuple(scale) if isinstance(scale, Mapping) else scale.labels
             scale = list(scale.values() if isinstance(scale, Mapping) else scale)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,14 +91,14 @@ class Samples:
         # The median of the deviations that are not 0; or else any that there is; or else the size.
         halfway = ((deviations == 0).sum(axis=0) + len(thinned) - 1) // 2
         spread = deviations[halfway, np.arange(self.dimension)]
-        spread = np.where(spread > 0, spread, self.box[1])
+        if not spread.all():
+            spread = np.where(spread > 0, spread, self.box[1])
         return middle, np.where(spread > 0, spread, np.abs(middle))
 
     def probes(self, count: int, spread: Floats | None = None) -> Floats:
         """Outcomes at which to compare expressions: random, in opposite pairs, and always alike."""
         middle, own = self.typical
-        steps = np.random.default_rng(0).standard_normal(((count + 1) // 2, 1, self.dimension))
-        steps = (steps * [[1.0], [-0.7]]).reshape(-1, self.dimension)[:count]
+        steps = _probe_steps(count, self.dimension)
         is_free = True if self.support is None else self.support.lower < self.support.upper
         return middle + steps * is_free * (own if spread is None else spread)
 
@@ -295,6 +295,12 @@ def side_by_side(parts: Sequence[Samples]) -> Samples:
     if any(part.support for part in parts):
         support = Support.product([p.support or Support.everything(p.dimension) for p in parts])
     return Samples(values, weights[0] if weights else None, sources, index, support)
+
+
+@lru_cache(maxsize=8)
+def _probe_steps(count: int, dimension: int) -> Floats:
+    steps = np.random.default_rng(0).standard_normal(((count + 1) // 2, 1, dimension))
+    return np.asarray((steps * [[1.0], [-0.7]]).reshape(-1, dimension)[:count])
 
 
 def _rows(ours: Samples, theirs: Samples) -> Ints | None:

@@ -20,6 +20,7 @@ from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.floors import Caps, Segments
 from ccopt.geometry.slacks import row_slacks
+from ccopt.geometry.tail import shortfalls
 from ccopt.program.directions import Directions
 from ccopt.solvers.working_model import RowBlock
 
@@ -75,12 +76,9 @@ class Sides:
     def margins(self) -> Floats:
         """What the radius adds to each side's least level, if there is no support."""
         ball = self.chance.ball
-        pairs = zip(
-            ball.row_tails(self.vectors, self.chance.risk), ball.norms(self.vectors), strict=True
-        )
-        return np.array(
-            [tail.shortfall(ball.radius * norm, ball.p) + tail.beyond for tail, norm in pairs]
-        )
+        tails = ball.row_tails(self.vectors, self.chance.risk)
+        lacks = shortfalls(tails, ball.radius * ball.norms(self.vectors), ball.p)
+        return np.asarray(lacks + [tail.beyond for tail in tails])
 
     @property
     def work(self) -> int:

@@ -19,7 +19,7 @@ from ccopt.formulations.thresholds import thresholds
 from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.slacks import least_distances
 from ccopt.geometry.sparse_rows import in_form
-from ccopt.program.affine import scaled
+from ccopt.program import csr
 from ccopt.program.bilinear import distinct_rows
 from ccopt.program.chance import Chance
 from ccopt.program.parts import narrowed
@@ -110,7 +110,7 @@ def _moving_alike(chance: Chance, eligible: Mask) -> Ints:
     eligible = eligible & (rows.term_counts == 0) & (norms > 0)
     if not eligible.any():
         return np.flatnonzero(eligible)
-    matrix = scaled(rows.rhs_matrix, None, np.where(eligible, norms, 1.0)).copy()
+    matrix = csr.scaled(rows.rhs_matrix, None, np.where(eligible, norms, 1.0)).copy()
     _, kinds, sizes = distinct_rows(matrix)
     first = starts[of_row]
     eligible &= (kinds == kinds[first]) & np.isclose(sizes, sizes[first], ROUNDING_TOL, 0)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ccopt.data.arrays import Floats
+from ccopt.data.arrays import Floats, median
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.leading_cuts import LeadingCuts
 from ccopt.formulations.moved_cvar import MovedCVaR
@@ -15,12 +15,15 @@ from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.summed_maxima import SummedMaxima
 from ccopt.formulations.tail_cuts import TailCuts, is_dense
 from ccopt.program.affine import Affine
+from ccopt.program.chance import Chance
 from ccopt.program.host import Host
 from ccopt.program.measures import RiskMeasure
+from ccopt.program.program import Program
 from ccopt.solvers.working_model import WorkingModel
 
 _FEW_PIECES = 16
 _WHOLE_ENTRIES, _MOST_ENTRIES = 20_000, 3e6
+_SIMPLEX_ENTRIES, _SHORT_SUM_ROWS = 30_000, 1500  # Set on the models of benchmarks/support.py.
 _FEW_TERMS, _SAMPLES_PER_FREE_TERM = 20, 80
 
 
@@ -31,13 +34,41 @@ def is_small(measure: RiskMeasure, host: Host) -> bool:
     if ball.support and not (measure.is_lipschitz or ball.is_separable):
         return 9 * count * loss.size * loss.samples.dimension <= _WHOLE_ENTRIES
     # Cuts take more rounds the more ways a piece can turn, and most where no bound stops it.
-    entries = count * (3 * loss.size + len(rows.term_row))
+    entries = _entries(loss)
     free = min(int((host.bounds[0][np.unique(rows.term_matrix.indices)] < 0).sum()), terms)
     if is_dense(loss) and not measure.is_sum and count * loss.risk <= _SAMPLES_PER_FREE_TERM * free:
         return entries <= _MOST_ENTRIES
     if is_dense(loss) and ball.is_separable:  # The multipliers' columns fill the factorisation.
         return 4 * entries <= _WHOLE_ENTRIES
     return entries <= _WHOLE_ENTRIES * max(terms / _FEW_TERMS, 1) ** 2
+
+
+def suits_simplex(program: Program) -> bool:
+    """Whether one simplex run on every row of the measures is quickest."""
+    host, measures = program.host, program.measures
+    if program.chances or not host.is_linear or host.integer.any():
+        return False
+    for measure in measures:
+        ball = measure.loss.ball
+        is_linear = ball.is_separable or (ball.p == 1 and ball.norm != 2 and ball.support is None)
+        if measure.is_sum or not (is_linear and is_dense(measure.loss)):
+            return False
+    return host.matrix.nnz + sum(_entries(m.loss) for m in measures) <= _SIMPLEX_ENTRIES
+
+
+def suits_interior(program: Program) -> bool:
+    """Whether some measure would take many rounds of cuts, and is best left to Clarabel."""
+
+    def is_hard_to_cut(measure: RiskMeasure) -> bool:
+        is_short = measure.loss.samples.count * measure.loss.size <= _SHORT_SUM_ROWS
+        return is_dense(measure.loss) or (measure.is_sum and is_short and not program.chances)
+
+    is_hard = any(is_hard_to_cut(m) and is_small(m, program.host) for m in program.measures)
+    return is_hard and not suits_simplex(program)
+
+
+def _entries(loss: Chance) -> int:
+    return loss.samples.count * (3 * loss.size + len(loss.rows.term_row))
 
 
 class MeasureRows:
@@ -56,7 +87,7 @@ class MeasureRows:
 
     def _formulate(self, measure: RiskMeasure, whole: bool) -> Formulation | None:
         sample_rows, loss = self.sample_rows, self.sample_rows.chance
-        row_norms = np.full(loss.size, np.median(loss.magnitudes) / loss.unit)
+        row_norms = np.full(loss.size, median(loss.magnitudes) / loss.unit)
         if not measure.is_lipschitz and loss.ball.is_separable:
             sample_rows = dualised(sample_rows)
         elif not measure.is_lipschitz and loss.ball.support is None:

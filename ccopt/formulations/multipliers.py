@@ -11,12 +11,13 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, vstack
+from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.support import Support
 from ccopt.formulations.cones import bound_norms, require_below_mean
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.program import csr
 from ccopt.program.affine import Affine
 from ccopt.solvers.working_model import WorkingModel
 
@@ -90,15 +91,15 @@ def dualised(sample_rows: SampleRows) -> SampleRows:
     rows, each = rows.widened(model.size), np.arange(len(row))
     factors = (1 - 2 * side) * rows.reference[row, coordinate]
     order = np.argsort(np.r_[rows.term_row, row], kind="stable")
-    terms = csr_array((-factors, (each, columns)), (len(row), model.size))
-    limits = csr_array((factors * ends[side, coordinate], (row, columns)), rows.rhs_matrix.shape)
+    terms = csr.of_entries(-factors, each, columns, (len(row), model.size))
+    limits = Affine(row, columns, factors * ends[side, coordinate], np.zeros(chance.size))
     rows = replace(
         rows,
-        directions=vstack([rows.directions, eye_array(ends.shape[1])], format="csr"),
+        directions=csr.stack([rows.directions, csr.identity(ends.shape[1])]),
         term_row=np.r_[rows.term_row, row][order],
         term_direction=np.r_[rows.term_direction, rows.directions.shape[0] + coordinate][order],
-        term_matrix=vstack([rows.term_matrix, terms], format="csr")[order],
-        rhs_matrix=rows.rhs_matrix - limits,
+        term_matrix=csr.take(csr.stack([rows.term_matrix, terms]), order),
+        rhs_matrix=csr.of_affine(Affine.of_matrix(rows.rhs_matrix) - limits, model.size),
     )
     samples, units = replace(chance.samples, support=None), (chance.magnitudes, chance.unit)
     sample_rows.dualised = SampleRows(

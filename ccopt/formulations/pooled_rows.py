@@ -23,7 +23,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints, Mask, chunks
+from ccopt.data.arrays import Floats, Ints, Mask, chunks, median
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import require_quantiles, tail_pairs
@@ -53,7 +53,7 @@ class CVaRTerms:
 
 def cvar_terms(chance: Chance, risk: float) -> CVaRTerms:
     """Constant rows are divided by their norms, which is tighter; others are taken as written."""
-    row_norms = np.full(chance.size, np.median(chance.magnitudes) / chance.unit)
+    row_norms = np.full(chance.size, median(chance.magnitudes) / chance.unit)
     if chance.rows.are_constant:
         norms = chance.ball.norms(chance.rows.fixed)
         row_norms = np.where(norms > 0, norms, chance.magnitudes / chance.unit)

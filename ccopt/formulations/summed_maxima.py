@@ -14,6 +14,8 @@ from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.formulations.cones import bound_norms
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.geometry.slacks import cheapest_form
+from ccopt.program import csr
 from ccopt.program.affine import Affine, spans, totals
 from ccopt.program.measures import RiskMeasure
 
@@ -92,7 +94,7 @@ class SummedMaxima:
         values, starts, count = self._loss.samples.values, self._measure.starts, self._loss.size
         tops = np.empty((self._size, len(values)))
         choices, lengths = np.empty(tops.shape, dtype=np.intp), np.diff(starts, append=count)
-        matrix = csr_array(A) if np.count_nonzero(A) < A.size / 16 else A
+        matrix = cheapest_form(A, len(values))
         for part in chunks(len(values), count // 8):
             pieces = matrix @ values[part].T - b[:, None]
             tops[:, part] = -np.inf
@@ -106,8 +108,8 @@ class SummedMaxima:
         """Each group's weights on its samples, and its mass. A group that was split has none."""
         masses = self._loss.samples.masses
         sizes = totals(self._group, masses, count)
-        entries = masses / sizes[self._group], (self._group, np.arange(len(masses)))
-        return csr_array(entries, (count, len(masses))), sizes
+        entries = masses / sizes[self._group], self._group, np.arange(len(masses))
+        return csr.of_entries(*entries, (count, len(masses))), sizes
 
     def _split(self, kinds: Ints) -> None:
         keys, children = np.unique(self._group * (self._loss.size + 1) + kinds, return_inverse=True)
@@ -145,7 +147,7 @@ class SummedMaxima:
         weights = loss.samples.masses[samples]
         masses, (groups, own) = np.bincount(which, weights), np.divmod(keys, size)
         entries = weights / masses[which]
-        pools = csr_array((entries, (which, samples)), (len(keys), loss.samples.count))
+        pools = csr.of_entries(entries, which, samples, (len(keys), loss.samples.count))
         slacks = self._sample_rows.slacks(own, pools @ loss.samples.values)
         shares = masses / np.bincount(self._group, loss.samples.masses)[groups]
         columns, cuts = np.unique(

@@ -14,7 +14,7 @@ from ccopt.formulations.frontier import frontier_cuts
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.sparse_rows import in_form, of_entries, row_products
-from ccopt.geometry.tail import Tail
+from ccopt.geometry.tail import Tail, shortfalls
 from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
 
@@ -42,8 +42,7 @@ def require_quantiles(
 def thresholds(chance: Chance, A: Floats, tails: list[Tail], risk: float) -> Floats:
     """The least b at which each `a @ ξ <= b` alone keeps the risk, at which `tails` were cut."""
     ball, norms = chance.ball, chance.ball.norms(A)
-    pairs = zip(tails, norms, strict=True)
-    levels = np.array([tail.shortfall(ball.radius * norm, ball.p) for tail, norm in pairs])
+    levels = shortfalls(tails, ball.radius * norms, ball.p)
     if ball.support is None or not len(A):
         return levels
     if ball.is_counting:

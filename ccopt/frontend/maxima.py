@@ -9,20 +9,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.errors import ModelError
 from ccopt.frontend.names import piece_names
 from ccopt.frontend.sums import MERGED_PIECES, regrouped
-from ccopt.program.affine import scaled, spans, totals
+from ccopt.program import csr
+from ccopt.program.affine import Affine, spans, totals
 from ccopt.program.chance import Grouping
 from ccopt.program.rows import UncertainRows
 
 MOST_PIECES = 4096  # Of one row.
 
 # Each piece as a weighted sum of the rows that were read, and the first piece of each maximum.
-Pieces = tuple[sparse.csr_array, Ints]
+Pieces = tuple[csr_array, Ints]
 
 
 class Maxima:
@@ -46,21 +47,22 @@ class Maxima:
         self._titles, self._name, self._names = titles, name, rows.names
         self._squared = np.zeros(len(titles), dtype=bool) if squared is None else squared
         self._count, width = len(rows.fixed) - len(owners), rows.width - len(titles)
-        self._weights = -rows.rhs_matrix[:, width:]
+        rhs, self._weights = csr.split_columns(rows.rhs_matrix, width)
+        self._weights.data *= -1
         self._weights.sum_duplicates()
         self._weights.eliminate_zeros()
         order = np.argsort(owners, kind="stable")
         self._members = self._count + order
         self._firsts = owners[order].searchsorted(np.arange(len(titles) + 1))
-        if (multiplied := rows.term_matrix[:, width:].tocoo()).nnz:
-            raise self._not_convex(multiplied.col[0], "is multiplied by an uncertain term")
-        terms, rhs = rows.term_matrix[:, :width], rows.rhs_matrix[:, :width]
+        terms, multiplied = csr.split_columns(rows.term_matrix, width)
+        if multiplied.nnz:
+            raise self._not_convex(multiplied.indices[0], "is multiplied by an uncertain term")
         self._rows = replace(rows, term_matrix=terms, rhs_matrix=rhs)
 
     def as_rows(self) -> tuple[UncertainRows, Grouping]:
         """Affine rows that all hold iff the written ones do, and the written row of each."""
         rows = np.arange(self._count)
-        mixing, starts = self._spelled(rows, self._weights[rows])
+        mixing, starts = self._spelled(rows, csr.take(self._weights, rows))
         written = Grouping(rows.repeat(np.diff(starts)), self._names[: self._count])
         return self._rows.combined(mixing, piece_names(written)), written
 
@@ -74,10 +76,11 @@ class Maxima:
             if len(owners) == 1 or np.log(counts).sum() <= math.log(MERGED_PIECES + 0.5)
             else 0
         )
-        joined = (weights[:merged], owners[:merged], [0, merged])
-        first, _ = self._spelled(np.zeros(1, np.intp), sparse.csr_array(joined, (1, self._size)))
-        others = scaled(mixing, None, 1 / weights.repeat(counts))[starts[merged] :]
-        mixing = sparse.vstack([first, others], format="csr")
+        ends = np.array([0, merged])
+        joined = csr.compressed(weights[:merged], owners[:merged], ends, self._size)
+        first, _ = self._spelled(np.zeros(1, np.intp), joined)
+        others = csr.scaled(mixing, None, 1 / weights.repeat(counts))
+        mixing = csr.stack([first, csr.rows_between(others, starts[merged], starts[-1])])
         maxima = np.arange(len(owners) - merged + 1).repeat([first.shape[0], *counts[merged:]])
         rows = self._rows.combined(mixing, [self._name] * len(maxima))
         return regrouped(rows, maxima) if maxima[-1] else (rows, maxima)
@@ -89,13 +92,13 @@ class Maxima:
         rows, count = self._members[members], len(members)
         if not count:
             return None
-        if (inner := self._weights[rows]).nnz:
+        if (inner := csr.take(self._weights, rows)).nnz:
             raise ModelError(
                 f"{self._name} squares {self._titles[inner.indices[0]]}, but only what is affine "
                 "in the uncertainty can be squared. Leave out the square, or the maximum."
             )
-        scaling = (np.sqrt(weights)[places], rows, np.arange(count + 1))
-        mixing = sparse.csr_array(scaling, (count, len(self._rows.fixed)))
+        scaling = np.sqrt(weights)[places], rows, np.arange(count + 1)
+        mixing = csr.compressed(*scaling, len(self._rows.fixed))
         return self._rows.combined(mixing, [self._name] * count)
 
     @property
@@ -103,7 +106,7 @@ class Maxima:
         return len(self._titles)
 
     def _summands(self, *, squared: bool) -> tuple[Ints, Floats]:
-        weights = self._weights[[0]]
+        weights = csr.rows_between(self._weights, 0, 1)
         self._check_signs(weights)
         chosen = self._squared[weights.indices] == squared
         return weights.indices[chosen], weights.data[chosen]
@@ -120,14 +123,14 @@ class Maxima:
             )
         places, members = spans(self._firsts, owners)
         rows = self._members[members]
-        mixing, starts = self._spelled(rows, self._weights[rows])
+        mixing, starts = self._spelled(rows, csr.take(self._weights, rows))
         return mixing, starts[places.searchsorted(np.arange(len(owners) + 1))]
 
-    def _spelled(self, rows: Ints, weights: sparse.csr_array) -> Pieces:
+    def _spelled(self, rows: Ints, weights: csr_array) -> Pieces:
         """A sum of maxima is the maximum over every choice of one piece from each."""
-        identity = sparse.eye_array(len(self._rows.fixed), format="csr")
+        count = len(self._rows.fixed)
         if not weights.nnz:
-            return identity[rows], np.arange(len(rows) + 1)
+            return csr.selection(rows, count), np.arange(len(rows) + 1)
         self._check_signs(weights)
         owners, which = np.unique(weights.indices, return_inverse=True)
         inner, firsts = self._maxima(owners)
@@ -149,11 +152,11 @@ class Maxima:
         starts, of_piece = np.append(0, sizes.cumsum()), np.arange(len(rows)).repeat(sizes)
         pieces, entries = spans(weights.indptr, of_piece)
         digits = (pieces - starts[of_piece[pieces]]) // strides[entries] % counts[entries]
-        choices = (weights.data[entries], (pieces, firsts[which[entries]] + digits))
-        chosen = sparse.csr_array(choices, (len(of_piece), inner.shape[0]))
-        return identity[rows[of_piece]] + chosen @ inner, starts
+        chosen = Affine.of_matrix(inner, 0, firsts[which[entries]] + digits) * weights.data[entries]
+        sums = Affine.of(rows[of_piece]) + chosen.summed(pieces, len(of_piece))
+        return csr.of_affine(sums, count), starts
 
-    def _check_signs(self, weights: sparse.csr_array) -> None:
+    def _check_signs(self, weights: csr_array) -> None:
         if (wrong := weights.indices[weights.data < 0]).size:
             raise self._not_convex(wrong[0], "has the wrong sign")
 

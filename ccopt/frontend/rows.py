@@ -14,6 +14,7 @@ from ccopt.data.samples import Samples
 from ccopt.frontend.names import Listed
 from ccopt.geometry.ambiguity import supported
 from ccopt.geometry.sparse_rows import SparseRows, is_sparse_enough
+from ccopt.program import csr
 from ccopt.program.affine import spans, totals
 from ccopt.program.bilinear import factor
 from ccopt.program.chance import Chance, Grouping
@@ -111,10 +112,10 @@ def assemble(
 
     def sums(chosen: Any, places: Ints, weights: Floats, size: int) -> csr_array:
         starts = row[chosen].searchsorted(np.arange(count + 1))
-        return csr_array((weights[chosen], places[chosen], starts), shape=(count, size))
+        return csr.compressed(weights[chosen], places[chosen], starts, size)
 
     left, dimension = uncertain & ~decided, directions.shape[1]
-    lengths = np.diff(directions.indptr)
+    lengths = csr.lengths(directions)
     is_sparse = is_sparse_enough((count, dimension), lengths[direction[uncertain]].sum())
     if is_sparse or lengths[direction[left]].sum() > CHUNK_ENTRIES:
         fixed = sums(left, direction, value, directions.shape[0]) @ directions
@@ -127,10 +128,13 @@ def assemble(
     rhs = sums(decided & ~uncertain, column, -value, width)
     used, which = np.unique(direction[both], return_inverse=True)
     if 0 < len(used) < directions.shape[0]:
-        directions = directions[used]
+        directions = csr.take(directions, used)
     terms = factor(row[both], which, column[both], value[both], directions, width)
     if meanings is not None:
-        terms, rhs = replace(terms, matrix=terms.matrix @ meanings).without_zeros(), rhs @ meanings
+        spelled = csr.stack([terms.matrix, rhs]) @ meanings
+        matrix = csr.rows_between(spelled, 0, len(terms.row))
+        rhs = csr.rows_between(spelled, len(terms.row), spelled.shape[0])
+        terms = replace(terms, matrix=matrix).without_zeros()
     rhs.sort_indices()
     rhs.eliminate_zeros()
     offset = 0.0 - totals(row[neither], value[neither], count)

@@ -8,10 +8,10 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ccopt.data.arrays import Ints
+from ccopt.program import csr
 from ccopt.program.affine import Affine
 from ccopt.program.bilinear import factor
 from ccopt.program.rows import UncertainRows
@@ -22,8 +22,10 @@ MERGED_PIECES = 64  # Maxima with no more, when multiplied out, are written as o
 def regrouped(rows: UncertainRows, maxima: Ints) -> tuple[UncertainRows, Ints]:
     """The pieces, and the maximum of each. Maximum 0 is the affine part, which is row 0."""
     starts = np.flatnonzero(np.diff(maxima, prepend=-1))
-    touched = sparse.csr_array(np.logical_or.reduceat(rows.reference > 0, starts)[1:])
-    links = sparse.block_array([[None, touched], [touched.T, None]])
+    maximum, coordinate = np.nonzero(np.logical_or.reduceat(rows.reference > 0, starts)[1:])
+    nodes = len(starts) - 1 + rows.fixed.shape[1]
+    ends = maximum, len(starts) - 1 + coordinate
+    links = csr.of_entries(np.ones(len(maximum)), *ends, (nodes, nodes))
     group_of, owners = np.split(connected_components(links, directed=False)[1], [len(starts) - 1])
     members: list[list[range]] = [[] for _ in range(group_of.max() + 1)]
     for group, span in zip(group_of, itertools.pairwise([*starts[1:], len(maxima)]), strict=True):
@@ -37,9 +39,8 @@ def regrouped(rows: UncertainRows, maxima: Ints) -> tuple[UncertainRows, Ints]:
         for group, spans in enumerate(members)
     ]
     pieces = list(itertools.chain(*lists))
-    columns, ends = np.concatenate(pieces), np.cumsum([0, *map(len, pieces)])
-    shape = len(pieces), len(whole.fixed)
-    mixing = sparse.csr_array((np.ones(len(columns)), columns, ends), shape)
+    columns, firsts = np.concatenate(pieces), np.cumsum([0, *map(len, pieces)])
+    mixing = csr.compressed(np.ones(len(columns)), columns, firsts, len(whole.fixed))
     maxima = np.arange(len(lists)).repeat(list(map(len, lists)))
     return whole.combined(mixing, [rows.names[0]] * len(pieces)), maxima
 
@@ -52,7 +53,7 @@ def _with_shares(rows: UncertainRows, owners: Ints, count: int) -> UncertainRows
     fixed[0], fixed[targets, np.arange(dimension)] = 0.0, rows.fixed[0]
     entries = Affine.of_matrix(matrix)
     row, coordinate = np.divmod(entries.rows, dimension)
-    row, units = np.where(row, row, targets[coordinate]), sparse.eye_array(dimension, format="csr")
+    row, units = np.where(row, row, targets[coordinate]), csr.identity(dimension)
     terms = factor(row, coordinate, entries.columns, entries.values, units, rows.width)
     return replace(
         rows,
@@ -61,6 +62,6 @@ def _with_shares(rows: UncertainRows, owners: Ints, count: int) -> UncertainRows
         term_row=terms.row,
         term_direction=terms.direction,
         term_matrix=terms.matrix,
-        rhs_matrix=sparse.vstack([rows.rhs_matrix, sparse.csr_array((count, rows.width))], "csr"),
+        rhs_matrix=csr.stack([rows.rhs_matrix, csr.empty(count, rows.width)]),
         rhs_offset=np.pad(rows.rhs_offset, (0, count)),
     )

@@ -27,6 +27,8 @@ from ccopt.geometry.event_inputs import (
 )
 from ccopt.geometry.slacks import dense, row_slacks
 
+_EUCLIDEAN = Wasserstein()
+
 
 def distinct(names: Sequence[Any]) -> tuple[str, ...]:
     """Rows' names, with any that repeats numbered, so that results can be keyed by name."""
@@ -100,13 +102,13 @@ class LinearEvent:
         """Whether the samples have a support, no point of which fails."""
         if samples.support is None or self.b.ndim > 1:
             return False
-        within = AmbiguitySet.of(samples, Wasserstein())
+        within = AmbiguitySet.of(samples, _EUCLIDEAN)
         return bool(within.nearest(self.aligned(samples), self.b, slice(1))[0][0] == np.inf)
 
     def row_slacks(self, samples: Samples) -> Iterator[tuple[Floats, float]]:
         """Row by row: every sample's slack in the row's own units, and the row's length."""
         A, b = self.aligned(samples), self.limits(samples)
-        lengths = AmbiguitySet.of(samples, Wasserstein()).norms(A).tolist()
+        lengths = AmbiguitySet.of(samples, _EUCLIDEAN).norms(A).tolist()
         return zip(row_slacks(A, b, samples.values), lengths, strict=True)
 
     def nearest(self, samples: Samples, ball: Wasserstein, which: Ints) -> Ints:

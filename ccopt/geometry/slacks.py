@@ -45,7 +45,7 @@ def least_distances(A: Any, b: Floats, norms: Floats, values: Floats) -> Floats:
 
 def row_slacks(A: Any, b: Floats, values: Floats) -> Iterator[Floats]:
     """Each row's slacks over all the samples."""
-    A = _cheapest_form(A, len(values))
+    A = cheapest_form(A, len(values))
     step = max(ROW_BLOCK_ENTRIES // len(values), 1)
     for start in range(0, A.shape[0], step):
         for row, loads in enumerate(A[start : start + step] @ values.T, start):
@@ -56,10 +56,10 @@ def _distance_blocks(
     A: Any, b: Floats, norms: Floats, values: Floats
 ) -> Iterator[tuple[slice, Floats]]:
     """Signed distances, samples by rows, in blocks that stay in the processor's cache."""
-    A = _cheapest_form(A, len(values))
+    A = cheapest_form(A, len(values))
     is_sparse = not isinstance(A, np.ndarray)
     along_samples = len(norms) <= FEW_ROWS or is_sparse
-    certain = np.flatnonzero(norms == 0)
+    certain = (norms == 0).nonzero()[0]
     divisor = np.where(norms == 0, 1.0, norms) if len(certain) else norms
     # A sparse product copies its block of samples.
     for part in chunks(len(values), max(A.shape) if is_sparse else len(norms)):
@@ -72,7 +72,7 @@ def _distance_blocks(
         yield part, block
 
 
-def _cheapest_form(A: Any, count: int) -> Any:
+def cheapest_form(A: Any, count: int) -> Any:
     """A in sparse form, where so few entries are nonzero that it beats a dense product."""
     if not isinstance(A, np.ndarray):
         return A.tocsr()

@@ -6,6 +6,7 @@ the nearest ε of mass alone.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,27 +35,44 @@ class Tail:
 
     def shortfall(self, radius: float, p: float) -> float:
         """The least amount to add to every distance for the risk to be kept at `radius`."""
-        if radius == 0 or p == math.inf:
-            return radius - self.beyond
-        farthest = self.distances[-1]
-        if not math.isfinite(farthest):
-            return -farthest
-        behind = self.distances - farthest
-        if p == 1:  # The farthest few pay for the radius: however many that takes.
-            paid = np.cumsum((self.masses * behind)[::-1])
-            return float(((radius - paid) / np.cumsum(self.masses[::-1])).min() - farthest)
-        # The tolerated radius is convex and increasing in the shift, so Newton's method descends
-        # to the root from this start, at which the farthest sample pays for the radius alone.
-        shift = radius / self.masses[-1] ** (1 / p)
-        for _ in range(100):
-            clear = np.maximum(behind + shift, 0)
-            tolerated = power_mean(clear, self.masses, p)
-            slope = self.masses @ np.where(clear > 0, (clear / tolerated) ** (p - 1), 0)
-            step = (tolerated - radius) / slope
-            shift -= step
-            if step <= 1e-14 * shift:
-                break
-        return float(shift - farthest)
+        return float(shortfalls([self], np.array([radius]), p)[0])
+
+
+def shortfalls(tails: Sequence[Tail], radii: Floats, p: float) -> Floats:
+    """The `shortfall` of each tail at its own radius."""
+    lacks = radii - [tail.beyond for tail in tails]
+    if p == math.inf or not radii.any():
+        return lacks
+    farthest = np.array([tail.distances[-1] for tail in tails])
+    lacks = np.where(radii > 0, -farthest, lacks)
+    paying = ((radii > 0) & np.isfinite(farthest)).nonzero()[0]
+    # Farthest first. A short tail ends in samples without mass.
+    behind, masses = np.zeros((2, len(paying), max(len(tail.masses) for tail in tails)))
+    for row, tail in enumerate(tails[k] for k in paying):
+        behind[row, : len(tail.masses)] = tail.distances[::-1] - tail.distances[-1]
+        masses[row, : len(tail.masses)] = tail.masses[::-1]
+    lacks[paying] += _least_shifts(behind, masses, radii[paying, None], p)
+    return lacks
+
+
+def _least_shifts(behind: Floats, masses: Floats, radii: Floats, p: float) -> Floats:
+    """For each row, the distance that its farthest sample needs, with the rest so far `behind`."""
+    if p == 1:  # The farthest few pay for the radius: however many that takes.
+        paid = (masses * behind).cumsum(axis=1)
+        return np.asarray(((radii - paid) / masses.cumsum(axis=1)).min(axis=1))
+    # The tolerated radius is convex and increasing in the shift, so Newton's method descends
+    # to the root from this start, at which the farthest sample pays for the radius alone.
+    shifts = radii / masses[:, :1] ** (1 / p)
+    for _ in range(100):
+        clear = np.maximum(behind / shifts + 1, 0)  # Over the shift, so that no power overflows.
+        prices = masses * clear ** (p - 1)
+        paid = np.vecdot(prices, clear)[:, None]
+        tolerated = paid ** (1 / p)
+        steps = (shifts * tolerated - radii) * paid / (tolerated * prices.sum(1, keepdims=True))
+        shifts = shifts - steps
+        if (steps <= 1e-14 * shifts).all():
+            break
+    return shifts[:, 0]
 
 
 def nearest_tail(distances: Floats, weights: Floats | None, risk: float) -> Tail:

@@ -11,7 +11,7 @@ from ccopt.data.arrays import Floats
 from ccopt.formulations.clearance import NoFailure
 from ccopt.formulations.formulation import Formulation, WholeFormulation
 from ccopt.formulations.leading_cuts import LeadingCuts
-from ccopt.formulations.measures import is_small
+from ccopt.formulations.measures import suits_interior
 from ccopt.formulations.moved_cvar import MovedCVaR, RowCVaRs
 from ccopt.formulations.multipliers import dualised
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
@@ -118,10 +118,7 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
     chances = incumbent.program.chances
     entries = sum(map(_entries, chances))
     # On Clarabel where every row fits in one solve, and cuts would take many rounds.
-    has_dense_measure = any(
-        is_small(m, incumbent.program.host) and is_dense(m.loss) for m in incumbent.program.measures
-    )
-    is_hard_to_cut = has_dense_measure or any(map(_has_large_cone, chances))
+    is_hard_to_cut = suits_interior(incumbent.program) or any(map(_has_large_cone, chances))
     interior = entries <= _WHOLE_ENTRIES_COLD and is_hard_to_cut
     generator = incumbent.generator(interior=interior)
     if _suits_branching(chances) and can_branch(generator):

@@ -10,7 +10,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.formulation import Formulation
-from ccopt.formulations.measures import MeasureRows, is_small
+from ccopt.formulations.measures import MeasureRows, is_small, suits_simplex
 from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.shared_levels import Links
@@ -66,8 +66,9 @@ class RowGenerator:
         self._outer = None if self._backends[0].is_conic else OuterApproximation(self.model)
         self.model.is_factored = self._outer is None and solvers.named is None
         self.sample_rows = [SampleRows(chance, self.model) for chance in program.chances]
+        is_one_run = bool(program.measures) and suits_simplex(program)
         self.measures = [
-            MeasureRows(m, self.model, whole=not self.is_warm and is_small(m, host))
+            MeasureRows(m, self.model, whole=is_one_run if self.is_warm else is_small(m, host))
             for m in program.measures
         ]
         self.solvers, self._first_backend, self._most_rows = solvers, self._backends[0], 0

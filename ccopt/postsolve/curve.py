@@ -5,6 +5,7 @@ The worst distribution moves safe samples to the boundary, nearest first, at a c
 """
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,7 +85,7 @@ class Curve:
         """How many samples each radius moves wholly, and the mass that it takes of the next."""
         if self.p == math.inf or not len(self.distances):
             return np.searchsorted(self.distances, radius), np.zeros_like(radius)
-        whole = np.where(radius > 0, np.searchsorted(self.radii, radius, "right") - 1, 0)
+        whole = np.where(radius > 0, self.radii.searchsorted(radius, "right") - 1, 0)
         following = self.distances[np.minimum(whole, len(self.distances) - 1)]
         following = np.where((whole < len(self.distances)) & (radius > 0), following, np.inf)
         with np.errstate(under="ignore"):
@@ -125,7 +126,7 @@ def build_curve(
 ) -> Curve:
     """The curve of signed distances, as far as it goes on the samples no farther than `within`."""
     safe = distances >= 0
-    near = safe & (distances <= min(within, np.finfo(float).max))
+    near = safe & (distances <= min(within, sys.float_info.max))
     masses: Floats | float
     if weights is None:
         nearest, masses = distances[near], 1 / len(distances)
@@ -136,13 +137,13 @@ def build_curve(
         order = np.argsort(distances[near], kind="stable")
         nearest, masses = distances[near][order], weights[near][order]
         lost = np.append(0.0, np.cumsum(masses))
-    radii = np.append(0.0, _running_radii(nearest, masses, p))
+    radii = np.concatenate([[0.0], _running_radii(nearest, masses, p)])
     return Curve(p, share(safe, weights), nearest, radii, lost)
 
 
 def as_radii(radius: Any) -> Floats:
     radii = as_floats(radius, "radius")
-    if not np.all((radii >= 0) & np.isfinite(radii)):
+    if not ((radii >= 0) & np.isfinite(radii)).all():
         raise InputError("Every radius must be a finite number of at least 0.")
     return radii
 
@@ -151,9 +152,9 @@ def _running_radii(distances: Floats, masses: Floats | float, p: float) -> Float
     """`cumsum(masses * distances**p) ** (1/p)` for sorted distances, at any p."""
     if p == math.inf or not len(distances) or distances[-1] == 0:
         return distances
-    least, most = distances[np.searchsorted(distances, 0, "right")], distances[-1]
     if p == 1:
-        return np.cumsum(masses * distances)
+        return (masses * distances).cumsum()
+    least, most = distances[np.searchsorted(distances, 0, "right")], distances[-1]
     if p * (math.log(most) - math.log(least)) < LOG_RANGE:
         return most * np.cumsum(masses * (distances / most) ** p) ** (1 / p)
     with np.errstate(divide="ignore", under="ignore"):

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import scipy
 
 from ccopt.data.arrays import Floats, Mask
 
@@ -12,15 +13,11 @@ MOST_BLOCKS = 2**15  # A longer series is averaged in blocks, which keeps its lo
 
 def upper_bound(rate: float, n: float, confidence: float) -> float:
     """The one-sided Clopper-Pearson bound on a rate seen in n samples. n need not be whole."""
-    from scipy.special import betaincinv
-
-    return 1.0 if rate >= 1 else float(betaincinv(rate * n + 1, (1 - rate) * n, confidence))
+    return 1.0 if rate >= 1 else _beta_quantile(rate * n + 1, (1 - rate) * n, confidence)
 
 
 def lower_bound(rate: float, n: float, confidence: float) -> float:
-    from scipy.special import betaincinv
-
-    return 0.0 if rate <= 0 else float(betaincinv(rate * n, (1 - rate) * n + 1, 1 - confidence))
+    return 0.0 if rate <= 0 else _beta_quantile(rate * n, (1 - rate) * n + 1, 1 - confidence)
 
 
 def interval(rate: float, n: float, confidence: float) -> tuple[float, float]:
@@ -84,6 +81,10 @@ def correlation_time(distances: Floats, risk: float) -> float:
     # Independent samples keep their full size unless the excess is beyond their own noise.
     noise = 2 * math.sqrt((lags + (width > 1)) / len(means))
     return time if time > 1 + min(2.5 * noise, 1) else 1.0
+
+
+def _beta_quantile(a: float, b: float, share: float) -> float:
+    return float(scipy.special.betaincinv(a, b, share))  # SciPy loads that module on first use.
 
 
 def _worst_samples(distances: Floats, fraction: float) -> Mask:

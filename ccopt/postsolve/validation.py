@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.data.arrays import Floats, Ints
 from ccopt.data.ball import check_probability
 from ccopt.data.samples import as_samples
 from ccopt.geometry.events import Event, check_event
@@ -115,7 +116,7 @@ def validate(
     data, by = split_off_labels(samples, by)
     observed = as_samples(data, weights)
     groups = {} if by is None else group_positions(by, observed)
-    tally = _Tally(observed.weights, confidence, independent)
+    tally = _Tally(observed.count, observed.weights, confidence, independent)
     distances, worst = np.full(observed.count, math.inf), np.full(observed.count, math.inf)
     by_row = {}
     for name, (slack, length) in zip(event.names, event.row_slacks(observed), strict=True):
@@ -123,13 +124,13 @@ def validate(
         if not independent:
             reach = slack / length if length else np.where(slack < 0, -math.inf, math.inf)
             np.minimum(distances, reach, out=distances)
-        if slack.min() < 0:
-            by_row[name] = tally.rate(slack, tally.time(slack))
+        if len(places := tally.failures(slack)):
+            by_row[name] = tally.rate(slack, places, tally.time(slack))
     time = tally.time(distances)
     if spared := [name for name in event.names if name not in by_row]:
-        by_row |= dict.fromkeys(spared, tally.rate(np.zeros(observed.count), time))
+        by_row |= dict.fromkeys(spared, tally.rate(worst, np.zeros(0, dtype=np.intp), time))
     return Validation(
-        **vars(tally.rate(worst, time)),
+        **vars(tally.rate(worst, tally.failures(worst), time)),
         by_row={name: by_row[name] for name in event.names},
         by_group={
             label: tally.group(members, worst, distances, time)
@@ -143,25 +144,35 @@ def validate(
 class _Tally:
     """Turns slacks into failure rates. Samples of weight 0 are not counted."""
 
+    count: int
     weights: Floats | None
     confidence: float
     independent: bool
 
-    def time(self, distances: Floats) -> float:
-        n = intervals.effective_sample_size(distances, self.weights, independent=self.independent)
-        return intervals.kish_size(len(distances), self.weights) / n
+    @cached_property
+    def _size(self) -> float:
+        return intervals.kish_size(self.count, self.weights)
 
-    def rate(self, slack: Floats, time: float, positions: Ints | None = None) -> FailureRate:
-        failed: Mask = slack < 0
-        count = len(slack)
-        if self.weights is not None:
-            failed &= self.weights > 0
-            count = int(np.count_nonzero(self.weights))
-        rate = intervals.share(failed, self.weights)
-        n = max(intervals.kish_size(count, self.weights) / time, 1.0)
-        places = failed.nonzero()[0]
-        excess = -slack[places]
-        masses = np.ones(len(places)) if self.weights is None else self.weights[places]
+    def time(self, distances: Floats) -> float:
+        if self.independent:
+            return 1.0
+        return self._size / intervals.effective_sample_size(distances, self.weights)
+
+    def failures(self, slack: Floats) -> Ints:
+        places = (slack < 0).nonzero()[0]
+        return places if self.weights is None else places[self.weights[places] > 0]
+
+    def rate(
+        self, slack: Floats, places: Ints, time: float, positions: Ints | None = None
+    ) -> FailureRate:
+        """`places` are the `failures`."""
+        n, failing, count = max(self._size / time, 1.0), slack[places], self.count
+        if self.weights is None:
+            rate, mean = len(places) / count, failing.sum() / max(len(places), 1)
+        else:
+            count, masses = int(np.count_nonzero(self.weights)), self.weights[places]
+            rate = intervals.share(np.bincount(places, minlength=self.count) > 0, self.weights)
+            mean = masses @ failing / (masses.sum() or 1.0)
         return FailureRate(
             rate=rate,
             interval=intervals.interval(rate, n, self.confidence),
@@ -169,25 +180,27 @@ class _Tally:
             failures=len(places),
             count=count,
             n=n,
-            mean_excess=float(masses @ excess / masses.sum()) if len(places) else 0.0,
-            max_excess=float(excess.max(initial=0)),
+            mean_excess=0.0 - float(mean),
+            max_excess=-float(failing[failing.argmin()]) if len(places) else 0.0,
             longest_run=_longest_run(places if positions is None else positions[places]),
         )
 
     def group(self, members: Ints, slack: Floats, distances: Floats, time: float) -> FailureRate:
         weights = None if self.weights is None else self.weights[members]
-        tally = _Tally(weights, self.confidence, self.independent)
+        tally = _Tally(len(members), weights, self.confidence, self.independent)
         # A short stretch hides its own autocorrelation, so it inherits that of the whole series
         # as far as its samples are neighbours.
         inherited = 1 + (time - 1) * np.count_nonzero(np.diff(members) == 1) / len(members)
-        return tally.rate(slack[members], max(tally.time(distances[members]), inherited), members)
+        own, time = slack[members], max(tally.time(distances[members]), inherited)
+        return tally.rate(own, tally.failures(own), time, members)
 
 
 def _longest_run(places: Ints) -> int:
     """The length of the longest run of consecutive numbers."""
     ranks = np.arange(len(places))
     runs = places - ranks  # Constant along a run.
-    return int((runs.searchsorted(runs, "right") - ranks).max(initial=0))
+    lengths = runs.searchsorted(runs, "right") - ranks
+    return int(lengths[lengths.argmax()]) if len(places) else 0
 
 
 def _section(title: str, rates: Mapping[Any, FailureRate]) -> list[str]:

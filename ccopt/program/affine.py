@@ -1,12 +1,12 @@
 """Vectors of affine functions of a working model's columns.
 
-SciPy's sparse arrays cost about 100 µs to build, which is more than a hot-started solve of a small
-model. These keep bare triplets until a block of rows is complete.
+A step on SciPy's sparse arrays can cost more than a hot-started solve of a small model. These keep
+bare triplets until a block of rows is complete.
 """
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -28,19 +28,23 @@ class Affine:
     def of(columns: Ints, factors: Any = 1.0) -> "Affine":
         """One function per column: that column times its factor."""
         count = len(columns)
-        return Affine(np.arange(count), columns, np.ones(count) * factors, np.zeros(count))
+        return Affine(np.arange(count), columns, np.zeros(count) + factors, np.zeros(count))
 
     @staticmethod
     def of_matrix(matrix: csr_array, offset: Any = 0.0, rows: Ints | None = None) -> "Affine":
         """`(matrix @ x)[rows] + offset`."""
-        rows = np.arange(matrix.shape[0]) if rows is None else rows
-        owners, entries = spans(matrix.indptr, rows)
-        columns = matrix.indices[entries].astype(np.intp)
-        return Affine(owners, columns, matrix.data[entries], np.zeros(len(rows)) + offset)
+        starts, columns, values = matrix.indptr, matrix.indices, matrix.data
+        if rows is None:
+            rows = np.arange(len(starts) - 1)
+            owners, values = rows.repeat(starts[1:] - starts[:-1]), values.copy()
+        else:
+            owners, entries = spans(starts, rows)
+            columns, values = columns[entries], values[entries]
+        return Affine(owners, columns.astype(np.intp), values, np.zeros(len(rows)) + offset)
 
     @staticmethod
     def stack(parts: Sequence["Affine"]) -> "Affine":
-        starts = np.cumsum([0] + [len(part) for part in parts])
+        starts = accumulate(map(len, parts), initial=0)
         return Affine(
             np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)]),
             np.concatenate([part.columns for part in parts]),
@@ -158,17 +162,6 @@ def are_equal(first: Any, second: Any) -> bool:
     )
 
 
-def scaled(matrix: csr_array, columns: Floats | None, rows: Floats | None = None) -> csr_array:
-    """The matrix with its columns multiplied, and its rows divided, by these."""
-    matrix.sort_indices()  # The two share their indices, which SciPy may sort in place later.
-    values = matrix.data * (1.0 if columns is None else columns[matrix.indices])
-    if rows is not None:
-        values /= np.repeat(rows, np.diff(matrix.indptr))
-    result = copy.copy(matrix)  # Far quicker than the constructor, which checks the indices.
-    result.data = values
-    return result
-
-
 def totals(places: Ints, values: Floats, count: int) -> Floats:
     """The sum of the values at each of `count` places."""
     return np.asarray(np.bincount(places, values, count), dtype=float)
@@ -178,10 +171,5 @@ def spans(starts: Ints, chosen: Ints) -> tuple[Ints, Ints]:
     """Per index from `starts[c]` up to `starts[c + 1]`: c's place in `chosen`, and itself."""
     firsts = starts[chosen]
     counts = starts[chosen + 1] - firsts
-    owners = np.repeat(np.arange(len(chosen)), counts)
+    owners = np.arange(len(chosen)).repeat(counts)
     return owners, np.arange(len(owners)) + (firsts - counts.cumsum() + counts)[owners]
-
-
-def widened(matrix: csr_array, width: int) -> csr_array:
-    """With columns of zeros added."""
-    return csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width))

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import ROUNDING_TOL
-from ccopt.program.affine import scaled
+from ccopt.program import csr
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +21,12 @@ class BilinearTerms:
 
     def without_zeros(self) -> "BilinearTerms":
         self.matrix.eliminate_zeros()
-        live = (_lengths(self.matrix) > 0) & (_lengths(self.directions)[self.direction] > 0)
+        live = (csr.lengths(self.matrix) > 0) & (csr.lengths(self.directions)[self.direction] > 0)
         if live.all():
             return self
         kept = np.flatnonzero(live)
         return BilinearTerms(
-            self.row[kept], self.direction[kept], self.matrix[kept], self.directions
+            self.row[kept], self.direction[kept], csr.take(self.matrix, kept), self.directions
         )
 
 
@@ -40,13 +40,13 @@ def factor(
     """
     if len(row) == 0:
         none = np.zeros(0, dtype=np.intp)
-        return BilinearTerms(none, none, csr_array((0, width)), csr_array((0, directions.shape[1])))
+        return BilinearTerms(none, none, csr.empty(0, width), csr.empty(0, directions.shape[1]))
     directions, classes, sizes = distinct_rows(directions)
     count = directions.shape[0]
     pairs, term = np.unique(row * count + classes[direction], return_inverse=True)
-    matrix = csr_array((value * sizes[direction], (term, column)), shape=(len(pairs), width))
+    matrix = csr.of_entries(value * sizes[direction], term, column, (len(pairs), width))
     terms = BilinearTerms(pairs // count, pairs % count, matrix, directions).without_zeros()
-    return _merge_directions(terms) if (np.diff(terms.row) == 0).any() else terms
+    return _merge_directions(terms) if (terms.row[1:] == terms.row[:-1]).any() else terms
 
 
 def _merge_directions(terms: BilinearTerms) -> BilinearTerms:
@@ -55,9 +55,9 @@ def _merge_directions(terms: BilinearTerms) -> BilinearTerms:
     if len(leaders) == len(classes):
         return terms
     shape = (len(leaders), terms.directions.shape[0])
-    sums = csr_array((sizes, (classes, terms.direction)), shape=shape) @ terms.directions
+    sums = csr.of_entries(sizes, classes, terms.direction, shape) @ terms.directions
     directions, direction, lengths = distinct_rows(sums)
-    matrix = scaled(terms.matrix[leaders], None, sizes[leaders] / lengths)
+    matrix = csr.scaled(csr.take(terms.matrix, leaders), None, sizes[leaders] / lengths)
     return BilinearTerms(terms.row[leaders], direction, matrix, directions).without_zeros()
 
 
@@ -66,7 +66,7 @@ def distinct_rows(matrix: csr_array) -> tuple[csr_array, Ints, Floats]:
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     leaders, classes, sizes = _proportional(matrix, np.zeros(matrix.shape[0], dtype=np.intp))
-    return scaled(matrix[leaders], None, sizes[leaders]), classes, sizes
+    return csr.scaled(csr.take(matrix, leaders), None, sizes[leaders]), classes, sizes
 
 
 def _proportional(matrix: csr_array, group: Ints) -> tuple[Ints, Ints, Floats]:
@@ -74,8 +74,8 @@ def _proportional(matrix: csr_array, group: Ints) -> tuple[Ints, Ints, Floats]:
 
     A hash proposes the classes, and a comparison entry by entry confirms them.
     """
-    count, lengths, starts = matrix.shape[0], _lengths(matrix), matrix.indptr[:-1]
-    owner = np.repeat(np.arange(count), lengths)
+    count, lengths, starts = matrix.shape[0], csr.lengths(matrix), matrix.indptr[:-1]
+    owner = np.arange(count).repeat(lengths)
     sizes, heads = np.ones(count), starts[lengths > 0]
     largest = np.maximum.reduceat(np.abs(matrix.data), heads)
     sizes[lengths > 0] = np.copysign(largest, matrix.data[heads])
@@ -83,18 +83,14 @@ def _proportional(matrix: csr_array, group: Ints) -> tuple[Ints, Ints, Floats]:
     hashes = np.bincount(owner, entries * np.sin(matrix.indices + 1.0), count).round(11)
 
     order = np.lexsort((hashes, lengths, group))
-    keys = np.stack((hashes, lengths, group))[:, order]
-    opens = np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0))
+    keys = np.array((hashes, lengths, group))[:, order]
+    opens = np.concatenate([[True], (keys[:, 1:] != keys[:, :-1]).any(axis=0)])
     leader = np.empty(count, dtype=np.intp)
-    leader[order] = order[opens][np.cumsum(opens) - 1]
+    leader[order] = order[opens][opens.cumsum() - 1]
 
     twin = np.arange(matrix.nnz) + (starts[leader] - starts)[owner]
     differs = np.abs(entries - entries[twin]) > ROUNDING_TOL * np.abs(entries)
     strays = owner[differs | (matrix.indices != matrix.indices[twin])]
     leader[strays] = strays
-    leaders, classes = np.unique(leader, return_inverse=True)
-    return leaders, classes, sizes
-
-
-def _lengths(matrix: csr_array) -> Ints:
-    return np.diff(matrix.indptr)
+    leads = leader == np.arange(count)
+    return leads.nonzero()[0], (leads.cumsum() - 1)[leader], sizes

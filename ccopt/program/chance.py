@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.data.arrays import Floats, Ints, Mask, median
 from ccopt.data.ball import Wasserstein
 from ccopt.data.samples import Samples
 from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, RADIUS_SHARE_TOL, ROUNDING_TOL
@@ -126,7 +126,7 @@ class Chance:
             return self.units[1]
         norms = self.ball.norms(self.rows.reference)
         moving = (norms > 0) & (self._spreads > 0)
-        return float(np.median(self._spreads[moving] / norms[moving])) if moving.any() else 1.0
+        return median(self._spreads[moving] / norms[moving]) if moving.any() else 1.0
 
     @cached_property
     def _spreads(self) -> Floats:
@@ -168,7 +168,10 @@ class Chance:
     def centred(self) -> "Chance":
         """The same constraint on samples moved to the origin, if far from it for their spread."""
         (middle, spread), samples = self.samples.typical, self.samples
-        shift = np.where((np.abs(middle) > 20 * spread) | (samples.box[1] == 0), middle, 0.0)
+        is_far = np.abs(middle) > 20 * spread
+        if (np.abs(middle) == spread).any():  # So it is for a constant.
+            is_far |= samples.box[1] == 0
+        shift = np.where(is_far, middle, 0.0)
         if not shift.any():
             return self
         support = samples.support and samples.support.about(shift)

@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask
-from ccopt.program.affine import scaled, spans
+from ccopt.program import csr
+from ccopt.program.affine import spans
 from ccopt.program.cone_kinds import Curved, Exponential, Kind, Power, SecondOrder, Semidefinite
 
 KINDS: tuple[type[Kind], ...] = (SecondOrder, Semidefinite, Exponential, Power)
@@ -73,7 +74,7 @@ class Cones:
             order = np.concatenate([group.rows for group in self.groups]).argsort()
             matrix = sparse.vstack(matrices, format="csr")[order]
             whole = sparse.block_diag(maps, format="csr")[order][:, order]
-        return replace(self, matrix=scaled(matrix, columns), offset=offset), whole
+        return replace(self, matrix=csr.scaled(matrix, columns), offset=offset), whole
 
     def take(self, kept: Mask) -> "Cones | None":
         if not kept.any():

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from ccopt.data.arrays import Floats, Mask
-from ccopt.program.affine import are_equal, widened
+from ccopt.program import csr
+from ccopt.program.affine import are_equal
 from ccopt.program.cones import Cones, extended
 
 __all__ = ["Cones", "Host", "with_second_order_cone"]
@@ -43,13 +44,13 @@ class Host:
 
     @cached_property
     def absolute_matrix(self) -> csr_array:
-        return abs(self.matrix)
+        return csr.absolute(self.matrix)
 
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
         """The columns' bounds, with those that are written as rows of one entry."""
         lower, upper, matrix = self.lower.copy(), self.upper.copy(), self.matrix
-        rows = np.flatnonzero(np.diff(matrix.indptr) == 1)
+        rows = np.flatnonzero(csr.lengths(matrix) == 1)
         columns, factors = matrix.indices[matrix.indptr[rows]], matrix.data[matrix.indptr[rows]]
         ends = np.sort([self.row_lower[rows] / factors, self.row_upper[rows] / factors], axis=0)
         free = ~self.integer[columns]
@@ -123,9 +124,9 @@ def with_columns(host: Host, count: int, cost: float = 0.0, upper: float = np.in
         lower=np.r_[host.lower, np.full(count, -np.inf)],
         upper=np.r_[host.upper, np.full(count, upper)],
         integer=np.r_[host.integer, np.zeros(count, dtype=bool)],
-        matrix=widened(host.matrix, width),
+        matrix=csr.widened(host.matrix, width),
         quadratic=None if quadratic is None else widened_square(quadratic, width),
-        cones=host.cones and replace(host.cones, matrix=widened(host.cones.matrix, width)),
+        cones=host.cones and replace(host.cones, matrix=csr.widened(host.cones.matrix, width)),
     )
 
 

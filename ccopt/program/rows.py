@@ -10,7 +10,8 @@ from scipy.sparse import csr_array, hstack
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.geometry.sparse_rows import SparseRows, as_csr
-from ccopt.program.affine import Affine, are_equal, scaled, spans, totals, widened
+from ccopt.program import csr
+from ccopt.program.affine import Affine, are_equal, spans, totals
 from ccopt.program.bilinear import distinct_rows, factor
 
 
@@ -51,7 +52,7 @@ class UncertainRows:
 
     @cached_property
     def term_counts(self) -> Ints:
-        return np.diff(self.term_starts)
+        return self.term_starts[1:] - self.term_starts[:-1]
 
     @cached_property
     def columns(self) -> Ints:
@@ -75,8 +76,10 @@ class UncertainRows:
             return np.zeros(1, dtype=np.intp), np.ones(1)
         forms, kinds, sizes = self.forms
         keys, columns = np.unique(self.term_direction * forms.shape[0] + kinds, return_inverse=True)
-        varying = csr_array((sizes, columns, self.term_starts), (len(self.fixed), len(keys)))
-        _, kinds, sizes = distinct_rows(hstack([varying, as_csr(self.fixed)], format="csr"))
+        whole = csr.compressed(sizes.copy(), columns, self.term_starts.copy(), len(keys))
+        if self.fixed.any(axis=1).any():
+            whole = hstack([whole, as_csr(self.fixed)], format="csr")
+        _, kinds, sizes = distinct_rows(whole)
         firsts = np.unique(kinds, return_index=True)[1][kinds]
         return firsts, sizes / sizes[firsts]
 
@@ -118,36 +121,32 @@ class UncertainRows:
             self.directions,
             np.searchsorted(rows, self.term_row[terms]),
             self.term_direction[terms],
-            self.term_matrix[terms],
-            self.rhs_matrix[rows],
+            csr.take(self.term_matrix, terms),
+            csr.take(self.rhs_matrix, rows),
             self.rhs_offset[rows],
         )
 
     def in_units(self, sizes: Floats) -> "UncertainRows":
         """The rows over x / sizes."""
-        terms, rhs = scaled(self.term_matrix, sizes), scaled(self.rhs_matrix, sizes)
+        terms, rhs = csr.scaled(self.term_matrix, sizes), csr.scaled(self.rhs_matrix, sizes)
         return replace(self, term_matrix=terms, rhs_matrix=rhs)
 
     def times(self, weight: float) -> "UncertainRows":
-        terms, rhs, offset = (
-            weight * m for m in (self.term_matrix, self.rhs_matrix, self.rhs_offset)
-        )
-        return replace(
-            self, fixed=weight * self.fixed, term_matrix=terms, rhs_matrix=rhs, rhs_offset=offset
-        )
+        rows = self.in_units(np.full(self.width, weight))
+        return replace(rows, fixed=weight * self.fixed, rhs_offset=weight * self.rhs_offset)
 
     def widened(self, width: int) -> "UncertainRows":
         """The same rows over more columns."""
         terms, rhs = (
-            widened(m, max(width, self.width)) for m in (self.term_matrix, self.rhs_matrix)
+            csr.widened(m, max(width, self.width)) for m in (self.term_matrix, self.rhs_matrix)
         )
         return replace(self, term_matrix=terms, rhs_matrix=rhs)
 
     def plus_columns(self, columns: Ints, factors: Any = 1.0) -> "UncertainRows":
         """The rows with `factors[k] * x[columns[k]]` added to each b_k."""
-        rows, count = self.widened(columns.max() + 1), len(columns)
-        added = (np.ones(count) * factors, columns, np.arange(count + 1))
-        return replace(rows, rhs_matrix=rows.rhs_matrix + csr_array(added, (count, rows.width)))
+        rows = self.widened(columns.max() + 1)
+        sums = self._rhs + Affine.of(columns, factors)
+        return replace(rows, rhs_matrix=csr.of_affine(sums, rows.width))
 
     def combined(self, weights: csr_array, names: Sequence[str]) -> "UncertainRows":
         """One row for each row of `weights`: that weighted sum of these."""
@@ -164,7 +163,9 @@ class UncertainRows:
     def coefficients(self) -> tuple[csr_array, Floats]:
         """The matrix and offset that give every entry of a(x), in C order."""
         entries, shape = self.entries, (self.fixed.size, len(self.term_row))
-        matrix = csr_array((entries.values, (self._places, entries.rows)), shape) @ self.term_matrix
+        matrix = (
+            csr.of_entries(entries.values, self._places, entries.rows, shape) @ self.term_matrix
+        )
         matrix.eliminate_zeros()
         return matrix, self.fixed.ravel()
 

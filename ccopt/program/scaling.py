@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from ccopt.data.arrays import Floats, Mask
-from ccopt.program.affine import scaled
+from ccopt.data.arrays import Floats, Mask, median
+from ccopt.program import csr
 from ccopt.program.host import Host
 from ccopt.program.program import Decision, Duals, Program
 from ccopt.program.sizes import column_sizes, power_of_two, resolved
@@ -47,9 +47,9 @@ class Scaling:
 def rescale(program: Program, like: Like = None) -> tuple[Program, Scaling]:
     host = program.host
     columns = like.sizes if isinstance(like, Decision) else column_sizes(program, like)
-    rows = _row_sizes(scaled(host.matrix, columns), host.integer)
+    rows = _row_sizes(csr.scaled(host.matrix, columns), host.integer)
     cost = host.cost * columns
-    quadratic = None if host.quadratic is None else scaled(host.quadratic, columns, 1 / columns)
+    quadratic = None if host.quadratic is None else csr.scaled(host.quadratic, columns, 1 / columns)
     costs = np.abs(cost if quadratic is None else np.concatenate([cost, quadratic.diagonal()]))
     x = like.x if isinstance(like, Decision) else like
     objective = _cost_size(costs, 0.0 if x is None else host.spending(resolved(program, x)))
@@ -61,11 +61,11 @@ def rescale(program: Program, like: Like = None) -> tuple[Program, Scaling]:
         host.lower / columns,
         host.upper / columns,
         host.integer,
-        scaled(host.matrix, columns, rows),
+        csr.scaled(host.matrix, columns, rows),
         host.row_lower / rows,
         host.row_upper / rows,
         host.offset / objective,
-        None if quadratic is None else scaled(quadratic, np.full(host.size, 1 / objective)),
+        None if quadratic is None else csr.scaled(quadratic, np.full(host.size, 1 / objective)),
         cones,
     )
     chances = tuple(replace(c, rows=c.rows.in_units(columns)) for c in program.chances)
@@ -80,16 +80,16 @@ def _cost_size(costs: Floats, spending: float) -> float:
     if not len(costs):
         return 1.0
     if spending > 0:
-        return float(power_of_two(max(min(spending, np.median(costs)), costs.max() * 1e-12)))
-    size = min(float(np.median(costs)), 100 * costs.min())
+        return float(power_of_two(max(min(spending, median(costs)), costs.max() * 1e-12)))
+    size = min(median(costs), 100 * costs.min())
     return float(power_of_two(max(size, costs.max() / _LARGEST_COST)))
 
 
 def unscaled(host: Host, columns: Floats) -> Host:
     """The rows and cones of a host whose first columns are scaled, in the original units."""
     factors = np.pad(1 / columns, (0, host.size - len(columns)), constant_values=1.0)
-    cones = host.cones and replace(host.cones, matrix=scaled(host.cones.matrix, factors))
-    return replace(host, matrix=scaled(host.matrix, factors), cones=cones)
+    cones = host.cones and replace(host.cones, matrix=csr.scaled(host.cones.matrix, factors))
+    return replace(host, matrix=csr.scaled(host.matrix, factors), cones=cones)
 
 
 def _row_sizes(matrix: csr_array, integer: Mask) -> Floats:

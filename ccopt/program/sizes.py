@@ -69,7 +69,9 @@ class _Terms:
         power: Any = 1.0,
     ) -> "_Terms":
         given = (row, column, partner, size, weight, side, loose, power)
-        parts: list[Any] = [part if np.ndim(part) else np.full(len(row), part) for part in given]
+        parts: list[Any] = [
+            part if getattr(part, "ndim", 0) else np.array(part).repeat(len(row)) for part in given
+        ]
         return _Terms(*parts)
 
     @staticmethod
@@ -103,7 +105,7 @@ def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
     rows = Affine.stack([Affine.of_matrix(host.matrix), Affine.of(np.arange(host.size))])
     lower = np.concatenate([host.row_lower, host.lower])
     upper = np.concatenate([host.row_upper, host.upper])
-    limits = np.nan_to_num([-lower, upper], posinf=0).max(axis=0)
+    limits = np.maximum(*(np.where(end < np.inf, end, 0.0) for end in (-lower, upper)))
     tables = [(rows + np.maximum(np.maximum(lower, -upper), 0), limits)]
     tables += map(_typical_rows, program.uncertain_rows)
     if (plain := second_order(host.cones)) is not None:

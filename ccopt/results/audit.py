@@ -5,8 +5,9 @@ program was the model: nothing here reads an expression, and no value here comes
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,8 +15,7 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.tolerances import HOST_TOL, ROUNDING_TOL
 from ccopt.geometry.events import LinearEvent
-from ccopt.program import parts
-from ccopt.program.affine import scaled
+from ccopt.program import csr, parts
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
 from ccopt.program.worst_means import mean_squares, worst_mean
@@ -79,7 +79,7 @@ class Audit:
 
 def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit:
     """`sizes` are those that the decisions were expected to have."""
-    random = np.random.default_rng(0)
+    random = cache(lambda: np.random.default_rng(0))  # Seldom needed, and slow to make.
     points = [_probes(chance, chance.written is not None) for chance in program.chances]
     with np.errstate(all="ignore"):
         x = _measured(model, program, x)
@@ -90,7 +90,7 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
         for measure in program.measures:  # Their columns hold true values, whatever was expected.
             slopes, own = np.abs(measure.loss.rows.at(x)[0]), measure.columns
             scales[own] = np.abs(x[own]) + (slopes @ measure.loss.ball.spread).max()
-        sides = np.nan_to_num(found.sizes, posinf=0)
+        sides = np.where(np.isfinite(found.sizes), found.sizes, 0.0)
         doubtful = np.flatnonzero(~(found.excesses <= HOST_TOL * sides))
         # A cost of exactly 0 may be one that was too small for its units: it explains nothing.
         # If all are 0, only rounding may excuse a row.
@@ -166,14 +166,14 @@ def _unexplained(
     rows: Ints,
     x: Floats,
     errors: Floats,
-    random: np.random.Generator,
+    random: Callable[[], np.random.Generator],
 ) -> Ints:
     """Those of the rows whose excess is more than such errors in the decisions would cause."""
     for _ in range(_MOST_STEPS):
         if not len(rows):
             break
         excesses = found.excesses[rows]
-        moved = model.excesses(x + 2 * errors * random.standard_normal(len(x)), rows)
+        moved = model.excesses(x + 2 * errors * random().standard_normal(len(x)), rows)
         rows = rows[~(excesses <= np.nan_to_num(np.abs(moved - excesses), posinf=0))]
     return rows
 
@@ -182,7 +182,9 @@ def _event(chance: Chance, x: Floats, sizes: Floats, integer: Mask, limits: Floa
     """The safe set with these limits. Whole numbers carry no rounding, however large a big-M."""
     rows = chance.rows.in_units(sizes)
     matrix = (
-        scaled(rows.rhs_matrix, np.where(integer, 0.0, 1.0)) if integer.any() else rows.rhs_matrix
+        csr.scaled(rows.rhs_matrix, np.where(integer, 0.0, 1.0))
+        if integer.any()
+        else rows.rhs_matrix
     )
     rows = replace(rows, rhs_matrix=matrix, rhs_offset=limits - matrix @ (x / sizes))
     return replace(chance, rows=rows).event(x / sizes)
@@ -194,7 +196,11 @@ def _limits(chance: Chance, x: Floats, points: Floats, excesses: Floats) -> Floa
     The points are drawn at random, so affine rows that agree at two agree everywhere.
     """
     (A, b), rows = chance.rows.at(x), chance.rows
-    terms = rows.largest(abs(rows.term_matrix) @ np.abs(x)) if len(rows.term_row) else np.abs(A)
+    terms = (
+        rows.largest(csr.absolute(rows.term_matrix) @ np.abs(x))
+        if len(rows.term_row)
+        else np.abs(A)
+    )
     sizes = terms @ np.abs(points).max(axis=0) + rows.rhs_sizes(x) + np.abs(rows.rhs_offset)
     allowed = HOST_TOL * (np.abs(A) @ chance.ball.spread + 1e-3 * np.abs(b))
     ours, allowed = points @ A.T - b, allowed + 100 * ROUNDING_TOL * sizes

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any
 
 import clarabel
 import numpy as np
-from scipy import sparse
+from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SolverError
+from ccopt.program import csr
 from ccopt.program.affine import Affine, totals
 from ccopt.program.cone_kinds import Curved, Exponential, Kind, Power, SecondOrder, Semidefinite
 from ccopt.program.cones import KINDS, Cones
@@ -145,11 +147,11 @@ class Clarabel:
         return Solution(ending, np.array(found.x), bound, duals, message)
 
     def _run(self, host: Host, request: Request, slacks: Affine, cones: list[Any]) -> Any:
-        entries = (-slacks.values, (slacks.rows, slacks.columns))
-        matrix = sparse.csc_array(entries, (len(slacks), host.size))
+        by_column = -slacks.values, slacks.columns, slacks.rows, (host.size, len(slacks))
+        quadratic, matrix = map(_transposed, (_lower_triangle(host), csr.of_entries(*by_column)))
         settings = _settings(_OPTIONS | self.options)
         solver = clarabel.DefaultSolver(
-            _upper_triangle(host), host.cost, matrix, slacks.offset, cones, settings
+            quadratic, host.cost.tolist(), matrix, slacks.offset.tolist(), cones, settings
         )
         solver.set_termination_callback(lambda _: request.stop())
         return solver.solve()
@@ -183,11 +185,17 @@ def _settings(options: dict[str, Any]) -> Any:
     return settings
 
 
-def _upper_triangle(host: Host) -> sparse.csc_array:
-    """Of the quadratic cost. It is symmetric, so its rows serve as columns."""
+def _lower_triangle(host: Host) -> csr_array:
+    """Of the quadratic cost."""
     if (whole := host.quadratic) is None:
-        return sparse.csc_array((host.size, host.size))
-    whole.sort_indices()
-    kept = whole.indices <= np.repeat(np.arange(host.size), np.diff(whole.indptr))
-    starts = np.r_[0, np.cumsum(kept)][whole.indptr]
-    return sparse.csc_array((whole.data[kept], whole.indices[kept], starts), whole.shape)
+        return csr.empty(host.size, host.size)
+    whole.sum_duplicates()
+    kept = (whole.indices <= np.arange(host.size).repeat(csr.lengths(whole))).nonzero()[0]
+    starts = kept.searchsorted(whole.indptr)
+    return csr.compressed(whole.data[kept], whole.indices[kept], starts, host.size)
+
+
+def _transposed(matrix: csr_array) -> Any:
+    """As compressed columns. Clarabel reads entry by entry, which is slow from a NumPy array."""
+    parts = {name: getattr(matrix, name).data for name in ("data", "indices", "indptr")}
+    return SimpleNamespace(**parts, shape=matrix.shape[::-1], has_canonical_format=True)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ccopt.data.arrays import Floats
+from ccopt.program import csr
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
 
@@ -39,24 +40,24 @@ def admissible(host: Host, x: Floats, duals: Duals) -> Duals:
     least = np.where(host.row_upper < np.inf, -np.inf, 0.0)
     most = np.where(host.row_lower > -np.inf, np.inf, 0.0)
     rows, cones = np.clip(duals.rows, least, most), duals.cones
-    reduced = host.cost - host.matrix.T @ rows
+    reduced = host.cost - csr.row_sum(host.matrix, rows)
     if host.quadratic is not None:
         reduced += host.quadratic @ x
     if host.cones is not None:
         cones = host.cones.into_dual(cones)
-        reduced -= host.cones.matrix.T @ cones
+        reduced -= csr.row_sum(host.cones.matrix, cones)
     return Duals(rows, reduced, cones)
 
 
 def _reduced_cost_sizes(host: Host, x: Floats, duals: Duals) -> Floats:
     """The size of each reduced cost's terms, plus a unit of cost that shrinks with small costs."""
-    sizes = np.abs(host.cost) + host.absolute_matrix.T @ np.abs(duals.rows)
+    sizes = np.abs(host.cost) + csr.row_sum(host.absolute_matrix, np.abs(duals.rows))
     unit = np.abs(host.cost).max()
     if host.quadratic is not None:
-        sizes += abs(host.quadratic) @ np.abs(x)
+        sizes += csr.absolute(host.quadratic) @ np.abs(x)
         unit = max(unit, host.quadratic.max())
     if host.cones is not None:
-        sizes += abs(host.cones.matrix).T @ np.abs(duals.cones)
+        sizes += csr.row_sum(csr.absolute(host.cones.matrix), np.abs(duals.cones))
     return sizes + min(unit or 1.0, 1.0)
 
 

@@ -138,9 +138,11 @@ class Named(ABC):
 
 def _without_empty_rows(host: Host) -> Host | None:
     """The host with such rows free, or None if one fails. CVXPY's SCIP loses count at them."""
-    empty = host.absolute_matrix.sum(axis=1) == 0
+    empty = host.absolute_matrix @ np.ones(host.size) == 0
     if np.any(np.maximum(host.row_lower, -host.row_upper)[empty] > _ROUNDING_TOL):
         return None
+    if not empty.any():
+        return host
     lower, upper = np.where(empty, -np.inf, host.row_lower), np.where(empty, np.inf, host.row_upper)
     return replace(host, row_lower=lower, row_upper=upper)
 
@@ -149,9 +151,14 @@ def _with_dual_bound(host: Host, x: Floats, claim: Solution) -> Solution:
     """The claim with the bound that its duals prove, and without them if they do not fit x."""
     if (duals := claim.duals) is None:
         return claim
-    bounds = [bound for bound in (claim.bound, dual_bound(host, x, duals)) if bound is not None]
-    rough, value = dual_bound(host, x, duals, _ROUGH_TOL), host.objective(x)
-    fit = rough is not None and abs(value - rough) <= _ROUGH_TOL * (1 + abs(value - host.offset))
+    proved, value = dual_bound(host, x, duals), host.objective(x)
+    bounds = [bound for bound in (claim.bound, proved) if bound is not None]
+
+    def is_near(bound: float | None) -> bool:
+        room = _ROUGH_TOL * (1 + abs(value - host.offset))
+        return bound is not None and abs(value - bound) <= room
+
+    fit = is_near(proved) or is_near(dual_bound(host, x, duals, _ROUGH_TOL))
     claim = replace(claim, bound=max(bounds, default=None), duals=None)
     if not fit:
         return claim

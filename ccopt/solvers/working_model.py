@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.program import csr
 from ccopt.program.affine import Affine, Slots
 from ccopt.program.cones import Cones, extended
 from ccopt.program.host import Host, widened_square
@@ -148,7 +148,9 @@ class WorkingModel:
         self.upper[columns], self.held = 0.0, np.r_[self.held, columns]
 
     def free(self, columns: Ints) -> None:
-        self.upper[columns], self.held = np.inf, np.setdiff1d(self.held, columns)
+        self.upper[columns] = np.inf
+        if len(self.held):
+            self.held = np.setdiff1d(self.held, columns)
 
     def release(self, reduced_costs: Floats | None = None) -> bool:
         """Free the held columns if any would lower the cost: those that nearly do, or else all."""
@@ -193,7 +195,7 @@ class WorkingModel:
             lower=self.lower,
             upper=self.upper,
             integer=self.integer,
-            matrix=csr_array((rows.values, rows.columns, rows.starts), (len(rows), self.size)),
+            matrix=csr.compressed(rows.values, rows.columns, rows.starts, self.size),
             row_lower=rows.lower,
             row_upper=rows.upper,
             quadratic=None if quadratic is None else widened_square(quadratic, self.size),
@@ -207,8 +209,7 @@ class WorkingModel:
         if not parts:
             return None
         rows = Affine.stack(parts)
-        starts, columns, values = rows.compressed(self.size)
-        matrix = csr_array((values, columns, starts), (len(rows), self.size))
+        matrix = csr.of_affine(rows, self.size)
         return extended(own, matrix, rows.offset, [len(cone) for cone in self.cones])
 
 
