@@ -38,6 +38,7 @@ class Budget:
         self._began, self._verbose, self._solves = now, settings.verbose, 0
         self._bar: tqdm | None = None
         self._logged = -math.inf
+        self._stream = sys.stderr  # Pyomo swaps it while a fold's solver runs in another thread.
 
     @property
     def remaining(self) -> float | None:
@@ -46,7 +47,7 @@ class Budget:
     def count_solve(self) -> None:
         """Note one more fold solved. A bar appears once the run proves long, but never in a log."""
         self._solves += 1
-        if not getattr(sys.stderr, "isatty", bool)():
+        if not getattr(self._stream, "isatty", bool)():
             self._log()
             return
         if self._bar is None and (self._verbose or time.time() - self._began > QUIET_SECONDS):
@@ -56,6 +57,7 @@ class Budget:
                 initial=self._solves - 1,
                 unit="fold",
                 leave=False,
+                file=self._stream,
             )
         if self._bar is not None:
             self._bar.total = max(self._bar.total, FOLDS * math.ceil(self._solves / FOLDS))
@@ -67,7 +69,7 @@ class Budget:
         if self._verbose and (self._solves % FOLDS == 0 or now - self._logged > LOG_SECONDS):
             self._logged, folds = now, f"{self._solves} fold{'s' * (self._solves > 1)}"
             line = f"Calibrating the radius: {folds} solved in {now - self._began:.1f} s"
-            print(line, file=sys.stderr)
+            print(line, file=self._stream)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -1,4 +1,4 @@
-"""The unchecked sparse matrices, against dense arithmetic and SciPy's own checks."""
+"""The steps on compressed rows, against dense arithmetic and SciPy's own checks."""
 
 import pickle
 
