@@ -13,10 +13,18 @@ from ccopt import InputError, ModelError, Status, Wasserstein
 from ccopt.cvxpy import solve
 
 from .grid import abridge
-from .pypsa_errors import checked_errors
+from .pypsa_errors import checked_balls, checked_errors, is_certain
 from .pypsa_matrices import Matrices
 from .pypsa_model import NetworkModel
 from .pypsa_result import NetworkResult, Outline
+
+try:
+    import pypsa
+    from pypsa.common import as_index
+except ModuleNotFoundError as missing:
+    raise ModuleNotFoundError(
+        f'ccopt.models.pypsa needs {missing.name}: pip install "ccopt[pypsa]".', name=missing.name
+    ) from missing
 
 Errors: TypeAlias = pd.DataFrame | Mapping[Any, pd.DataFrame | None] | None
 
@@ -33,7 +41,7 @@ def optimize(
     errors: Errors,
     *,
     risk: float = 0.05,
-    ball: Wasserstein | None = None,
+    ball: Wasserstein | Mapping[Any, Wasserstein] | None = None,
     reserve_cost: float | pd.Series | pd.DataFrame | None = None,
     extra_functionality: Callable[[Any, pd.Index], None] | None = None,
     **options: Any,
@@ -51,8 +59,8 @@ def optimize(
 
     Args:
         errors: Samples of actual minus forecast MW, with a column per uncertain generator or load;
-            or a dict of them by snapshot. None gives PyPSA's own optimum.
-        ball: For each snapshot's errors. By default its radius is calibrated.
+            or a dict of them by snapshot. None, or zeros, give PyPSA's own optimum.
+        ball: For each snapshot's errors, or a dict by snapshot. By default it is calibrated.
         reserve_cost: Per MW and hour, in either direction: a number, a Series by generator, or a
             DataFrame by snapshot and generator. A generator that is left out holds no reserve.
             By default a fifth of the marginal cost at full output.
@@ -65,14 +73,17 @@ def optimize(
         The result, in which each snapshot's constraint is named by its time, as text.
     """
     started = time.monotonic()
-    _check_network(network)
+    if not isinstance(network, pypsa.Network):
+        raise InputError(f"network is a {type(network).__name__}, but must be a pypsa.Network.")
     own, building, solving = _sorted_options(network, options)
-    tables = checked_errors(network, errors, snapshots := _snapshots(network, building))
-    if building.get("transmission_losses") and any(table.size for table in tables):
-        raise ModelError(
-            "transmission_losses cannot be combined with errors, which flow without losses here. "
-            "Leave it out, and lower s_max_pu for a margin."
-        )
+    snapshots = _snapshots(network, building)
+    balls = checked_balls(network, ball, risk, snapshots)
+    tables = [
+        pd.DataFrame() if is_certain(table, own_ball, risk) else table
+        for table, own_ball in zip(checked_errors(network, errors, snapshots), balls, strict=True)
+    ]
+    if any(table.size for table in tables):
+        _refuse_with_errors(network, building)
     with _restored_unless_kept(network) as keep:
         try:
             network.consistency_check(strict=_STRICT_CHECKS)
@@ -90,10 +101,11 @@ def optimize(
             host,
             tables,
             risk=risk,
-            ball=Wasserstein() if ball is None else ball,
+            balls=balls,
             reserve_cost=reserve_cost,
             joint=own["joint"],
             bounded=own["bounded"],
+            holdout=solving.get("calibration") == "holdout",
             seconds=_time_left(solving.get("time_limit"), started, _PLANNING),
         )
         solving["time_limit"] = _time_left(solving.get("time_limit"), started)
@@ -119,19 +131,21 @@ def _time_left(limit: Any, started: float, share: float = 1.0) -> Any:
     return share * max(limit - (time.monotonic() - started), _MOMENT)
 
 
-def _check_network(network: Any) -> None:
-    try:
-        import pypsa
-    except ImportError:
-        raise InputError('PyPSA is not installed: pip install "ccopt[pypsa]".') from None
-    if not isinstance(network, pypsa.Network):
-        raise InputError(f"network is a {type(network).__name__}, but must be a pypsa.Network.")
+def _refuse_with_errors(network: Any, building: dict[str, Any]) -> None:
+    if network.has_scenarios:
+        raise ModelError(
+            "The network is stochastic, and its scenarios cannot be combined with errors. "
+            "Optimise one at a time: network.get_scenario(name)."
+        )
+    if building.get("transmission_losses"):
+        raise ModelError(
+            "transmission_losses cannot be combined with errors, which flow without losses here. "
+            "Leave it out, and lower s_max_pu for a margin."
+        )
 
 
 def _sorted_options(network: Any, options: dict[str, Any]) -> tuple[dict[str, Any], ...]:
     """This module's options, those that build PyPSA's model, and those that solve it."""
-    import pypsa
-
     defaults = pypsa.options.params.optimize
     options = dict(options)
     if str(name := options.pop("solver_name", None) or "highs").lower() != "highs":
@@ -154,8 +168,6 @@ def _sorted_options(network: Any, options: dict[str, Any]) -> tuple[dict[str, An
 
 
 def _snapshots(network: Any, building: dict[str, Any]) -> pd.Index:
-    from pypsa.common import as_index
-
     try:
         snapshots = as_index(network, building.get("snapshots"), "snapshots")
     except (ValueError, TypeError):

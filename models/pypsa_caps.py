@@ -16,6 +16,7 @@ from scipy import sparse
 from ccopt import Wasserstein
 from ccopt.cvxpy import solve
 
+from .pypsa_errors import current
 from .pypsa_matrices import Matrices
 from .pypsa_providers import Providers
 
@@ -31,13 +32,13 @@ def with_caps(
     providers: Providers,
     tables: list[pd.DataFrame],
     risk: float,
-    ball: Wasserstein,
+    balls: list[Wasserstein],
     seconds: float | None,
 ) -> pd.DataFrame:
     """The uncertain parts, with their `cap` and whether they may `withhold`."""
     is_farm = (parts["column"] >= 0) & ~parts["must_take"]
     ranges = pd.concat(
-        [_ranges(own, tables[t].to_numpy(), risk, ball) for t, own in parts.groupby("t")]
+        [_ranges(own, tables[t].to_numpy(), risk, balls[t]) for t, own in parts.groupby("t")]
     )
     is_empty = (parts["forecast"] + ranges["scarce"] <= 0) & np.isfinite(parts["lower"])
     parts = parts.assign(cap=np.inf, withhold=is_farm & ~is_empty)
@@ -74,7 +75,7 @@ def _ranges(
 
 def _margin(risk: float, ball: Wasserstein) -> float:
     """How far the ball moves the tail, in MW. A radius that is calibrated moves it little."""
-    radius = getattr(ball.radius, "value", ball.radius)
+    radius = current(ball.radius)
     if not isinstance(radius, int | float):
         return np.inf if risk == 0 else 0.0
     if radius == 0 or ball.scale is not None:
@@ -109,7 +110,8 @@ def _accepted(
     breaches = cp.sum(short) + (~is_farm).astype(float) @ (surplus - extra)
     cost = host.cost(x) + typical * (_NUDGE * ties + breaches / _NUDGE)
     rows = host.constraints(x, (_surplus_rows(host, parts), extra), (providers.room_up, up))
-    if solve(cp.Problem(cp.Minimize(cost), rows), gap=_GAP, time_limit=seconds).objective is None:
+    problem = cp.Problem(cp.Minimize(cost), rows)
+    if solve(problem, gap=_GAP, time_limit=seconds, explain=False).objective is None:
         return None
     return np.asarray(x.value)[parts["column"]]
 

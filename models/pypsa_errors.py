@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ccopt import InputError, ModelError, SampleError
+from ccopt import InputError, ModelError, SampleError, Wasserstein
+from ccopt.cvxpy import ChanceConstraint, Uncertain
 
 from .bounds import error_bounds
 from .grid import abridge
@@ -24,44 +25,63 @@ def label(snapshot: Any) -> str:
     return " ".join(map(str, snapshot)) if isinstance(snapshot, tuple) else str(snapshot)
 
 
-def by_snapshot(errors: Any, snapshots: pd.Index, known: pd.Index) -> list[Any]:
+def by_snapshot(given: Any, snapshots: pd.Index, known: pd.Index, what: str) -> list[Any]:
     """The entry for each of `snapshots`. A dict may hold any that are `known`."""
-    if not isinstance(errors, Mapping):
-        return [errors] * len(snapshots)
-    given = {}
-    for key, table in errors.items():
-        if (snapshot := known[_locate(known, key)]) in given:
-            raise InputError(f"errors has two entries for snapshot {label(snapshot)}. Keep one.")
-        given[snapshot] = table
-    if missing := [label(snapshot) for snapshot in snapshots if snapshot not in given]:
+    if not isinstance(given, Mapping):
+        return [given] * len(snapshots)
+    entries = {}
+    for key, entry in given.items():
+        if (snapshot := known[_locate(known, key, what)]) in entries:
+            raise InputError(f"{what} has two entries for snapshot {label(snapshot)}. Keep one.")
+        entries[snapshot] = entry
+    if missing := [label(snapshot) for snapshot in snapshots if snapshot not in entries]:
         raise InputError(
-            f"errors has no entry for snapshots {abridge(missing)}. Give each a DataFrame, or "
-            "None if it has no errors."
+            f"{what} has no entry for snapshots {abridge(missing)}. Give each one, if only None."
         )
-    return [given[snapshot] for snapshot in snapshots]
+    return [entries[snapshot] for snapshot in snapshots]
+
+
+def checked_balls(network: Any, ball: Any, risk: Any, snapshots: pd.Index) -> list[Wasserstein]:
+    """A ball for each snapshot. They and the risk are checked before PyPSA builds its model."""
+    given = by_snapshot(ball, snapshots, network.snapshots, "ball")
+    balls = [Wasserstein() if own is None else own for own in given]
+    for own in balls if isinstance(ball, Mapping) else balls[:1]:
+        ChanceConstraint([Uncertain([0.0]) <= 0], risk=risk, ball=own)
+    return balls
+
+
+def is_certain(table: pd.DataFrame, ball: Wasserstein, risk: Any) -> bool:
+    """Whether the errors are all 0, and the ball adds none."""
+    radius = current(ball.radius)
+    return not table.to_numpy().any() and (radius == 0 or (radius == "auto" and current(risk) > 0))
+
+
+def current(setting: Any) -> Any:
+    """The value, if it is a parameter."""
+    return getattr(setting, "value", setting)
 
 
 def checked_errors(network: Any, errors: Any, snapshots: pd.Index) -> list[pd.DataFrame]:
     """A table of numbers for each snapshot. It has no columns where the snapshot is certain."""
     if not isinstance(errors, Mapping):
         return [_checked(network, errors, "errors")] * len(snapshots)
-    tables = by_snapshot(errors, snapshots, network.snapshots)
+    tables = by_snapshot(errors, snapshots, network.snapshots, "errors")
     return [
         _checked(network, table, f"errors[{label(snapshot)}]")
         for snapshot, table in zip(snapshots, tables, strict=True)
     ]
 
 
-def _locate(snapshots: pd.Index, key: Any) -> int:
+def _locate(snapshots: pd.Index, key: Any, what: str) -> int:
     try:
         found = np.ravel(np.arange(len(snapshots))[snapshots.get_loc(key)])
     except (KeyError, TypeError, ValueError):
         found = np.zeros(0, int)
     if len(found) != 1:
         raise InputError(
-            f"errors has the key {key!r}, which is not one snapshot "
-            f"({abridge(map(label, snapshots))}). "
-            "Give one DataFrame with a column per generator or load, or a dict of them by snapshot."
+            f"{what} has the key {key!r}, which is not one snapshot "
+            f"({abridge(map(label, snapshots))}). A dict is by snapshot, and the generators and "
+            "loads are the columns of a DataFrame of errors."
         )
     return int(found[0])
 
@@ -75,17 +95,12 @@ def _checked(network: Any, table: Any, what: str) -> pd.DataFrame:
             "and a column per uncertain generator or load, or None."
         )
     names = table.columns
-    if len(names) and network.has_scenarios:
-        raise ModelError(
-            "The network is stochastic, and its scenarios cannot be combined with errors. "
-            "Optimise one at a time: network.get_scenario(name)."
-        )
     if isinstance(names, pd.MultiIndex):
         raise InputError(f"{what} has several levels of columns. Give each column one name.")
     names = names.map(str)  # As PyPSA does with the names that it is given.
     if names.has_duplicates:
         raise InputError(f"{what} repeats {abridge(names[names.duplicated()])}. Keep one of each.")
-    generators, loads = network.c.generators.static.index, network.c.loads.static.index
+    generators, loads = network.c.generators.names, network.c.loads.names
     if len(unknown := names[~(names.isin(generators) | names.isin(loads))]):
         raise InputError(
             f"{what} has columns {abridge(unknown)}, which name no generator "
@@ -119,7 +134,9 @@ def uncertain_parts(
     names = pd.Index(dict.fromkeys(name for table in tables for name in table.columns))
     generators, loads = network.c.generators.static, network.c.loads.static
     farms = generators.loc[names[names.isin(generators.index)]]
-    least, most = (dense(network, host, a, farms.index) for a in ("p_min_pu", "p_max_pu"))
+    least, most, p_set = (
+        dense(network, host, a, farms.index) for a in ("p_min_pu", "p_max_pu", "p_set")
+    )
     _check_farms(network, host, farms[farms["active"]], least.loc[:, farms["active"]])
     p_nom = farms["p_nom"].to_numpy(float)
     # Where p_max_pu is always 1, p_nom is the forecast and says nothing of the capacity.
@@ -129,7 +146,7 @@ def uncertain_parts(
         "column": (host.columns("Generator-p", farms.index), -1),
         "forecast": (most.to_numpy() * p_nom, 0.0),
         "capacity": (capacity, np.nan),
-        "must_take": (((least >= most) & (most > 0)).to_numpy(), False),
+        "must_take": ((((least >= most) | (p_set >= most * p_nom)) & (most > 0)).to_numpy(), False),
     }
     filled = {field: np.full(shape, blank) for field, (_, blank) in fields.items()}
     for field, (values, _) in fields.items():

@@ -17,7 +17,7 @@ from ccopt.cvxpy import ChanceConstraint, Uncertain
 
 from .limits import Limits
 from .pypsa_caps import with_caps
-from .pypsa_errors import label, uncertain_parts
+from .pypsa_errors import current, label, uncertain_parts
 from .pypsa_grid import Branches
 from .pypsa_matrices import Matrices
 from .pypsa_providers import Providers
@@ -41,10 +41,11 @@ class NetworkModel:
         tables: list[pd.DataFrame],
         *,
         risk: Any,
-        ball: Wasserstein,
+        balls: list[Wasserstein],
         reserve_cost: Any,
         joint: bool,
         bounded: bool,
+        holdout: bool,
         seconds: float | None,
     ) -> None:
         self.host, self._names = host, network.c.generators.static.index
@@ -63,19 +64,23 @@ class NetworkModel:
         place, buses = pd.factorize(self.parts["bus"])
         self.parts["area"] = self._branches.areas(pd.Series(buses))[self.parts["t"], place]
         self.providers = Providers(network, host, self._branches, self.parts, reserve_cost)
-        ChanceConstraint([Uncertain([0.0]) <= 0], risk=risk, ball=ball)  # Checks both, early.
+        # A holdout test proves nothing if the caps or the costs have seen its half of the samples.
+        seen = [
+            table.iloc[: max(len(table) // 2, 1)] if holdout and ball.is_auto else table
+            for table, ball in zip(tables, balls, strict=True)
+        ]
         self.parts = self.parts.assign(cap=np.inf, withhold=False)
         if bounded:
-            share = float(getattr(risk, "value", risk))
-            self.parts = with_caps(host, self.parts, self.providers, tables, share, ball, seconds)
+            share = float(current(risk))
+            self.parts = with_caps(host, self.parts, self.providers, seen, share, balls, seconds)
         self._schedule(bounded)
         self._balances: list[Any] = []
         # The mean and the variance of each part's deviation, and of what each provider answers.
         self._own, self._answered = np.zeros((2, len(self.parts))), np.zeros((2, self.up.size))
         self._reach = np.zeros((2, self.up.size))  # The most that it can be asked, up and down.
         for t, parts in self.parts.groupby("t"):
-            limits = self._follow(t, parts, tables[t])
-            options = {"risk": risk, "ball": ball, "joint": joint, "labels": limits.labels}
+            limits = self._follow(t, parts, tables[t], len(seen[t]))
+            options = {"risk": risk, "ball": balls[t], "joint": joint, "labels": limits.labels}
             name = label(host.snapshots[t])
             self.chance_constraints.append(ChanceConstraint(limits.rows, name=name, **options))
         self.reserve_cost = self.providers.table["price"].to_numpy() @ (self.up + self.down)
@@ -131,8 +136,11 @@ class NetworkModel:
         room = (providers.room_up, self.up), (providers.room_down, self.down)
         self._rows = host.constraints(self.x, *room)
 
-    def _follow(self, t: int, parts: pd.DataFrame, table: pd.DataFrame) -> Limits:
-        """One snapshot's answer to its errors, and the limits that the answer must keep."""
+    def _follow(self, t: int, parts: pd.DataFrame, table: pd.DataFrame, priced: int) -> Limits:
+        """One snapshot's answer to its errors, and the limits that the answer must keep.
+
+        The first `priced` samples give the expected cost.
+        """
         grid, providers = self._branches.grid(t), self.providers.table
         providers = providers[providers["t"] == t]
         own = slice(providers.index[0], providers.index[-1] + 1)
@@ -141,7 +149,7 @@ class NetworkModel:
         ceiling = (parts["cap"] - parts["forecast"]).to_numpy()
         offset = (-ceiling).clip(0)
         ends = np.minimum(parts[["lower", "upper"]].to_numpy().T, ceiling)
-        clipped = table.clip(upper=ceiling, axis=1)
+        clipped = pd.DataFrame(np.minimum(table.to_numpy(), ceiling), table.index, table.columns)
         error: Any = Uncertain(
             clipped, bounds=tuple(ends), name=f"errors at {label(self.host.snapshots[t])}"
         )
@@ -192,7 +200,10 @@ class NetworkModel:
         else:
             self._balances.append((present[:, None] == answering).astype(float) @ share == 1)
 
-        deviations, place = clipped.to_numpy() + offset, np.searchsorted(present, answering)
+        deviations, place = (
+            clipped.to_numpy()[:priced] + offset,
+            np.searchsorted(present, answering),
+        )
         signals = deviations @ totals.T
         self._own[:, parts.index] = deviations.mean(axis=0), deviations.var(axis=0)
         self._answered[:, own] = signals.mean(axis=0)[place], signals.var(axis=0)[place]

@@ -12,26 +12,36 @@ import pandas as pd
 from ccopt import InputError, Result, Validation
 from ccopt.cvxpy import solve
 from ccopt.reports.document import Document, Fields, Section, Table
-from ccopt.reports.first_page import Baseline, Failure, input_files
-from ccopt.reports.formats import number, percent
-from ccopt.reports.study import first_page, study_report
+from ccopt.reports.first_page import Baseline, Failure, FirstPage
+from ccopt.reports.formats import percent
+from ccopt.reports.study import first_page
 
 from .drawings import grid_figure, schedule_figure
 from .grid import abridge
-from .power_report import BASELINE_SECONDS, DC_FLOW
+from .power_report import (
+    BASELINE_SECONDS,
+    CERTAIN,
+    DC_FLOW,
+    NEGLIGIBLE_MW,
+    NO_OUTAGES,
+    UNSERVED,
+    baseline,
+    power_report,
+    shares,
+    span,
+)
 from .pypsa_errors import by_snapshot, label
 from .pypsa_grid import PASSIVE
 from .pypsa_model import NetworkModel
 
 _DETERMINISTIC = "PyPSA's own optimum for this network, with the forecasts taken as certain"
-_OMISSIONS = [DC_FLOW, "No line or unit fails."]
 _UNDER_ERRORS = [
     "The risk is that of each snapshot by itself: some snapshot fails more often.",
     "Storage and links keep their schedules, and hold no reserve.",
     "Energy budgets, global constraints and added constraints hold for the schedule only.",
-    "Energy that is not served when a limit fails has no price.",
+    UNSERVED,
 ]
-_NEGLIGIBLE_MW = 1e-6
+_CAPS = "The caps on output were chosen first. A bound on the cost holds for these caps only."
 
 
 @dataclass(eq=False)
@@ -110,9 +120,8 @@ class NetworkResult(Result):
 
     def deterministic(self, *, time_limit: float | None = BASELINE_SECONDS) -> Baseline:
         """PyPSA's own optimum, without errors. It is kept for the report."""
-        found = solve(self._outline.certain, time_limit=time_limit)
-        ending = found.status, found.objective, found.bound, time_limit
-        self._outline.baseline = Baseline.ended(_DETERMINISTIC, *ending)
+        found = solve(self._outline.certain, time_limit=time_limit, explain=False)
+        self._outline.baseline = baseline(_DETERMINISTIC, found, time_limit)
         return self._outline.baseline
 
     def report(
@@ -125,32 +134,29 @@ class NetworkResult(Result):
         command: str | None = None,
     ) -> Document:
         """As `Result.report`, with the schedule and the grid. `held_out` is like `errors`."""
-        outline, files = self._outline, input_files(inputs)
-        new = {} if held_out is None else self._capped(held_out)
-        study = self.study(held_out={label(s): table for s, table in new.items()} or None)
-        notes = [leaves_out] if isinstance(leaves_out, str) else list(leaves_out)
-        notes += _OMISSIONS + _UNDER_ERRORS * bool(self.constraints)
-        parts: dict[str, Any] = {"inputs": files, "leaves_out": notes, "command": command}
-        sections = []
-        if not outline.totals.empty:
-            parts["decision"] = [_decision(outline)]
-            sections = [Section("The schedule", self._schedule())]
+        outline = self._outline
+        omissions = [DC_FLOW, NO_OUTAGES, *(_UNDER_ERRORS if self.constraints else [CERTAIN])]
+        if any(np.isfinite(ceiling).any() for ceiling in outline.ceilings.values()):
+            omissions.append(_CAPS)
+        parts: dict[str, Any] = {"inputs": inputs, "leaves_out": leaves_out, "command": command}
+        if held_out is not None:
+            new = {label(snapshot): table for snapshot, table in self._capped(held_out).items()}
+            tested = first_page(self.study(calibrate=False, held_out=new))
+            parts["failures"] = self._riskiest(tested, [*new.values()])
+        elif outline.ceilings:
+            fitted = [own.samples.values for own in self.study(calibrate=False).constraints]
+            parts["failures"] = lambda page: self._riskiest(page, fitted)
         if outline.ceilings:
             parts["baseline"] = outline.baseline or self.deterministic()
-            failures = first_page(study).failures
-            worst = int(np.argmax([failure.rate for failure in failures]))
-            samples = [*new.values()][worst] if new else study.constraints[worst].samples.values
-            parts["failures"] = [_in_mw(failures[worst], self.constraints[worst], samples)]
-        document = study_report(
-            study,
-            first_page(study, **parts),
-            title=f"Dispatch of {outline.name}",
-            sections=sections,
-            evidence=bool(self.constraints),
-        )
-        if path is not None:
-            document.save(path)
-        return document
+        if not outline.totals.empty:
+            parts["decision"] = [_decision(outline)]
+            parts["sections"] = [Section("The schedule", self._schedule())]
+        title = f"Dispatch of {outline.name}"
+        return power_report(self, title, omissions=omissions, path=path, **parts)
+
+    def _riskiest(self, page: FirstPage, samples: list[Any]) -> list[Failure]:
+        t = int(np.argmax([failure.rate for failure in page.failures]))
+        return [_in_mw(page.failures[t], self.constraints[t], samples[t])]
 
     def _capped(self, errors: Any) -> dict[Any, pd.DataFrame]:
         if not (ceilings := self._outline.ceilings):
@@ -158,7 +164,7 @@ class NetworkResult(Result):
                 "There is nothing to validate: the solve had no errors or no decision."
             )
         capped = {}
-        tables = by_snapshot(errors, pd.Index([*ceilings]), self._outline.snapshots)
+        tables = by_snapshot(errors, pd.Index([*ceilings]), self._outline.snapshots, "errors")
         for (snapshot, ceiling), table in zip(ceilings.items(), tables, strict=True):
             names = table.columns.map(str) if isinstance(table, pd.DataFrame) else []
             if not set(ceiling.index) <= set(names):
@@ -230,23 +236,18 @@ def _branches(network: Any, kind: str, snapshots: pd.Index) -> pd.DataFrame:
 
 
 def _decision(outline: Outline) -> Fields:
-    def span(name: str) -> str:
-        least, most = (number(round(mw, 2)) for mw in outline.totals[name].agg(["min", "max"]))
-        return f"{least} MW." if least == most else f"From {least} to {most} MW."
-
-    snapshots, means = outline.totals.index, outline.supply.mean()
-    used = means[means.abs() > _NEGLIGIBLE_MW].nlargest(4)
-    times = " to ".join(dict.fromkeys(label(snapshot) for snapshot in snapshots[[0, -1]]))
+    totals = outline.totals
+    times = " to ".join(dict.fromkeys(label(snapshot) for snapshot in totals.index[[0, -1]]))
     items = [
-        ("Snapshots", f"{len(snapshots):,}: {times}."),
-        (
-            "Mean supply",
-            ", ".join(f"{name!s:.40} {number(round(mw, 2))} MW" for name, mw in used.items()),
-        ),
+        ("Snapshots", f"{len(totals):,}: {times}."),
+        ("Mean supply", shares(outline.supply.mean(), "source")),
     ]
     if outline.ceilings:
-        items += [("Reserve up", span("reserve_up")), ("Reserve down", span("reserve_down"))]
-        items.append(("Forecast curtailed", span("curtailed")))
+        items += [
+            ("Reserve up", span(totals["reserve_up"])),
+            ("Reserve down", span(totals["reserve_down"])),
+            ("Forecast curtailed", span(totals["curtailed"])),
+        ]
     return Fields(items)
 
 
@@ -259,7 +260,7 @@ def _in_mw(failure: Failure, limits: Any, samples: Any) -> Failure:
     excess = (np.asarray(samples) @ np.asarray(event.A).T - event.b).clip(0)
     is_reserve = np.char.startswith(list(event.names), "reserve")
     worst = np.maximum(excess[:, is_reserve].sum(axis=1), excess.max(axis=1))
-    if not limits.joint or not len(worst := worst[worst > _NEGLIGIBLE_MW]):
+    if not limits.joint or not len(worst := worst[worst > NEGLIGIBLE_MW]):
         return failure
     return replace(
         failure, mean_excess=float(worst.mean()), max_excess=float(worst.max()), row=None

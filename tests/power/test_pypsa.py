@@ -1,5 +1,6 @@
 """`ccopt.models.pypsa`, against PyPSA's own optimum and its linear power flow."""
 
+import importlib
 import pickle
 import sys
 
@@ -8,7 +9,7 @@ import pandas as pd
 import pypsa
 import pytest
 
-from ccopt import CcoptWarning, InputError, ModelError, Wasserstein
+from ccopt import CcoptWarning, InputError, ModelError, RadiusTracker, Wasserstein
 from ccopt.models.pypsa import optimize
 
 pypsa.options.general.allow_network_requests = False
@@ -184,6 +185,43 @@ def test_the_power_flow_confirms_the_risk_and_the_cost(tmp_path):
     assert pickle.loads(pickle.dumps(result)).objective == result.objective
 
 
+def test_zeros_are_no_errors_unless_the_ball_adds_some():
+    n, zeros = triangle(HOURS[:2]), pd.DataFrame(0.0, range(5), ["wind", "city"])
+    balls = {HOURS[0]: None, HOURS[1]: Wasserstein(0.5)}
+    result = optimize(n, zeros, risk=0.1, ball=balls)
+    assert [constraint.name for constraint in result] == [str(HOURS[1])]
+    assert n.generators_t.reserve_up.sum(axis=1).tolist() == pytest.approx([0, 2**0.5 * 0.5 / 0.1])
+
+
+def test_a_second_solve_confirms_the_price():
+    n, errors = triangle(HOURS[:1]), draw(100, 0, wind=8, city=5)
+    options = {"ball": BALL, "risk": 0.1, "method": "cvar"}
+    first = optimize(n, errors, **options)
+    prices = n.buses_t.marginal_price.iloc[0].copy()
+    n.add("Load", ["more a", "more c"], bus=["a", "c"], p_set=[0.1, 0.01])
+    rise = optimize(n, errors, **options).objective - first.objective
+    assert rise == pytest.approx(0.1 * prices["a"] + 0.01 * prices["c"], rel=1e-4)
+    assert prices["a"] < prices["c"] - 10
+
+
+def test_a_holdout_keeps_its_samples_from_the_caps_and_the_costs():
+    errors, found = draw(200, 0, wind=25, city=8).clip(-100, 100), []
+    for last in 0, -30:  # It is in the half that is only tested.
+        errors.loc[199], n = [90, last], behind(110)
+        result = optimize(n, errors, risk=0.2, calibration="holdout")
+        found.append([result.objective, n.generators_t.p_cap["wind"].item()])
+        assert result[HOURS[0]].advice.proved
+    assert found[0] == pytest.approx(found[1], rel=1e-9)
+
+
+def test_each_snapshot_can_have_a_tracker():
+    trackers = {hour: RadiusTracker() for hour in HOURS[:2]}
+    balls = {hour: Wasserstein(tracker) for hour, tracker in trackers.items()}
+    result = optimize(triangle(HOURS[:2]), draw(100, 0, wind=8), risk=0.1, ball=balls)
+    trackers[HOURS[1]].observe(result[HOURS[1]], pd.DataFrame({"wind": [0.0, -90.0]}))
+    assert trackers[HOURS[1]].failure_rate == 0.5
+
+
 def behind(rating):
     n = triangle(HOURS[:1])
     n.add("Bus", "coast", v_nom=110)
@@ -286,6 +324,7 @@ def ordered_set(n, _):
         (None, {"errors": {HOURS[1]: WIND}}, "no entry for snapshots 2030-01-01 00:00:00"),
         (None, {"solvr": "x"}, "solvr is not an option"),
         (None, {"transmission_losses": True}, "transmission_losses cannot be combined"),
+        (None, {"errors": None, "risk": 5}, "risk"),
         (None, {"reserve_cost": -1}, "reserve_cost is negative"),
         (None, {"extra_functionality": ordered_set}, r"special ordered sets \(picks\)"),
         (lambda n: n.add("Load", "wind", bus="a"), {}, "a generator or a load"),
@@ -306,5 +345,6 @@ def test_refusals_name_their_cause(edit, given, message):
 
 def test_its_absence_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pypsa", None)
-    with pytest.raises(InputError, match=r"ccopt\[pypsa\]"):
-        optimize(None, None)
+    monkeypatch.delitem(sys.modules, "ccopt.models.pypsa")
+    with pytest.raises(ImportError, match=r"ccopt\[pypsa\]"):
+        importlib.import_module("ccopt.models.pypsa")
