@@ -30,9 +30,9 @@ from .limits import Flowgates, Limits
 _VAST = 1e9  # MW. It stands for a DC line's missing limit.
 
 
-def add_balance(m: Any, day: DayAhead, shed_cost: float | None) -> None:
+def add_balance(m: Any, day: DayAhead) -> None:
     """Each island balances at the schedule. Without a `shed_cost`, all its load is served."""
-    grid = day.grid
+    grid, shed_cost = day.grid, day.shed_cost
     _transfer(m, grid)
     m.farms = pyo.Set(initialize=day.forecast.columns.tolist())
     m.sites = pyo.Set(initialize=day.offered.columns.tolist())
@@ -60,7 +60,9 @@ def add_balance(m: Any, day: DayAhead, shed_cost: float | None) -> None:
 
 
 def add_lines(m: Any, day: DayAhead) -> None:
-    """The flows stay in limits under any wind that the caps allow and the reserves cover."""
+    """The flows stay in limits under any wind that the caps allow and the reserves cover. In a
+    model without caps, the wind is certain."""
+    is_certain = m.component("cap") is None
     grid, from_sources = day.grid, placement(m, day)
     from_units = from_sources[:, : len(m.units)]
     gates = Flowgates.of(grid.lines)
@@ -81,6 +83,8 @@ def add_lines(m: Any, day: DayAhead) -> None:
         reference, to_flow = weights @ neutral[t], weights @ grid.angle_to_flow
         factors = weights @ from_farms - reference[:, None]
         most = products(to_flow, [*m.angle[:, t]]) + weights @ shift_flow
+        if is_certain:
+            return most
         most += products(np.c_[factors.clip(0), -factors], [*m.cap[:, t], *m.wind[:, t]])
         if move is not None:
             most += products(sparse.hstack([to_flow, -reference[:, None]]), [*move[0], move[1]])
@@ -93,12 +97,11 @@ def add_lines(m: Any, day: DayAhead) -> None:
         _define_angles(m, grid, m.angle[:, t], products(from_sources, sources(m, t)) - withdrawn)
         limits = Limits(at_most=lambda amounts, ratings: list(zip(amounts, ratings, strict=True)))
         limits.hold_lines(at_risk, partial(flow, t, None))
-        for corner, angle, reserve, total in (
-            ("up", m.angle_up, from_units, m.total_up[t]),
-            ("down", m.angle_down, -from_units, -m.total_down[t]),
-        ):
-            _define_angles(m, grid, angle[:, t], products(reserve, [*m.component(corner)[:, t]]))
-            moved = partial(flow, t, ([*angle[:, t]], total))
+        for corner, sign in {} if is_certain else {"up": 1, "down": -1}.items():
+            angles, total = [*m.component(f"angle_{corner}")[:, t]], m.component(f"total_{corner}")
+            moves = products(sign * from_units, [*m.component(corner)[:, t]])
+            _define_angles(m, grid, angles, moves)
+            moved = partial(flow, t, (angles, sign * total[t]))
             limits.hold_lines(at_risk[is_exposed], moved, corner)
         for rows in limits.rows.values():
             for amount, rating in rows:
@@ -156,7 +159,8 @@ def _flow_ranges(m: Any, day: DayAhead) -> np.ndarray:
     ranges = np.zeros((len(m.hours), 2, len(grid.lines)))
     for t in m.hours:
         lower, upper = np.array([source.bounds for source in sources(m, t)], dtype=float).T
-        upper[farms] = [cap.ub for cap in m.cap[:, t]]
+        if m.component("cap") is not None:
+            upper[farms] = [cap.ub for cap in m.cap[:, t]]
         lower, upper = np.nan_to_num(lower, nan=-_VAST), np.nan_to_num(upper, nan=_VAST)
         least, room = adds @ lower + takes @ upper - day.demand[t], abs(placed) @ (upper - lower)
         lacking = -np.bincount(grid.islands, least)[island, None]

@@ -146,8 +146,9 @@ def _cover(
     **chance: Any,
 ) -> None:
     """`bounds` has each hour's least and greatest error."""
-    alone = samples.drop(columns=list(joint_hours))
-    together = _by_day(samples.drop(columns=alone.columns), day.times[0])
+    m.joint_hours = sorted(map(int, set(joint_hours)))
+    alone = samples.drop(columns=m.joint_hours)
+    together = day.by_day(samples.drop(columns=alone.columns))
     if hours := alone.columns.tolist():
         m.error = Uncertain(alone, bounds=tuple(bounds[hours].T))
         m.covered = ChanceConstraint(hours, rule=lambda m, t: rows(m.error, t), **chance)
@@ -155,10 +156,3 @@ def _cover(
         m.daily_error = Uncertain(together, bounds=tuple(bounds[hours].T))
         joint = {name: row for t in hours for name, row in rows(m.daily_error, t).items()}
         m.jointly_covered = ChanceConstraint(joint, **chance)
-
-
-def _by_day(samples: pd.DataFrame, start: pd.Timestamp) -> pd.DataFrame:
-    """One row per past day, in which each hour's error comes from that same hour of the day."""
-    day, hour = np.divmod((samples.index - start) / pd.Timedelta(hours=1), len(HOURS))
-    days = start + pd.to_timedelta(day, unit="D")
-    return pd.DataFrame({t: samples[t].set_axis(days)[hour == t] for t in samples}).dropna()

@@ -4,6 +4,7 @@ Minimum up and down times are the turn-on and turn-off inequalities of Rajan and
 starts from whichever commitment suits its first hour.
 """
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -33,7 +34,7 @@ def _commit(m: Any, units: dict[Any, Any]) -> None:
     m.stop = pyo.Var(m.units, m.changes, within=pyo.UnitInterval)
 
     def lately(hour: int, length: float) -> range:
-        return range(max(hour - max(int(length), 1), 0) + 1, hour + 1)
+        return range(max(hour - max(math.ceil(length), 1), 0) + 1, hour + 1)
 
     @m.Constraint(m.units, m.changes)
     def switching(m: Any, g: Any, t: int) -> Any:
@@ -74,14 +75,14 @@ def _operate(m: Any, units: dict[Any, Any], ramps_deployed: bool) -> None:
 
 
 def _price(m: Any, grid: Grid, units: dict[Any, Any], prices: pd.Series) -> None:
-    m.fuel = pyo.Var(m.units, m.hours, within=pyo.NonNegativeReals)
+    m.fuel = pyo.Var(grid.segments["unit"].unique().tolist(), m.hours)
     m.fuel_curve = pyo.ConstraintList()
     for g, slope, intercept in grid.segments.itertuples(index=False):
         for t in m.hours:
             m.fuel_curve.add(m.fuel[g, t] >= intercept * m.on[g, t] + slope * m.output[g, t])
 
-    running = (m.fuel[g, t] + polynomial(units[g], m.output[g, t], m.on[g, t]) for g, t in m.on)
-    m.running_cost = pyo.Expression(expr=sum(running))
+    running = (polynomial(units[g], m.output[g, t], m.on[g, t]) for g, t in m.on)
+    m.running_cost = pyo.Expression(expr=sum(running) + sum(m.fuel.values()))
     m.start_cost = pyo.Expression(expr=sum(units[g].start_cost * m.start[g, t] for g, t in m.start))
     m.reserve_cost = pyo.Expression(
         expr=sum(prices[g] * (m.up[g, t] + m.down[g, t]) for g, t in m.on)

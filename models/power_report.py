@@ -35,6 +35,7 @@ def power_report(
     times: pd.Index | None = None,
     message: str | None = None,
     evidence: bool = True,
+    calibrate: bool = True,
     path: str | PathLike[str] | None = None,
     inputs: Any = (),
     leaves_out: Sequence[str] = (),
@@ -49,12 +50,13 @@ def power_report(
         times: Of all the wind that was used, fitted or held out, for its gaps.
         message: Why there is no decision, if the model knows better than the solve.
         evidence: False leaves it out, and so re-solves nothing.
+        calibrate: False gives only the evidence that the solve has, and re-solves nothing either.
         path, inputs, leaves_out: The user's, as in `Result.report`.
         parts: Fields of `FirstPage`, such as `decision`, `objective`, `unit`, `baseline`,
             `failures` and `command`; or a function of the general page that gives the field.
     """
     files, evidence = input_files(inputs), evidence and bool(result.constraints)
-    study = result.study(calibrate=evidence and result.objective is not None)
+    study = result.study(calibrate=calibrate and evidence and result.objective is not None)
     if times is not None:
         parts["gaps"] = long_gaps(times, "wind")
     if result.objective is None:

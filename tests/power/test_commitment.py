@@ -51,7 +51,7 @@ def test_the_dear_unit_runs_only_at_the_peaks(tmp_path):
 
 
 def test_minimum_up_and_down_times(tmp_path):
-    on = unit_schedule(solved(small_system(tmp_path, min_up=3, min_down=4))).loc[2, "on"]
+    on = unit_schedule(solved(small_system(tmp_path, min_up=2.5, min_down=4))).loc[2, "on"]
     assert on.sum() == 5 + 3  # From hour 6 to hour 10, and three hours around hour 19.
     assert all(length >= (3 if state else 4) for state, length in run_lengths(on))
 
@@ -64,7 +64,7 @@ def test_ramps(tmp_path):
 def test_a_line_has_room_for_the_reserve_behind_it(tmp_path):
     system = small_system(tmp_path)
     system.grid.lines.loc["10-70", ["low", "high"]] = -200, 200
-    schedule = unit_schedule(solved(system, line_limits=True))
+    schedule = unit_schedule(solved(system, line_limits=True, window_days=4))
     deployed = schedule["output"] + schedule["up"]
     assert ((2 * deployed[1] + deployed[2]) / 3).max() == pytest.approx(200)
     assert schedule["up"].groupby("hour").sum().min() > 1
@@ -74,7 +74,7 @@ def test_a_line_has_room_for_the_reserve_behind_it(tmp_path):
 def test_a_dc_line_relieves_a_full_line(tmp_path, cost):
     system = small_system(tmp_path, dc_line(fixed_loss=1, loss_rate=0.1, cost=cost))
     system.grid.lines.loc["10-70", ["low", "high"]] = -200, 200
-    m = solved(system, line_limits=True)
+    m = solved(system, line_limits=True, window_days=4)
     flow = np.array([m.dc_flow["10-70", t].value for t in range(24)])
     schedule, hours = unit_schedule(m), hourly_summary(m)
     output, deployed = schedule["output"], schedule["output"] + schedule["up"]
@@ -92,7 +92,7 @@ def test_reserves_do_not_cross_a_dc_line(tmp_path, line_limits):
         for end, rating in [(25, 0), (70, 160)]
     ]
     system = small_system(tmp_path, *cut_off, dc_line(high=400))
-    m = solved(system, gap=0.02, line_limits=line_limits)
+    m = solved(system, gap=0.02, line_limits=line_limits, window_days=4)
     schedule = unit_schedule(m)
     assert schedule.loc[1, "output"].tolist() == pytest.approx(list(m.dc_flow["10-70", :].value))
     assert schedule.loc[1, "down"].max() == pytest.approx(0, abs=1e-6)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from commitment_cases import DAY, RISK, held_out_failures, operate, ring
 from power_cases import wind_tables
 
 from ccopt import InputError, SampleError, Wasserstein
@@ -13,34 +14,13 @@ from ccopt.models.commitment import (
     build_commitment,
     farm_schedule,
     hourly_summary,
+    line_schedule,
     replay,
     unit_schedule,
 )
 from ccopt.models.conditioning import ErrorModel
-from ccopt.models.grid import Grid, cost_segments, line_labels
-from ccopt.models.system import PowerSystem
 from ccopt.models.wind import align_wind
 from ccopt.pyomo import solve
-
-DAY, RISK = "2024-01-31", 0.1
-ENDS = [(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (1, 3)]
-
-
-def ring(seed=0, rating=45.0, **changes):
-    """Five buses, with the farms and the cheap unit across weak lines from the load."""
-    rng = np.random.default_rng(seed)
-    lines = pd.DataFrame(ENDS, columns=["from_bus", "to_bus"])
-    lines = lines.assign(susceptance=rng.uniform(5, 15, 6), shift_flow=[0, 0, 0, 0, 0, 4.0])
-    lines = lines.assign(low=-rating * rng.uniform(0.6, 1, 6), high=rating * rng.uniform(0.6, 1, 6))
-    units = pd.DataFrame({"bus": [1, 3, 4], "linear": [10.0, 30, 20]}, ["coal", "peaker", "gas"])
-    usual = {"pmin": 5.0, "pmax": 120.0, "max_reserve": 25.0, "constant": 10.0, "quadratic": 0.0}
-    usual |= {"ramp": 120.0, "min_up": 1, "min_down": 1, "start_cost": 20.0}
-    wind = align_wind(*wind_tables(61 * 24, seed), {"north": 60, "south": 60})
-    load = pd.DataFrame(0.0, wind.forecast.index, range(5))
-    load[3], load[4] = rng.uniform(90, 130, len(load)), 30.0
-    lines, units = lines.set_axis(line_labels(lines)), units.assign(**usual | changes)
-    grid = Grid("ring", load.iloc[0], units, lines, cost_segments([]))
-    return PowerSystem(grid, load, load[[]], pd.Series({"north": 0, "south": 2}), wind)
 
 
 def solved(system, **options):
@@ -48,42 +28,6 @@ def solved(system, **options):
     m = build_commitment(system, DAY, **usual | options)
     assert solve(m, gap=0.01).status == "optimal"
     return m
-
-
-def operate(system, m, hour, delivered):
-    """For each row of wind: the excess over a reserve or the balance, and over a line's limit."""
-    units, lines = unit_schedule(m).xs(hour, level="hour"), system.grid.lines
-    shortfall = sum(m.wind[:, hour].value) - delivered.sum(axis=1, keepdims=True)
-    shares = np.where(shortfall > 0, units["participation_up"], units["participation_down"])
-    moves = shares * shortfall
-    injection = -np.tile(system.load.loc[DAY].iloc[hour], (len(delivered), 1))
-    injection[:, system.grid.units["bus"]] += units["output"].to_numpy() + moves
-    injection[:, system.farms] += delivered
-    for bus in m.loads:
-        injection[:, bus] += m.shed[bus, hour].value
-    incidence = np.array([np.eye(5)[start] - np.eye(5)[end] for start, end in ENDS])
-    b, shift, low, high = lines[["susceptance", "shift_flow", "low", "high"]].to_numpy().T
-    angles = (injection - shift @ incidence) @ np.linalg.pinv(incidence.T * b @ incidence)
-    flows = angles @ incidence.T * b + shift
-    beyond = np.c_[moves - units["up"].to_numpy(), -moves - units["down"].to_numpy()]
-    unbalanced = abs(injection.sum(axis=1))
-    return np.maximum(beyond.max(axis=1), unbalanced), np.maximum(flows - high, low - flows).max(1)
-
-
-def held_out_wind(system, hour):
-    forecast = system.wind.forecast.loc[DAY].iloc[hour]
-    errors = ErrorModel(system.wind.before(DAY)).samples(forecast, system.wind.since(DAY))
-    return (errors + forecast).to_numpy()
-
-
-def held_out_failures(system, m):
-    """Hours by samples: whether the reserves fail, and whether the lines do."""
-    caps = farm_schedule(m)["cap"]
-    excesses = [
-        operate(system, m, t, np.minimum(held_out_wind(system, t), caps[:, t].to_numpy()))
-        for t in range(24)
-    ]
-    return np.swapaxes(excesses, 0, 1) > 1e-4
 
 
 @pytest.fixture(scope="module")
@@ -198,6 +142,9 @@ def test_bad_input(default):
     for price in 0, np.inf, "dear":
         with pytest.raises(InputError, match="shed_cost"):
             build_commitment(system, DAY, shed_cost=price)
+    for wrong in {"ball": 0}, {"window_days": "long"}, {"joint_hours": 3}:
+        with pytest.raises(InputError, match=next(iter(wrong))):
+            build_commitment(system, DAY, **wrong)
     with pytest.raises(InputError, match="load table lacks a value at 2024-01-31 01:00"):
         build_commitment(replace(system, load=system.load[: f"{DAY} 00:00"]), DAY)
     with pytest.raises(InputError, match="no decision"):
@@ -206,3 +153,51 @@ def test_bad_input(default):
         replay(m, system.wind.total())
     with pytest.raises(SampleError, match="no errors"):
         replay(m, system.wind.since("2030-01-01"))
+
+
+def with_grid(system, **tables):
+    return replace(system, grid=replace(system.grid, **tables))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda s: with_grid(s, units=s.grid.units.drop(columns="ramp")), "lack the columns ramp"),
+        (lambda s: with_grid(s, units=s.grid.units[:0]), "no units"),
+        (lambda s: replace(s, renewables=None), "must be a DataFrame"),
+        (lambda s: ring(pmin=-5.0), "coal has a pmin of -5"),
+        (lambda s: ring(pmax=np.inf), "pmax of inf"),
+        (lambda s: ring(min_up=[1, np.nan, 1]), "peaker has a min_up of nan"),
+        (lambda s: ring(start_cost="dear"), "start_cost of dear"),
+        (lambda s: ring(pmin=500.0), "pmin above"),
+        (lambda s: replace(s, load=s.load.drop(columns=3)), "lacks buses 3"),
+        (lambda s: replace(s, load=s.load.assign(elsewhere=9.0)), "bus elsewhere"),
+        (lambda s: replace(s, load=s.load.tz_localize("UTC")), "time zone"),
+        (lambda s: replace(s, load=s.load.reset_index(drop=True)), "by times"),
+        (lambda s: replace(s, renewables=-s.load[[3]]), "negative at buses 3"),
+        (lambda s: replace(s, farms=s.farms[:1]), "south have no bus"),
+        (
+            lambda s: with_grid(s, lines=s.grid.lines.iloc[:3].drop("2-3"), units=s.grid.units[:1]),
+            "no plant",
+        ),
+    ],
+)
+def test_a_faulty_system_is_refused_with_its_cause(default, change, cause):
+    with pytest.raises(InputError, match=cause):
+        build_commitment(change(default[0]), DAY, window_days=5)
+
+
+def test_a_finer_load_table_is_averaged(default):
+    system = default[0]
+    halves = pd.concat([system.load * 0.5, (system.load * 1.5).shift(30, "min")]).sort_index()
+    m = build_commitment(replace(system, load=halves), DAY, window_days=5, line_limits=False)
+    assert m.day.demand == pytest.approx(system.load.loc[DAY].to_numpy())
+
+
+def test_load_behind_full_lines_is_shed():
+    system = ring(rating=200.0, bus=[1, 1, 1])
+    system.grid.lines.loc[["2-3", "3-4", "1-3"], ["low", "high"]] = -20, 20
+    m = solved(system)
+    assert (hourly_summary(m)["shed"] >= system.load.loc[DAY, 3].to_numpy() - 60).all()
+    assert line_schedule(m)["loading"].max() <= 1 + 1e-6
+    assert np.any(held_out_failures(system, m), axis=0).mean(axis=1).max() <= RISK

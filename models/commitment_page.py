@@ -1,0 +1,150 @@
+"""The first page of the report on a commitment."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from ccopt import Result
+from ccopt.pyomo import solve
+from ccopt.reports.document import Fields, Paragraph
+from ccopt.reports.first_page import Baseline, Failure, Tested
+from ccopt.reports.formats import percent
+
+from .commitment import deterministic_commitment
+from .commitment_replay import NEGLIGIBLE_MW, Outcomes
+from .commitment_schedule import hourly_summary, unit_schedule
+from .power_report import baseline, failure, span
+
+BASELINE_GAP = 0.001
+_MEASURED = (
+    "The failure rates and the cost of following the wind are estimates, from past errors scaled "
+    "to the day’s forecast. Nothing proves that the safety margin covers the true distribution."
+)
+
+
+def page_parts(
+    m: Any, result: Result, fitted: Outcomes, held_out: Outcomes | None, time_limit: float | None
+) -> dict[str, Any]:
+    """For `power_report`. `fitted` is under the window's errors."""
+    tested, hours, balancing = held_out or fitted, hourly_summary(m), fitted.added_cost.mean().sum()
+    return {
+        "alerts": lambda page: [*page.alerts, *_alerts(m, hours, tested)],
+        "decision": _decision(m, hours, tested, balancing),
+        "objective": result.objective - m.balancing_cost() + balancing,
+        "baseline": _baseline(m, time_limit),
+        "failures": lambda page: _failures(m, tested, page.failures, held_out is not None),
+        "proved": _proved(m, result),
+        "measured": [_MEASURED],
+    }
+
+
+def clock(m: Any, hour: Any) -> str:
+    return f"{m.day.times[hour]:%H:%M}"
+
+
+def _alerts(m: Any, hours: pd.DataFrame, tested: Outcomes) -> list[str]:
+    alerts = []
+    if len(shed := hours["shed"][hours["shed"] > NEGLIGIBLE_MW]):
+        alerts.append(
+            f"The schedule sheds {shed.sum():,.1f} MWh of load, in {len(shed)} of the hours: most "
+            f"at {clock(m, shed.idxmax())}, with {shed.max():,.1f} MW."
+        )
+    overloads = (tested.overload > 0).mean()
+    if not m.day.line_limits and overloads.any():
+        alerts.append(
+            f"This schedule ignores the lines, and at {clock(m, overloads.idxmax())} overloads "
+            f"some in {percent(overloads.max())} of outcomes. Commit with line_limits=True."
+        )
+    return alerts
+
+
+def _decision(m: Any, hours: pd.DataFrame, tested: Outcomes, balancing: float) -> list[Any]:
+    on, (wind, curtailed) = unit_schedule(m)["on"], hours[["wind", "curtailed"]].sum()
+    starts = (on.astype(int).groupby("unit").diff() > 0).sum()
+    items = [
+        ("Units on", f"{span(hours['on'], f'of {len(m.units):,}')} Starts: {starts:,}."),
+        ("Reserves", f"Up: {span(hours['up'])} Down: {span(hours['down'])}"),
+        (
+            "Wind",
+            f"{wind:z,.0f} MWh is scheduled, of a forecast of {wind + curtailed:,.0f} MWh. On "
+            f"average {tested.spilled.mean().sum():z,.0f} MWh is spilled.",
+        ),
+        (
+            "Load",
+            f"{hours['shed'].sum():z,.1f} MWh is shed by plan. On average "
+            f"{tested.imbalance.clip(lower=0).mean().sum():,.1f} MWh more is lost when the "
+            "reserves run out.",
+        ),
+    ]
+    text = (
+        f"The expected cost is {m.energy_cost():z,.0f} $ of energy, {m.start_cost():z,.0f} for "
+        f"starts, {m.reserve_cost():z,.0f} for reserves, {m.shed_cost():z,.0f} for shed load, and "
+        f"{balancing:z,.0f} to follow the wind’s errors."
+    )
+    return [Fields(items), Paragraph(text)]
+
+
+def _baseline(m: Any, time_limit: float | None) -> Baseline:
+    certain = deterministic_commitment(m)
+    found = solve(certain, gap=BASELINE_GAP, time_limit=time_limit, explain=False)
+    definition = "the commitment of the same day with the wind at its forecast, and no reserves"
+    is_optimal = found.gap is not None and found.gap < 1e-4
+    return replace(baseline(definition, found, time_limit), is_optimal=is_optimal)
+
+
+def _failures(
+    m: Any, tested: Outcomes, general: Sequence[Failure], is_held_out: bool
+) -> list[Failure]:
+    """What was promised, and then the day as a whole. `general` is by chance constraint."""
+
+    def measured(name: str, allowed: float | None, excess: pd.Series) -> Failure:
+        return failure(name, allowed, excess.to_frame(), held_out=is_held_out)
+
+    def daily(name: str, allowed: float | None, excess: pd.DataFrame) -> list[Failure]:
+        days = m.day.by_day(excess)
+        return [] if days.empty else [measured(name, allowed, days.max(axis=1))]
+
+    name, promised = "some reserve or line limit", tested.excess
+    if not m.day.line_limits:
+        name, promised = "the reserve", tested.imbalance.abs()
+    alone, risk = promised.drop(columns=m.joint_hours), general[0].allowed
+    failures = [
+        measured(f"{name} in the riskiest hour, {clock(m, t)},", risk, alone[t])
+        for t in (alone > 0).mean().nlargest(1).index
+    ]
+    refitted = [
+        each for each in general[: alone.shape[1]] if each.tested_on is not Tested.IN_SAMPLE
+    ]
+    if refitted and not is_held_out:
+        # Calibration's tests tell more than the samples of the fit do.
+        worst = vars(max(refitted, key=lambda each: each.rate))
+        rate = {key: worst[key] for key in ("rate", "tested_on", "count", "upper", "confidence")}
+        failures = [replace(failures[0], name=f"{name} in the riskiest hour", **rate)]
+    failures += daily(f"{name} in the joint hours", risk, promised[m.joint_hours])
+    return failures + daily("some limit at some hour of the day", None, tested.excess)
+
+
+def _proved(m: Any, result: Result) -> list[str]:
+    what = "the reserves and all lines hold together" if m.day.line_limits else "the reserves hold"
+    joint = ", and in the joint hours all at once" * bool(m.joint_hours)
+    claims = [
+        "The schedule meets the model’s constraints, as checked again after the solve.",
+        f"In each hour{joint}, {what} with probability {percent(1 - result.constraints[0].risk)} "
+        "or more, under every distribution within a safety margin (the radius) of the samples.",
+    ]
+    if result.gap is None:
+        return [*claims, "It is not proved to be the cheapest schedule."]
+    scope = f", under the cautious “{result.method}” approximation," * (
+        result.method in ("cvar", "bonferroni")
+    )
+    claims.append(
+        f"No schedule of this model{scope} lowers its objective of {result.objective:,.0f} $ by "
+        f"more than {percent(round(result.gap, 8), 2)}."
+    )
+    if m.day.line_limits:
+        claims.append(
+            "The model’s rules are cautious, so a safe schedule outside them may cost less."
+        )
+    return claims
