@@ -7,10 +7,12 @@ import math
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import ccopt.cvxpy
 import ccopt.pyomo
-from benchmarks.instances import wind_instance
+from benchmarks.instances import WindInstance, wind_instance
 from benchmarks.measure import Timing, in_baseline, measure, run_parts, speed_up
 from benchmarks.table import Table
 from benchmarks.workloads.dispatch import DispatchWorkload
@@ -30,6 +32,26 @@ def forms(args: Namespace) -> None:
 
 def cvar(args: Namespace) -> None:
     _tabulate(args, "cvar", [(READY, 1354)])
+
+
+def outages(args: Namespace) -> None:
+    table = Table(
+        "Every outage at 1.6 times the rating: 2,000 samples, 10 farms, joint limits",
+        ["buses", "curtailment", "seed", "time", "peak MB", "cost", "outages held", "left out"],
+    )
+    sizes = [14] if args.quick else [118, 1354]
+    for buses, curtailment, seed in product(sizes, ["none", "pro-rata"], args.seeds):
+        instance = wind_instance(buses, 2000, seed=seed)
+        ours = measure(partial(_secured, instance, curtailment), 4 * args.limit)
+        found = ["-"] * 3 if ours.stopped else [f"{number:,.0f}" for number in ours.value]
+        table.add(buses, curtailment, seed, ours, f"{ours.peak_mb:.0f}", *found)
+
+
+def _secured(instance: WindInstance, curtailment: str) -> tuple[float, int, int]:
+    model = instance.dispatch(curtailment=curtailment, contingencies="n-1", emergency_rating=1.6)
+    schedule = model.solve()
+    is_held = schedule.outages["left_out"] == ""
+    return schedule.expected_cost, is_held.sum(), (~is_held).sum()
 
 
 def _tabulate(args: Namespace, method: str, cases: Iterable[tuple[str, int]]) -> None:
@@ -69,4 +91,5 @@ def _cost(timing: Timing) -> str:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"refine": refine, "forms": forms, "cvar": cvar}, seeds=[0], limit=25)
+    parts = {"refine": refine, "forms": forms, "cvar": cvar, "outages": outages}
+    run_parts(__doc__, parts, seeds=[0], limit=25)

@@ -69,12 +69,20 @@ def gaussian_band(scores: pd.Series, risk: float) -> tuple[float, float]:
     return normal.inv_cdf(risk / 2), normal.inv_cdf(1 - risk / 2)
 
 
+def _every_sample(scores: pd.Series, _: float) -> tuple[float, float]:
+    return scores.min(), scores.max()
+
+
+def _standard_error_band(scores: pd.Series, risk: float) -> tuple[float, float]:
+    return narrowest_band(scores, risk, scores.std() / np.sqrt(len(scores)))
+
+
 RULES: Mapping[str, Rule] = {
     "Gaussian formula": gaussian_band,
-    "Sample chance constraint": lambda z, risk: narrowest_band(z, risk, 0, method="exact"),
-    "Scenario approach": lambda z, risk: (z.min(), z.max()),
-    "Wasserstein CVaR": lambda z, risk: narrowest_band(z, risk, method="cvar"),
-    "Radius σ/√n": lambda z, risk: narrowest_band(z, risk, z.std() / np.sqrt(len(z))),
+    "Sample chance constraint": partial(narrowest_band, radius=0, method="exact"),
+    "Scenario approach": _every_sample,
+    "Wasserstein CVaR": partial(narrowest_band, method="cvar"),
+    "Radius σ/√n": _standard_error_band,
     "ccopt default": narrowest_band,
     "Radius tracker": TrackedBand(),
 }

@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 
 from ccopt import InputError, RadiusTracker, Wasserstein
+from ccopt.cvxpy import solve
 
 from .conditioning import ErrorModel
 from .dispatch import Dispatch
-from .grid import Grid
+from .grid import Grid, abridge
 from .rolling import Period, grouped, periods_of, replay_all
 from .schedule import Schedule
 from .study import farms_at
@@ -46,10 +47,10 @@ class DispatchBacktest:
     def summary(self, by: str | None = None) -> pd.DataFrame:
         """Means per hour, by rule and, if asked, by "month" or forecast "level".
 
-        `undecided` counts the hours without a dispatch, which only the failure rates include.
+        `undecided` counts the hours without a dispatch, which only `failure_rate` includes.
         """
         hours = self.hours
-        hours = hours.assign(undecided=hours["cost"].isna(), overloaded=hours["overload"] != 0)
+        hours = hours.assign(undecided=hours["cost"].isna(), overloaded=hours["overload"] > 0)
         return grouped(hours, by).agg(
             hours=("failed", "size"),
             undecided=("undecided", "sum"),
@@ -90,6 +91,12 @@ def backtest_dispatch(
             '{"1 MW": {"ball": Wasserstein(1.0)}}.'
         )
     merged = {name: {"risk": risk, **options, **own} for name, own in rules.items()}
+    known = _MODEL_OPTIONS | set(inspect.signature(solve).parameters)
+    if unknown := sorted(set().union(*merged.values()) - known):
+        raise InputError(
+            f"Dispatch and its solve have no option {abridge(unknown)}. A radius goes in a ball: "
+            '{"ball": Wasserstein(1.0)}.'
+        )
     replays = {name: partial(_replay, grid, buses, own) for name, own in merged.items()}
     learners = [name for name, own in merged.items() if _tracker(own) is not None]
     every = periods_of(wind, window_days, refit_days, start, periods)

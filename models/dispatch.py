@@ -20,16 +20,19 @@ from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
 from .bounds import error_bounds
 from .costs import CostCurves
+from .dispatch_checks import check_coverable, check_options, imbalance
 from .farms import CappedFarms, by_farm, checked_farms
 from .grid import Grid, abridge, reserve_costs
 from .limits import Flowgates, Limits
-from .outages import Flows, Outages
+from .outages import NEGLIGIBLE_MW, Flows, Outages
 from .schedule import Schedule, read_schedule
 from .security import Deadline, Solve, secure
 from .spill import WindOffers
 
-CURTAILMENTS = ("pro-rata", "by-farm", "none")
-_NEGLIGIBLE_MW = 1e-6
+_PLANNED_ON_ALL = (
+    "But that proof needs a model that was not tuned on the second half. The caps, the expected "
+    "cost and any outage rows were, so here the confidence is only measured."
+)
 
 
 class Dispatch:
@@ -83,7 +86,7 @@ class Dispatch:
         reserve_cost: float | pd.Series | None = None,
         bounded: bool = True,
     ) -> None:
-        _check_options(curtailment, spill_cost, contingencies, emergency_rating)
+        check_options(curtailment, spill_cost, contingencies, emergency_rating)
         self.grid, self.farms, self.spill_price = grid, checked_farms(farms), float(spill_cost)
         self.errors = None if errors is None else by_farm(errors, self.farms.index)
         self.curtailment = curtailment
@@ -123,7 +126,7 @@ class Dispatch:
                 self.bounds = tuple(bounds)
             self._follow_wind(Uncertain(capped, bounds=self.bounds))
             self._chance: Any = {"risk": risk, "ball": ball or Wasserstein(), "joint": joint}
-            _check_coverable(risk, self._chance["ball"], self.bounds)
+            check_coverable(risk, self._chance["ball"], self.bounds)
             self.chance_constraints = [self._chance_constraint(self.limits)]
             signals = capped.to_numpy() @ self.groups.T
             running_cost = self.curves.expected(self.output, self.factors, signals)
@@ -150,7 +153,11 @@ class Dispatch:
             result = solve(self.problem, **options)
         else:
             result, outages = self._solve_securely(outages, **options)
-        cause = _imbalance(self.grid, self.farms) if result.objective is None else None
+        cause = imbalance(self.grid, self.farms) if result.objective is None else None
+        is_tested = options.get("calibration") == "holdout" and result.objective is not None
+        is_calibrated = self.errors is not None and self._chance["ball"].is_auto
+        if is_tested and is_calibrated and getattr(result["limits"].advice, "proved", False):
+            result = replace(result, message=f"{result.message} {_PLANNED_ON_ALL}")
         return read_schedule(self, result, outages, cause or result.message)
 
     def problem_with(self, gates: Flowgates, overload: Any = 0) -> cp.Problem:
@@ -195,7 +202,7 @@ class Dispatch:
         rooms = np.array([-self.bounds[0], self.bounds[1]])
         needed = np.where(factors > 0, rooms[:, None], 0.0) * factors
         spare = held - needed.sum(axis=2).clip(0)
-        spare[spare < _NEGLIGIBLE_MW] = 0
+        spare[spare < NEGLIGIBLE_MW] = 0
         return spare, float(self._prices @ spare.sum(axis=0))
 
     def _plan_caps(self, prices: pd.Series) -> np.ndarray | None:
@@ -231,12 +238,8 @@ class Dispatch:
                 finally:
                     self._chance = chance
         result, outages = secure(self, outages, partial(deadline.solve, **options))
-        if (
-            explain
-            and result.objective is None
-            and not result.interrupted
-            and self.errors is not None
-        ):
+        has_failed = result.objective is None and not result.interrupted
+        if has_failed and explain and self.errors is not None:
             problem = self.problem_with(outages.gates(outages.watched))
             explained = deadline.solve(problem, explain=True, **options)
             result = explained if explained.objective is None else result
@@ -334,51 +337,3 @@ class Dispatch:
     def _flow(self, weights: sparse.csr_array) -> Any:
         response = ((weights @ self.grid.angle_to_flow) @ self._angle) @ self._signal
         return weights @ self.flow + (weights @ self._from_farms) @ self._delivered + response
-
-
-def _check_options(curtailment: Any, spill_cost: Any, contingencies: Any, rating: Any) -> None:
-    if curtailment not in CURTAILMENTS:
-        raise InputError(f"curtailment is {curtailment!r}, but must be one of {CURTAILMENTS}.")
-    if not (isinstance(spill_cost, int | float | np.integer) and 0 <= spill_cost < np.inf):
-        raise InputError(f"The cost of spill is {spill_cost!r}. Give $/MWh, from 0 up.")
-    if contingencies is None and rating is not None:
-        raise InputError('An emergency rating needs contingencies. Give "n-1", or some lines.')
-
-
-def _check_coverable(risk: Any, ball: Any, bounds: Any) -> None:
-    is_open = bounds is None or np.isinf(bounds).any()
-    is_auto = isinstance(ball, Wasserstein) and ball.is_auto and ball.support is None
-    if is_open and is_auto and isinstance(risk, int | float) and risk == 0:
-        raise InputError(
-            'risk=0 with radius="auto" covers all possible wind, but not every farm is bounded. '
-            "Give each farm its `capacity` and keep bounded=True; or give the ball a radius."
-        )
-
-
-def _imbalance(grid: Grid, farms: pd.DataFrame) -> str | None:
-    """Name an island that cannot balance, which a solver would only call infeasible."""
-
-    def by_island(table: pd.DataFrame, column: str, what: str) -> np.ndarray:
-        islands = grid.islands[grid.locate(table["bus"], what)]
-        return np.bincount(islands, table[column].to_numpy(float), len(grid.references))
-
-    load = np.bincount(grid.islands, grid.load.to_numpy())
-    least = by_island(grid.units, "pmin", "Unit")
-    most = by_island(grid.units, "pmax", "Unit") + by_island(farms, "forecast", "Farm")
-    per_flow, fixed = grid.dc_injection()
-    load -= np.bincount(grid.islands, fixed)
-    for line, (low, high) in enumerate(grid.dc_lines[["low", "high"]].to_numpy(float)):
-        gain = np.bincount(grid.islands, per_flow[:, [line]].toarray().ravel())
-        imports = np.outer(gain[gain != 0], [low, high])
-        least[gain != 0] += imports.min(axis=1)
-        most[gain != 0] += imports.max(axis=1)
-    for island in np.flatnonzero((load > most + 1e-6) | (load < least - 1e-6)):
-        buses = abridge(grid.load.index[grid.islands == island])
-        place = f"The island of buses {buses}" if len(load) > 1 else grid.name
-        supply = "generate or import" if len(grid.dc_lines) else "generate"
-        return (
-            f"{place} has {load[island]:,.1f} MW of load, but can {supply} only between "
-            f"{least[island]:,.1f} and {most[island]:,.1f} MW. Check which units and lines are "
-            "in service, and the units' limits."
-        )
-    return None

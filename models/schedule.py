@@ -11,6 +11,7 @@ import pandas as pd
 import ccopt
 
 from .dispatch_page import Setting
+from .farms import by_farm
 from .grid import abridge
 from .limits import Flowgates
 from .operation import Operation
@@ -111,6 +112,11 @@ class Schedule:
         record: Any = {"path": path, "inputs": inputs, "leaves_out": leaves_out, "command": command}
         return dispatch_report(self._setting.grid, self, held_out, full=evidence, **record)
 
+    def capped(self, errors: Any) -> pd.DataFrame:
+        """The errors of what the caps let through, which `event` and `result` are stated in."""
+        wind = self._operated("cap").wind
+        return wind.capped(by_farm(errors, wind.forecast.index))
+
     def _operated(self, verb: str) -> Operation:
         if self._operation is None:
             raise ccopt.InputError(
@@ -176,7 +182,7 @@ def read_schedule(
     )
     if left_out := int((outage_table["left_out"] != "").sum()):
         message += (
-            f" Of {len(outage_table):,} outages, {left_out:,} are left out: {_named(outage_table)}."
+            f" It leaves out {left_out:,} of {len(outage_table):,} outages: {_named(outage_table)}."
         )
     return Schedule(
         result=result,

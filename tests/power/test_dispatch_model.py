@@ -5,7 +5,8 @@ from power_cases import UNLIMITED, add_row, triangle
 
 from benchmarks.instances import wind_instance
 from ccopt import InputError, Wasserstein
-from ccopt.models.dispatch import CURTAILMENTS, Dispatch
+from ccopt.models.dispatch import Dispatch
+from ccopt.models.dispatch_checks import CURTAILMENTS
 from ccopt.models.rts_gmlc import rts_system
 
 FARM = pd.DataFrame({"bus": [70], "forecast": [60.0]}, ["wind"])

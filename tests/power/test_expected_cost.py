@@ -13,7 +13,8 @@ from benchmarks.instances import wind_instance
 from benchmarks.workloads.dispatch import DispatchWorkload
 from ccopt import Wasserstein
 from ccopt.models.costs import CostCurves
-from ccopt.models.dispatch import CURTAILMENTS, Dispatch
+from ccopt.models.dispatch import Dispatch
+from ccopt.models.dispatch_checks import CURTAILMENTS
 from ccopt.models.rts_gmlc import rts_system
 from ccopt.models.study import wind_study
 

@@ -92,7 +92,7 @@ def test_the_secure_optimum_is_that_of_every_row(buses, rating):
     [
         ({"curtailment": "pro-rata"}, "refine"),
         ({"curtailment": "none", "ball": Wasserstein(0.3, p=2, norm=1)}, "refine"),
-        ({"curtailment": "pro-rata", "bounded": True, "ball": Wasserstein()}, "refine"),
+        ({"curtailment": "pro-rata", "bounded": True, "ball": Wasserstein(2.0)}, "refine"),
         ({"curtailment": "none", "ball": Wasserstein(0.05, scale=[1, 4, 2])}, "cvar"),
         ({"curtailment": "none", "joint": False}, "refine"),
     ],
@@ -204,3 +204,18 @@ def test_added_constraints_hold_and_a_plain_solve_is_refused(tmp_path):
 def test_bad_arguments(tmp_path, arguments, cause):
     with pytest.raises(InputError, match=cause):
         Dispatch(triangle(tmp_path), **arguments)
+
+
+def test_a_calibrated_or_tracked_radius_meets_the_outages(tmp_path):
+    # Without 10-25, the cheap unit sends what it makes down 10-70, of 160 MW.
+    grid = rated_triangle(tmp_path, np.inf, 160, np.inf)
+    farms = pd.DataFrame({"bus": [70], "forecast": [150.0]})
+    errors = np.random.default_rng(0).normal(0, 15, (300, 1))
+    for radius in "auto", (tracker := ccopt.RadiusTracker()):
+        model = Dispatch(grid, farms, errors, ball=Wasserstein(radius), contingencies=["10-25"])
+        schedule = model.solve()
+        assert schedule.result["limits"].radius > 0
+        table = pd.DataFrame(errors)
+        assert (excesses(grid, schedule, table, 1) > 1e-6).any(axis=1).mean() < 0.05
+    tracker.observe(schedule.result["limits"], schedule.validate([[-150.0], [0], [0], [150]]))
+    assert (tracker.failure_rate, tracker.lapses) == (0.25, 0)

@@ -44,7 +44,7 @@ def test_a_farm_behind_a_weak_line_is_capped_and_the_other_is_not_cut(tmp_path):
     farms = pd.DataFrame({"bus": [99, 70], "forecast": 50.0}, ["wind", "free"])
     errors = UNIFORM.assign(free=UNIFORM["wind"])
     grid = triangle(tmp_path, UNLIMITED, spur, line)
-    schedule = Dispatch(grid, farms, errors, **SAMPLES).solve()
+    schedule = Dispatch(grid, farms, errors, **SAMPLES).solve(method="exact")
     assert schedule.farms["cap"].tolist() == approx([30, 80])
     assert schedule.farms["scheduled"].tolist() == approx([30, 50])
     uncapped = Dispatch(grid, farms, errors, caps=None, **SAMPLES).solve()
@@ -83,6 +83,8 @@ def test_new_errors_are_capped_by_label(tmp_path):
     schedule = Dispatch(grid, farms, errors, caps={"wind": 60}, risk=0, **SAMPLES).solve()
     new = pd.DataFrame({"other": [0.0, 40], "wind": [40.0, 0], "day": ["Sat", "Sun"]})
     assert schedule.replay(pl.DataFrame(new))["failed"].tolist() == [False, True]
+    assert schedule.capped(new).to_numpy().tolist() == [[10, 0], [0, 40]]
+    assert schedule.replay(pd.Series({"other": 40.0, "wind": 0}))["failed"].tolist() == [True]
     assert schedule.validate(new, by="day").by_group["Sun"].rate == 1
 
 
@@ -99,3 +101,9 @@ def test_new_errors_are_capped_by_label(tmp_path):
 def test_bad_arguments(tmp_path, arguments, cause):
     with pytest.raises(InputError, match=cause):
         Dispatch(triangle(tmp_path), FARM, UNIFORM, **arguments)
+
+
+def test_a_holdout_test_is_not_passed_off_as_a_proof(tmp_path):
+    errors = UNIFORM.sample(frac=1, random_state=0, ignore_index=True)
+    schedule = Dispatch(triangle(tmp_path), FARM, errors).solve(calibration="holdout")
+    assert schedule.message.endswith("here the confidence is only measured.")

@@ -10,7 +10,8 @@ from power_cases import UNLIMITED, triangle, wind_tables
 from ccopt import CcoptWarning, InputError, Wasserstein
 from ccopt.cvxpy import solve
 from ccopt.models.backtest import backtest
-from ccopt.models.dispatch import CURTAILMENTS, Dispatch
+from ccopt.models.dispatch import Dispatch
+from ccopt.models.dispatch_checks import CURTAILMENTS
 from ccopt.models.study import wind_study
 from ccopt.models.wind import align_wind
 
