@@ -85,20 +85,22 @@ def _pool_reserves(m: Any, day: DayAhead, released: Any) -> None:
 
 
 def _cap_farms(m: Any, day: DayAhead, available: np.ndarray) -> None:
-    """A farm is scheduled at no more than its mean delivery, which is concave in its cap."""
+    """A farm is scheduled at no more than its mean delivery, which is concave in its cap. Without
+    downward reserve it is scheduled at its cap, and units make up the `mean_shortfall`."""
     knots = np.quantile(available, _KNOTS, axis=0)
     m.cap, m.delivery = pyo.Var(m.farms, m.hours), pyo.ConstraintList()
+    m.mean_shortfall = pyo.Var([] if day.downward else m.farms, m.hours, bounds=(0, None))
     for t in m.hours:
         for k, w in enumerate(m.farms):
             cap, wind = m.cap[w, t], m.wind[w, t]
             caps = np.unique(np.r_[0, knots[:, t, k]].round(6))
             cap.bounds = 0, caps[-1]
             m.delivery.add(wind <= cap if day.downward else wind == cap)
-            if day.downward:
-                means = np.minimum(available[:, t, k, None], caps).mean(axis=0)
-                slopes = np.diff(means) / np.diff(caps)
-                for slope, intercept in np.c_[slopes, means[1:] - slopes * caps[1:]].tolist():
-                    m.delivery.add(wind <= intercept + slope * cap)
+            mean = wind if day.downward else wind - m.mean_shortfall[w, t]
+            means = np.minimum(available[:, t, k, None], caps).mean(axis=0)
+            slopes = np.diff(means) / np.diff(caps)
+            for slope, intercept in np.c_[slopes, means[1:] - slopes * caps[1:]].tolist():
+                m.delivery.add(mean <= intercept + slope * cap)
 
 
 def _firm_levels(day: DayAhead, available: np.ndarray) -> np.ndarray:
@@ -133,6 +135,7 @@ def _price_balancing(m: Any, day: DayAhead, available: np.ndarray, prices: pd.Se
             for t in m.hours
             for g, premium in zip(m.units, (slopes - usual[t]).tolist(), strict=True)
         )
+        + sum(max(float(usual[t]), 0) * lack for (_, t), lack in m.mean_shortfall.items())
     )
 
 

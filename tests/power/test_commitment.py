@@ -91,7 +91,7 @@ def test_reserves_do_not_cross_a_dc_line(tmp_path, line_limits):
         (f"10 {end} 0 0.1 0 {rating} 0 0 0 0 1", f"10 {end} 0 0.1 0 0 0 0 0 0 0")
         for end, rating in [(25, 0), (70, 160)]
     ]
-    system = small_system(tmp_path, *cut_off, dc_line(high=400))
+    system = small_system(tmp_path, *cut_off, dc_line(high=400), pmin=[50.0, 0])
     m = solved(system, gap=0.02, line_limits=line_limits, window_days=4)
     schedule = unit_schedule(m)
     assert schedule.loc[1, "output"].tolist() == pytest.approx(list(m.dc_flow["10-70", :].value))

@@ -67,8 +67,9 @@ def test_lines_hold_under_any_wind_that_the_reserves_cover(seed, downward):
     assert (hourly_summary(m)["down"].max() > 1e-6) == downward
 
 
-def test_the_objective_is_near_the_expected_cost(default):
-    system, m = default
+@pytest.mark.parametrize("downward", [True, False])
+def test_the_objective_is_near_the_expected_cost(default, downward):
+    system, m = default if downward else (default[0], solved(default[0], downward=False))
     units, farms, spent = unit_schedule(m), farm_schedule(m), m.start_cost() + m.reserve_cost()
     fitted = ErrorModel(system.wind.before(DAY))
     for t in range(24):
