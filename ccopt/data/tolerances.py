@@ -29,6 +29,9 @@ RADIUS_TOL = 1e-9
 # Violation allowed in the host's rows, bounds and cones, relative to the sizes of their terms.
 HOST_TOL = 1e-6
 
+# What is left of a row's terms is lost on a solver if it is below this share of them.
+CANCELLING_TOL = 1e-8
+
 # A gap this small is closed, which matters where the optimum is 0. Relative to a typical cost.
 ABSOLUTE_GAP = 5e-9
 

@@ -16,6 +16,7 @@ from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.tolerances import HOST_TOL, ROUNDING_TOL
 from ccopt.geometry.events import LinearEvent
 from ccopt.program import csr, parts
+from ccopt.program.cancellation import hides_digits
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
 from ccopt.program.worst_means import mean_squares, worst_mean
@@ -23,6 +24,7 @@ from ccopt.program.worst_means import mean_squares, worst_mean
 # The least size of a decision over the size that it was expected to have, if it is 0 and if not.
 _FLOORS = 1e-6, 1e-3
 _FINE_TOL = 1e-9  # Like HOST_TOL, for curved rows: `(x - 1e6)**2 <= 1` needs more digits of x.
+_PLAIN_SHARE = 1e-4  # Of its sides. A row that is broken by more is broken for all to see.
 _MOST_STEPS = 8
 _PIECEWISE_PROBES = 6
 
@@ -99,6 +101,9 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
         fine = np.where(priced & (x == 0), 0.0, share * scales)
         rough = _unexplained(model, found, doubtful, x, fine, random)
         broken = _unexplained(model, found, rough, x, HOST_TOL * scales, random)
+        plain = np.flatnonzero(found.excesses > np.maximum(_PLAIN_SHARE * sides, HOST_TOL))
+        if len(plain) and hides_digits(program.host, x, HOST_TOL):
+            broken = plain  # Errors in x of that share would explain the model itself away.
     if len(broken):
         return Audit(f"breaks {model.describe(broken[0])} by {found.excesses[broken[0]]:.3g}")
     if not math.isfinite(found.objective):

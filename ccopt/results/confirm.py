@@ -8,15 +8,21 @@ import numpy as np
 
 from ccopt.calibration.holdout import pinned
 from ccopt.data.arrays import Floats
+from ccopt.data.tolerances import HOST_TOL
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
 from ccopt.methods.workspace import Workspace
+from ccopt.program.cancellation import hides_digits, may_hide_digits
 from ccopt.program.program import Decision, Program
 from ccopt.results.audit import Audit, UserModel, audit
 
 _HIDDEN_SIZES = 1e-10, 1e-16
 _UNPROVED = "Certified, but not proved best: the solver's value of the objective was not exact."
+_HIDDEN_DIGITS = (
+    "Terms in the model cancel to more digits than a solver keeps. Subtract their common level "
+    "from the data, or measure the decisions from it."
+)
 
 
 def confirm(
@@ -24,6 +30,8 @@ def confirm(
 ) -> tuple[Outcome, Audit | None]:
     """The outcome as it stands on the user's own model. `settings` has the time that is left."""
     if (first := outcome.decision) is None:
+        if outcome.status is not Status.UNKNOWN and may_hide_digits(program.host):
+            outcome = Outcome(Status.UNKNOWN, message=f"No decision was found. {_HIDDEN_DIGITS}")
         return outcome, None
     audited = audit(model, program, first.x, first.sizes)
     candidates = [(outcome, audited)]
@@ -31,7 +39,7 @@ def confirm(
         for repaired in _repairs(model, program, outcome, first, settings):
             if (decision := repaired.decision) is None:
                 if repaired.status is Status.INFEASIBLE and audited.flaw is not None:
-                    return repaired, None
+                    return confirm(model, program, repaired, settings)
                 continue
             candidates.append((repaired, audit(model, program, decision.x, decision.sizes)))
             if _stands(repaired, first, candidates[-1][1], settings.gap):
@@ -41,16 +49,23 @@ def confirm(
         reversed(candidates),
         key=lambda pair: (pair[1].flaw is not None, pair[1].is_rough, pair[1].objective),
     )
+    assert outcome.decision is not None
     if best.flaw is not None:
+        remedy = "Write that part in units near 1, or name another solver."
+        if hides_digits(program.host, outcome.decision.x, HOST_TOL):
+            remedy = _HIDDEN_DIGITS
         message = (
             f"No decision is certified: the solver's best {best.flaw}, and no repair helped. "
-            "Write that part in units near 1, or name another solver."
+            f"{remedy}"
         )
         return replace(
             outcome, status=Status.UNKNOWN, decision=None, bound=None, message=message
         ), None
-    assert outcome.decision is not None and best.measured is not None
+    assert best.measured is not None
     outcome = replace(outcome, decision=replace(outcome.decision, x=best.measured))
+    if hides_digits(program.host, best.measured):
+        message = f"Certified, but not proved best. {_HIDDEN_DIGITS}"
+        outcome = replace(outcome, status=Status.FEASIBLE, bound=None, message=message)
     return _restated(outcome, best.objective, settings.gap), best
 
 

@@ -29,6 +29,7 @@ _OPTIONS = {
     "dual_feasibility_tolerance": 1e-8,
     "mip_abs_gap": 1e-10,
     "small_matrix_value": 1e-11,
+    "ipm_iteration_limit": 1000,
 }
 _HEURISTICS = [
     f"mip_heuristic_run_{name}"
@@ -45,6 +46,8 @@ _FALLBACKS: list[dict[str, Any]] = [
     _COARSE | {"simplex_strategy": 4},
     _COARSE | {"solver": "ipm"},
 ]
+# Where terms cancel, a run may cycle for ever. Others take a few pivots for each row and column.
+_PIVOTS_EACH = 50
 _LARGE_ROWS = 3000  # Smaller models solve too quickly for presolve, or polling the clock, to pay.
 
 
@@ -119,6 +122,8 @@ class WarmHighs:
         highs.setOptionValue(
             "presolve", self._options.get("presolve", "choose" if large else "off")
         )
+        pivots = highspy.kHighsIInf if integer else _PIVOTS_EACH * (highs.getNumRow() + model.size)
+        self._set({(name := "simplex_iteration_limit"): self._options.get(name, max(pivots, 2000))})
         if integer:
             self._prepare_search(request)
         status = self._run(request, integer)

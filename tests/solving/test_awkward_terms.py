@@ -37,6 +37,36 @@ def test_a_limit_on_squared_residuals_is_not_taken_for_zero(level):
     assert [result.objective, error.value] == pytest.approx([least, least], rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("form", "level"),
+    [("limit", 1e10), ("limit", 1e12), ("cost", 1e9), ("cap", 1e11), ("cap", 1e12), ("rows", 1e7)],
+)
+def test_residuals_in_digits_that_solvers_lose_bring_no_false_claim(form, level):
+    (constant, gain, most), (before, after) = cp.Variable(3), (WALK + level).T
+    residuals = constant + gain * before - after
+    error = cp.sum_squares(residuals) / len(WALK)
+    goal, pairs = {
+        "limit": (most, [(error, most)]),
+        "cost": (error, []),
+        "cap": (gain, [(error, cp.Constant(WALK[:, 1].var() / 2))]),  # Feasible and bounded.
+        "rows": (most, [(residuals, most), (-residuals, most)]),
+    }[form]
+    rows = [left <= right for left, right in pairs]
+    result = solve(cp.Problem(cp.Minimize(goal), rows), method="cvar")
+    assert result.status in ("feasible", "unknown") and result.bound is None
+    assert "Subtract their common level" in result.message
+    if result.status == "feasible":
+        assert all(np.max(left.value) <= 1.001 * right.value for left, right in pairs)
+
+
+@pytest.mark.parametrize("size", [1e6, 1e10])
+def test_a_perfect_fit_to_large_data_is_still_proved(size):
+    gains = cp.Variable(2)
+    result = solve(cp.Problem(cp.Minimize(cp.norm1(WALK @ gains - WALK @ [size, 2 * size]))))
+    assert result.status == "optimal"
+    assert gains.value == pytest.approx([size, 2 * size])
+
+
 @pytest.mark.parametrize("p", [1, 2, np.inf])
 @pytest.mark.parametrize("method", ["cvar", "exact"])
 def test_a_bound_out_of_reach_changes_nothing(p, method):
