@@ -15,7 +15,7 @@ from ccopt.reports.formats import percent
 from .commitment import deterministic_commitment
 from .commitment_replay import NEGLIGIBLE_MW, Outcomes
 from .commitment_schedule import hourly_summary, unit_schedule
-from .power_report import baseline, failure, span
+from .power_report import baseline, calibrated, failure, span
 
 BASELINE_GAP = 0.001
 _MEASURED = (
@@ -118,10 +118,8 @@ def _failures(
         each for each in general[: alone.shape[1]] if each.tested_on is not Tested.IN_SAMPLE
     ]
     if refitted and not is_held_out:
-        # Calibration's tests tell more than the samples of the fit do.
-        worst = vars(max(refitted, key=lambda each: each.rate))
-        rate = {key: worst[key] for key in ("rate", "tested_on", "count", "upper", "confidence")}
-        failures = [replace(failures[0], name=f"{name} in the riskiest hour", **rate)]
+        worst = max(refitted, key=lambda each: each.rate)
+        failures = [calibrated(failures[0], worst, f"{name} in the riskiest hour")]
     failures += daily(f"{name} in the joint hours", risk, promised[m.joint_hours])
     return failures + daily("some limit at some hour of the day", None, tested.excess)
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ccopt import Validation
 from ccopt.reports.document import Fields, Paragraph
-from ccopt.reports.first_page import Baseline, Failure, FirstPage, Tested
+from ccopt.reports.first_page import Baseline, Failure, FirstPage
 
 from . import power_report as shared
 from .grid import Grid, abridge
@@ -27,7 +28,11 @@ KINDS = {
 _DETERMINISTIC = "the dispatch of the same grid with the wind at its forecast, and no reserves"
 _ONE_HOUR = "One hour stands alone: no start-ups, ramps from the hour before, or storage."
 _OTHER_OUTAGES = "No unit or DC line fails, nor two lines at once, nor a line that is not held."
-_ANY_LIMIT = "some reserve or line limit"
+_ANY_LIMIT, _RISKIEST = "some reserve or line limit", "the riskiest limit"
+_TUNED = (
+    "The caps, the expected cost and any outage rows were planned on all the samples, so the "
+    "holdout test measures the confidence, and does not prove it."
+)
 _NOTICEABLE_MW = 0.05
 
 
@@ -56,38 +61,35 @@ def page_parts(schedule: Schedule, held_out: pd.DataFrame | None) -> dict[str, A
         return parts
     parts["decision"] = _decision(schedule)
     parts["alerts"] = lambda page: [*_unsurvived(schedule.outages), *page.alerts]
-    parts["proved"] = lambda page: [*page.proved, *_secured(schedule)]
+    parts["proved"] = lambda page: [*page.proved, *_scope(schedule)]
     if setting.errors is not None:
         parts["objective"], parts["baseline"] = schedule.expected_cost, _baseline(schedule)
+        parts["tuned"] = _TUNED
         parts["failures"] = lambda page: _failures(schedule, held_out, page)
     return parts
 
 
-def excess_of(replay: pd.DataFrame) -> pd.DataFrame:
-    return replay[list(KINDS)].rename(columns=KINDS)
+def failures_of(schedule: Schedule, errors: Any) -> tuple[Validation, Validation]:
+    """By kind, from a replay, in which the units' reserves run out together; and by limit."""
+    by_kind = shared.replayed(schedule.replay(errors)[list(KINDS)].rename(columns=KINDS))
+    by_limit = schedule.validate(errors)
+    if by_limit.failures == by_kind.failures:
+        # The margins of the samples that pass show more of the correlation in time.
+        by_kind = replace(by_kind, n=by_limit.n, interval=by_limit.interval)
+    return by_kind, by_limit
 
 
 def _failures(schedule: Schedule, held_out: pd.DataFrame | None, page: FirstPage) -> list[Failure]:
-    """Sizes are those of a replay, in which the units' reserves run out together."""
     limits, is_new = schedule.result.constraints[0], held_out is not None
-    errors = held_out if is_new else schedule._setting.errors
-    allowed = limits.risk if limits.joint else None
-    together = shared.failure(
-        _ANY_LIMIT, allowed, excess_of(schedule.replay(errors)), held_out=is_new
-    )
-    promised = together
-    if not limits.joint:
-        found = schedule.validate(errors)
-        row = max(found.by_row, key=lambda name: found.by_row[name].rate)
-        alone = replace(found, **vars(found.by_row[row]), by_row={})
-        name = "the riskiest limit" + f", “{row}”," * bool(found.failures)
-        promised = Failure.of(name, limits.risk, alone, held_out=is_new, unit="MW")
-    if not is_new and (refitted := page.failures[0]).tested_on is not Tested.IN_SAMPLE:
-        # Calibration has tested the rate, which tells more than the samples of the fit do.
-        kept: Any = ("rate", "tested_on", "count", "upper", "confidence")
-        promised = replace(promised, **{name: getattr(refitted, name) for name in kept})
-        promised = promised if limits.joint else replace(promised, name="the riskiest limit")
-    return [promised] if limits.joint else [promised, together]
+    by_kind, found = failures_of(schedule, held_out if is_new else schedule._setting.errors)
+    together = Failure.of(_ANY_LIMIT, limits.risk, by_kind, held_out=is_new, unit="MW")
+    if limits.joint:
+        return [shared.calibrated(together, page.failures[0])]
+    row = max(found.by_row, key=lambda name: found.by_row[name].rate)
+    found = replace(found, **vars(found.by_row[row]), by_row={})
+    name = _RISKIEST + f", “{row}”," * bool(found.failures)
+    alone = Failure.of(name, limits.risk, found, held_out=is_new, unit="MW")
+    return [shared.calibrated(alone, page.failures[0], _RISKIEST), replace(together, allowed=None)]
 
 
 def _baseline(schedule: Schedule) -> Baseline:
@@ -162,9 +164,14 @@ def _unsurvived(outages: pd.DataFrame) -> list[str]:
     return [text] * bool(count)
 
 
-def _secured(schedule: Schedule) -> list[str]:
-    if not (schedule.outages["left_out"] == "").any():
-        return []
-    covered = "The constraints" if schedule.event is None else "That risk"
-    verb = "include" if schedule.event is None else "includes"
-    return [f"{covered} {verb} every line’s emergency rating after each outage that is held."]
+def _scope(schedule: Schedule) -> list[str]:
+    """What the general claims cover here."""
+    claims = []
+    if schedule.event is not None:
+        caps = " with these caps" * bool(np.isfinite(schedule.farms["cap"]).any())
+        claims.append(
+            f"That is among dispatches{caps} whose units follow the wind in fixed shares."
+        )
+    if (schedule.outages["left_out"] == "").any():
+        claims.append("The limits include each line’s emergency rating after each held outage.")
+    return claims

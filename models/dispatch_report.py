@@ -11,10 +11,10 @@ from ccopt.reports.first_page import check_unseen
 from ccopt.reports.formats import number, percent
 
 from .dispatch_lines import lines_section, outages_section
-from .dispatch_page import KINDS, excess_of, page_parts
+from .dispatch_page import KINDS, failures_of, page_parts
 from .farms import by_farm
 from .grid import Grid
-from .power_report import mw, power_report, records, replayed
+from .power_report import mw, power_report, records
 from .schedule import Schedule
 from .study import WindStudy
 
@@ -44,8 +44,9 @@ def dispatch_report(
     sections, when = [_outcome(schedule)], ""
     data: dict[str, Any] = {name: getattr(schedule, name) for name in ("message", *_COSTS)}
     if schedule.result.objective is not None:
-        sections += [_dispatch(schedule, full), lines_section(schedule, full)]
+        sections.append(lines_section(schedule, full))
         sections += [outages_section(schedule.outages, full)] if len(schedule.outages) else []
+        sections.append(_dispatch(schedule, full))
         data |= records(schedule, _TABLES)
     if held_out is not None:
         section, data["held_out"] = _held_out(schedule, held_out)
@@ -148,7 +149,7 @@ def _dispatch(schedule: Schedule, full: bool) -> Section:
 
 def _held_out(schedule: Schedule, errors: pd.DataFrame) -> tuple[Section, dict[str, Any]]:
     replay, limits = schedule.replay(errors), schedule.result.constraints[0]
-    found = replayed(excess_of(replay))
+    found, by_limit = failures_of(schedule, errors)
     (low, high), (cost, spilled) = found.interval, replay[["cost", "spilled"]].mean()
     text = (
         f"Some limit failed on {percent(found.rate)} of {found.count:,} errors that the dispatch "
@@ -165,7 +166,7 @@ def _held_out(schedule: Schedule, errors: pd.DataFrame) -> tuple[Section, dict[s
     blocks: list[Any] = [Paragraph(text, "warning" if is_exceeded else "plain")]
     if found.failures:
         blocks.append(_failing("By kind of failure", found.to_frame().loc["row"]))
-        rows = schedule.validate(errors).to_frame().loc["row"].query("failures > 0")
+        rows = by_limit.to_frame().loc["row"].query("failures > 0")
         rows = rows.sort_values(["rate", "max_excess"], ascending=False)
         # Reserve limits fail all at once, and would crowd out the lines.
         worst = rows.groupby(lambda name: name.partition("[")[0]).head(3)

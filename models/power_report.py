@@ -10,7 +10,7 @@ import pandas as pd
 
 import ccopt
 from ccopt.reports.document import Document, Section
-from ccopt.reports.first_page import Baseline, Failure, Input, input_files, long_gaps
+from ccopt.reports.first_page import Baseline, Failure, Input, Tested, input_files, long_gaps
 from ccopt.reports.formats import number, shorten
 from ccopt.reports.study import first_page, study_report
 
@@ -36,6 +36,7 @@ def power_report(
     message: str | None = None,
     evidence: bool = True,
     calibrate: bool = True,
+    tuned: str = "",
     path: str | PathLike[str] | None = None,
     inputs: Any = (),
     leaves_out: Sequence[str] = (),
@@ -51,12 +52,15 @@ def power_report(
         message: Why there is no decision, if the model knows better than the solve.
         evidence: False leaves it out, and so re-solves nothing.
         calibrate: False gives only the evidence that the solve has, and re-solves nothing either.
+        tuned: Why a holdout test proves nothing of this model, if it does not.
         path, inputs, leaves_out: The user's, as in `Result.report`.
         parts: Fields of `FirstPage`, such as `decision`, `objective`, `unit`, `baseline`,
             `failures` and `command`; or a function of the general page that gives the field.
     """
     files, evidence = input_files(inputs), evidence and bool(result.constraints)
     study = result.study(calibrate=calibrate and evidence and result.objective is not None)
+    if tuned:
+        study = replace(study, constraints=tuple(_unproved(c, tuned) for c in study.constraints))
     if times is not None:
         parts["gaps"] = long_gaps(times, "wind")
     if result.objective is None:
@@ -91,6 +95,17 @@ def failure(name: str, allowed: float | None, excess: pd.DataFrame, *, held_out:
     return Failure.of(name, allowed, replayed(excess), held_out=held_out, unit="MW")
 
 
+def calibrated(own: Failure, general: Failure, name: str | None = None) -> Failure:
+    """`own` with the rate that calibration tested, which tells more than the samples of the fit.
+
+    `general` is from the general page. `name` replaces one that only holds in-sample.
+    """
+    if own.tested_on is not Tested.IN_SAMPLE or general.tested_on is Tested.IN_SAMPLE:
+        return own
+    fields = ("rate", "tested_on", "count", "upper", "confidence")
+    return replace(own, name=name or own.name, **{key: getattr(general, key) for key in fields})
+
+
 def baseline(definition: str, result: ccopt.Result, seconds: float | None = None) -> Baseline:
     """From the solve of the deterministic model, and its time limit."""
     return Baseline.ended(definition, result.status, result.objective, result.bound, seconds)
@@ -119,3 +134,11 @@ def mw(power: float) -> str:
 def records(schedule: Any, names: Iterable[str]) -> dict[str, Any]:
     """These tables of a schedule, whole, for a report's JSON."""
     return {name: getattr(schedule, name).reset_index().to_dict("records") for name in names}
+
+
+def _unproved(constraint: Any, reason: str) -> Any:
+    if (advice := constraint.advice) is None or not advice.proved:
+        return constraint
+    return replace(
+        constraint, advice=replace(advice, proved=False, doubts=(reason, *advice.doubts))
+    )

@@ -23,6 +23,7 @@ __all__ = [
     "long_gaps",
 ]
 
+_FILES_SHOWN = 12
 _SENTENCES = 2  # More failures than these go in a table.
 _FAILURES_SHOWN, _GAPS_SHOWN, DOUBTS_SHOWN = 3, 3, 2
 
@@ -198,9 +199,11 @@ class FirstPage:
         for worst in self._ranked()[:1]:
             allowed = "" if worst.allowed is None else f"; {percent(worst.allowed)} allowed"
             facts.append(("Failure rate", percent(worst.rate), f"{worst.tested_on}{allowed}"))
-            if worst.max_excess is not None:
-                note = f"on average, {worst.excess_on}; {number(worst.max_excess, 3)} at worst"
-                facts.append(("Size of a failure", worst.amount(worst.mean_excess), note))
+            # Limits that fail together miss by more than the riskiest alone. A unit compares them.
+            alike = [f for f in self.failures if f.unit == worst.unit] if worst.unit else [worst]
+            if (large := max(alike, key=lambda f: f.max_excess or 0)).max_excess is not None:
+                note = f"on average, {large.excess_on}; {number(large.max_excess, 3)} at worst"
+                facts.append(("Size of a failure", large.amount(large.mean_excess), note))
         return [Facts(facts)] if facts else []
 
     def _cost(self) -> list[Block]:
@@ -244,9 +247,12 @@ class FirstPage:
         return blocks
 
     def _record(self) -> list[Block]:
-        inputs = [
-            f"{each.sha256 or 'no hash, as it is a pipe'}  {each.name}" for each in self.inputs
-        ]
+        shown = [each for each in self.inputs if each.is_file]
+        if len(shown) > _FILES_SHOWN:
+            rest = shown[_FILES_SHOWN - 1 :]
+            shown[-len(rest) :] = [Input.of_several(rest, "more files, listed in the JSON format")]
+        shown += [each for each in self.inputs if not each.is_file]
+        inputs = [f"{each.sha256 or 'no hash, as it is a pipe'}  {each.name}" for each in shown]
         items = [
             ("Version", f"ccopt {self.version}"),
             ("Command", self.command),

@@ -61,10 +61,10 @@ class Input:
         )
 
     @classmethod
-    def of_several(cls, sets: Sequence["Input"]) -> "Input":
+    def of_several(cls, sets: Sequence["Input"], kind: str = "sets of samples") -> "Input":
         """The hash of their hashes, in hexadecimal and end to end."""
         digest = hashlib.sha256("".join(each.sha256 or "" for each in sets).encode())
-        return cls(f"{len(sets):,} sets of samples", digest.hexdigest(), is_file=False)
+        return cls(f"{len(sets):,} {kind}", digest.hexdigest(), is_file=False)
 
 
 def name_of(samples: Samples) -> str:

@@ -146,6 +146,13 @@ def _proved(study: Study, unit: str) -> list[str]:
         claims.append(f"{whose} is {allowed} {where}.")
     if certain := [c for c in constraints if not c.risk]:
         claims.append(f"“{shorten(certain[0].name, 60)}” holds {wording.extent(certain[0])}")
+        if len(certain) > 1:
+            claims.append(f"{len(certain):,} constraints in all hold at a risk of 0.")
+    if any(term.radius for term in study.terms):
+        claims.append(
+            "No distribution within its safety margin makes an expectation or CVaR worse than "
+            "it is counted."
+        )
     if (confidence := _proved_confidence(risky)) is not None:
         claims.append(
             f"With {percent(confidence, 6)} confidence the true risk is within its target, "
@@ -187,6 +194,22 @@ def _measured(study: Study, failures: Sequence[Failure]) -> list[str]:
                 "That the safety margin is wide enough for the true distribution was tested on "
                 "the samples, and is not proved."
             )
+    if len(risky) == 1 and not any(each.tested_on is Tested.HELD_OUT for each in failures):
+        claims += _refitted_nearby(risky[0])
     if study.terms:
         claims.append("Expectations and CVaRs are in-sample.")
     return claims
+
+
+def _refitted_nearby(constraint: ConstraintStudy) -> list[str]:
+    """What the frontier says of a radius that the user chose: more than the fit's own samples."""
+    advice = constraint.advice
+    if advice is None or advice.verdict is Verdict.CALIBRATED or advice.basis not in _TESTED:
+        return []
+    rates = {p.radius: p.held_out.risk for p in constraint.frontier if p.held_out is not None}
+    below = [radius for radius in rates if radius <= advice.used_radius]
+    above = [radius for radius in rates if radius >= advice.used_radius]
+    nearest = dict.fromkeys([*below[-1:], *above[:1]])
+    found = " and ".join(f"{percent(rates[r])} at a radius of {number(r)}" for r in nearest)
+    text = f"On samples that they had not seen, decisions made in the same way failed {found}."
+    return [text] * bool(nearest)
