@@ -38,7 +38,7 @@ def dispatch_report(
         study: The `WindStudy`, or only errors that the dispatch has not seen.
         full: Whether to list every running unit and outage that is left out, draw the grid, and
             add the evidence on the radius, which calibrates unless the solve did.
-        record: `path`, `inputs`, `leaves_out` and `command`, as in `Result.report`.
+        record: `path`, `inputs`, `leaves_out`, `command` and `calibrate`, as in `Result.report`.
     """
     errors, held_out = schedule._setting.errors, _new_errors(schedule, study)
     sections, when = [_outcome(schedule)], ""

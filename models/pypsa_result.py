@@ -132,6 +132,7 @@ class NetworkResult(Result):
         inputs: Any = (),
         leaves_out: Sequence[str] = (),
         command: str | None = None,
+        calibrate: bool = True,
     ) -> Document:
         """As `Result.report`, with the schedule and the grid. `held_out` is like `errors`."""
         outline = self._outline
@@ -152,7 +153,9 @@ class NetworkResult(Result):
             parts["decision"] = [_decision(outline)]
             parts["sections"] = [Section("The schedule", self._schedule())]
         title = f"Dispatch of {outline.name}"
-        return power_report(self, title, omissions=omissions, path=path, **parts)
+        return power_report(
+            self, title, omissions=omissions, path=path, calibrate=calibrate, **parts
+        )
 
     def _riskiest(self, page: FirstPage, samples: list[Any]) -> list[Failure]:
         t = int(np.argmax([failure.rate for failure in page.failures]))

@@ -99,18 +99,17 @@ class Schedule:
         inputs: Any = (),
         leaves_out: Sequence[str] = (),
         command: str | None = None,
-        evidence: bool = True,
+        calibrate: bool = True,
     ) -> "Document":
         """The report of `ccopt dispatch`, with the arguments of `Result.report`.
 
         Args:
             held_out: Errors that the dispatch has not seen, or the `WindStudy` that it came from.
-            evidence: False leaves out the drawings and the evidence on the radius.
         """
         from .dispatch_report import dispatch_report
 
         record: Any = {"path": path, "inputs": inputs, "leaves_out": leaves_out, "command": command}
-        return dispatch_report(self._setting.grid, self, held_out, full=evidence, **record)
+        return dispatch_report(self._setting.grid, self, held_out, calibrate=calibrate, **record)
 
     def capped(self, errors: Any) -> pd.DataFrame:
         """The errors of what the caps let through, which `event` and `result` are stated in."""

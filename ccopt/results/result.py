@@ -136,8 +136,9 @@ class Result:
         inputs: Any = (),
         leaves_out: Sequence[str] = (),
         command: str | None = None,
+        calibrate: bool = True,
     ) -> Document:
-        """A first page for whoever signs, and the evidence. It calibrates, unless that is done.
+        """A first page for whoever signs, and the evidence on the radii.
 
         Args:
             path: Where to save it too: as text or JSON for .txt or .json, otherwise as HTML.
@@ -145,6 +146,7 @@ class Result:
             inputs: The paths of the model's files, to be listed with their hashes.
             leaves_out: Sentences on what the model leaves out.
             command: What was run. By default the script's name, without its arguments.
+            calibrate: False refits nothing, and gives only the evidence that is at hand.
         """
         from ccopt.reports.provenance import input_files
 
@@ -157,7 +159,7 @@ class Result:
             and not adviser.baseline
         ):
             self.deterministic()
-        study = self.study(held_out=held_out)
+        study = self.study(calibrate=calibrate, held_out=held_out)
         document = _render(study, inputs=files, leaves_out=leaves_out, command=command)
         if path is not None:
             document.save(path)
