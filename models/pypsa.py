@@ -117,7 +117,7 @@ def optimize(
             network.optimize.assign_duals(own["assign_all_duals"])
             network.optimize.post_processing()
             _write(network, model.generator_tables())
-        outline = Outline.of(network, model, is_solved=result.objective is not None)
+        outline = Outline.of(network, model, tables, is_solved=result.objective is not None)
         if result.objective is not None:
             keep()
     fields: dict[str, Any] = vars(result) | {"seconds": time.monotonic() - started}

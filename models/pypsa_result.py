@@ -50,6 +50,7 @@ class Outline:
 
     Attributes:
         certain: PyPSA's own model, and `baseline` its optimum once that is asked for.
+        errors: The user's samples, before any cap: a table for each of their distinct sets.
         ceilings: By snapshot with errors, and then by name: the error at which a cap is reached.
         supply: By snapshot and carrier.
         totals: By snapshot: the `load`, the reserves, and what is `curtailed` of uncertain output.
@@ -57,8 +58,10 @@ class Outline:
     """
 
     name: str
+    size: str
     snapshots: pd.Index
     certain: cp.Problem
+    errors: list[pd.DataFrame]
     baseline: Baseline | None = None
     ceilings: dict[Any, pd.Series] = field(default_factory=dict)
     supply: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -67,11 +70,15 @@ class Outline:
     drawing: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, network: Any, model: NetworkModel, *, is_solved: bool) -> "Outline":
+    def of(
+        cls, network: Any, model: NetworkModel, tables: list[pd.DataFrame], *, is_solved: bool
+    ) -> "Outline":
         host, parts, c = model.host, model.parts, network.c
         x = host.variable(host.lower, host.upper)
         certain = cp.Problem(cp.Minimize(host.cost(x)), host.constraints(x))
-        outline = cls(network.name or "the network", network.snapshots, certain)
+        errors = [*{id(table): table for table in tables if table.size}.values()]
+        size = f"Buses: {len(c.buses.names):,}. Generators: {len(c.generators.names):,}."
+        outline = cls(network.name or "the network", size, network.snapshots, certain, errors)
         if not is_solved or network.has_scenarios:
             return outline
         snapshots = host.snapshots
@@ -152,9 +159,11 @@ class NetworkResult(Result):
         if not outline.totals.empty:
             parts["decision"] = [_decision(outline)]
             parts["sections"] = [Section("The schedule", self._schedule())]
+        if outline.errors:
+            parts["samples"] = {"the errors": pd.concat(outline.errors).fillna(0).to_numpy()}
         title = f"Dispatch of {outline.name}"
         return power_report(
-            self, title, omissions=omissions, path=path, calibrate=calibrate, **parts
+            self, title, outline.size, omissions=omissions, calibrate=calibrate, path=path, **parts
         )
 
     def _riskiest(self, page: FirstPage, samples: list[Any]) -> list[Failure]:
@@ -186,7 +195,8 @@ class NetworkResult(Result):
         times = [label(snapshot) for snapshot in totals.index]
         blocks: list[Any] = []
         if len(totals) > 1:
-            supply = outline.supply.set_axis(times)
+            is_timed = isinstance(totals.index, pd.DatetimeIndex)
+            supply = outline.supply if is_timed else outline.supply.set_axis(times)
             blocks.append(
                 schedule_figure(supply, {"Load": totals["load"]}, title="Supply by carrier")
             )

@@ -259,7 +259,9 @@ def test_committed_units_hold_the_reserves_and_the_report_says_so(tmp_path):
     assert ((t.p + t.reserve_up)[units] <= 250 * t.status[units] + MW).all(axis=None)
     assert not t.reserve_up.loc[HOURS[1]].any()
     fails, _ = replay(n, HOURS[0], errors[200:])
-    page = result.report(tmp_path / "day.html", held_out=errors[200:]).data["first_page"]
+    page = result.report(tmp_path / "day.html", held_out=errors[200:], calibrate=False).data[
+        "first_page"
+    ]
     assert page["extra_cost"] == pytest.approx(n.objective - certain.objective)
     assert [failure.rate for failure in page["failures"]] == [pytest.approx(fails.mean())]
     assert "Storage and links keep their schedules" in (tmp_path / "day.html").read_text("utf-8")

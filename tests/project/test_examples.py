@@ -18,6 +18,7 @@ PRINTS = {
     "newsvendor": "Mean profit",
     "paper_figures": "Saved figure_2.png",
     "portfolio": "Daily value at risk",
+    "pypsa_reserves": "some limit fails on",
     "reserves_cvxpy": "MW of upward",
     "reserves_pyomo": "MW of upward",
     "transportation": "exact: optimal",
@@ -26,6 +27,7 @@ ARGUMENTS = {"paper_figures": ["--quick", "--figure", "2"]}
 QUICK_OPTIONS = {
     "commitment": ("ccopt.pyomo", {"method": "cvar", "gap": 0.5}),
     "portfolio": ("ccopt.cvxpy", {"method": "cvar"}),
+    "pypsa_reserves": ("ccopt.models.pypsa", {"method": "cvar"}),
     "transportation": ("ccopt.cvxpy", {"gap": 0.02}),
 }
 
