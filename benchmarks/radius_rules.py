@@ -7,10 +7,10 @@ from functools import cache, partial
 import numpy as np
 
 from ccopt.calibration.calibrate import calibrate
-from ccopt.calibration.folds import exponent
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath
 from ccopt.calibration.predict import first_radius
+from ccopt.calibration.radii import exponent
 from ccopt.methods.registry import METHODS, REFINE
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings

@@ -1,1 +1,1 @@
-"""Choosing the radius of a fitted decision, by cross-fitting."""
+"""Choosing the radius by an order statistic, a holdout or cross-validation."""

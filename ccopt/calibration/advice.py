@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ccopt.calibration.copies import weighted_count, without_copies
 from ccopt.calibration.evidence import Evidence
-from ccopt.calibration.final import Final
-from ccopt.calibration.folds import FOLDS, exponent, targets_of, weighted_count, without_copies
+from ccopt.calibration.final import FinalSolve
+from ccopt.calibration.folds import FOLDS
 from ccopt.calibration.path import RadiusPath, Trial
-from ccopt.calibration.tested import Tested
+from ccopt.calibration.radii import auto_positions, exponent
+from ccopt.calibration.tested import TestedDecision
 from ccopt.data.arrays import Floats, Ints, chunks
 from ccopt.postsolve.boundary import boundary_of
 from ccopt.postsolve.curve import build_curve
@@ -28,19 +30,25 @@ ON_SUPPORT = "The rows hold on the whole support, so a larger radius would chang
 Failures = tuple[Floats, Floats, Ints]  # A decision's A and b, and the samples that break them.
 
 
-def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str]) -> ModelAdvice:
+def advise(
+    path: RadiusPath, trial: Trial, final: FinalSolve, c: int, notes: list[str]
+) -> ModelAdvice:
     """The advice for the c-th calibrated constraint. `notes` are doubts that concern all."""
     assert final.outcome.decision is not None
-    chance, radius, position = path.chances[c], float(final.radii[c]), targets_of(path.program)[c]
+    chance, radius, position = (
+        path.chances[c],
+        float(final.radii[c]),
+        auto_positions(path.program)[c],
+    )
 
     def failures() -> Iterator[Failures]:
         for fold, fit in zip(path.folds, trial.fits, strict=True):
             assert fit.decision is not None
-            failed = fold.periods[c].start + np.flatnonzero(fit.sights[c][0].held_out < 0)
+            failed = fold.periods[c].start + np.flatnonzero(fit.by_part[c][0].held_out < 0)
             yield *fit.decision.safe_set(fold.training.chances[position]), failed
 
     doubts = []
-    if not trial.is_whole:
+    if not trial.is_complete:
         doubts.append(
             f"The model's limits kept some of the {FOLDS} folds from this radius: it has little "
             "room left."
@@ -55,20 +63,22 @@ def advise(path: RadiusPath, trial: Trial, final: Final, c: int, notes: list[str
         failures=failures(),
         counts=(path.counts[c], chance.samples.count),
         negligible=bool(radius <= path.floor[c]),
-        is_robust=chance.ball.support is not None and not any(own.rows for own in final.sights[c]),
+        is_robust=chance.ball.support is not None and not any(own.rows for own in final.by_part[c]),
         notes=[*doubts, *notes],
     )
 
 
 def advise_tested(
-    program: Program, tested: Tested, basis: Basis, doubt: str | None, notes: list[str]
+    program: Program, tested: TestedDecision, basis: Basis, doubt: str | None, notes: list[str]
 ) -> dict[int, ModelAdvice]:
     """The advice for every calibrated constraint, by position. A `doubt` voids the proof."""
     decision, advice = tested.outcome.decision, {}
     assert decision is not None
     notes = notes + [f"The confidence is not proved, since {doubt}."] * bool(doubt)
     distinct = without_copies(program) if doubt else program
-    for j, radius, evidence in zip(targets_of(program), tested.radii, tested.evidence, strict=True):
+    for j, radius, evidence in zip(
+        auto_positions(program), tested.radii, tested.evidence, strict=True
+    ):
         whole, samples = program.chances[j], evidence.chance.samples
         A, b = decision.safe_set(whole.with_radius(float(radius)))
         edges = np.linspace(0, samples.count, FOLDS + 1).astype(int).tolist()

@@ -9,15 +9,16 @@ from tqdm import tqdm
 from ccopt.calibration.folds import FOLDS
 from ccopt.methods.outcome import Outcome
 from ccopt.methods.settings import Settings
+from ccopt.program.program import Program
 
 FOLDS_SHARE = 0.8  # Of the time limit. The rest is kept for the solve on all the samples.
-USUAL_ROUNDS = 3
-QUIET_SECONDS = 3.0
-LOG_SECONDS = 10.0
+USUAL_TRIALS = 3  # Most searches end within this many.
+QUIET_SECONDS = 3.0  # A shorter calibration shows no progress bar.
+LOG_SECONDS = 10.0  # A log gets a line for a single fold after this long a silence.
 
 
-class Stopped(Exception):
-    """The time ran out."""
+class OutOfTime(Exception):
+    """The time limit ended the calibration."""
 
     @classmethod
     def if_interrupted(cls, outcome: Outcome) -> None:
@@ -26,6 +27,8 @@ class Stopped(Exception):
 
 
 class Budget:
+    """The deadlines of the folds and of the whole calibration, and a count of the solves."""
+
     def __init__(self, settings: Settings, open_ended: bool) -> None:
         """`open_ended` solves would use all the time they are given, so each gets a slice."""
         limit = math.inf if settings.time_limit is None else settings.time_limit
@@ -34,7 +37,7 @@ class Budget:
         self.folds_deadline = now + FOLDS_SHARE * limit
         self.slice: float | None = None
         if open_ended and limit < math.inf:
-            self.slice = FOLDS_SHARE * limit / (FOLDS * (USUAL_ROUNDS + 1))
+            self.slice = FOLDS_SHARE * limit / (FOLDS * (USUAL_TRIALS + 1))
         self._began, self._verbose, self._solves = now, settings.verbose, 0
         self._bar: tqdm | None = None
         self._logged = -math.inf
@@ -53,7 +56,7 @@ class Budget:
         if self._bar is None and (self._verbose or time.time() - self._began > QUIET_SECONDS):
             self._bar = tqdm(
                 desc="Calibrating the radius",
-                total=FOLDS * USUAL_ROUNDS,
+                total=FOLDS * USUAL_TRIALS,
                 initial=self._solves - 1,
                 unit="fold",
                 leave=False,
@@ -74,3 +77,8 @@ class Budget:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def is_open_ended(program: Program, settings: Settings) -> bool:
+    """Whether a solve may use all the time that it is given."""
+    return settings.method.is_open_ended or bool(program.host.integer.any())

@@ -12,17 +12,17 @@ import numpy as np
 
 from ccopt.calibration import refusal
 from ccopt.calibration.advice import advise
-from ccopt.calibration.budget import Stopped
+from ccopt.calibration.budget import OutOfTime
 from ccopt.calibration.evidence import require_samples
-from ccopt.calibration.final import Final, checked, solve_at, solve_final
-from ccopt.calibration.folds import FOLDS, targets_of, with_radii
+from ccopt.calibration.final import FinalSolve, solve_at, solve_final, with_evidence
+from ccopt.calibration.folds import FOLDS
 from ccopt.calibration.limits import at_limit, bounding_radii, safest_radii, without_limits
 from ccopt.calibration.lookup import look_up
 from ccopt.calibration.options import Options
 from ccopt.calibration.path import RadiusPath, Trial
 from ccopt.calibration.pooling import first_radii
-from ccopt.calibration.proofs import Found, without_folds
-from ccopt.calibration.radius_range import printed
+from ccopt.calibration.proofs import ProofResult, without_folds
+from ccopt.calibration.radii import auto_positions, rounded_down, with_radii
 from ccopt.calibration.search import RadiusSearch
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import CcoptError, InputError
@@ -33,14 +33,14 @@ from ccopt.program.chance import Chance
 from ccopt.program.program import Decision, Program
 from ccopt.reports.records import Basis, FrontierPoint, ModelAdvice, caveat
 
-LATE = "The time limit ended the search, so a smaller radius may also be safe."
+SEARCH_CUT_SHORT = "The time limit ended the search, so a smaller radius may also be safe."
 AT_LIMIT = "It is the largest radius that the model's limits allow."
-LIFTED = "The folds were solved without the limits that the decision comes close to."
+LIMITS_DROPPED = "The folds were solved without the limits that the decision comes close to."
 NOT_REFITTED = (
     "The holdout test proves nothing of a new solve at this radius. For the decision that it "
     'tested, solve with radius="auto" and calibration="holdout".'
 )
-SHUNS = (
+NO_EXPOSURE = (
     "The decision takes on no uncertainty in {}: at this radius, none that does was found. More "
     "samples, or a higher risk, may allow one."
 )
@@ -72,7 +72,7 @@ class Calibration:
     @property
     def radius(self) -> float:
         """The recommended radius, in a model with one chance constraint."""
-        first, *others = targets_of(self.program)
+        first, *others = auto_positions(self.program)
         if self.advice and others:
             raise InputError("Each constraint has its own radius: see `calibration[constraint]`.")
         return self.at(first).radius
@@ -105,9 +105,10 @@ def check_calibrable(chance: Chance) -> None:
 
 
 def for_new_solves(calibration: Calibration) -> Calibration:
-    """The calibration as advice to someone who gets its radii, but not its decision.
+    """The calibration as advice for a new solve, which gets its radii but not its decision.
 
-    A holdout's decision tolerates less than it was fitted at, having seen only half of the samples.
+    A holdout reports the radius that its decision tolerates on all the samples. A new solve needs
+    the radius that the decision was fitted at, and the test proves nothing about it.
     """
     if calibration.basis is not Basis.HOLDOUT or not calibration.advice:
         return calibration
@@ -134,7 +135,7 @@ def calibrate(program: Program, settings: Settings, options: Options) -> Calibra
     try:
         found = without_folds(program, settings, options)
     except KeyboardInterrupt:
-        found = Found(refusal.stopped(cancelled=True, has_integers=False), Basis.FOLDS)
+        found = ProofResult(refusal.stopped(cancelled=True), Basis.FOLDS)
     if found is None:
         return _by_folds(program, settings.left_since(began), options)
     outcome, decision = found.outcome, found.outcome.decision
@@ -164,9 +165,10 @@ def _by_folds(program: Program, settings: Settings, options: Options) -> Calibra
     search = RadiusSearch(path)
     try:
         return _calibrate(program, search, options)
-    except (KeyboardInterrupt, Stopped) as stop:
-        cancelled, has_integers = not isinstance(stop, Stopped), path.program.host.integer.any()
-        outcome = refusal.stopped(cancelled=cancelled, has_integers=bool(has_integers))
+    except (KeyboardInterrupt, OutOfTime) as stop:
+        has_integers = path.program.host.integer.any()
+        quicker = 'n_jobs or calibrate_on="relaxation"' if has_integers else "n_jobs"
+        outcome = refusal.stopped(isinstance(stop, KeyboardInterrupt), quicker)
         return _without_radius(program, search, outcome)
     finally:
         path.budget.close()
@@ -176,16 +178,16 @@ def _calibrate(program: Program, search: RadiusSearch, options: Options) -> Cali
     path, notes = search.path, []
     search.attempt(first_radii(path))
     if search.trials[0].is_unbounded:
-        search.bounding, vast = bounding_radii(program, path)
-        if vast.status is Status.UNBOUNDED:
-            message = f"{vast.message} It does so at radii far beyond the samples' spread too."
-            return _without_radius(program, search, replace(vast, message=message))
+        search.bounding, huge = bounding_radii(program, path)
+        if huge.status is Status.UNBOUNDED:
+            message = f"{huge.message} It does so at radii far beyond the samples' spread too."
+            return _without_radius(program, search, replace(huge, message=message))
     try:
         search.run()
-    except Stopped:
+    except OutOfTime:
         if search.best is None:
             raise
-        notes.append(LATE)
+        notes.append(SEARCH_CUT_SHORT)
     if (trial := search.best) is None:
         nearest = min(
             reversed(search.usable),
@@ -199,7 +201,7 @@ def _calibrate(program: Program, search: RadiusSearch, options: Options) -> Cali
     if final.passed:
         notes += [UNBOUNDED_BELOW] * any(tried.is_unbounded for tried in search.trials)
         return _with_radius(program, path, trial, final, notes, search.usable)
-    Stopped.if_interrupted(final.outcome)
+    OutOfTime.if_interrupted(final.outcome)
     return _safest(program, search, options, trial, final.radii)
 
 
@@ -209,7 +211,7 @@ def _safest(
     """The search gave no safe decision. The one nearest to the `wanted` radii may still pass."""
     path = search.path
     radii, outcome = safest_radii(program, path, wanted)
-    capped = radii < printed(wanted)
+    capped = radii < rounded_down(wanted)
     if outcome.status is Status.UNBOUNDED:
         if not (capped.any() and _has_safe_decision(program, path, options)):
             outcome = refusal.unbounded_but_not_shown(path.chances, radii)
@@ -219,11 +221,11 @@ def _safest(
         return _without_radius(program, search, outcome)
     if capped.any():
         trial = at_limit(path, radii, capped)
-    final = checked(program, path, trial, radii, outcome)
+    final = with_evidence(program, path, trial, radii, outcome)
     if trial.is_safe and final.passed:
         return _with_radius(program, path, trial, final, [AT_LIMIT] * bool(capped.any()))
     if capped.any() and (found := without_limits(program, path, options, outcome.decision.x)):
-        return _with_radius(program, *found, [LIFTED])
+        return _with_radius(program, *found, [LIMITS_DROPPED])
     if trial.evidence and not trial.is_safe:
         outcome = refusal.not_shown(path.chances, radii, trial.evidence, "held-out")
     else:
@@ -235,7 +237,7 @@ def _has_safe_decision(program: Program, path: RadiusPath, options: Options) -> 
     costless = replace(program, host=program.host.without_cost())
     settings = replace(path.settings, time_limit=path.budget.remaining)
     outcome = calibrate(costless, settings, options)[2]
-    Stopped.if_interrupted(outcome)
+    OutOfTime.if_interrupted(outcome)
     return outcome.decision is not None
 
 
@@ -243,7 +245,7 @@ def _with_radius(
     program: Program,
     path: RadiusPath,
     trial: Trial,
-    final: Final,
+    final: FinalSolve,
     notes: list[str],
     tried: Sequence[Trial] = (),
 ) -> Calibrated:
@@ -252,8 +254,10 @@ def _with_radius(
     notes += filter(None, [path.settings.method.radius_note])
     for own in final.evidence:
         is_idle = own.chance.ball.support is None and np.isposinf(own.distances).all()
-        notes += [SHUNS.format(own.chance.name)] * bool(is_idle and trial.radii.any())
-    advice = {j: advise(path, trial, final, c, notes) for c, j in enumerate(targets_of(program))}
+        notes += [NO_EXPOSURE.format(own.chance.name)] * bool(is_idle and trial.radii.any())
+    advice = {
+        j: advise(path, trial, final, c, notes) for c, j in enumerate(auto_positions(program))
+    }
     how = f"The radius was calibrated on {FOLDS} folds; its confidence is measured, not proved."
     message = " ".join(filter(None, [final.outcome.message, how, *notes]))
     objective = next(iter(advice.values())).objective

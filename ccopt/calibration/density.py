@@ -1,4 +1,4 @@
-"""The paper's density 𝔤, from the samples alone.
+"""The density of the losses at their quantile (Yang and Gao's 𝔤), from the samples alone.
 
 At a fitted boundary it would be far too low, since the fit clears the samples away from there.
 """
@@ -13,7 +13,8 @@ from ccopt.geometry.tail import nearest_tail
 from ccopt.postsolve.expansion import LeadingTerm
 from ccopt.program.chance import Chance
 
-MOST_ROWS = 64
+MOST_ROWS = 64  # Enough for a median, at a cost that does not grow with the model.
+LEAST_Z = 0.5  # Keeps the margin positive at a confidence of 50% or less.
 MOST_PEAKED = 10  # Times a normal's density. At an atom it is infinite, and no radius would follow.
 
 
@@ -44,7 +45,7 @@ def leading_term(chance: Chance) -> LeadingTerm:
     return LeadingTerm(chance.ball.p, 2 * half / width)
 
 
-def sampling_margin(chance: Chance, n: float) -> float:
+def sampling_margin(chance: Chance, n: float, confidence: float | None = None) -> float:
     """The regularizer that a fixed event needs on n independent samples."""
-    z = max(NormalDist().inv_cdf(chance.asked.confidence), 0.5)
+    z = max(NormalDist().inv_cdf(confidence or chance.asked.confidence), LEAST_Z)
     return z * math.sqrt(chance.risk * (1 - chance.risk) / n)

@@ -9,7 +9,8 @@ from statistics import NormalDist, median
 
 import numpy as np
 
-from ccopt.calibration.folds import FOLDS, weighted_count
+from ccopt.calibration.copies import weighted_count
+from ccopt.calibration.folds import FOLDS
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import SampleError
 from ccopt.geometry.events import distinct
@@ -22,6 +23,8 @@ PLAINLY_CORRELATED = 3.0  # Standard errors of the lag-1 rank correlation.
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    """One constraint's held-out distances, and the confidence bounds on its risk."""
+
     chance: Chance
     confidence: float  # The share of this constraint, or of each of its parts.
     distances: Floats  # Signed, one for each of the constraint's samples.
@@ -65,8 +68,8 @@ class Evidence:
         low, high = lower_bound(rate, n, self.confidence), upper_bound(rate, n, self.confidence)
         return HeldOutRisk(label, rate, float(low), float(high))
 
-    def least_safe(self, needs: Floats) -> float:
-        """The least level that is safe, if each sample fails at levels below its own need.
+    def smallest_safe(self, needs: Floats) -> float:
+        """The smallest safe level, if each sample fails at levels below its entry of `needs`.
 
         `needs` may have a row for each of several trials, which then count alike.
         """
@@ -86,16 +89,20 @@ class Evidence:
         return float(needs[order[too_many]])
 
 
-def weigh(chance: Chance, confidence: float, parts: Iterable[tuple[Floats, float]]) -> Evidence:
+def gather_evidence(
+    chance: Chance, confidence: float, parts: Iterable[tuple[Floats, float]]
+) -> Evidence:
     """The evidence of each part's distances and effective size. It is safe if they all are."""
     if chance.parts is None:
-        return _weighed(chance, confidence, *next(iter(parts)))
+        return _part_evidence(chance, confidence, *next(iter(parts)))
     # Among many parts, some look correlated by chance, and the worst of them would set the radius.
     pairs, normal = list(parts), NormalDist()
     usual = median(n for _, n in pairs)
     plain = -normal.inv_cdf(normal.cdf(-PLAINLY_CORRELATED) / len(pairs))
     each = [
-        _weighed(chance, confidence, own, n if n >= usual or _correlation(own) > plain else usual)
+        _part_evidence(
+            chance, confidence, own, n if n >= usual or _correlation(own) > plain else usual
+        )
         for own, n in pairs
     ]
     names = distinct(chance.parts.names)
@@ -106,7 +113,7 @@ def worst_of(parts: list[Evidence]) -> Evidence:
     return replace(max(parts, key=lambda own: own.excess), by_part=tuple(parts))
 
 
-def _weighed(chance: Chance, confidence: float, distances: Floats, n: float) -> Evidence:
+def _part_evidence(chance: Chance, confidence: float, distances: Floats, n: float) -> Evidence:
     """The evidence of distances in time order, whose failures suggest the effective size `n`.
 
     In a short independent series, failures sometimes cluster by chance. So `n` is only taken to be

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.calibration.evidence import Evidence, weigh
-from ccopt.calibration.folds import targets_of, with_radii
+from ccopt.calibration.distances import PartDistances, part_distances
+from ccopt.calibration.evidence import Evidence, gather_evidence
 from ccopt.calibration.path import RadiusPath, Trial
-from ccopt.calibration.predict import forcing_radii
-from ccopt.calibration.sights import Sight, sights
+from ccopt.calibration.predict import radii_for_shifts
+from ccopt.calibration.radii import auto_positions, with_radii
 from ccopt.data.arrays import Floats
 from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome, Status
@@ -17,15 +17,15 @@ from ccopt.methods.run import run
 from ccopt.program.program import Program
 
 OVERSHOOTS = (1e-4, 0.1, 0.3, 0.6, 1.0)  # On the margin, for each solve that follows a failed one.
-UNBOUNDED_STEP = 1.25
+UNBOUNDED_STEP = 1.25  # On the margin. Small, since every fold was bounded at these radii.
 
 
 @dataclass(frozen=True, eq=False)
-class Final:
+class FinalSolve:
     radii: Floats
     outcome: Outcome
     evidence: tuple[Evidence, ...] = ()  # From the decision's own samples, if there is one.
-    sights: tuple[tuple[Sight, ...], ...] = ()
+    by_part: tuple[tuple[PartDistances, ...], ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -42,24 +42,28 @@ def solve_at(program: Program, path: RadiusPath, radii: Floats, **how: Any) -> O
     return run(with_radii(program, radii), settings, **how)
 
 
-def checked(
+def with_evidence(
     program: Program, path: RadiusPath, trial: Trial, radii: Floats, outcome: Outcome
-) -> Final:
+) -> FinalSolve:
     """The solve, with the evidence of its own samples at the trial's effective sizes."""
     if outcome.decision is None:
-        return Final(radii, outcome)
+        return FinalSolve(radii, outcome)
     numeric, evidence, found = with_radii(program, radii), [], []
-    for c, (j, distinct) in enumerate(zip(targets_of(program), path.chances, strict=True)):
+    for c, (j, distinct) in enumerate(zip(auto_positions(program), path.chances, strict=True)):
         seen = distinct.with_radius(numeric.chances[j].ball.radius)
-        own = sights(distinct, seen, outcome.decision, slice(None), sized=not trial.evidence)
+        own = part_distances(
+            distinct, seen, outcome.decision, slice(None), sized=not trial.evidence
+        )
         found.append(tuple(filter(None, own)))
         sizes = [each.n for each in (trial.evidence[c].each if trial.evidence else found[c])]
-        distances = (sight.held_out for sight in found[c])
-        evidence.append(weigh(distinct, path.confidences[c], zip(distances, sizes, strict=True)))
-    return Final(radii, outcome, tuple(evidence), tuple(found))
+        distances = (part.held_out for part in found[c])
+        evidence.append(
+            gather_evidence(distinct, path.confidences[c], zip(distances, sizes, strict=True))
+        )
+    return FinalSolve(radii, outcome, tuple(evidence), tuple(found))
 
 
-def solve_final(program: Program, path: RadiusPath, trial: Trial, radii: Floats) -> Final:
+def solve_final(program: Program, path: RadiusPath, trial: Trial, radii: Floats) -> FinalSolve:
     """Solve, and raise the radii if even the decision's own samples fail too often.
 
     A decision looks safer on its own samples than it is, so passing there is necessary. It does
@@ -67,14 +71,16 @@ def solve_final(program: Program, path: RadiusPath, trial: Trial, radii: Floats)
     The radii also rise if the model is unbounded, which it can be where no fold was.
     """
     for overshoot in OVERSHOOTS:
-        final = checked(program, path, trial, radii, solve_at(program, path, radii))
+        final = with_evidence(program, path, trial, radii, solve_at(program, path, radii))
         steps = (1 + overshoot) ** path.powers
         if final.outcome.status is Status.UNBOUNDED:
             radii = np.maximum(radii, path.floor) * steps * UNBOUNDED_STEP**path.powers
         elif final.passed or not final.evidence or final.outcome.interrupted:
             break
         else:
-            each = zip(final.evidence, final.sights, radii.tolist(), path.floor, steps, strict=True)
+            each = zip(
+                final.evidence, final.by_part, radii.tolist(), path.floor, steps, strict=True
+            )
             radii = np.array([_raised(path.settings.method, *figures) for figures in each])
     return final
 
@@ -82,7 +88,7 @@ def solve_final(program: Program, path: RadiusPath, trial: Trial, radii: Floats)
 def _raised(
     method: Method,
     own: Evidence,
-    found: tuple[Sight, ...],
+    found: tuple[PartDistances, ...],
     radius: float,
     floor: float,
     overshoot: float,
@@ -90,10 +96,10 @@ def _raised(
     if own.is_safe:
         return radius
     needed = 0.0
-    for part, sight in zip(own.each, found, strict=True):
+    for part, distances in zip(own.each, found, strict=True):
         if not part.is_safe:
-            shift = np.array([part.least_safe(-part.distances)])
-            forcing = float(forcing_radii(own.chance, method, radius, sight, shift)[0])
+            shift = np.array([part.smallest_safe(-part.distances)])
+            forcing = float(radii_for_shifts(own.chance, method, radius, distances, shift)[0])
             needed = max(needed, forcing if np.isfinite(forcing) else 0.0)
     # Where exactly the allowed share fails, every positive radius helps and none is least.
     return overshoot * (max(needed, radius) or floor)

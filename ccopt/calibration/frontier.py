@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
+import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ccopt.calibration.budget import Stopped
+from ccopt.calibration.budget import OutOfTime
 from ccopt.calibration.calibrate import Calibration
-from ccopt.calibration.folds import FOLDS, targets_of
+from ccopt.calibration.density import leading_term, sampling_margin
+from ccopt.calibration.folds import FOLDS
 from ccopt.calibration.options import Options
+from ccopt.calibration.order_statistic import OrderStatistics, least_radius
 from ccopt.calibration.path import RadiusPath
+from ccopt.calibration.radii import auto_positions, powers_of
 from ccopt.data.arrays import Floats, as_floats
 from ccopt.data.errors import CcoptWarning, InputError, SampleError
 from ccopt.methods.settings import Settings
+from ccopt.methods.workspace import Workspace
 from ccopt.program.program import Program
-from ccopt.reports.records import FrontierPoint
+from ccopt.reports.records import Basis, FrontierPoint
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Frontier = dict[int, tuple[FrontierPoint, ...]]  # By the constraint's position in the program.
+Points = Sequence[FrontierPoint]  # One for each calibrated constraint.
 
 MARGINS = (3, 2, 1.4, 0.7, 0.4, 0.15)  # Multiples of the margin that the recommended radius buys.
-NEAR = 1.18  # As a factor on a margin: less than half of any step between those.
+NEAR = 1.18  # A trial within this factor of a margin is reused. Under half a step of MARGINS.
 
 
 def frontier_at(program: Program, settings: Settings, options: Options, radii: Any) -> Frontier:
@@ -34,7 +40,7 @@ def frontier_at(program: Program, settings: Settings, options: Options, radii: A
     chosen = np.unique(as_floats(radii, "radii"))
     if not (len(chosen) and np.all(np.isfinite(chosen) & (chosen >= 0))):
         raise InputError("radii must hold at least one number, all finite and at least 0.")
-    if not targets_of(program):
+    if not auto_positions(program):
         raise InputError("The model has no chance constraint with a risk above 0, so no frontier.")
     path = RadiusPath(program, settings, options)
     for chance in path.chances:
@@ -43,35 +49,77 @@ def frontier_at(program: Program, settings: Settings, options: Options, radii: A
     return _trace(path, [np.full(len(path.chances), radius) for radius in chosen[::-1]], [])
 
 
-def frontier_around(calibration: Calibration, settings: Settings, options: Options) -> Frontier:
-    """The frontier on both sides of a trial that calibration has made, if it has made one.
+def frontier_of(calibration: Calibration, settings: Settings, options: Options) -> Frontier:
+    """The frontier around a calibration, by the same test that chose its radii."""
+    program, trials = calibration.program, list[Points](calibration.trials)
+    if calibration.basis is Basis.ORDER_STATISTIC and calibration.centre:
+        trials += _by_order_statistic(calibration, settings)
+    elif calibration.basis is not Basis.HOLDOUT:
+        return _by_folds(calibration, settings, options)
+    trials.sort(key=lambda points: points[0].radius)
+    return {j: tuple(points[c] for points in trials) for c, j in enumerate(auto_positions(program))}
 
-    Its other trials stand for the radii near them, and each fold goes on from its own decision.
+
+def _by_order_statistic(calibration: Calibration, settings: Settings) -> Iterator[Points]:
+    """One solve for each radius, since an order statistic holds however the decision was found."""
+    program, began, workspace = calibration.program, time.perf_counter(), Workspace()
+    ordered = OrderStatistics.of(program)
+    chances = [program.chances[j] for j in auto_positions(program)]
+    assert ordered is not None
+    usual = np.array(
+        [leading_term(c).radius_for(sampling_margin(c, c.samples.count)) for c in chances]
+    )
+    radii, powers = np.array([point.radius for point in calibration.centre]), powers_of(chances)
+    margins = np.array(MARGINS)[:, None] ** powers
+    grid = list(radii * margins)
+    if (radii <= np.maximum(usual * margins[-1], [2 * least_radius(c) for c in chances])).all():
+        # Multiples of a negligible radius would all show the same decision, but 0 may not.
+        grid = [own for own in usual * margins if (own > radii).all()]
+        grid += [0 * radii] * bool(radii.any())
+    for done, own in enumerate(grid):
+        left = replace(settings.left_since(began), thorough=False, verbose=False, is_trial=True)
+        tested = ordered.at(own, left, workspace)
+        if tested.outcome.cancelled:
+            raise KeyboardInterrupt
+        if tested.outcome.interrupted:
+            _warn_of_missing(len(grid) - done)
+            return
+        yield tested.points(program)
+
+
+def _by_folds(calibration: Calibration, settings: Settings, options: Options) -> Frontier:
+    """The cross-validated frontier on both sides of the calibrated radii.
+
+    Trials that calibration made near a wanted radius are reused, and each fold is warm-started.
     """
     path = RadiusPath(calibration.program, settings, options, calibration.starts)
     known = [calibration.centre] if calibration.centre else []
     radii = _radii(calibration.centre) if known else path.first
     # Multiples of a negligible radius would all show the same decision.
     radii = np.where(radii < path.first * min(MARGINS) ** path.powers, path.first, radii)
-    ladder = []
+    grid = []
     for margin in MARGINS:
         low, own, high = (radii * (margin * near) ** path.powers for near in (1 / NEAR, 1, NEAR))
         tried = (t for t in calibration.trials if ((low < _radii(t)) & (_radii(t) < high)).all())
         if (points := next(tried, None)) is None:
-            ladder.append(own)
+            grid.append(own)
         elif points not in known:
             known.append(points)
-    frontier = _trace(path, ladder, list(known))
+    frontier = _trace(path, grid, list(known))
     if calibration.is_pooled:
         for (j, points), centre, power in zip(
             frontier.items(), calibration.centre, path.powers, strict=True
         ):
-            frontier[j] = tuple(_priced(p, points, power) if p is centre else p for p in points)
+            frontier[j] = tuple(
+                _interpolated(p, points, power) if p is centre else p for p in points
+            )
     return frontier
 
 
-def _priced(point: FrontierPoint, points: Sequence[FrontierPoint], power: float) -> FrontierPoint:
-    """A point that was not solved, with the objective between its neighbours' by its margin."""
+def _interpolated(
+    point: FrontierPoint, points: Sequence[FrontierPoint], power: float
+) -> FrontierPoint:
+    """A point that was not solved, with its objective interpolated over the margin."""
     solved = [(p.radius ** (1 / power), p.objective) for p in points if p.objective is not None]
     if not solved:
         return point
@@ -79,7 +127,7 @@ def _priced(point: FrontierPoint, points: Sequence[FrontierPoint], power: float)
     return replace(point, objective=float(objective))
 
 
-def _radii(points: Sequence[FrontierPoint]) -> Floats:
+def _radii(points: Points) -> Floats:
     return np.array([point.radius for point in points])
 
 
@@ -101,20 +149,21 @@ def frontier_table(program: Program, frontier: Frontier) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-def _trace(
-    path: RadiusPath, ladder: list[Floats], known: list[Sequence[FrontierPoint]]
-) -> Frontier:
+def _trace(path: RadiusPath, grid: list[Floats], known: list[Points]) -> Frontier:
     points = list(known)
     try:
-        for radii in ladder:
+        for radii in grid:
             points.append(path.points(path.trial(radii)))
-    except Stopped:
-        missing = len(ladder) + len(known) - len(points)
-        message = f"The time limit ended the frontier {missing} radii early."
-        warnings.warn(message, CcoptWarning, stacklevel=2)
+    except OutOfTime:
+        _warn_of_missing(len(grid) + len(known) - len(points))
     finally:
         path.budget.close()
     return {
         j: tuple(sorted((trial[c] for trial in points), key=lambda point: point.radius))
-        for c, j in enumerate(targets_of(path.program))
+        for c, j in enumerate(auto_positions(path.program))
     }
+
+
+def _warn_of_missing(count: int) -> None:
+    message = f"The time limit ended the frontier {count} radii early."
+    warnings.warn(message, CcoptWarning, stacklevel=3)

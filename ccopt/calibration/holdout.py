@@ -14,11 +14,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import vstack
 
+from ccopt.calibration.budget import is_open_ended
+from ccopt.calibration.copies import sample_sets, weighted_count, without_copies
 from ccopt.calibration.density import leading_term, sampling_margin, typical_losses
-from ccopt.calibration.folds import hold_out, targets_of, weighted_count, with_radii, without_copies
+from ccopt.calibration.folds import hold_out
 from ccopt.calibration.order_statistic import is_rounding
-from ccopt.calibration.radius_range import is_met
-from ccopt.calibration.tested import Tested, evidence_of
+from ccopt.calibration.radii import auto_positions, is_feasible, with_radii
+from ccopt.calibration.tested import TestedDecision, evidence_of
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.errors import SampleError
 from ccopt.data.samples import Samples
@@ -39,11 +41,12 @@ FINE_MARGINS = (16, 9, 6.5, 5, 4, 3.3, 2.7, 2.2, 1.8, 1.45, 1.15, 0.85, 0.55, 0.
 BISECTIONS = 4  # For the safest decision, where the model's limits cut the path short.
 SLICES = 5  # A solve that would use all its time gets this part of what is left.
 PATH_SHARE = 0.9  # Of the time limit.
-SHAVE = 1e-8  # Of the tolerated radius, for rounding.
+ROUNDING = 1e-8  # Taken off the tolerated radius, so that the certificate holds at it.
 
 
 class Holdout:
-    """
+    """A program split into a half to fit on and a half to test on.
+
     Args:
         is_independent: If not, the test counts the second half at its effective size.
         shielded: Whether the rest of the model is kept from the second half too.
@@ -51,7 +54,7 @@ class Holdout:
 
     def __init__(self, program: Program, *, is_independent: bool, shielded: bool = True) -> None:
         self.program, self._is_independent = program, is_independent
-        self._targets, distinct = targets_of(program), without_copies(program)
+        self._targets, distinct = auto_positions(program), without_copies(program)
         self._wholes = [distinct.chances[j] for j in self._targets]
         periods: dict[int, slice] = {}
         for whole in self._wholes:
@@ -63,7 +66,7 @@ class Holdout:
         ]
         fold = hold_out(distinct, periods)
         self._training, self._growth = fold.training, fold.growth
-        pairs = zip(_sample_sets(distinct), _sample_sets(self._training), strict=True)
+        pairs = zip(sample_sets(distinct), sample_sets(self._training), strict=True)
         self._cuts_others = sum(whole is not own for whole, own in pairs) > len(self._targets)
         if not shielded:
             chances = zip(program.chances, self._training.chances, strict=True)
@@ -77,13 +80,13 @@ class Holdout:
     @property
     def leaks(self) -> bool:
         """Whether the fit plainly sees test samples, in a set that is not cut at the same place."""
-        seen = {id(samples): samples for samples in _sample_sets(self._training)}
+        seen = {id(samples): samples for samples in sample_sets(self._training)}
         held = {id(c.samples): t.samples for c, t in zip(self._wholes, self._tests, strict=True)}
         if len(seen) == 1:
             return False
         return any(_overlaps(tested, list(seen.values())) for tested in held.values())
 
-    def run(self, settings: Settings) -> list[Tested]:
+    def run(self, settings: Settings) -> list[TestedDecision]:
         """The decisions that passed, safest first, and then any solve that ended the path."""
         path = []
         for radii, outcome in self._path(settings):
@@ -94,11 +97,12 @@ class Holdout:
                 break
         return path
 
-    def certified(self, tested: Tested, settings: Settings) -> tuple[Floats, Outcome]:
+    def certified(self, tested: TestedDecision, settings: Settings) -> tuple[Floats, Outcome]:
         """The decision in the model on all the samples, and the radii that it tolerates there.
 
-        The rest of that model is solved again, if it lost samples too. The tested rows stay, or
-        else only loosen, which keeps them safe. There is no decision if it rules that out.
+        If other constraints or terms lost samples too, they are solved again on all of theirs. The
+        tested rows are then fixed or, failing that, may only loosen, so the test still holds. If
+        both are infeasible, there is no decision.
         """
         decision = tested.outcome.decision
         assert decision is not None
@@ -129,7 +133,7 @@ class Holdout:
     def _path(self, settings: Settings) -> Iterator[tuple[Floats, Outcome]]:
         """Solves on the first half alone, safest first. One without a decision is the last."""
         began, last = time.perf_counter(), None
-        is_slow = settings.method.is_open_ended or bool(self.program.host.integer.any())
+        is_slow = is_open_ended(self.program, settings)
         if settings.time_limit is not None:
             settings = replace(settings, time_limit=PATH_SHARE * settings.time_limit)
 
@@ -147,7 +151,7 @@ class Holdout:
             fits = [solve(margin)]
             outcome = fits[0][1]
             is_over = outcome.cancelled or (outcome.interrupted and not is_slow) or margin == 0
-            if not (is_met(outcome) or is_over):
+            if not (is_feasible(outcome) or is_over):
                 blocked = None if outcome.interrupted or last is not None else margin
                 continue
             if blocked is not None and outcome.decision is not None and not outcome.cancelled:
@@ -164,9 +168,9 @@ class Holdout:
                 return
             last, blocked = outcome.decision, None
 
-    def _tested(self, radii: Floats, outcome: Outcome) -> Tested:
+    def _tested(self, radii: Floats, outcome: Outcome) -> TestedDecision:
         if (decision := outcome.decision) is None:
-            return Tested(radii, outcome)
+            return TestedDecision(radii, outcome)
         fitted, evidence = with_radii(self._training, radii * self._growth), []
         for j, whole, test in zip(self._targets, self._wholes, self._tests, strict=True):
             A, b = decision.safe_set(fitted.chances[j])
@@ -177,7 +181,7 @@ class Holdout:
                     for own in parts.margins(whole, A, b)
                 ]
             evidence.append(evidence_of(test, A, b, whole.asked.confidence, sizes))
-        return Tested(radii, outcome, tuple(evidence))
+        return TestedDecision(radii, outcome, tuple(evidence))
 
 
 def pinned(program: Program, positions: list[int], decision: Decision) -> Program:
@@ -202,11 +206,11 @@ def _fixed(program: Program, columns: list[Ints], decision: Decision) -> Program
 
 
 def _tolerated(chance: Chance, decision: Decision, fitted: float, *, at_most: bool) -> float:
-    """Where any radius is tolerated, or `at_most` is asked, no more than the `fitted` one."""
+    """The radius that the decision tolerates; capped at `fitted` if infinite, or if `at_most`."""
     A, b = decision.safe_set(chance.with_radius(fitted))
     # Without the tolerance in b, which must not pass for a margin.
     b = np.where(A.any(axis=1), chance.rows.at(decision.x)[1], b)
-    most = parts.tolerated_radius(chance, A, b) * (1 - SHAVE)
+    most = parts.tolerated_radius(chance, A, b) * (1 - ROUNDING)
     if at_most or most == math.inf:
         most = min(most, fitted)
     return 0.0 if is_rounding(most, chance) else most
@@ -230,10 +234,6 @@ def _labelled(samples: Samples) -> Samples:
     return (
         samples if samples.index is not None else replace(samples, index=np.arange(samples.count))
     )
-
-
-def _sample_sets(program: Program) -> list[Samples]:
-    return [c.samples for c in (*program.chances, *(m.loss for m in program.measures))]
 
 
 def _overlaps(tested: Samples, seen: list[Samples]) -> bool:

@@ -5,8 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from ccopt.calibration.copies import without_copies
 from ccopt.calibration.density import evenly_chosen, typical_losses
-from ccopt.calibration.folds import targets_of, without_copies
+from ccopt.calibration.radii import auto_positions
 from ccopt.data.arrays import Floats
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
@@ -17,9 +18,9 @@ MOST_SERIES = 64
 CORRELATED = "the samples are correlated in time"
 
 
-def objection(program: Program) -> str | None:
+def broken_assumption(program: Program) -> str | None:
     """Why nothing can be proved from the calibrated constraints' samples; None if it can."""
-    targets, distinct = targets_of(program), without_copies(program).chances
+    targets, distinct = auto_positions(program), without_copies(program).chances
     if are_correlated((_series(distinct[j]) for j in targets), len(targets)):
         return CORRELATED
     if any(program.chances[j].samples.weights is not None for j in targets):

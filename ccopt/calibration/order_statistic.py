@@ -14,9 +14,11 @@ from functools import cache
 
 import numpy as np
 
+from ccopt.calibration.copies import weighted_count, without_copies
 from ccopt.calibration.evidence import shared_confidence
-from ccopt.calibration.folds import FOLDS, targets_of, weighted_count, with_radii, without_copies
-from ccopt.calibration.tested import Tested, evidence_of
+from ccopt.calibration.folds import FOLDS
+from ccopt.calibration.radii import auto_positions, with_radii
+from ccopt.calibration.tested import TestedDecision, evidence_of
 from ccopt.data.arrays import Floats, Mask
 from ccopt.data.tolerances import DISTANCE_TOL, NOISE_TOL, ROUNDING_TOL
 from ccopt.methods.method import Method
@@ -33,8 +35,8 @@ from ccopt.program.program import Program
 
 # On the radius, for each solve. The first outweighs rounding, but moves no integer to its next.
 OVERSHOOTS = (1e-10, 1e-6, 1e-3, 0.3)
-EVEN = 0.99  # Kish's size per observation. As many copies of each leave the statistic as it is.
-PRINTED = 2e-3  # Of a shift: more than is lost with the digits that a printed radius lacks.
+EVEN_WEIGHTS = 0.99  # The least Kish size per observation at which the weights count as equal.
+PRINTED = 2e-3  # Of a shift: a reserve, so that the radius still works when typed as printed.
 LEAST_SHIFT = 1e-4  # Of a typical distance: what stands for "any positive radius".
 
 
@@ -45,7 +47,7 @@ class OrderStatistics:
         """For each constraint: a direction per row, and whether the row may also reverse it."""
         self._program, self._rays = program, rays
         distinct = without_copies(program)
-        self._chances = [distinct.chances[j] for j in targets_of(program)]
+        self._chances = [distinct.chances[j] for j in auto_positions(program)]
         self._confidences = [
             1 - (1 - shared_confidence(chance, len(rays))) / (2 if reverses.any() else 1)
             for chance, (_, reverses) in zip(self._chances, rays, strict=True)
@@ -54,7 +56,7 @@ class OrderStatistics:
     @staticmethod
     def of(program: Program) -> "OrderStatistics | None":
         """None unless the theorem covers every calibrated constraint, with samples enough."""
-        chances = [program.chances[j] for j in targets_of(program)]
+        chances = [program.chances[j] for j in auto_positions(program)]
         if any(len(c.spans) < c.size or c.rows.term_counts.max() > 1 for c in chances):
             return None
         is_constant = all(chance.rows.are_constant for chance in chances)
@@ -63,21 +65,21 @@ class OrderStatistics:
         if len(rays) < len(chances):
             return None
         own = OrderStatistics(program, rays)
-        if any(weighted_count(c.samples) < EVEN * c.samples.count for c in own._chances):
+        if any(weighted_count(c.samples) < EVEN_WEIGHTS * c.samples.count for c in own._chances):
             return None
         pairs = zip(own._chances, own._confidences, strict=True)
         has_enough = all(c.samples.count >= max(samples_needed(c.risk, q), FOLDS) for c, q in pairs)
         return own if has_enough else None
 
-    def solve(self, settings: Settings, *, whole: bool) -> Tested:
+    def solve(self, settings: Settings, *, integral: bool) -> TestedDecision:
         """The solve at the least radii that put every row past its order statistic.
 
-        Where a row may point either way, the way that needs less is tried first. Unless `whole`,
+        Where a row may point either way, the way that needs less is tried first. Unless `integral`,
         the radii are those of the model without integrality.
         """
         began, method, radii = time.perf_counter(), settings.method, np.zeros(len(self._rays))
         for c, (A, reverses) in enumerate(self._rays):
-            needs = self._needs(c, A, method, whole)
+            needs = self._needs(c, A, method, integral)
             if reverses.any():
                 needs = np.where(reverses, np.minimum(needs, self._needs(c, -A, method)), needs)
             radii[c] = needs.max() * (1 + OVERSHOOTS[0])
@@ -94,27 +96,29 @@ class OrderStatistics:
             tested = self.at(radii, settings.left_since(began))
         return tested
 
-    def at(self, radii: Floats, settings: Settings, workspace: Workspace | None = None) -> Tested:
+    def at(
+        self, radii: Floats, settings: Settings, workspace: Workspace | None = None
+    ) -> TestedDecision:
         program = with_radii(self._program, radii)
         outcome = run(program, settings, workspace)
         if (decision := outcome.decision) is None:
-            return Tested(radii, outcome)
-        solved = (program.chances[j] for j in targets_of(self._program))
+            return TestedDecision(radii, outcome)
+        solved = (program.chances[j] for j in auto_positions(self._program))
         evidence = tuple(
             evidence_of(chance, *decision.safe_set(own), confidence)
             for chance, own, confidence in zip(
                 self._chances, solved, self._confidences, strict=True
             )
         )
-        return Tested(radii, outcome, evidence)
+        return TestedDecision(radii, outcome, evidence)
 
-    def _needs(self, c: int, A: Floats, method: Method, whole: bool = False) -> Floats:
+    def _needs(self, c: int, A: Floats, method: Method, integral: bool = False) -> Floats:
         """For each row of A, the least radius at which the method holds it past the statistic."""
         chance, confidence = self._chances[c], self._confidences[c]
         ball, risk, n = chance.ball, chance.risk, weighted_count(chance.samples)
         is_too_many = cache(lambda rate: upper_bound(rate, n, confidence) > risk)
         by_cvar = method.cvar_risk is not None and method.cvar_risk(chance.first_part) is not None
-        needs, is_stepped = np.zeros(len(A)), whole and chance.rows.are_constant
+        needs, is_stepped = np.zeros(len(A)), integral and chance.rows.are_constant
         lattices = (
             Lattice.of_limits(chance.rows, self._program.host.integer) if is_stepped else None
         )

@@ -8,29 +8,23 @@ from statistics import median
 
 import numpy as np
 
-from ccopt.calibration.budget import Budget, Stopped
-from ccopt.calibration.evidence import Evidence, shared_confidence, weigh
-from ccopt.calibration.folds import (
-    FOLDS,
-    Fit,
-    Fold,
-    make_folds,
-    powers_of,
-    targets_of,
-    without_copies,
-)
+from ccopt.calibration.budget import Budget, OutOfTime, is_open_ended
+from ccopt.calibration.copies import without_copies
+from ccopt.calibration.evidence import Evidence, gather_evidence, shared_confidence
+from ccopt.calibration.folds import FOLDS, Fold, FoldFit, make_folds
 from ccopt.calibration.options import Options
 from ccopt.calibration.order_statistic import OrderStatistics
-from ccopt.calibration.predict import first_radius, forcing_radii
-from ccopt.calibration.workers import results
+from ccopt.calibration.predict import first_radius, radii_for_shifts
+from ccopt.calibration.radii import auto_positions, powers_of
+from ccopt.calibration.workers import run_tasks
 from ccopt.data.arrays import Floats, Mask
 from ccopt.methods.outcome import Status
 from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision, Program
 from ccopt.reports.records import FrontierPoint
 
-NEGLIGIBLE = 0.01  # Of the first radius's margin: what is tried where none seems needed.
-CLOSELY_PREDICTED = 3  # Of many parts, only the likeliest few get a guess within the support.
+NEGLIGIBLE = 0.01  # Of the first radius's margin: the least that is tried, apart from 0.
+CLOSELY_PREDICTED = 3  # Predictions on a support are slow, so only the worst parts get one.
 MANY_INTEGERS = 150  # With fewer, the folds' mixed-integer solves are quick enough.
 
 
@@ -39,7 +33,7 @@ class Trial:
     """The folds at one radius per calibrated constraint. No evidence if one had no decision."""
 
     radii: Floats
-    fits: tuple[Fit, ...]
+    fits: tuple[FoldFit, ...]
     evidence: tuple[Evidence, ...] = ()
     is_pooled: bool = False  # Then the radii were not solved, and the fits are a nearby trial's.
 
@@ -52,7 +46,7 @@ class Trial:
         return bool(self.evidence) and bool(self.safe.all())
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether every fold found a decision at these radii."""
         return self.is_pooled or all(
             f.outcome.decision and np.array_equal(f.radii, self.radii) for f in self.fits
@@ -60,7 +54,7 @@ class Trial:
 
     @property
     def is_idle(self) -> Mask:
-        """By constraint: whether every fold's decision shuns the uncertainty altogether."""
+        """By constraint: whether every fold's decision has no exposure to the uncertainty."""
         return np.array([np.isposinf(evidence.distances).all() for evidence in self.evidence])
 
     @property
@@ -80,18 +74,19 @@ class RadiusPath:
     ) -> None:
         """`starts` are the folds' own decisions, from an earlier path of the same program."""
         is_relaxed = options.calibrate_on == "relaxation" or _needs_no_integers(program)
-        self.program = relaxed(program) if is_relaxed else program
+        self.program = (
+            replace(program, host=program.host.without_integers()) if is_relaxed else program
+        )
         self.settings, self.n_jobs = settings, options.n_jobs
         self._distinct = without_copies(self.program)
         # With each observation once, so that copies share a fold and add no evidence.
-        self.chances = [self._distinct.chances[j] for j in targets_of(program)]
-        self.counts = [program.chances[j].samples.count for j in targets_of(program)]
+        self.chances = [self._distinct.chances[j] for j in auto_positions(program)]
+        self.counts = [program.chances[j].samples.count for j in auto_positions(program)]
         self.confidences = [shared_confidence(c, len(self.chances)) for c in self.chances]
         self.powers = powers_of(self.chances)
         self.first = np.array(list(map(first_radius, self.chances, self.confidences)))
         self.floor = self.first * NEGLIGIBLE**self.powers
-        open_ended = settings.method.is_open_ended or bool(self.program.host.integer.any())
-        self.budget = Budget(settings, open_ended)
+        self.budget = Budget(settings, is_open_ended(self.program, settings))
         self._starts: list[Decision | None] = [*starts] or [None] * FOLDS
 
     @cached_property
@@ -104,29 +99,29 @@ class RadiusPath:
         for f, fit in enumerate(fits):
             if fit.decision is not None:
                 self._starts[f] = fit.decision
-        if not all(fit.sights for fit in fits):
+        if not all(fit.by_part for fit in fits):
             return Trial(radii, fits)
         return Trial(radii, fits, tuple(self._pool(fits, c) for c in range(len(self.chances))))
 
-    def needs(self, trial: Trial) -> list[Floats]:
+    def required_radii(self, trial: Trial) -> list[Floats]:
         """By constraint, part and sample: the least radius at which it holds when held out."""
-        return [self._needs(trial, c) for c in range(len(self.chances))]
+        return [self._required_radii(trial, c) for c in range(len(self.chances))]
 
-    def _needs(self, trial: Trial, c: int) -> Floats:
-        each, j = trial.evidence[c].each, targets_of(self.program)[c]
+    def _required_radii(self, trial: Trial, c: int) -> Floats:
+        each, j = trial.evidence[c].each, auto_positions(self.program)[c]
 
         def of_part(k: int, rough: bool) -> Floats:
             needs = []
             for fold, fit in zip(self.folds, trial.fits, strict=True):
-                sight, growth = fit.sights[c][k], fold.growth[c]
+                part, growth = fit.by_part[c][k], fold.growth[c]
                 how = fold.training.chances[j], self.settings.method, fit.radii[c] * growth
-                needs.append(forcing_radii(*how, sight, -sight.held_out, rough=rough) / growth)
+                needs.append(radii_for_shifts(*how, part, -part.held_out, rough=rough) / growth)
             return np.concatenate(needs)
 
         rough = self.chances[c].ball.support is not None and len(each) > 2 * CLOSELY_PREDICTED
         needs = np.array([of_part(k, rough) for k in range(len(each))])
         if rough:
-            guesses = [own.least_safe(row) for own, row in zip(each, needs, strict=True)]
+            guesses = [own.smallest_safe(row) for own, row in zip(each, needs, strict=True)]
             ranks = np.argsort(-np.array([guesses, [own.excess for own in each]]), kind="stable")
             for k in np.unique(ranks[:, :CLOSELY_PREDICTED]):
                 needs[k] = of_part(k, False)
@@ -138,19 +133,19 @@ class RadiusPath:
         if not (trial.evidence and any(fit.outcome.decision for fit in trial.fits)):
             return tuple(FrontierPoint(radius, None, None, False) for radius in radii)
         costs = [fit.outcome.decision.objective for fit in trial.fits if fit.outcome.decision]
-        is_solved = trial.is_whole and not trial.is_pooled
+        is_solved = trial.is_complete and not trial.is_pooled
         objective = self.program.reported(float(np.mean(costs))) if is_solved else None
         return tuple(
             FrontierPoint(radius, objective, evidence.overall, evidence.is_safe)
             for radius, evidence in zip(radii, trial.evidence, strict=True)
         )
 
-    def _fit_folds(self, radii: Floats, capped: Mask) -> tuple[Fit, ...]:
+    def _fit_folds(self, radii: Floats, capped: Mask) -> tuple[FoldFit, ...]:
         budget = self.budget
-        fits: dict[int, Fit] = {}
+        fits: dict[int, FoldFit] = {}
         while pending := [f for f in range(FOLDS) if f not in fits]:
             if time.time() >= budget.folds_deadline:
-                raise Stopped
+                raise OutOfTime
             settings = replace(self.settings, time_limit=budget.slice)
             deadline = budget.folds_deadline
             tasks = [
@@ -158,41 +153,41 @@ class RadiusPath:
                 for f in pending
             ]
             # Pyomo's solvers take over the process's output, and deadlock if two do so at once.
-            solved = results(tasks, self.n_jobs, thread_safe=settings.solvers.named is None)
+            solved = run_tasks(tasks, self.n_jobs, thread_safe=settings.solvers.named is None)
             for f, fit in zip(pending, solved, strict=True):
                 if fit.outcome.cancelled:
                     raise KeyboardInterrupt
                 budget.count_solve()
-                if not fit.outcome.interrupted or (budget.slice and fit.sights):
+                if not fit.outcome.interrupted or (budget.slice and fit.by_part):
                     fits[f] = fit
             if len(fits) < FOLDS:
                 if not budget.slice:
-                    raise Stopped
+                    raise OutOfTime
                 budget.slice *= 2
         return tuple(fits[f] for f in range(FOLDS))
 
-    def _pool(self, fits: tuple[Fit, ...], c: int) -> Evidence:
+    def _pool(self, fits: tuple[FoldFit, ...], c: int) -> Evidence:
         # Not from the pooled distances, where the step from one fold's decision to the next would
         # pass for autocorrelation.
         pooled = (
             (
-                np.concatenate([sight.held_out for sight in part]),
-                median(sight.n for sight in part if not math.isnan(sight.n)),
+                np.concatenate([own.held_out for own in part]),
+                median(own.n for own in part if not math.isnan(own.n)),
             )
-            for part in zip(*(fit.sights[c] for fit in fits), strict=True)
+            for part in zip(*(fit.by_part[c] for fit in fits), strict=True)
         )
-        return weigh(self.chances[c], self.confidences[c], pooled)
-
-
-def relaxed(program: Program) -> Program:
-    return replace(program, host=program.host.without_integers())
+        return gather_evidence(self.chances[c], self.confidences[c], pooled)
 
 
 def _needs_no_integers(program: Program) -> bool:
-    """Whether the folds may spare themselves many integers. A radius fixes the level of a row with
-    one parameter, and so its risk, whatever the rest of the model decides."""
+    """Whether the folds may solve the relaxation of a model with many integers.
+
+    A radius fixes the level of a row with one parameter, and so its risk, whatever else is decided.
+    """
     integer = program.host.integer
     if integer.sum() <= MANY_INTEGERS:
         return False
-    is_apart = not any(integer[program.chances[j].rows.columns].any() for j in targets_of(program))
+    is_apart = not any(
+        integer[program.chances[j].rows.columns].any() for j in auto_positions(program)
+    )
     return is_apart and OrderStatistics.of(program) is not None

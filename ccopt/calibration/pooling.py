@@ -1,4 +1,4 @@
-"""The least safe radii by the evidence of all the trials together.
+"""The smallest safe radii, by the evidence of all the trials together.
 
 A trial tells for each held-out sample the radius at which it would cease to fail. Near its own
 radius that is nearly exact, so the answer need not be one of the radii that were tried. Where a
@@ -21,11 +21,12 @@ NEAR, RELEVANT = 1.3, 2.0  # How far from the answer the last trial may be, and 
 NEAR_ON_SUPPORT = 1.1  # From above, where a row could cease to hold on the whole support.
 FIRST_IF_RIGID, FAR_IF_RIGID = 0.6, 5.0  # Rigid rows are first tried lower, and may be far below.
 LIKE_SPREAD = 8.0  # The widest rigid row's spread, over the narrowest's.
-# The last fit strays from the folds' mean, and the further the more they flatter themselves. The
-# least allowance for that; and what each standard error of their optimism adds, up to so many.
+# The fit on all the samples differs from the folds' mean, the more so the more they overfit. So the
+# margin gets the factor ALLOWANCE, plus PER_ERROR for each standard error by which their held-out
+# risk exceeds their in-sample risk, up to MOST_ERRORS.
 ALLOWANCE, PER_ERROR, MOST_ERRORS = 1.02, 0.045, 2.5
 
-Needs = list[Floats]  # As `RadiusPath.needs` gives them.
+RequiredRadii = list[Floats]  # As `RadiusPath.required_radii` gives them.
 
 
 def first_radii(path: RadiusPath) -> Floats:
@@ -33,26 +34,26 @@ def first_radii(path: RadiusPath) -> Floats:
     return np.where(is_rigid, FIRST_IF_RIGID**path.powers, 1.0) * path.first
 
 
-def least_safe(trial: Trial, needs: Sequence[Needs]) -> Floats:
-    """For each constraint, the least radius that looks safe by the needs of these trials."""
+def smallest_safe(trial: Trial, needs: Sequence[RequiredRadii]) -> Floats:
+    """For each constraint, the smallest radius that these trials predict to be safe."""
     return np.array(
         [
-            max(0.0, *(part.least_safe(own) for part, own in _by_part(evidence, needs, c)))
+            max(0.0, *(part.smallest_safe(own) for part, own in _by_part(evidence, needs, c)))
             for c, evidence in enumerate(trial.evidence)
         ]
     )
 
 
-def pooled(path: RadiusPath, tried: dict[Trial, Needs]) -> Trial | None:
+def pooled(path: RadiusPath, tried: dict[Trial, RequiredRadii]) -> Trial | None:
     """A safe trial near the last one, which need not be solved, if the evidence allows it."""
     *earlier, last = tried
     if path.program.host.integer.any() or any(map(_may_jump, tried)):
         return None
-    if not np.isfinite(guess := least_safe(last, [tried[last]])).all():
+    if not np.isfinite(guess := smallest_safe(last, [tried[last]])).all():
         return None
     relevant = [t for t in earlier if _are_within(t.radii, guess, RELEVANT**path.powers)]
     needs = [tried[trial] for trial in (*relevant, last)]
-    radii = np.maximum(least_safe(last, needs), path.floor)
+    radii = np.maximum(smallest_safe(last, needs), path.floor)
     rises = np.array([FAR_IF_RIGID if _is_rigid(c) else NEAR for c in path.chances])
     falls = np.array([NEAR_ON_SUPPORT if c.ball.support else NEAR for c in path.chances])
     if not _are_within(last.radii, radii, rises**path.powers, falls**path.powers):
@@ -70,7 +71,7 @@ def pooled(path: RadiusPath, tried: dict[Trial, Needs]) -> Trial | None:
 
 def _allowance(trial: Trial, c: int) -> float:
     evidence, risk = trial.evidence[c], trial.evidence[c].chance.risk
-    tails = [sight.tail for fit in trial.fits for sight in fit.sights[c]]
+    tails = [part.tail for fit in trial.fits for part in fit.by_part[c]]
     seen = np.mean([tail.masses[tail.distances < 0].sum() for tail in tails])
     optimism = np.mean([part.overall.risk for part in evidence.each]) - seen
     errors = optimism / math.sqrt(risk * (1 - risk) / evidence.n)
@@ -86,13 +87,15 @@ def _is_rigid(chance: Chance) -> bool:
     return bool(speeds.max() <= LIKE_SPREAD * speeds.min())
 
 
-def _by_part(evidence: Evidence, needs: Sequence[Needs], c: int) -> list[tuple[Evidence, Floats]]:
+def _by_part(
+    evidence: Evidence, needs: Sequence[RequiredRadii], c: int
+) -> list[tuple[Evidence, Floats]]:
     return list(zip(evidence.each, np.stack([own[c] for own in needs], axis=1), strict=True))
 
 
 def _may_jump(trial: Trial) -> bool:
     has_gaps = any(own.has_ties or np.isinf(own.distances).any() for own in trial.evidence)
-    return has_gaps or not trial.is_whole
+    return has_gaps or not trial.is_complete
 
 
 def _are_within(start: Floats, end: Floats, rises: Floats, falls: Floats | None = None) -> bool:

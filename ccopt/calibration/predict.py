@@ -12,8 +12,10 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ccopt.calibration.folds import exponent, weighted_count
-from ccopt.calibration.sights import Sight
+from ccopt.calibration.copies import weighted_count
+from ccopt.calibration.density import sampling_margin
+from ccopt.calibration.distances import PartDistances
+from ccopt.calibration.radii import exponent
 from ccopt.data.arrays import Floats
 from ccopt.geometry.tail import Tail
 from ccopt.methods.method import Method
@@ -26,20 +28,19 @@ SHORT = 1e-6  # Of a typical distance: how far a shift stops before its sample.
 
 
 def first_radius(chance: Chance, confidence: float) -> float:
-    """The paper's radius for a fixed event, were the samples normal with their observed spread."""
+    """Yang and Gao's radius for a fixed event, for normal samples of the observed spread."""
     normal, risk, p = NormalDist(), chance.risk, chance.ball.p
     deviation = chance.unit * math.sqrt(math.pi / 2)
     density = normal.pdf(normal.inv_cdf(risk)) / deviation
-    z = max(normal.inv_cdf(confidence), 0.5)
-    margin = z * math.sqrt(risk * (1 - risk) / weighted_count(chance.samples))
+    margin = sampling_margin(chance, weighted_count(chance.samples), confidence)
     return margin ** (2 * exponent(chance)) / ((p + 1) ** (1 / p) * density)
 
 
-def forcing_radii(
+def radii_for_shifts(
     seen: Chance,
     method: Method,
     radius: float,
-    sight: Sight,
+    part: PartDistances,
     shifts: Floats,
     *,
     rough: bool = False,
@@ -48,10 +49,10 @@ def forcing_radii(
 
     `seen` has the decision's own samples. A `rough` answer ignores the support, so it may be low.
     """
-    p, tail = seen.ball.p, sight.tail
+    p, tail = seen.ball.p, part.tail
     if method.cvar_risk is not None and (risk := method.cvar_risk(seen.first_part)):
         return radius + shifts * risk ** (1 / p)
-    rows = None if rough else sight.rows
+    rows = None if rough else part.rows
     if p == math.inf and math.isfinite(tail.beyond) and rows is None:
         return tail.beyond + shifts
     radii = np.where(shifts > 0, np.inf, 0.0)

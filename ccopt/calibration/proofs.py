@@ -8,13 +8,12 @@ import numpy as np
 
 from ccopt.calibration import refusal
 from ccopt.calibration.advice import advise_tested
-from ccopt.calibration.folds import targets_of, with_radii
 from ccopt.calibration.holdout import Holdout
-from ccopt.calibration.independence import CORRELATED, objection
+from ccopt.calibration.independence import CORRELATED, broken_assumption
 from ccopt.calibration.options import Options
 from ccopt.calibration.order_statistic import OrderStatistics
-from ccopt.calibration.radius_range import vast_radius
-from ccopt.calibration.tested import Tested
+from ccopt.calibration.radii import auto_positions, huge_radius, with_radii
+from ccopt.calibration.tested import TestedDecision
 from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
@@ -36,7 +35,7 @@ RULED_OUT = (
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class ProofResult:
     """How a test ended. Without a decision, only the outcome and the trials are set."""
 
     outcome: Outcome
@@ -47,47 +46,50 @@ class Found:
     advice: dict[int, ModelAdvice] = field(default_factory=dict)
 
 
-def without_folds(program: Program, settings: Settings, options: Options) -> Found | None:
-    """None if it takes folds. They also look into limits that stop the order statistic."""
+def without_folds(program: Program, settings: Settings, options: Options) -> ProofResult | None:
+    """None if folds are needed, as when the model is infeasible at the order statistic's radius."""
     began, ordered = time.perf_counter(), OrderStatistics.of(program)
     if ordered is None and options.calibration == "folds":
         return None
-    doubt = objection(program)
+    doubt = broken_assumption(program)
     if ordered is not None and doubt != CORRELATED:
         _announce("an order statistic", settings)
         is_relaxed = options.calibrate_on == "relaxation" and bool(program.host.integer.any())
-        tested = ordered.solve(settings.left_since(began), whole=not is_relaxed)
+        tested = ordered.solve(settings.left_since(began), integral=not is_relaxed)
         if tested.passed:
-            return _by_order(program, tested, doubt, [NO_RELAXATION] * is_relaxed)
+            return _by_order_statistic(program, tested, doubt, [NO_RELAXATION] * is_relaxed)
         if tested.outcome.interrupted:
-            return Found(_stopped(tested.outcome), Basis.ORDER_STATISTIC)
+            return ProofResult(refusal.stopped(tested.outcome.cancelled), Basis.ORDER_STATISTIC)
     if options.calibration == "folds":
         return None
     _announce("a holdout test", settings)
     return _by_holdout(program, settings.left_since(began), doubt)
 
 
-def _by_order(program: Program, tested: Tested, doubt: str | None, notes: list[str]) -> Found:
-    how = f"An order statistic set the radius; {_kind(doubt)}"
+def _by_order_statistic(
+    program: Program, tested: TestedDecision, doubt: str | None, notes: list[str]
+) -> ProofResult:
+    how = f"An order statistic set the radius; {_confidence_claim(doubt)}"
     message = " ".join(filter(None, [tested.outcome.message, how, *notes]))
-    basis, centre = Basis.ORDER_STATISTIC, tested.points(program.maximize)
+    basis, centre = Basis.ORDER_STATISTIC, tested.points(program)
     advice = advise_tested(program, tested, basis, doubt, [])
-    return Found(
+    return ProofResult(
         replace(tested.outcome, message=message), basis, (centre,), centre, tested.radii, advice
     )
 
 
-def _by_holdout(program: Program, settings: Settings, doubt: str | None) -> Found:
-    """Where the rest of the model binds, a fit that is kept from half of its samples may break it.
+def _by_holdout(program: Program, settings: Settings, doubt: str | None) -> ProofResult:
+    """The cheapest decision that passes the holdout test and is feasible on all the samples.
 
-    If every one does, it is shown them all, and the proof is lost.
+    A decision fitted on half of the samples may break the model's other constraints on the rest.
+    If all do, those constraints get all their samples in a second fit, which voids the proof.
     """
     began = time.perf_counter()
     for shielded in (True, False):
         holdout = Holdout(program, is_independent=doubt is None, shielded=shielded)
         path = holdout.run(settings.left_since(began))
         passed = [tested for tested in path if tested.passed]
-        trials = tuple(tested.points(program.maximize) for tested in path)
+        trials = tuple(tested.points(program) for tested in path)
         is_cut_short = path[-1].outcome.interrupted and (path[-1].passed or not path[-1].evidence)
         for tested in reversed(passed):
             radii, outcome = holdout.certified(tested, settings.left_since(began, grace=True))
@@ -95,21 +97,23 @@ def _by_holdout(program: Program, settings: Settings, doubt: str | None) -> Foun
                 continue
             doubt = doubt or (LEAKS if not shielded or holdout.leaks else None)
             notes = [STOPPED] * is_cut_short + [RULED_OUT] * (tested is not passed[-1])
-            message = " ".join([outcome.message, f"{HELD_OUT}; {_kind(doubt)}", *notes])
-            final = Tested(radii, replace(outcome, message=message), tested.evidence)
+            message = " ".join([outcome.message, f"{HELD_OUT}; {_confidence_claim(doubt)}", *notes])
+            final = TestedDecision(radii, replace(outcome, message=message), tested.evidence)
             advice = advise_tested(program, final, Basis.HOLDOUT, doubt, notes)
-            centre = tested.points(program.maximize)
-            return Found(final.outcome, Basis.HOLDOUT, trials, centre, radii, advice)
+            centre = tested.points(program)
+            return ProofResult(final.outcome, Basis.HOLDOUT, trials, centre, radii, advice)
         if not passed or is_cut_short:
             break
     outcome = _refused(program, settings.left_since(began), path[-1], any_passed=bool(passed))
-    return Found(outcome, Basis.HOLDOUT, trials, trials[-1])
+    return ProofResult(outcome, Basis.HOLDOUT, trials, trials[-1])
 
 
-def _refused(program: Program, settings: Settings, last: Tested, *, any_passed: bool) -> Outcome:
+def _refused(
+    program: Program, settings: Settings, last: TestedDecision, *, any_passed: bool
+) -> Outcome:
     """Why no decision came of a path that ended with `last`."""
     if last.outcome.interrupted:
-        return _stopped(last.outcome)
+        return refusal.stopped(last.outcome.cancelled)
     remedy = 'Provide more samples, allow more risk, or use calibration="folds".'
     if any_passed:
         cause = "the decisions that passed break the rest of the model on all the samples"
@@ -123,10 +127,10 @@ def _refused(program: Program, settings: Settings, last: Tested, *, any_passed: 
         remedy = "Loosen the model's limits, provide more samples, or allow more risk."
     else:
         is_unbounded = last.outcome.status is Status.UNBOUNDED
-        vast = np.array([vast_radius(program.chances[j]) for j in targets_of(program)])
-        whole = run(with_radii(program, vast * is_unbounded), settings, diagnose=True)
+        huge = np.array([huge_radius(program.chances[j]) for j in auto_positions(program)])
+        whole = run(with_radii(program, huge * is_unbounded), settings, diagnose=True)
         if whole.interrupted:
-            return _stopped(whole)
+            return refusal.stopped(whole.cancelled)
         if is_unbounded and whole.status is Status.UNBOUNDED:
             return whole
         if not is_unbounded and whole.decision is None:
@@ -139,7 +143,7 @@ def _refused(program: Program, settings: Settings, last: Tested, *, any_passed: 
     )
 
 
-def _kind(doubt: str | None) -> str:
+def _confidence_claim(doubt: str | None) -> str:
     if doubt:
         return f"its confidence is measured, not proved, since {doubt}."
     return f"its confidence is proved, {ASSUMPTION}."
@@ -148,12 +152,3 @@ def _kind(doubt: str | None) -> str:
 def _announce(test: str, settings: Settings) -> None:
     if settings.verbose:
         print(f"Calibrating the radius by {test}", file=sys.stderr)
-
-
-def _stopped(outcome: Outcome) -> Outcome:
-    cause = "Ctrl-C" if outcome.cancelled else "The time limit"
-    message = (
-        f"{cause} stopped the solve before it had a decision at a calibrated radius. Allow more "
-        "time, or set the radius yourself."
-    )
-    return Outcome(Status.UNKNOWN, message=message, interrupted=True, cancelled=outcome.cancelled)

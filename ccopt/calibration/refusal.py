@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import ROUND_UP, Context
 
 from ccopt.calibration.evidence import Evidence
-from ccopt.calibration.radius_range import DIGITS
+from ccopt.calibration.radii import DIGITS
 from ccopt.data.arrays import Floats
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.program.chance import Chance
@@ -13,12 +13,13 @@ from ccopt.program.chance import Chance
 NAMES_SHOWN = 3
 
 
-def stopped(*, cancelled: bool, has_integers: bool) -> Outcome:
+def stopped(cancelled: bool, quicker: str = "") -> Outcome:
+    """`quicker` names options that would shorten the calibration."""
     cause = "Ctrl-C" if cancelled else "The time limit"
-    quicker = 'n_jobs or calibrate_on="relaxation"' if has_integers else "n_jobs"
+    options = f"set {quicker}, " if quicker else ""
     message = (
         f"{cause} stopped the solve before it had a decision at a calibrated radius. Allow more "
-        f"time, set {quicker}, or set the radius yourself."
+        f"time, {options}or set the radius yourself."
     )
     return Outcome(Status.UNKNOWN, message=message, interrupted=True, cancelled=cancelled)
 
@@ -49,21 +50,21 @@ def not_shown(
     detail = "; ".join(parts) or "the model has a decision on all the samples, but not on parts"
     message = (
         f"The risk is not shown to be within its target at any radius: {detail}. For the safest "
-        f"decision found, without that confidence, set {balls(chances, radii)}. Or allow more "
-        "risk, or loosen the model's limits."
+        f"decision found, without that confidence, set {_radii_text(chances, radii)}. Or allow "
+        "more risk, or loosen the model's limits."
     )
     return Outcome(Status.UNKNOWN, message=message)
 
 
 def unbounded_but_not_shown(chances: Sequence[Chance], radii: Floats) -> Outcome:
     message = (
-        f"The objective improves without limit at {balls(chances, radii)}, where the risk is not "
-        "shown to be within its target, and no other radius passed. Bound the variables."
+        f"The objective improves without limit at {_radii_text(chances, radii)}, where the risk "
+        "is not shown to be within its target, and no other radius passed. Bound the variables."
     )
     return Outcome(Status.UNKNOWN, message=message)
 
 
-def balls(chances: Sequence[Chance], radii: Floats) -> str:
+def _radii_text(chances: Sequence[Chance], radii: Floats) -> str:
     """Every radius is named, since a decision is only known at all of them together."""
     texts = [f"radius={radius:.{DIGITS}g}" for radius in radii]
     if len(texts) == 1:

@@ -16,7 +16,7 @@ _IMPORTED_BY = os.getpid()
 _TURN = threading.Lock()
 
 
-def results(
+def run_tasks(
     tasks: Iterable[Callable[[], T]], n_jobs: int | None, *, thread_safe: bool
 ) -> Iterable[T]:
     """In order, and one by one where the backend can, for the progress bar and for Ctrl-C.

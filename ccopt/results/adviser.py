@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ccopt.calibration.calibrate import Calibration, calibrate, check_calibrable, for_new_solves
-from ccopt.calibration.frontier import Frontier, frontier_at
+from ccopt.calibration.frontier import Frontier, frontier_at, frontier_of
 from ccopt.calibration.options import Options
-from ccopt.calibration.surroundings import frontier_of
 from ccopt.calibration.verdict import judge
 from ccopt.data.errors import InputError
 from ccopt.methods.settings import Settings

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ccopt.calibration.calibrate import calibrate
-from ccopt.calibration.folds import targets_of
 from ccopt.calibration.lookup import positions_of
+from ccopt.calibration.radii import auto_positions
 from ccopt.data.arrays import as_floats
 from ccopt.data.errors import CcoptWarning, InputError, SampleError
 from ccopt.methods.outcome import Outcome, Status
@@ -68,7 +68,7 @@ def _solve(
 ) -> tuple[Program, Outcome]:
     """The risks rise, so at a given radius the last decision is a feasible start."""
     settings = replace(adviser.settings.left_since(began), verbose=False)
-    if not targets_of(program):
+    if not auto_positions(program):
         return program, run(program, settings, Workspace(last))
     try:
         return calibrate(program, settings, adviser.options)[1:]

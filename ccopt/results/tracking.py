@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ccopt.calibration.calibrate import Calibration
+from ccopt.calibration.copies import weighted_count
 from ccopt.calibration.density import leading_term, sampling_margin
-from ccopt.calibration.folds import powers_of, weighted_count
-from ccopt.calibration.radius_range import is_met, largest_radii
+from ccopt.calibration.radii import is_feasible, largest_radii, powers_of
 from ccopt.data.arrays import Floats
 from ccopt.data.errors import CcoptWarning, InputError, SampleError
 from ccopt.methods.outcome import Outcome
@@ -116,7 +116,7 @@ def solve_tracked(
 
 def _is_settled(outcome: Outcome) -> bool:
     """Whether a smaller radius would be of no use."""
-    return is_met(outcome) or outcome.interrupted or outcome.solver_failed
+    return is_feasible(outcome) or outcome.interrupted or outcome.solver_failed
 
 
 def _nearest(

@@ -9,6 +9,7 @@ from scipy import signal, stats
 
 import ccopt
 from ccopt.calibration import folds
+from ccopt.calibration.copies import without_copies
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from ccopt.postsolve.repeats import origins
 
@@ -104,7 +105,7 @@ def test_no_fold_sees_a_copy_of_what_it_holds_out():
     ]
     result = solve(cp.Problem(cp.Minimize(cp.sum(x)), each))
     assert [c.advice.n for c in result] == pytest.approx([kish(picked)] * 2)
-    for fold in folds.make_folds(folds.without_copies(result.calibrate().program)):
+    for fold in folds.make_folds(without_copies(result.calibrate().program)):
         held_out = fold.wholes[0].samples.values[fold.periods[0]]
         assert not np.isin(held_out, fold.training.chances[0].samples.values).any()
         assert fold.periods[0] == fold.periods[1]

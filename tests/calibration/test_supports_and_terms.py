@@ -11,7 +11,9 @@ from pytest import approx
 
 import ccopt
 from ccopt import LinearEvent, Wasserstein
-from ccopt.calibration.folds import make_folds, with_radii, without_copies
+from ccopt.calibration.copies import without_copies
+from ccopt.calibration.folds import make_folds
+from ccopt.calibration.radii import with_radii
 from ccopt.cvxpy import ChanceConstraint, CVaR, Expectation, Uncertain, reformulate, solve
 
 

@@ -1,4 +1,4 @@
-"""How the samples lie to a decision's boundary, part by part."""
+"""The samples' distances to a decision's boundary, for each part of a constraint."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from ccopt.program.program import Decision
 
 
 @dataclass(frozen=True, eq=False)
-class Sight:
+class PartDistances:
     """One part of a constraint under one decision.
 
     Its distances ignore the support, so that moving the boundary adds the same to each. Rows that
@@ -30,7 +30,7 @@ class Sight:
     rows: tuple[Floats, Floats] | None  # A and b, if there is a support and they can fail on it.
 
 
-def sights(
+def part_distances(
     whole: Chance,
     seen: Chance,
     decision: Decision,
@@ -38,8 +38,9 @@ def sights(
     *,
     sized: bool,
     moved_for: Method | None = None,
-) -> Iterator[Sight | None]:
-    """
+) -> Iterator[PartDistances | None]:
+    """The distances under this decision, for one part after another.
+
     Args:
         whole, seen: The constraint on all the samples, and as it was solved.
         period: The samples to judge on.
@@ -64,7 +65,7 @@ def sights(
             rows = rows and (rows[0], rows[1] + shift * norms[live])
         weights = whole.samples.weights
         n = effective_sample_size(distances, weights, risk=whole.risk) if sized else math.nan
-        yield Sight(distances[period] + shift, tail, n, rows)
+        yield PartDistances(distances[period] + shift, tail, n, rows)
 
 
 def _shortfall(

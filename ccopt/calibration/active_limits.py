@@ -1,4 +1,4 @@
-"""Taking out of a model the inequalities that keep its radii from rising."""
+"""Finding and removing the inequalities that make a model infeasible at larger radii."""
 
 from dataclasses import replace
 
@@ -8,22 +8,22 @@ from ccopt.data.arrays import Floats, Mask
 from ccopt.data.tolerances import HOST_TOL
 from ccopt.program.host import Host
 
-USED_UP = 0.2  # Of a limit's slack at radius 0: with less left, it is what stops the radius.
+NEARLY_ACTIVE = 0.2  # Of a limit's slack at radius 0: with less left, it caps the radius.
 
 
 def slacks(host: Host, x: Floats) -> Floats:
-    """Of the lower and the upper bounds, of the rows' likewise, and of the cones."""
+    """Of the columns' lower and upper bounds, of the rows' two sides, and of the cones."""
     rows = host.matrix @ x
     sides = [x - host.lower, host.upper - x, rows - host.row_lower, host.row_upper - rows]
     cones = [] if host.cones is None else [np.subtract(*host.cones.sides(x))]
     return np.concatenate(sides + cones)
 
 
-def used_up(host: Host, plain: Floats, safest: Floats) -> Mask:
-    """The `slacks` that the decision at radius 0 leaves, and the safest one all but takes."""
+def nearly_active(host: Host, plain: Floats, safest: Floats) -> Mask:
+    """The inequalities that are slack at radius 0, and nearly active at the safest decision."""
     before, after = slacks(host, plain), slacks(host, safest)
     is_slack = np.isfinite(before) & (before > HOST_TOL * np.abs(safest - plain).max())
-    return np.asarray(is_slack & (after <= USED_UP * before))
+    return np.asarray(is_slack & (after <= NEARLY_ACTIVE * before))
 
 
 def without(host: Host, limits: Mask) -> Host:
