@@ -57,7 +57,8 @@ def main() -> None:
         for name in models:
             began = time.process_time()
             m = MODELS[name](system, day)
-            result = solve(m, gap=args.gap, time_limit=args.limit)
+            folds = {} if m.day.line_limits else {"calibrate_on": "relaxation"}
+            result = solve(m, gap=args.gap, time_limit=args.limit, **folds)
             cells = [day, name, f"{time.process_time() - began:.0f}"]
             if result.objective is None:
                 table.add(*cells, result.status)

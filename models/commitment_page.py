@@ -9,7 +9,7 @@ import pandas as pd
 from ccopt import Result
 from ccopt.pyomo import solve
 from ccopt.reports.document import Fields, Paragraph
-from ccopt.reports.first_page import Baseline, Failure, Tested
+from ccopt.reports.first_page import Baseline, Failure
 from ccopt.reports.formats import percent
 
 from .commitment import deterministic_commitment
@@ -18,6 +18,10 @@ from .commitment_schedule import hourly_summary, unit_schedule
 from .power_report import baseline, calibrated, failure, span
 
 BASELINE_GAP = 0.001
+_TUNED = (
+    "The errors were scaled, and any caps planned, on all the samples. So the tests measure the "
+    "confidence, and do not prove it."
+)
 _MEASURED = (
     "The failure rates and the cost of following the wind are estimates, from past errors scaled "
     "to the day’s forecast. Nothing proves that the safety margin covers the true distribution."
@@ -37,11 +41,12 @@ def page_parts(
         "failures": lambda page: _failures(m, tested, page.failures, held_out is not None),
         "proved": _proved(m, result),
         "measured": [_MEASURED],
+        "tuned": _TUNED,
     }
 
 
 def clock(m: Any, hour: Any) -> str:
-    return f"{m.day.times[hour]:%H:%M}"
+    return f"{m.day.times[0] + pd.Timedelta(hours=hour):%H:%M}"
 
 
 def _alerts(m: Any, hours: pd.DataFrame, tested: Outcomes) -> list[str]:
@@ -65,7 +70,8 @@ def _decision(m: Any, hours: pd.DataFrame, tested: Outcomes, balancing: float) -
     starts = (on.astype(int).groupby("unit").diff() > 0).sum()
     items = [
         ("Units on", f"{span(hours['on'], f'of {len(m.units):,}')} Starts: {starts:,}."),
-        ("Reserves", f"Up: {span(hours['up'])} Down: {span(hours['down'])}"),
+        ("Reserve up", span(hours["up"])),
+        ("Reserve down", span(hours["down"])),
         (
             "Wind",
             f"{wind:z,.0f} MWh is scheduled, of a forecast of {wind + curtailed:,.0f} MWh. On "
@@ -114,13 +120,14 @@ def _failures(
         measured(f"{name} in the riskiest hour, {clock(m, t)},", risk, alone[t])
         for t in (alone > 0).mean().nlargest(1).index
     ]
-    refitted = [
-        each for each in general[: alone.shape[1]] if each.tested_on is not Tested.IN_SAMPLE
-    ]
-    if refitted and not is_held_out:
-        worst = max(refitted, key=lambda each: each.rate)
+    if len(missed := alone.to_numpy()[alone > 0]):
+        # The hour that fails most often need not be the one that fails by most.
+        failures = [replace(failures[0], mean_excess=missed.mean(), max_excess=missed.max())]
+    if failures:
+        worst = max(general[: alone.shape[1]], key=lambda each: each.rate)
         failures = [calibrated(failures[0], worst, f"{name} in the riskiest hour")]
-    failures += daily(f"{name} in the joint hours", risk, promised[m.joint_hours])
+    together = daily(f"{name} in the joint hours", risk, promised[m.joint_hours])
+    failures += [calibrated(own, general[-1]) for own in together]
     return failures + daily("some limit at some hour of the day", None, tested.excess)
 
 

@@ -79,6 +79,12 @@ def commitment_report(
         sections=sections or [Section("Outcome", [Paragraph(result.message, "warning")])],
         data=data,
         omissions=[*ignored, DC_FLOW, NO_OUTAGES, _OMITTED, UNSERVED],
+        samples={
+            "the day’s load": day.load,
+            "the day’s wind forecast": day.forecast,
+            "the past errors": day.history.errors,
+            "the held-out errors": held_out.errors if parts and held_out else None,
+        },
         times=times,
         calibrate=False,
         path=path,
@@ -142,11 +148,11 @@ def _units(m: Any, units: pd.DataFrame) -> Table:
     for name, unit in units.groupby("unit", sort=False):
         runs = [[*hours] for on, hours in groupby(m.hours, unit["on"].tolist().__getitem__) if on]
         if runs:
-            spans = ", ".join(f"{run[0]}–{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+            spans = ", ".join(f"{clock(m, run[0])}–{clock(m, run[-1] + 1)}" for run in runs)
             most = unit[["participation_up", "participation_down"]].max()
             energy = unit["output"].sum().round(1)
             rows.append((str(name), spans, energy, *(percent(round(share, 3)) for share in most)))
-    columns = ["unit", "hours on", "MWh", "share of a shortfall", "share of a surplus"]
+    columns = ["unit", "runs", "MWh", "share of a shortfall", "share of a surplus"]
     return Table("The units that run, with their largest participation in any hour", columns, rows)
 
 

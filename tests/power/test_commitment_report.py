@@ -34,6 +34,7 @@ def test_the_first_page_agrees_with_a_power_flow_and_the_order_of_merit(tmp_path
         pytest.approx(failed.mean(1).max()),
         "held out",
     )
+    assert hourly["max_excess"] >= daily["max_excess"] > 0
     assert daily["rate"] == pytest.approx(np.any([failed[t, t::24] for t in range(24)], 0).mean())
     html = (tmp_path / "day.html").read_text(encoding="utf-8")
     assert SCRIPT not in html

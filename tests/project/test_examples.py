@@ -25,7 +25,7 @@ PRINTS = {
 }
 ARGUMENTS = {"paper_figures": ["--quick", "--figure", "2"]}
 QUICK_OPTIONS = {
-    "commitment": ("ccopt.pyomo", {"method": "cvar", "gap": 0.5}),
+    "commitment": ("ccopt.pyomo", {"gap": 0.5}),
     "portfolio": ("ccopt.cvxpy", {"method": "cvar"}),
     "pypsa_reserves": ("ccopt.models.pypsa", {"method": "cvar"}),
     "transportation": ("ccopt.cvxpy", {"gap": 0.02}),
