@@ -118,3 +118,4 @@ class Section:
     title: str
     blocks: Sequence[Block]
     is_first_page: bool = False
+    is_signed: bool = False  # Whether a line for a signature follows it in print.

@@ -1,7 +1,7 @@
 """The page for whoever signs: the decision, its cost, its failures, and what they rest on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -158,9 +158,10 @@ class FirstPage:
             "What it costs": self._cost(),
             "How often it fails, and by how much": self._failures(),
             "What is proved": _fields([(label, " ".join(texts)) for label, texts in claims]),
-            "For the record": self._record(),
         }
-        return [Section(title, own, is_first_page=True) for title, own in parts.items() if own]
+        sections = [Section(title, own, is_first_page=True) for title, own in parts.items() if own]
+        record = Section("For the record", self._record(), is_first_page=True)
+        return [*sections, replace(record, is_signed=bool(self.decision or self.proved))]
 
     def data(self) -> dict[str, Any]:
         kept = {name: value for name, value in vars(self).items() if name != "decision"}
@@ -274,7 +275,7 @@ class FirstPage:
         )
         shown = [f"{gap}{f' ({gap.source})' * is_mixed}" for gap in gaps[:_GAPS_SHOWN]]
         rest = len(gaps) - len(shown)
-        return f"No samples for {'; '.join(shown)}{f'; and {rest:,} more gaps' * (rest > 0)}."
+        return f"No samples for {'; '.join(shown)}{f'; and {rest:,} more' * (rest > 0)}."
 
 
 def _fields(items: Sequence[tuple[str, Any]]) -> list[Block]:

@@ -156,7 +156,7 @@ def test_bounds_on_other_columns_can_make_the_event_certain(path, answer):
     ("bounds", "message"),
     [
         ("north >= 0", "The sample at time 2024-01-01 0"),
-        ("5 <= north <= 1", "The support is empty"),
+        ("5 <= north <= 1", "The --bounds allow nothing"),
         ("north=0:5", "In --bounds"),
     ],
 )

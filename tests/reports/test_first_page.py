@@ -96,7 +96,9 @@ def test_a_model_with_only_a_cost_term():
 
 
 def test_without_a_decision_there_is_nothing_to_sign():
-    page, words = page_of(stocked(lambda stock: stock <= 5)[1])
+    result = stocked(lambda stock: stock <= 5)[1]
+    page, words = page_of(result)
+    assert "Signature" not in result.report(calibrate=False).html()
     assert "no decision to sign" in words
     assert (page["objective"], page["failures"], page["proved"]) == (None, [], [])
 
@@ -138,3 +140,14 @@ def test_long_gaps():
     assert long_gaps(pd.RangeIndex(9)) is None
     _, words = page_of(stocked(demand=pd.Series(DEMAND, hours[[*range(10), *range(34, 44)]]))[1])
     assert "No samples for 24 h between 2024-03-01 09:00 and 2024-03-02 10:00" in words
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_progress_bar_is_drawn_only_on_a_terminal(is_terminal, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    supply = Uncertain(np.random.default_rng(0).uniform(1, 2, (200, 2)))
+    x = cp.Variable(2, nonneg=True)
+    limit = ChanceConstraint([supply @ x <= 1], risk=0.2)
+    solve(cp.Problem(cp.Maximize(cp.sum(x)), [limit]), method="cvar", verbose=True, n_jobs=1)
+    log = capsys.readouterr().err
+    assert "Calibrating the radius" in log and ("\r" in log) == is_terminal
