@@ -43,7 +43,12 @@ _DIALECTS = {
     "GLPK": Dialect("tm_lim", group="glpk", ticks=_milliseconds),
     "GLPK_MI": Dialect("tm_lim", "mip_gap", ticks=_milliseconds, absolute_gap=1e-7),
     "GUROBI": Dialect("TimeLimit", "MIPGap", strict={"IntFeasTol": 1e-9}),
-    "HIGHS": Dialect("time_limit", "mip_rel_gap", strict={"mip_feasibility_tolerance": 1e-9}),
+    "HIGHS": Dialect(
+        "time_limit",
+        "mip_rel_gap",
+        strict={"mip_feasibility_tolerance": 1e-9},
+        serial={"threads": 1},
+    ),
     "MOSEK": Dialect("MSK_DPAR_OPTIMIZER_MAX_TIME", "MSK_DPAR_MIO_TOL_REL_GAP", "mosek_params"),
     "OSQP": Dialect(
         "time_limit",

@@ -37,7 +37,12 @@ _DIALECTS = {
     ),
     "glpk": Dialect("tmlim", "mipgap", ticks=math.ceil),
     "gurobi": Dialect("TimeLimit", "MIPGap", strict={"IntFeasTol": 1e-9}),
-    "highs": Dialect("time_limit", "mip_rel_gap", strict={"mip_feasibility_tolerance": 1e-9}),
+    "highs": Dialect(
+        "time_limit",
+        "mip_rel_gap",
+        strict={"mip_feasibility_tolerance": 1e-9},
+        serial={"threads": 1},
+    ),
     "scip": Dialect("limits/time", "limits/gap", strict={"numerics/feastol": 1e-8}),
 }
 # These put the dual bound of an integer model in `lower_bound`. Others, such as "cbc", "cplex" and

@@ -21,6 +21,7 @@ class Dialect:
     defaults: Options = field(default_factory=dict)  # Ours, where the solver's own are too rough.
     strict: Options = field(default_factory=dict)  # More of those, where a big-M has leaked.
     retries: tuple[Options, ...] = ()  # More, to try in turn where it stalls on its harder cones.
+    serial: Options = field(default_factory=dict)  # Spares a continuous model a pool of threads.
     # For a solver that reports no bound: the absolute gap that its "optimal" leaves.
     absolute_gap: float | None = None
 
@@ -29,6 +30,8 @@ class Dialect:
         options = {k: dict(v) if isinstance(v, dict) else v for k, v in own.items()}
         target = options.setdefault(self.group, {}) if self.group else options
         ours = self.defaults | (self.strict if request.strict else {})
+        if self.is_serial(own, integer):
+            ours |= self.serial
         if self.gap and integer:
             # A bound that is worked out from the gap must leave room for the absolute one.
             ours[self.gap] = float(request.gap) / (1 if self.absolute_gap is None else 2)
@@ -41,6 +44,10 @@ class Dialect:
             if not any(_find(own, name)):
                 target[name.split("|")[0]] = value
         return options
+
+    def is_serial(self, own: Options, integer: bool) -> bool:
+        """The user's options may choose a method that does use threads."""
+        return bool(self.serial) and not (integer or own)
 
     def gap_in(self, options: Options) -> float:
         return max((float(holder[key]) for holder, key in _find(options, self.gap)), default=0.0)

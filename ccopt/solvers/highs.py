@@ -1,7 +1,7 @@
 """HiGHS, kept warm: it is told only what changed in the working model since the last solve."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from typing import Any
 
@@ -184,7 +184,12 @@ class WarmHighs:
         polled = integer or highs.getNumRow() > _LARGE_ROWS
         if polled:
             hook.subscribe(poll)
-        highs.run()
+        # A pool of threads takes longer to start than a small model to solve, and only a search
+        # for integers uses it, unless the user's options ask for more.
+        is_serial = not (integer or self._options)
+        highs.setOptionValue("threads", self._options.get("threads", int(is_serial)))
+        with own_threads() if is_serial else nullcontext():
+            highs.run()
         if polled:
             hook.unsubscribe(poll)
         return highs.getModelStatus()

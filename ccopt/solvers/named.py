@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from ccopt.program.cones import curved_cones
 from ccopt.program.host import Host
 from ccopt.solvers.dialect import Dialect, Options
 from ccopt.solvers.duality import admissible, dual_bound
+from ccopt.solvers.highs import own_threads
 from ccopt.solvers.interface import Ending, Request, Solution
 
 _SHORTEST_LIMIT = 1e-3  # Some solvers read a limit of 0 as none.
@@ -85,9 +87,10 @@ class Named(ABC):
             return max(wall, processor) / request.seconds
 
         try:
-            options = dialect.options(self.options, request, bool(host.integer.any()))
-            gap = dialect.gap_in(options) if host.integer.any() else 0.0
-            claim = self.ask(host, options, request.seconds)
+            options = dialect.options(self.options, request, integer := bool(host.integer.any()))
+            gap = dialect.gap_in(options) if integer else 0.0
+            with own_threads() if dialect.is_serial(self.options, integer) else nullcontext():
+                claim = self.ask(host, options, request.seconds)
         except SolverError:
             raise
         except Exception as cause:  # Each interface has its own errors for options and licences.
