@@ -13,10 +13,10 @@ from ccopt.data.tolerances import MASS_TOL
 from ccopt.formulations.frontier import hull_cuts
 from ccopt.formulations.levels import LevelRows
 from ccopt.formulations.thresholds import thresholds
+from ccopt.geometry.tail import Tails
 from ccopt.program.chance import Chance
 
 _POINTS = 48  # On each curve.
-_MOST_STEPS = 60
 
 
 def are_bands(chance: Chance, parts: Ints) -> Ints:
@@ -110,36 +110,11 @@ class _Band:
         """The least safe limits on the diagonals `b₁ - b₂ = 2 * skew`."""
         limits, ball = np.column_stack([skews, -skews]), self._chance.ball
         distances = (limits[:, :, None] - self._demands).min(axis=1)
-        order = distances.argsort(axis=1)
-        ranked = np.take_along_axis(distances, order, axis=1)
-        shifts = _shortfalls(self._chance, ranked, self._masses[order])[:, None]
+        tails = Tails.nearest(distances, self._masses, self._chance.risk)
+        shifts = tails.shortfalls(ball.radius, ball.p)[:, None]
         limits = limits + shifts
         if ball.is_counting:  # Only one of the two touches a sample that is kept. Both can.
             is_kept = (ball.radius - distances <= shifts)[:, None]
             touched = np.where(is_kept, self._demands, -np.inf).max(axis=2)
             limits = np.vstack([np.maximum(touched, self._quantiles.T) + ball.radius, limits])
         return np.minimum(limits, self._tops)
-
-
-def _shortfalls(chance: Chance, distances: Floats, masses: Floats) -> Floats:
-    """`Tail.shortfall` for each row of sorted distances. Newton's method descends to it."""
-    ball, risk, total = chance.ball, chance.risk, np.cumsum(masses, axis=1)
-    whole = np.minimum((total <= risk * (1 + MASS_TOL)).sum(axis=1), total.shape[1] - 1)
-    if ball.is_counting:
-        return np.asarray(ball.radius - distances[np.arange(len(whole)), whole])
-    inside = slice(whole.max() + 1)
-    masses, distances = np.clip(risk - total + masses, 0, masses)[:, inside], distances[:, inside]
-    masses[masses <= risk * MASS_TOL] = 0
-    shifts = ball.tail_shift(risk) - distances[:, 0]
-    for _ in range(_MOST_STEPS):
-        clear = np.maximum(distances + shifts[:, None], 0) * (masses > 0)
-        largest = clear.max(axis=1)
-        clear /= largest[:, None]
-        pulls = masses * (clear > 0 if ball.p == 1 else clear ** (ball.p - 1))
-        moment = (pulls * clear).sum(axis=1)
-        tolerated = largest * moment ** (1 / ball.p)
-        steps = (tolerated - ball.radius) * moment ** (1 - 1 / ball.p) / pulls.sum(axis=1)
-        shifts -= steps
-        if (steps <= 1e-12 * largest).all():
-            break
-    return np.asarray(shifts)

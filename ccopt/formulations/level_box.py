@@ -20,7 +20,7 @@ from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.floors import Caps, Segments
 from ccopt.geometry.slacks import row_slacks
-from ccopt.geometry.tail import shortfalls
+from ccopt.geometry.tail import Tails
 from ccopt.program.directions import Directions
 from ccopt.solvers.working_model import RowBlock
 
@@ -77,7 +77,7 @@ class Sides:
         """What the radius adds to each side's least level, if there is no support."""
         ball = self.chance.ball
         tails = ball.row_tails(self.vectors, self.chance.risk)
-        lacks = shortfalls(tails, ball.radius * ball.norms(self.vectors), ball.p)
+        lacks = Tails.of(tails).shortfalls(ball.radius * ball.norms(self.vectors), ball.p)
         return np.asarray(lacks + [tail.beyond for tail in tails])
 
     @property

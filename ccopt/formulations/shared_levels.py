@@ -25,8 +25,7 @@ def sharing_rows(chance: Chance) -> Ints:
     rows = chance.rows
     if len(rows.term_row) < _FEW_SHARING or chance.size < _FEW_SHARING:
         return np.zeros(0, dtype=np.intp)
-    rays = np.flatnonzero((rows.term_counts == 1) & ~rows.fixed.any(axis=1))
-    directions = rows.term_direction[rows.term_starts[rays]]
+    rays, directions = rows.rays
     can_move = abs(rows.directions) @ chance.ball.scales > 0
     return rays[(np.bincount(directions)[directions] >= _FEW_SHARING) & can_move[directions]]
 

@@ -14,7 +14,7 @@ from ccopt.formulations.frontier import frontier_cuts
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.sparse_rows import in_form, of_entries, row_products
-from ccopt.geometry.tail import Tail, shortfalls
+from ccopt.geometry.tail import Tail, Tails
 from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
 
@@ -42,7 +42,7 @@ def require_quantiles(
 def thresholds(chance: Chance, A: Floats, tails: list[Tail], risk: float) -> Floats:
     """The least b at which each `a @ ξ <= b` alone keeps the risk, at which `tails` were cut."""
     ball, norms = chance.ball, chance.ball.norms(A)
-    levels = shortfalls(tails, ball.radius * norms, ball.p)
+    levels = Tails.of(tails).shortfalls(ball.radius * norms, ball.p)
     if ball.support is None or not len(A):
         return levels
     if ball.is_counting:
@@ -69,19 +69,17 @@ class Thresholds:
         self.points = _critical_points(chance, chance.rows.fixed[self.rows], risk)
         self.cuts = np.zeros((0, 3))
         if joint:
-            self._add_rays(chance, np.flatnonzero((counts == 1) & ~chance.rows.fixed.any(axis=1)))
+            self._add_rays(chance, *chance.rows.rays)
         pair = joint and chance.size == 2 and chance.rows.are_constant
         if pair:
             self.cuts = frontier_cuts(chance, (chance.rows.fixed * self.points).sum(axis=1))
         self.is_exact = chance.size == 1 and len(self.rows) > 0
         self.is_tight = self.is_exact or pair
 
-    def _add_rays(self, chance: Chance, rays: Ints) -> None:
+    def _add_rays(self, chance: Chance, rays: Ints, of_ray: Ints) -> None:
         if not len(rays):
             return
-        used, which = np.unique(
-            chance.rows.term_direction[chance.rows.term_starts[rays]], return_inverse=True
-        )
+        used, which = np.unique(of_ray, return_inverse=True)
         directions = in_form(chance.rows.directions[used], like=chance.rows.fixed)
         up, down = (_critical_points(chance, sign * directions, chance.risk) for sign in (1, -1))
         convex = (row_products(directions, up - down) >= 0)[which]

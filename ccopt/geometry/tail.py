@@ -8,6 +8,7 @@ the nearest ε of mass alone.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -35,34 +36,64 @@ class Tail:
 
     def shortfall(self, radius: float, p: float) -> float:
         """The least amount to add to every distance for the risk to be kept at `radius`."""
-        return float(shortfalls([self], np.array([radius]), p)[0])
+        return float(Tails.of([self]).shortfalls(radius, p)[0])
 
 
-def shortfalls(tails: Sequence[Tail], radii: Floats, p: float) -> Floats:
-    """The `shortfall` of each tail at its own radius."""
-    lacks = radii - [tail.beyond for tail in tails]
-    if p == math.inf or not radii.any():
+@dataclass(frozen=True)
+class Tails:
+    """Many tails, a row each. A short one ends in copies of its last distance, without mass."""
+
+    distances: Floats
+    masses: Floats
+    beyond: Floats
+
+    @staticmethod
+    def of(tails: Sequence[Tail]) -> "Tails":
+        width = max([1, *(len(tail.masses) for tail in tails)])
+        distances, masses = np.zeros((2, len(tails), width))
+        for row, tail in enumerate(tails):
+            size = len(tail.masses)
+            distances[row, :size], masses[row, :size] = tail.distances, tail.masses
+            distances[row, size:] = tail.distances[-1] if size else tail.beyond
+        return Tails(distances, masses, np.array([tail.beyond for tail in tails]))
+
+    @staticmethod
+    def nearest(distances: Floats, weights: Floats | None, risk: float) -> "Tails":
+        """The `nearest_tail` of each row, where the samples are not asked for. No weight is 0."""
+        if weights is None:
+            masses, whole = _even_masses(distances.shape[1], risk)
+            first = np.sort(np.partition(distances, whole, axis=1)[:, : whole + 1], axis=1)
+            own = first[:, : len(masses)]
+            return Tails(own, np.broadcast_to(masses, own.shape), first[:, whole])
+        rows, order = np.arange(len(distances))[:, None], distances.argsort(axis=1)
+        masses, wholes = _cut_off(weights[order], weights[order].cumsum(axis=1), risk)
+        width = wholes.max(initial=0) + 1
+        places = np.minimum(np.arange(width), np.count_nonzero(masses, axis=1)[:, None] - 1)
+        beyond = distances[rows, order[rows, wholes[:, None]]][:, 0]
+        return Tails(distances[rows, order[rows, places]], masses[:, :width], beyond)
+
+    def shortfalls(self, radii: Floats | float, p: float) -> Floats:
+        """The `shortfall` of each tail, at one radius or at its own."""
+        radii = np.zeros(len(self.beyond)) + radii
+        if p == math.inf or not radii.any():
+            return radii - self.beyond
+        farthest = self.distances[:, -1]
+        lacks = np.where(radii > 0, -farthest, -self.beyond)
+        paying = ((radii > 0) & np.isfinite(farthest)).nonzero()[0]
+        behind = self.distances[paying, ::-1] - farthest[paying, None]
+        lacks[paying] += _least_shifts(behind, self.masses[paying, ::-1], radii[paying, None], p)
         return lacks
-    farthest = np.array([tail.distances[-1] for tail in tails])
-    lacks = np.where(radii > 0, -farthest, lacks)
-    paying = ((radii > 0) & np.isfinite(farthest)).nonzero()[0]
-    # Farthest first. A short tail ends in samples without mass.
-    behind, masses = np.zeros((2, len(paying), max(len(tail.masses) for tail in tails)))
-    for row, tail in enumerate(tails[k] for k in paying):
-        behind[row, : len(tail.masses)] = tail.distances[::-1] - tail.distances[-1]
-        masses[row, : len(tail.masses)] = tail.masses[::-1]
-    lacks[paying] += _least_shifts(behind, masses, radii[paying, None], p)
-    return lacks
 
 
 def _least_shifts(behind: Floats, masses: Floats, radii: Floats, p: float) -> Floats:
     """For each row, the distance that its farthest sample needs, with the rest so far `behind`."""
     if p == 1:  # The farthest few pay for the radius: however many that takes.
         paid = (masses * behind).cumsum(axis=1)
-        return np.asarray(((radii - paid) / masses.cumsum(axis=1)).min(axis=1))
+        with np.errstate(divide="ignore"):
+            return np.asarray(((radii - paid) / masses.cumsum(axis=1)).min(axis=1))
     # The tolerated radius is convex and increasing in the shift, so Newton's method descends
     # to the root from this start, at which the farthest sample pays for the radius alone.
-    shifts = radii / masses[:, :1] ** (1 / p)
+    shifts = radii / np.vecdot(masses, behind == 0)[:, None] ** (1 / p)
     for _ in range(100):
         clear = np.maximum(behind / shifts + 1, 0)  # Over the shift, so that no power overflows.
         prices = masses * clear ** (p - 1)
@@ -88,29 +119,42 @@ def nearest_tail(distances: Floats, weights: Floats | None, risk: float) -> Tail
         size = min(4 * size, count)
     nearest = nearest[np.argsort(distances[nearest], kind="stable")]
     nearest = nearest[weights[nearest] > 0]
-    masses, whole = _first_masses(weights[nearest], np.cumsum(weights[nearest]), risk)
-    inside = nearest[: len(masses)]
-    return Tail(inside, distances[inside], masses, whole, float(distances[nearest[whole]]))
+    masses, whole = _cut_off(weights[nearest], weights[nearest].cumsum(), risk)
+    inside, beyond = nearest[masses > 0], float(distances[nearest[whole]])
+    return Tail(inside, distances[inside], masses[: len(inside)], int(whole), beyond)
 
 
 def even_tails(distances: Floats, risk: float) -> list[Tail]:
     """`nearest_tail` of each row of a matrix, with equal weights."""
-    count, rows = distances.shape[1], np.arange(len(distances))[:, None]
-    size = min(int(risk * count) + 2, count)
-    nearest = distances.argpartition(size - 1)[:, :size]
+    masses, whole = _even_masses(distances.shape[1], risk)
+    rows, nearest = (
+        np.arange(len(distances))[:, None],
+        distances.argpartition(whole)[:, : whole + 1],
+    )
     nearest = nearest[rows, distances[rows, nearest].argsort(kind="stable")]
-    masses, whole = _first_masses(np.full(size, 1 / count), np.arange(1, size + 1) / count, risk)
     return [
         Tail(samples[: len(masses)], own[: len(masses)], masses, whole, float(own[whole]))
         for samples, own in zip(nearest, distances[rows, nearest], strict=True)
     ]
 
 
-def _first_masses(masses: Floats, cumulative: Floats, risk: float) -> tuple[Floats, int]:
-    """The masses cut off at `risk`, and how many of them are whole."""
-    whole = min(int(cumulative.searchsorted(risk * (1 + MASS_TOL), "right")), len(masses) - 1)
-    masses[whole] = rest = risk - (cumulative[whole - 1] if whole else 0.0)
-    return masses[: whole + (rest > risk * MASS_TOL)], whole
+@lru_cache(maxsize=32)
+def _even_masses(count: int, risk: float) -> tuple[Floats, int]:
+    """The masses in a tail of equal weights, and how many of them are whole."""
+    size = min(int(risk * count) + 2, count)
+    masses, whole = _cut_off(np.full(size, 1 / count), np.arange(1, size + 1) / count, risk)
+    masses = masses[masses > 0]
+    masses.flags.writeable = False
+    return masses, int(whole)
+
+
+def _cut_off(masses: Floats, cumulative: Floats, risk: float) -> tuple[Floats, Ints]:
+    """Along the last axis: the masses cut off at `risk`, and how many of them are whole."""
+    is_whole = cumulative <= risk * (1 + MASS_TOL)
+    is_whole[..., -1] = False
+    rests = risk - np.concatenate([0 * cumulative[..., :1], cumulative[..., :-1]], axis=-1)
+    rests[rests <= risk * MASS_TOL] = 0.0
+    return np.where(is_whole, masses, rests), is_whole.sum(axis=-1)
 
 
 def power_mean(distances: Floats, masses: Floats, p: float) -> float:

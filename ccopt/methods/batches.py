@@ -3,7 +3,7 @@
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.data.tolerances import MASS_TOL
+from ccopt.geometry.tail import Tails
 from ccopt.program.bounds import implied_bounds, one_sided_rows
 from ccopt.program.chance import Chance
 from ccopt.program.host import Host
@@ -61,7 +61,6 @@ class DenseChance:
         )
         # By row and coordinate.
         self.coefficients, self.coefficient_slopes = rows.fixed * scales, slopes * scales
-        self._tail = chance.tail(np.zeros(len(values)))
 
     def at(self, x: Floats) -> tuple[Floats, Floats]:
         """The slacks and the coefficients."""
@@ -81,24 +80,10 @@ class DenseChance:
     def shortfalls(self, distances: Floats) -> Floats:
         """For each decision: 0 if it meets the constraint, or else about the distance it lacks."""
         chance, ball = self.chance, self.chance.ball
-        distances, masses, beyond = self._tails(distances)
+        tails = Tails.nearest(distances, chance.samples.weights, chance.risk)
         if ball.is_counting:
-            return np.maximum(ball.radius - beyond, 0)
-        ratios = np.clip(distances / ball.radius, 0, 1e30 ** (1 / ball.p))
-        paid = (masses * ratios**ball.p).sum(axis=1) ** (1 / ball.p)
+            return np.maximum(ball.radius - tails.beyond, 0)
+        ratios = np.clip(tails.distances / ball.radius, 0, 1e30 ** (1 / ball.p))
+        paid = (tails.masses * ratios**ball.p).sum(axis=1) ** (1 / ball.p)
         unpaid = np.maximum(1 - _NOISE - paid, 0)
-        return np.asarray(np.maximum(-beyond, 0) + unpaid * ball.tail_shift(chance.risk))
-
-    def _tails(self, distances: Floats) -> tuple[Floats, Floats, Floats]:
-        """The `distances`, `masses` and `beyond` of each decision's `Tail`, in any order."""
-        weights, risk, tail = self.chance.samples.weights, self.chance.risk, self._tail
-        if weights is None:
-            distances = np.partition(distances, tail.whole, axis=1)
-            return distances[:, : len(tail.masses)], tail.masses, distances[:, tail.whole]
-        order = distances.argsort(axis=1)
-        distances, masses = np.take_along_axis(distances, order, axis=1), weights[order]
-        sums = masses.cumsum(axis=1)
-        whole = (sums[:, :-1] <= risk * (1 + MASS_TOL)).sum(axis=1)
-        masses = np.clip(risk - (sums - masses), 0, masses)
-        masses[masses <= risk * MASS_TOL] = 0
-        return distances, masses, distances[np.arange(len(whole)), whole]
+        return np.asarray(np.maximum(-tails.beyond, 0) + unpaid * ball.tail_shift(chance.risk))

@@ -55,6 +55,12 @@ class UncertainRows:
         return self.term_starts[1:] - self.term_starts[:-1]
 
     @cached_property
+    def rays(self) -> tuple[Ints, Ints]:
+        """The rows `z(x) * (u @ ξ) <= b(x)` without a fixed part, and each u among `directions`."""
+        rays = np.flatnonzero((self.term_counts == 1) & ~self.fixed.any(axis=1))
+        return rays, self.term_direction[self.term_starts[rays]]
+
+    @cached_property
     def columns(self) -> Ints:
         """The decisions that the rows mention, some of them more than once."""
         return np.concatenate([self.term_matrix.indices, self.rhs_matrix.indices])

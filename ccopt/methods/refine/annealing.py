@@ -14,7 +14,7 @@ from scipy.special import ndtr, ndtri
 
 from ccopt.data.arrays import Floats
 from ccopt.geometry.slacks import least_distances
-from ccopt.geometry.tail import shortfalls
+from ccopt.geometry.tail import Tails
 from ccopt.methods.refine.population import Population
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
@@ -145,8 +145,9 @@ class _RankedLosses:
         flat = A.reshape(-1, A.shape[2])
         norms = np.maximum(ball.norms(flat).reshape(b.shape), 1e-9 / chance.unit)
         slacks = b[..., None] - (flat @ chance.samples.values.T).reshape(*b.shape, -1)
-        tails = ball.tails((slacks / norms[..., None]).min(axis=1), chance.risk)
-        return shortfalls(tails, np.full(len(x), ball.radius), ball.p) * norms.max(axis=1)
+        distances = (slacks / norms[..., None]).min(axis=1)
+        tails = Tails.nearest(distances, chance.samples.weights, chance.risk)
+        return tails.shortfalls(ball.radius, ball.p) * norms.max(axis=1)
 
     def _window(self, A: Floats, b: Floats) -> tuple[float, float]:
         """The mean distance of the samples that pay for the radius, and the mass nearer still."""
