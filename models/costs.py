@@ -47,7 +47,9 @@ class CostCurves:
             cost += self.steps @ cp.pos(output[self.owners] - self.kinks)
         return cost
 
-    def expected(self, output: Any, participation: Any, signals: NDArray[np.float64]) -> Any:
+    def expected(
+        self, output: Any, participation: Any, signals: NDArray[np.float64], bins: int = BINS
+    ) -> Any:
         """The mean total cost as a CVXPY expression: exact, but for the hinges' tails."""
         mean = signals.mean(axis=0)
         cost = self._polynomial(output - participation @ mean)
@@ -56,7 +58,7 @@ class CostCurves:
             variances = cp.sum(cp.square(participation[curved] @ spread.T), axis=1)
             cost += self.quadratic[curved] @ variances
         if len(self.kinks):
-            probability, partial_mean = _tails(signals)
+            probability, partial_mean = _tails(signals, bins)
             # By index: CVXPY's bounds on a matrix product are NaN for a unit without a pmax.
             owners, weights = np.meshgrid(self.owners, probability, indexing="ij")
             beyond = cp.multiply(weights, output[owners]) - np.outer(self.kinks, probability)
@@ -96,23 +98,25 @@ def _upper_envelope(slopes: pd.Series, intercepts: pd.Series) -> NDArray[np.floa
     return np.array(kept)
 
 
-def _tails(signals: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _tails(
+    signals: NDArray[np.float64], bins: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """P(S) and mean(signal · 1_S), for lower tails S of each signal and of their total."""
     count, size = signals.shape
     moments = np.c_[np.ones(count), signals] / count
     tails = [np.zeros((1, 1 + size)), moments.sum(axis=0, keepdims=True)]
     for values in [signals.sum(axis=1), *(signals.T if size > 1 else [])]:
         order = np.argsort(values)
-        tails.append(moments[order].cumsum(axis=0)[_bin_ends(values[order]) - 1])
+        tails.append(moments[order].cumsum(axis=0)[_bin_ends(values[order], bins) - 1])
     stacked = np.vstack(tails)
     return stacked[:, 0], stacked[:, 1:]
 
 
-def _bin_ends(ordered: NDArray[np.float64]) -> NDArray[np.intp]:
+def _bin_ends(ordered: NDArray[np.float64], most: int) -> NDArray[np.intp]:
     """Where to cut sorted values into bins. A hinge errs most where it lies at a bin's mean, by
     half of the bin's absolute deviations, so the bin with the most is cut there."""
     bins = [ordered]
-    while len(bins) < BINS:
+    while len(bins) < most:
         errors = [np.abs(part - part.mean()).sum() * (part[0] < part[-1]) for part in bins]
         if max(errors) == 0:
             break

@@ -1,5 +1,7 @@
 """Two time series put on the same periods, with a count of the readings that this loses."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -17,6 +19,20 @@ def span(times: pd.DatetimeIndex) -> str:
 
 def usual_step(times: pd.DatetimeIndex) -> pd.Timedelta:
     return times.to_series().diff().mode().iloc[0]
+
+
+def on_clock(time: Any, zone: Any) -> pd.Timestamp:
+    """`time` in a table's zone, which it is taken to be in unless it has an offset."""
+    try:
+        stamp = pd.to_datetime(time, format="ISO8601")
+        if pd.isna(stamp) or (stamp.tz and not zone):
+            raise ValueError(time)
+        return stamp.tz_convert(zone) if stamp.tz else stamp.tz_localize(zone)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"Cannot read the time {time!r}. Write it as 2020-08-26T14:00, with an offset "
+            "only if the tables have a time zone, and always where the clocks change."
+        ) from None
 
 
 def check_clocks(forecast: pd.DatetimeIndex, actual: pd.DatetimeIndex) -> None:

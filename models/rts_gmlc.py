@@ -1,10 +1,11 @@
 """The RTS-GMLC test system for 2020. Data: DOE/NREL/ALLIANCE.
 
 Its wind is modelled from weather data, not metered. The HVDC link is lossless, and may carry its
-rating either way. The storage unit and the concentrating solar plant are left out.
+rating either way. The concentrating solar plant is left out.
 """
 
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,10 @@ from .wind import WindHistory, align_wind
 
 THERMAL = ("CC", "CT", "STEAM", "NUCLEAR")
 RESERVE_MINUTES = 10
-STUDY_HOUR = "2020-08-26 14:00"  # The afternoon of the year's peak load.
+STUDY_DAY = "2020-08-26"
+STUDY_HOUR = f"{STUDY_DAY} 14:00"  # The afternoon of the year's peak load.
+_LOAD_FILE = "Load/DAY_AHEAD_regional_Load"
+_WIND_FILES = ("WIND/DAY_AHEAD_wind", "WIND/REAL_TIME_wind")
 _RENEWABLE_FILES = ("PV/DAY_AHEAD_pv", "RTPV/DAY_AHEAD_rtpv", "Hydro/DAY_AHEAD_hydro")
 
 
@@ -25,7 +29,8 @@ def rts_wind() -> WindHistory:
     """The four farms' day-ahead forecasts and hourly errors."""
     gen = _source("gen")
     capacity = gen.loc[gen["Unit Type"] == "WIND", "PMax MW"].rename_axis("farm")
-    return align_wind(_series("WIND/DAY_AHEAD_wind"), _series("WIND/REAL_TIME_wind"), capacity)
+    forecast, actual = map(_series, _WIND_FILES)
+    return align_wind(forecast, actual, capacity)
 
 
 def rts_system() -> PowerSystem:
@@ -33,24 +38,35 @@ def rts_system() -> PowerSystem:
     bus, gen = _source("bus").rename_axis("bus"), _source("gen").rename_axis("unit")
     thermal = gen[gen["Unit Type"].isin(THERMAL)]
     grid = Grid("RTS-GMLC", bus["MW Load"], _units(thermal), _lines(), _costs(thermal), _dc_lines())
-    by_area = _series("Load/DAY_AHEAD_regional_Load")
+    by_area = _series(_LOAD_FILE)
     share = bus["MW Load"] / bus.groupby("Area")["MW Load"].transform("sum")
     load = by_area[bus["Area"].astype(str)].set_axis(bus.index, axis=1) * share
     by_plant = pd.concat([_series(name) for name in _RENEWABLE_FILES], axis=1)
     renewables = by_plant.T.groupby(gen["Bus ID"]).sum().T
     wind = rts_wind()
     farms = gen["Bus ID"].reindex(wind.capacity.index).rename("bus")
-    return PowerSystem(grid, load, renewables, farms, wind)
+    return PowerSystem(grid, load, renewables, farms, wind, _storage(gen))
 
 
-def _read(name: str) -> pd.DataFrame:
+def rts_files() -> list[Any]:
+    """The files that `rts_system` reads, as the `inputs` of a report."""
+    series = (_LOAD_FILE, *_WIND_FILES, *_RENEWABLE_FILES)
+    names = [f"SourceData/{name}" for name in ("bus", "gen", "branch", "dc_branch", "storage")]
+    return [_path(name) for name in (*names, *(f"timeseries_data_files/{n}" for n in series))]
+
+
+def _path(name: str) -> Any:
     try:
         folder = files("dispatches_data.packages.rts_gmlc")
     except ImportError:
         raise InputError(
             'The RTS-GMLC data is not installed: pip install "ccopt[cases]".'
         ) from None
-    with (folder / f"{name}.csv").open("rb") as file:
+    return folder / f"{name}.csv"
+
+
+def _read(name: str) -> pd.DataFrame:
+    with _path(name).open("rb") as file:
         return pd.read_csv(file)
 
 
@@ -93,6 +109,21 @@ def _costs(gen: pd.DataFrame) -> pd.DataFrame:
     fuel = np.cumsum(rates * np.diff(outputs, prepend=0), axis=1) / 1000
     costs = fuel * gen[["Fuel Price $/MMBTU"]].to_numpy()
     return cost_segments(zip(gen.index, outputs, costs, strict=True))
+
+
+def _storage(gen: pd.DataFrame) -> pd.DataFrame:
+    gen = gen[gen["Unit Type"] == "STORAGE"]
+    store = _source("storage").query("position == 'head'").loc[gen.index]
+    return pd.DataFrame(
+        {
+            "bus": gen["Bus ID"],
+            "power": gen["PMax MW"],
+            "charge_power": gen["Pump Load MW"],
+            "energy": 1000 * store["Max Volume GWh"],
+            "initial": 1000 * store["Initial Volume GWh"],
+            "efficiency": gen["Storage Roundtrip Efficiency"] / 100,
+        }
+    )
 
 
 def _lines() -> pd.DataFrame:

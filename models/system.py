@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .day_data import Day
 from .grid import Grid, cost_segments
 from .wind import WindHistory
+
+_RENEWABLE = "{}_RENEWABLE"
 
 
 @dataclass(frozen=True, eq=False)
 class PowerSystem:
-    """What the unit commitment needs.
+    """What the unit commitment and a day's dispatch need.
 
     Attributes:
         grid: Its units are the thermal ones. They have the further columns `ramp` (MW per hour),
@@ -20,6 +23,7 @@ class PowerSystem:
         load: By hour and bus.
         renewables: Solar and hydro power on offer, by hour and bus: certain, free, and spillable.
         farms: The bus of each wind farm.
+        storage: As for `Day`. The commitment and the single hour leave it out.
     """
 
     grid: Grid
@@ -27,6 +31,7 @@ class PowerSystem:
     renewables: pd.DataFrame
     farms: pd.Series
     wind: WindHistory
+    storage: pd.DataFrame | None = None
 
     def grid_at(self, hour: Any) -> Grid:
         """The grid of one hour, for a dispatch that does not commit units.
@@ -35,14 +40,26 @@ class PowerSystem:
         from 0, at the convex hull of being off and being on.
         """
         hour = self.wind.forecast_at(hour).name
-        offered = self.renewables.loc[hour].loc[lambda power: power > 0]
-        free = pd.DataFrame({"bus": offered.index, "pmax": offered.to_numpy()})
-        free.index = [f"{bus}_RENEWABLE" for bus in offered.index]
+        return replace(self._uncommitted(self.renewables.loc[hour]), load=self.load.loc[hour])
+
+    def day(self, times: pd.Index) -> Day:
+        """The same over consecutive hours, with ramps and storage."""
+        offered = self.renewables.loc[times]
+        offered = offered.loc[:, offered.max() > 0]
+        return Day(
+            self._uncommitted(offered.max()),
+            self.load.loc[times],
+            storage=self.storage,
+            available=offered.rename(columns=_RENEWABLE.format),
+        )
+
+    def _uncommitted(self, offered: pd.Series) -> Grid:
+        offered = offered[offered > 0]
+        free = pd.DataFrame({"bus": offered.index, "pmax": offered.to_numpy(), "ramp": np.inf})
+        free.index = offered.index.map(_RENEWABLE.format)
         units = pd.concat([self.grid.units.assign(pmin=0.0), free]).fillna(0).rename_axis("unit")
         curves = (self._cost_from_zero(*group) for group in self.grid.segments.groupby("unit"))
-        return replace(
-            self.grid, load=self.load.loc[hour], units=units, segments=cost_segments(curves)
-        )
+        return replace(self.grid, units=units, segments=cost_segments(curves))
 
     def _cost_from_zero(self, unit: Any, segments: pd.DataFrame) -> tuple[Any, Any, Any]:
         segments = segments.round(6).drop_duplicates("slope")

@@ -10,7 +10,16 @@ import pandas as pd
 from ccopt import InputError
 
 from .grid import abridge
-from .periods import average, check_clocks, check_losses, common_periods, coverage, span, usual_step
+from .periods import (
+    average,
+    check_clocks,
+    check_losses,
+    common_periods,
+    coverage,
+    on_clock,
+    span,
+    usual_step,
+)
 
 METER_TOLERANCE = 0.05  # Of capacity. An idle farm draws power, and a full one can overshoot.
 MOST_BAD_READINGS = 0.1  # A larger share points to a wrong unit or capacity, not a bad meter.
@@ -73,17 +82,7 @@ class WindHistory:
 
     def timestamp(self, time: Any) -> pd.Timestamp:
         """`time` on the tables' clock, which it is taken to be on unless it has an offset."""
-        zone = self.forecast.index.tz
-        try:
-            stamp = pd.to_datetime(time, format="ISO8601")
-            if pd.isna(stamp) or (stamp.tz and not zone):
-                raise ValueError(time)
-            return stamp.tz_convert(zone) if stamp.tz else stamp.tz_localize(zone)
-        except (TypeError, ValueError):
-            raise InputError(
-                f"Cannot read the time {time!r}. Write it as 2020-08-26T14:00, with an offset "
-                "only if the tables have a time zone, and always where the clocks change."
-            ) from None
+        return on_clock(time, self.forecast.index.tz)
 
     def _count(self, days: int | None, available: int) -> int:
         if days is None:

@@ -58,12 +58,12 @@ def read_wind(
 
 def _drop_total(sites: Table, forecast: Table) -> None:
     """Leave out a row that has the sum of the capacities, and no bus or the sum of the buses."""
-    if len(sites) < 3 or not (column := _find(sites, *CAPACITY_HEADINGS)):
+    if len(sites) < 3 or not (column := find_column(sites, *CAPACITY_HEADINGS)):
         return
     columns = [column, sites.column(*BUS_HEADINGS)]
     capacity, buses = sites.numbers(columns, gaps=True, screen=False).to_numpy().T
     names = _column_names(sites, "forecast_column")
-    has_forecast = np.array([_find(forecast, name) is not None for name in names])
+    has_forecast = np.array([find_column(forecast, name) is not None for name in names])
     is_sum = np.isclose(2 * capacity, capacity.sum())
     is_total = is_sum & (np.isnan(buses) | (np.isclose(2 * buses, buses.sum()) & ~has_forecast))
     sites.grid.note_skipped(is_total, "the total")
@@ -75,7 +75,7 @@ def _farms(table: Table) -> tuple[pd.Series, pd.Series | None]:
     names = pd.Index(table.text(name_column), name="farm")
     buses = table.numbers([bus_column], screen=False)[bus_column].set_axis(names).rename("bus")
     capacity = None
-    if column := _find(table, *CAPACITY_HEADINGS):
+    if column := find_column(table, *CAPACITY_HEADINGS):
         unit = UNIT.search(table.headings[column])
         capacity = table.numbers([column], screen=False)[column].set_axis(names)
         capacity *= MW_PER_UNIT[unit[1].upper() if unit else "M"]
@@ -88,7 +88,7 @@ def _farms(table: Table) -> tuple[pd.Series, pd.Series | None]:
     return buses.astype(int), capacity
 
 
-def _find(table: Table, *names: str) -> str | None:
+def find_column(table: Table, *names: str) -> str | None:
     """The column of that name, or of that name and a unit, as in `north [MW]`."""
     units = [prefix + energy for energy in ("W", "Wh") for prefix in MW_PER_UNIT]
     spelled = [form.format(unit) for unit in units for form in (" [{}]", " ({})", " {}")]
@@ -106,7 +106,7 @@ def _columns(sites: Table, farms: pd.Index, table: Table, heading: str) -> pd.Se
     """By farm, its column of `table`."""
     try:
         names = _column_names(sites, heading)
-        columns = [table.column(_find(table, name) or name) for name in names]
+        columns = [table.column(find_column(table, name) or name) for name in names]
     except InputError as error:
         raise InputError(f"{error} {sites.name} can name each farm's under {heading}.") from None
     if len(set(columns)) < len(columns):
@@ -118,7 +118,7 @@ def _series(table: Table, columns: pd.Series, capacity: pd.Series | None) -> pd.
     """By time and farm, in MW."""
     series = table.series(list(columns), screen=False).set_axis(columns.index, axis=1)
     for farm, column in columns.items():
-        factor = _to_mw(table, column, series.index)
+        factor = to_mw(table, column, series.index)
         series[farm] *= factor
         # A code that no farm could produce is left out later, as any impossible reading is.
         values = table.numbers([column], gaps=True, screen=False)[column]
@@ -130,7 +130,7 @@ def _series(table: Table, columns: pd.Series, capacity: pd.Series | None) -> pd.
     return series.tz_convert(zone) if zone else series
 
 
-def _to_mw(table: Table, column: str, times: pd.DatetimeIndex) -> float:
+def to_mw(table: Table, column: str, times: pd.DatetimeIndex) -> float:
     """The factor for a unit that the heading states, such as [kW], or [MWh] in a quarter-hour."""
     unit = UNIT.search(table.headings[column])
     if unit is None or len(times) < 2:

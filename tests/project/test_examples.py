@@ -13,6 +13,7 @@ PRINTS = {
     "classifier": "Worst-case error within radius",
     "commitment": "objective",
     "control": "Nearest to the wall",
+    "day": "of the steps fail",
     "dispatch": "objective",
     "mean_cvar": "largest holding",
     "newsvendor": "Mean profit",

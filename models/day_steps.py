@@ -1,0 +1,162 @@
+"""Each step of a day as a `Dispatch` of its own, which certifies the errors that it covers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed, effective_n_jobs
+from tqdm.auto import tqdm
+
+from .day_data import Day
+from .day_problem import DayProblem
+from .dispatch import Dispatch
+from .farms import CappedFarms
+from .grid import Grid
+from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages
+from .safe_set import SafeSet
+from .schedule import Schedule
+from .security import Deadline
+
+LEAST_RESERVE_PRICE = 0.01  # $/MW. Were reserve free, a step could cover far more than it must.
+_NO_SHARE = 1e-3
+_NO_TIME = 1e-3
+_QUIET_SECONDS = 3.0
+
+
+class NoDispatchError(Exception):
+    """One step has no dispatch, which stops the others."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A step that was dispatched by itself."""
+
+    schedule: Schedule
+    wind: CappedFarms
+    flows: Flows
+
+    def held(self, outages: Outages | None) -> Outages | None:
+        """The outages, less those that this step left out."""
+        reasons = self.schedule.outages["left_out"].to_numpy(object)
+        return None if outages is None else replace(outages, reasons=reasons)
+
+    def bounded(self, errors: Floats, capacity: Floats) -> "Step":
+        """A farm with neither cap nor capacity that the step curtails wholly has no bound in its
+        safe set. A cap at its largest sample gives it one, and changes no sample."""
+        wind, shares = self.wind, self.schedule.farms["share"].to_numpy()
+        is_open = np.isinf(np.minimum(wind.caps, capacity)) & (shares < _NO_SHARE)
+        largest = wind.forecast.to_numpy() + errors.max(axis=0).clip(0)
+        return replace(self, wind=replace(wind, caps=np.where(is_open, largest, wind.caps)))
+
+    def safe_set(self, capacity: Floats, outages: Outages | None, groups: Floats) -> SafeSet:
+        event, flows, wind = self.schedule.event, self.flows, self.wind
+        assert event is not None
+        A, b = np.asarray(event.A), event.b
+        bounds = -wind.scheduled, np.minimum(wind.caps, capacity) - wind.scheduled
+        safe = SafeSet(A, b, *bounds, groups)
+        if outages is None:
+            return safe
+        # The step's certificate also covers the outages that never became rows of its model.
+        lowest, highest = (flows.scheduled + s * safe.bound(s * flows.per_error) for s in (-1, 1))
+        rows, limits = flows.through(outages.gates(outages.threatened(lowest, highest)))
+        cuts = safe.bound(rows) > limits + NEGLIGIBLE_MW
+        limits = limits[cuts].clip(0) + NEGLIGIBLE_MW
+        return SafeSet(np.r_[A, rows[cuts]], np.r_[b, limits], *bounds, groups)
+
+
+def dispatch_steps(
+    certain: DayProblem,
+    farms: Sequence[pd.DataFrame],
+    errors: Floats | None,
+    fixed: pd.Series | None,
+    model: dict[str, Any],
+    *,
+    time_limit: float | None,
+    n_jobs: int | None,
+    **options: Any,
+) -> list[Step]:
+    """
+    Args:
+        certain: The day, solved at the forecast.
+        fixed: By unit, participation factors that add up to 1 in each island with wind.
+        model, options: Of `Dispatch`, and of its solve.
+    """
+    day, clock, jobs = certain.day, Deadline(None), effective_n_jobs(n_jobs)
+
+    def task(t: int, grid: Grid) -> Any:
+        seconds = None
+        if time_limit is not None:  # Time that a step does not use goes to the later ones.
+            turns = math.ceil((len(day) - t) / jobs)
+            seconds = max((time_limit - clock.elapsed) / turns, _NO_TIME)
+        own = model | {"farms": farms[t], "errors": None if errors is None else errors[:, t]}
+        return delayed(_dispatch)(day.name_of(t), grid, fixed, own, seconds, options)
+
+    grids = _priced_grids(certain, recovers=fixed is None and len(day) > 1)
+    run = Parallel(n_jobs, return_as="generator", batch_size=1, pre_dispatch="n_jobs")
+    steps = run(task(*step) for step in enumerate(grids))
+    quiet: Any = {"leave": False, "disable": None, "delay": _QUIET_SECONDS}
+    return list(tqdm(steps, "Dispatch", len(day), unit="step", **quiet))
+
+
+def _dispatch(
+    name: str, grid: Grid, fixed: pd.Series | None, model: Any, seconds: float | None, options: Any
+) -> Step:
+    dispatch = Dispatch(grid, **model)
+    if fixed is not None and dispatch.errors is not None:
+        providers = dispatch.providers
+        of_groups = grid.islands[grid.locate(dispatch.farms["bus"], "Farm")]
+        members = grid.islands[grid.locate(providers["bus"], "Unit"), None] == np.unique(of_groups)
+        factors = members * fixed[providers.index].to_numpy()[:, None]
+        row = dispatch.participation == factors @ cp.diag(dispatch.share)
+        problem = dispatch.problem
+        dispatch.problem = cp.Problem(problem.objective, [*problem.constraints, row])
+    schedule = dispatch.solve(time_limit=seconds, **options)
+    result = schedule.result
+    if result.interrupted and (seconds is None or result.seconds < seconds / 2):
+        raise NoDispatchError(f"Interrupted at {name}.")
+    if result.objective is None and result.interrupted:
+        raise NoDispatchError(
+            f"The time limit left {seconds:.2g} s for {name}, which found no dispatch in that "
+            "time. Allow more."
+        )
+    if result.objective is None:
+        raise NoDispatchError(f"At {name}, taken by itself: {schedule.message}")
+    return Step(schedule, dispatch.wind, dispatch.solved_flows())
+
+
+def _priced_grids(certain: DayProblem, *, recovers: bool) -> list[Grid]:
+    """Each step's grid, where ramps and stored energy cost what they do at the forecast."""
+    day, storage = certain.day, certain.day.storage
+    most = day.grid.units["max_reserve"].to_numpy(float, copy=True)
+    if len(day) > 1:
+        most = np.minimum(most, day.ramps)
+    most[day.is_battery] = np.minimum(most[day.is_battery], _steady_reserve(day, recovers))
+    worth = np.nan_to_num(certain.solved_prices())[:, day.grid.locate(storage["bus"], "Storage")]
+    # Leaving its schedule costs a battery about its losses, which keeps it near that.
+    losses = 1 - (storage["charge_efficiency"] * storage["discharge_efficiency"]).to_numpy()
+    spreads, grids = abs(worth) * losses / 2 + LEAST_RESERVE_PRICE, []
+    rows = zip(certain.ramp_prices(), worth, spreads, certain.solved_power(), strict=True)
+    for t, (ramping, price, spread, power) in enumerate(rows):
+        grid, slopes = day.grid_at(t), np.r_[price - spread, price + spread]
+        kinks = {"unit": [*storage.index] * 2, "slope": slopes}
+        kinks["intercept"] = -slopes * np.tile(power, 2)
+        tables = [table for table in (grid.segments, pd.DataFrame(kinks)) if len(table)]
+        units = grid.units.assign(linear=grid.units["linear"] + ramping, max_reserve=most)
+        segments = pd.concat(tables, ignore_index=True) if tables else grid.segments
+        grids.append(replace(grid, units=units, segments=segments))
+    return grids
+
+
+def _steady_reserve(day: Day, recovers: bool) -> Floats:
+    """About the reserve that each battery can offer in every step. Only the caps and the safe sets
+    depend on this estimate."""
+    table, hours = day.storage, len(day) * day.step_hours
+    if recovers:
+        hours *= 1 / table["discharge_efficiency"] - table["charge_efficiency"]
+        hours += 2 * day.step_hours
+    lasting = (table["energy"] - table["minimum"]) / (hours if recovers else 2 * hours)
+    return np.asarray(np.minimum(table["power"] / (1 + recovers), lasting), float)
