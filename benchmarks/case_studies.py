@@ -27,7 +27,7 @@ def dispatch(buses: int) -> Result:
 def commitment(day: str, gap: float) -> Result:
     """On a copper plate. `benchmarks.commitment` has the network."""
     ball = Wasserstein(COMMITMENT_RADIUS)
-    m = build_commitment(rts_system(), day, ball=ball, window_days=60, line_limits=False)
+    m = build_commitment(rts_system(), day, ball=ball, line_limits=False)
     return ccopt.pyomo.solve(m, method="exact", gap=gap, time_limit=300)
 
 

@@ -1,7 +1,7 @@
 """Commit RTS-GMLC at 5% risk, and replay each schedule under the errors of the next 30 days.
 
-The radius is calibrated, and the seconds are of CPU, modelling included. "Unrated lines" is the
-default model without its line rows, so its bound limits what their caution can cost.
+The radius is calibrated, but for the copper plate's 1 MW. The seconds are of CPU, with modelling.
+"Unrated lines" is the default model without its line rows, which shows the most that they can cost.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.table import Table
+from ccopt import Wasserstein
 from ccopt.models.commitment import (
     build_commitment,
     deterministic_commitment,
@@ -35,7 +36,9 @@ def unrated(system: PowerSystem) -> PowerSystem:
 MODELS: dict[str, Callable[[PowerSystem, str], Any]] = {
     "default": build_commitment,
     "no-downward": lambda system, day: build_commitment(system, day, downward=False),
-    "copper-plate": lambda system, day: build_commitment(system, day, line_limits=False),
+    "copper-plate": lambda system, day: build_commitment(
+        system, day, ball=Wasserstein(1.0), window_days=120, line_limits=False
+    ),
     "unrated-lines": lambda system, day: build_commitment(unrated(system), day),
     "deterministic": lambda system, day: deterministic_commitment(build_commitment(system, day)),
 }
@@ -57,8 +60,7 @@ def main() -> None:
         for name in models:
             began = time.process_time()
             m = MODELS[name](system, day)
-            folds = {} if m.day.line_limits else {"calibrate_on": "relaxation"}
-            result = solve(m, gap=args.gap, time_limit=args.limit, **folds)
+            result = solve(m, gap=args.gap, time_limit=args.limit)
             cells = [day, name, f"{time.process_time() - began:.0f}"]
             if result.objective is None:
                 table.add(*cells, result.status)

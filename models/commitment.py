@@ -38,7 +38,7 @@ def build_commitment(
     ball: Wasserstein | None = None,
     joint_hours: Sequence[int] = (),
     downward: bool = True,
-    window_days: int = 120,
+    window_days: int | None = None,
     line_limits: bool = True,
     reserve_cost: float | pd.Series | None = None,
     shed_cost: float | None = 10_000.0,
@@ -53,8 +53,7 @@ def build_commitment(
             of its own, `m.covered[hour]`, for which every past hour is a sample.
         downward: Whether reserves absorb a surplus of wind, as far as the farms' caps let it
             through. Otherwise all of it is spilled.
-        window_days: How many days of past errors to use. Lulls last for hours, so 60 days
-            often show too few to calibrate 24 radii on.
+        window_days: How many days of past errors to use: by default 120, or 60 without lines.
         line_limits: False takes each island as one bus. The farms then have no caps, no load is
             shed, and deploying the reserves is not priced.
         reserve_cost: As for `Dispatch`.
@@ -66,6 +65,10 @@ def build_commitment(
         raise InputError(
             f"shed_cost is {shed_cost!r}. Give a positive price per MWh, or None to shed no load."
         )
+    if window_days is None:
+        # Lulls last for hours, so 60 days often show too few to calibrate 24 radii on. But without
+        # lines each hour has two rows, and more samples make the solve much slower.
+        window_days = 120 if line_limits else 60
     if not (isinstance(window_days, Real) and 0 < window_days < math.inf):
         raise InputError(f"window_days is {window_days!r}. Give a number of days, at least 1.")
     ahead = DayAhead(
