@@ -61,11 +61,11 @@ def grid_figure(
         links(f"Loaded above {HEAVY:.0%}", heavy, "notice", loaded),
         links("Overloaded in some samples", risky, "alert", at_risk),
     ]
-    caption = f"Of {len(lines):,} lines, {len(heavy):,} are loaded above {HEAVY:.0%}."
+    caption = f"Lines loaded above {HEAVY:.0%}: {len(heavy):,} of {len(lines):,}."
     if lines["risk"].notna().any():
         caption = (
-            f"Of {len(lines):,} lines, {len(risky):,} are overloaded in some samples, and "
-            f"{len(heavy):,} others are loaded above {HEAVY:.0%}."
+            f"Lines overloaded in some samples: {len(risky):,} of {len(lines):,}. "
+            f"Others loaded above {HEAVY:.0%}: {len(heavy):,}."
         )
     points = None if positions is None else positions.reindex(index).to_numpy(float)
     if points is None or np.isnan(points).any() or 2 * len(np.unique(points, axis=0)) <= len(index):

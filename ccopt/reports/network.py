@@ -18,6 +18,7 @@ _LINKS = {  # Colour, width in points at the least, and dashes. None differs by 
 }
 _MARKS = (("^", "#2b8550"), ("s", "#1f5fa8"), ("D", "#8a55b5"))
 _FONT = 8.5
+_CLEARING = {"pad": 0.5, "fc": "white", "lw": 0, "alpha": 0.8}  # A name may lie on a line.
 
 
 def draw_network(canvas: Any, network: Network) -> list[tuple[Any, str]]:
@@ -54,7 +55,7 @@ def draw_network(canvas: Any, network: Network) -> list[tuple[Any, str]]:
     if count <= _NAMED_NODES:
         for name, at in zip(network.nodes, points + np.array([0, 7]), strict=True):
             text = shorten(printable(name), 14)
-            axes.text(*at, text, size=_FONT, color="#39424e", ha="center")
+            axes.text(*at, text, size=_FONT, color="#39424e", ha="center", bbox=_CLEARING)
             taken.append(np.r_[at, 0.3 * _FONT * len(text) + 2, 9])
     taken += [np.r_[at, 7, 7] for _, at, _ in notes]
     for text, at, colour in notes:
