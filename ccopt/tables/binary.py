@@ -35,7 +35,7 @@ def read_workbook(data: bytes, name: str, options: ReadOptions) -> Grid:
 
 
 def read_parquet(data: bytes, name: str) -> Grid:
-    """The head holds the column names."""
+    """The cells of a Parquet file. The grid's `head` holds only the column names."""
     try:
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         check_size(name, file.metadata.num_rows, file.metadata.num_columns)
@@ -71,4 +71,5 @@ def _holds_numbers(sheet: Any) -> bool:
 
 
 def _cell_text(cell: Any) -> str:
+    """As the sheet shows it: whole numbers without ".0", and a whole day as 24:00."""
     return str(cell).removesuffix(".0" * (type(cell) is float)).replace("1 day, 0:", "24:")

@@ -16,9 +16,10 @@ from .grid import HEAD_ROWS, ROWS, Grid, grid_of, matches, mostly, quote
 from .numbers import WrittenNumbers
 from .options import ReadOptions
 
+# A line with a number after a space; and one with a number in a cell under any separator.
 _SPACED = r".*[^\s,] +[-+]?\d[\d.,]*(e[-+]?\d+)?( .*)?"
 _DATA = rf'(.*[;\t|,])?[ "]*[-+−]?\d[\d.]*(e[-+]?\d+)?[ "]*([;\t|,].*)?|{_SPACED}'
-_NO_SEP = "\x1f"
+_NO_SEP = "\x1f"  # Stands for the separator of a file with one column.
 
 
 def read_delimited(data: bytes, name: str, options: ReadOptions) -> Grid:
@@ -46,15 +47,16 @@ def read_delimited(data: bytes, name: str, options: ReadOptions) -> Grid:
     if sep == " " or not matches(plain, rf'(("[^"{re.escape(sep)}]*")?([^"]|$))*').all():
         lines, rows = zip(*_records(text, name, sep), strict=True)
         return grid_of(name, pa.array(rows, ROWS), lines, sep=sep)
-    # Where quotes guard nothing, Arrow splits much faster.
+    # No quoted cell holds a separator, so Arrow can split the lines, which is much faster.
     plain = pc.split_pattern(pc.replace_substring(plain, '"', ""), sep)
     return grid_of(name, plain, np.arange(len(plain)) + 1, sep=sep)
 
 
 def _sniff(text: str, name: str, options: ReadOptions) -> str:
+    """The separator. `csv.Sniffer` is misled by titles and by decimal commas."""
     lines = [*filter(str.strip, text[:300_000].split("\n")[:HEAD_ROWS])] or [" "]
     is_data = matches(lines, _DATA) & ~matches(lines, '"?[#%].*')
-    # Titles come first and follow no rule, so the later lines are the better witnesses.
+    # Titles come first and follow no rule, so only the later lines vote.
     body = [*compress(lines, is_data)] or lines
     body = body[len(body) // 2 :]
     seps = [sep for sep in ";\t|," if mostly([sep in line for line in body])]

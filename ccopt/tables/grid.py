@@ -17,6 +17,8 @@ HEAD_ROWS = 500  # The layout is judged on this many rows, or on fewer wide ones
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """The cells by column, with the line that each row came from."""
+
     name: str
     columns: list[Any]  # Arrow arrays: strings, or the types of a Parquet file.
     lines: Ints  # The line of the file on which each row starts, from 1.

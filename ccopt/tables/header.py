@@ -11,6 +11,7 @@ from .grid import matches
 from .numbers import FAILED, GAP
 from .times import CLOCK, MOMENT
 
+# A number or a time; and with them, all else that cannot be a name, such as "approx. 3.5 MW".
 VALUE = rf"\PL*\d\PL*(e[-+−]?\d+)?|{MOMENT}|{CLOCK}"
 NO_NAME = rf"{VALUE}|{FAILED}|([a-z.]+ |[~<>] ?)?[-+]?\d+[.,]\d+ ?\w*"
 
@@ -41,6 +42,7 @@ def find_header(head: list[list[str]]) -> int:
         return top if head[top] in (counting, ["", *counting[:-1]]) and width > 1 else -1
 
     def fitness(row: int) -> tuple[int, ...]:
+        """Best is a row that names every column, then the fullest, then the lowest."""
         words = {head[row][column] for column in np.flatnonzero(is_word[row])}
         is_names = (~is_gap[row] | ~is_value[first])[1:].all() and not is_units(head[row])
         is_names &= len(head[row]) > np.flatnonzero(in_use)[-1]
@@ -59,7 +61,10 @@ def is_units(row: list[str]) -> bool:
 def name_columns(
     above: list[list[str]], names: list[str], below: list[list[str]], has_data: np.ndarray
 ) -> list[list[str]]:
-    """The names, distinct if they can be; then with what stands below; then other names."""
+    """Rows of headings: the names, made distinct if possible, and then their other spellings.
+
+    The second row joins each name with its units.
+    """
     spread = [pd.Series(row).replace("", None).ffill().fillna("") for row in above]
     whole, lower = (
         [" ".join(" ".join(cells).split()) for cells in zip(*rows, strict=True)]

@@ -8,13 +8,15 @@ import pyarrow.compute as pc
 
 from ccopt.data.errors import InputError
 
-from .grid import HEAD_ROWS, Grid, matches, mostly
+from .grid import HEAD_ROWS, Grid, matches, mostly, quote
 from .header import NO_NAME, VALUE, find_header, is_units, name_columns
-from .numbers import FAILED, likely_floats
-from .summaries import PERIODS
+from .numbers import FAILED, WrittenNumbers, counts_up, likely_floats
+from .second_table import end_at_other_values, end_at_text
+
+WHOLE_BY_CHANCE = 0.005  # A first row of whole numbers that is rarer than this may be the names.
 
 
-def find_table(grid: Grid, line: int | None) -> tuple[Grid, list[list[str]]]:
+def find_table(grid: Grid, line: int | None, *, samples: bool) -> tuple[Grid, list[list[str]]]:
     """The rows of data and the headings, with a note on every line that is neither."""
     texts = [*map(grid.text, range(len(grid.columns)))]
     filled = np.array([np.asarray(pc.not_equal(cells, "")) for cells in texts])
@@ -22,9 +24,9 @@ def find_table(grid: Grid, line: int | None) -> tuple[Grid, list[list[str]]]:
         raise InputError(f"{grid.name} is empty. Export it again.")
     lead, sizes = texts[filled.any(axis=1).argmax()], filled.sum(axis=0)
     is_comment, is_text, is_row = _kinds(texts, lead, sizes)
-    header, rows = _header(grid, line, is_comment), np.arange(len(sizes))
+    header, rows = _header(grid, line, is_comment, is_row), np.arange(len(sizes))
     kept = (rows > header) & (rows <= np.flatnonzero(sizes)[-1])
-    if not (is_named := header >= 0 and not is_comment[header]):
+    if not (is_named := header >= 0 and sizes[header] > 0 and not is_comment[header]):
         is_comment |= is_text & filled[0] & (rows < is_row.argmax()) & (len(texts) > 1)
 
     def skip(found: np.ndarray, kind: str) -> None:
@@ -37,9 +39,11 @@ def find_table(grid: Grid, line: int | None) -> tuple[Grid, list[list[str]]]:
         under = [k for k in _subheadings(grid, header, data) if is_named and not is_comment[k]]
         skip(np.isin(rows, under), "rows of units or further names")
         below, data = [*map(grid.row, under)], data[kept[data]]
-        end = _next_table(grid, data, is_text, is_comment & (not is_named), line)
+        end = end_at_text(grid, data, is_text, is_comment & (not is_named), line)
+        if samples:
+            end = min(end, end_at_other_values(grid, data[data < end], line))
         skip(rows >= end, "a second table, which --header-line can choose")
-        is_prose = matches(lead[data[-1] :], "|.*[ :].*|[*©].*") | (grid.sep == " ")
+        is_prose = matches(lead[data[-1] :], "|.*[ :].*|[*©`].*") | (grid.sep == " ")
         skip(is_text & (rows > data[-1] + np.r_[is_prose[1:], True].argmax()), "footnotes")
     skip(sizes == 0, "blank rows")
     skip(is_comment, "comments")
@@ -58,7 +62,8 @@ def find_table(grid: Grid, line: int | None) -> tuple[Grid, list[list[str]]]:
                 "any that hold the separator, or set --sep or --header-line."
             )
         return grid.take(kept), name_columns(above, top[header], below, has_data)[:-1]
-    *above, names = _commented(grid, rows[: kept.argmax()][-3:], has_data) or [[""] * len(texts)]
+    titles = rows[(rows < kept.argmax()) & ~is_row][-3:]
+    *above, names = _commented(grid, titles, has_data) or [[""] * len(texts)]
     grid.notes.append("Found no row of names: x1, x2, … name the columns. See --header-line.")
     return grid.take(kept), name_columns(above, names, [], has_data)
 
@@ -73,7 +78,11 @@ def _commented(grid: Grid, rows: np.ndarray, has_data: np.ndarray) -> list[list[
 def _kinds(texts: list[pa.Array], lead: pa.Array, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
     """Which rows are comments, which are text, and which hold values."""
     is_comment, is_text = np.zeros((2, len(sizes)), bool)
-    is_row = matches(lead, VALUE) & ((sizes > 1) | (len(texts) == 1) | np.roll(sizes > 0, 1))
+    is_row = matches(lead, VALUE)
+    # A lone year or date under a blank row is a title. Another number is a sample with gaps.
+    may_be_title = is_row & (sizes == 1) & np.roll(sizes == 0, 1) & (len(texts) > 1)
+    lone = lead.filter(may_be_title)
+    is_row[may_be_title] = WrittenNumbers(lone).is_number & ~matches(lone, r"(19|20)\d\d+")
     is_row &= ~np.asarray(pc.starts_with(lead, "#"))
     rows = (sizes > 0) & ~is_row  # Usually few.
     cells, first = pa.concat_arrays([each.filter(rows) for each in texts]), lead.filter(rows)
@@ -84,62 +93,64 @@ def _kinds(texts: list[pa.Array], lead: pa.Array, sizes: np.ndarray) -> tuple[np
     return is_comment, is_text & ~is_row & ~is_comment, is_row & ~is_comment
 
 
-def _header(grid: Grid, line: int | None, is_comment: np.ndarray) -> int:
-    if line is None:
-        row = find_header([[] if is_comment[k] else row for k, row in enumerate(grid.head)])
-        if row < 0 and grid.head[0] == ["0"]:
-            raise InputError(
-                f"{grid.name} starts with 0. Give --header-line 1 if that is a name, or else 0."
-            )
+def _header(grid: Grid, line: int | None, is_comment: np.ndarray, is_row: np.ndarray) -> int:
+    """The row of the column names, or -1."""
+    if line is not None:
+        if line and line not in grid.lines:
+            raise InputError(f"--header-line is {line}, but no row of {grid.name} starts there.")
+        return int(np.searchsorted(grid.lines, line)) if line else -1
+    row = find_header([[] if is_comment[k] else row for k, row in enumerate(grid.head)])
+    if row >= 0 or not is_row.any() or not _may_be_names(grid, first := int(is_row.argmax())):
         return row
-    if line and line not in grid.lines:
-        raise InputError(f"--header-line is {line}, but no row of {grid.name} starts there.")
-    return int(np.searchsorted(grid.lines, line)) if line else -1
+    line = grid.lines[first]
+    raise InputError(
+        f"{grid.name}, line {line}: {quote(' '.join(grid.row(first)).strip())} may be column "
+        f"names. Give --header-line {line} if so, or --header-line 0 if it is a sample."
+    )
+
+
+def _may_be_names(grid: Grid, row: int) -> bool:
+    """Whether a row holds distinct whole numbers, such as years or buses, unlike those below."""
+    cells = grid.row(row)
+    if cells == ["0"]:  # What pandas calls a column without a name.
+        return True
+    columns = np.flatnonzero(matches(cells, VALUE))
+    names = [cells[k] for k in columns]
+    if not all(map(str.isdecimal, names)) or len(set(names)) < len(names):
+        return False
+    each = [_first_and_rest(grid, k, row) for k in columns]
+    if min(len(rest) for _, rest in each) < 5:
+        return False
+    # A column that counts the rows says nothing either way.
+    each = [(first, rest) for first, rest in each if not counts_up(np.r_[first, rest])]
+    chance_of_whole = np.prod([np.mean(np.r_[True, rest % 1 == 0]) for _, rest in each])
+    is_counting = len(each) > 3 and (np.diff([first for first, _ in each]) == 1).all()
+    is_far = bool(each) and all(_is_far(*pair) for pair in each)
+    return bool(chance_of_whole < WHOLE_BY_CHANCE or is_counting or is_far)
+
+
+def _first_and_rest(grid: Grid, column: int | np.integer, row: int) -> tuple[float, np.ndarray]:
+    values = likely_floats(grid, column, row + HEAD_ROWS)[row:]
+    return values[0], values[1:][np.isfinite(values[1:])]
+
+
+def _is_far(value: float, rest: np.ndarray) -> bool:
+    return bool(abs(value - rest.mean()) > np.ptp(rest))
 
 
 def _subheadings(grid: Grid, header: int, data: np.ndarray) -> list[int]:
-    """The rows of words under the names; and one of heights."""
+    """The rows between the names and the data: units, further names, or the sensors' heights."""
     first = data[0]
     is_value = matches(grid.row(data[len(data) // 2]), VALUE)
     rows = [k for k in range(header + 1, first) if (is_value > matches(grid.row(k), NO_NAME)).any()]
+    if header + 1 < first and not rows and matches(grid.row(header + 1), "--+").any():
+        rows = [header + 1]  # Dashes that underline the names. A single one is a missing value.
     if len(data) < 10 or not matches(grid.row(first), r"\d*([.,]0)?").all():
         return rows
     if data[1] > first + 1 and is_units(grid.row(first + 1)):
         return [*rows, first, first + 1]
     for column in np.flatnonzero(is_value & bool(rows or is_value.sum() > 1)):
-        values = likely_floats(grid, column, first + HEAD_ROWS)[first:]
-        height, rest = values[0], values[1:][np.isfinite(values[1:])]
-        if height > 0 and mostly(rest % 1) and abs(height - rest.mean()) > np.ptp(rest):
+        height, rest = _first_and_rest(grid, column, first)
+        if height > 0 and mostly(rest % 1) and _is_far(height, rest):
             return [*rows, first]
     return rows
-
-
-def _next_table(
-    grid: Grid, data: np.ndarray, is_text: np.ndarray, is_title: np.ndarray, line: int | None
-) -> int:
-    """The row after the first table, if a title or names set other rows of values apart."""
-    top, first = [*map(grid.row, range(data[0]))], np.array(grid.row(data[0]))
-    is_value, is_text = matches([*first], VALUE), is_text | is_title
-    labels = grid.text(int(is_value.argmax()))
-    is_single = (np.diff(data) == 1).any()  # Or else the file is double-spaced.
-    for gap in np.flatnonzero(np.diff(data if is_single else np.cumsum(is_text)[data]) > is_single):
-        start, end = data[gap] + 1, data[gap + 1]
-        rows = [grid.row(row) for row in range(start, end) if is_text[row]]
-        new = [np.array(row) for row in rows if row not in top]
-        is_same = first == grid.row(end)  # Labels that start again.
-        is_apart = is_single and 0 < len(rows) < end - start  # Text beside a blank row.
-        is_apart |= bool(new) and (len(new) < len(rows) or is_same[first != ""][0])
-        is_apart |= any(len(set(row[is_value > matches([*row], NO_NAME)])) > 1 for row in new)
-        before, after = labels[:start], labels[end]
-        is_dated = matches(labels.take([start - 1, end]), "|".join(PERIODS)).all()
-        is_apart |= is_dated and after == before[data[0]] and bool(rows or is_same[~is_value].all())
-        if is_title[start:end].any() or (is_apart and is_dated and before.index(after).as_py() < 0):
-            if new and line is None:
-                raise InputError(
-                    f"{grid.name}, {grid.place(np.arange(start, end))}: a second table may start "
-                    "here. Choose one with --header-line, or remove these lines to join them."
-                )
-            is_apart = bool(new)
-        if is_apart:
-            return start
-    return len(is_text)

@@ -1,4 +1,4 @@
-"""Numbers as they are written, and the codes that stand in for missing ones."""
+"""Numbers as people and spreadsheets write them."""
 
 from typing import Any
 
@@ -10,15 +10,17 @@ from ccopt.data.arrays import Floats
 
 from .grid import Grid, matches
 
+# Cells that mean "no value"; and with them, a spreadsheet's errors and overflows.
 GAP = r"|n[./]?[ae]\.?|nan|nat|null|none|nil|missing|#n/a|#nv|<na>|k\.a\.|[-–—?.]+"
 FAILED = rf"{GAP}|##+|#[\pL/0]{{2,8}}[!?]|[-+]?inf(inity)?"
 
 _SPACES = " \u00a0\u202f\u2009'’"
 _TIDYING = (
+    # A spreadsheet's text marks, currencies and percent signs.
     (r"^'|^=\"|\"$|[$€£¥]\s?|[\s\x{a0}\x{202f}]*[$€£¥%]$", ""),
     (r"[−–][\s\x{a0}]*", "-"),
-    (r"^\((.*)\)$", r"-\1"),  # The negatives of accountants,
-    (r"^([\d.,]+)-$", r"-\1"),  # and of their software.
+    (r"^\((.*)\)$", r"-\1"),  # Accountants write -3 as (3),
+    (r"^([\d.,]+)-$", r"-\1"),  # and SAP as 3-.
 )
 
 
@@ -78,21 +80,3 @@ def counts_up(values: Floats) -> bool:
     steps = np.diff(values := values[np.isfinite(values)])
     is_whole = len(steps) > 2 and not (values % 1).any() and np.median(values) > 0
     return bool(is_whole and ((steps >= 0).all() or np.mean(steps == np.median(steps)) > 0.7))
-
-
-def suspected_codes(values: Floats) -> list[float]:
-    """Values that repeat far outside the others. Nines, as in -99.99, need be less far out."""
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    if len(distinct) < 5:
-        return []
-    spread = np.ptp(np.quantile(distinct, [0.25, 0.75], method="nearest"))
-    ends, gaps, codes = min(len(distinct) // 4, 3), np.diff(distinct), []
-    for k in range(-ends, ends):
-        value, count = float(distinct[k]), counts[k]
-        gap = max(gaps[k:ends] if k >= 0 else gaps[-ends : k + 1 or None])
-        digits = f"{abs(value):g}".replace(".", "").rstrip("0")
-        nines = len(digits) * (set(digits) == {"9"})
-        is_far = gap > 10 * spread and (count > 1 or nines > 2 or gap > 1e6 * spread)
-        if value and (is_far or (count > 1 < nines and 2 * gap > min(spread, abs(value)))):
-            codes.append(value)
-    return codes

@@ -29,7 +29,7 @@ def read_table(
         headings = grid.head
     else:
         read = read_workbook if data.startswith((b"PK\x03", b"\xd0\xcf\x11")) else read_delimited
-        grid, headings = find_table(read(data, name, options), options.header_line)
+        grid, headings = find_table(read(data, name, options), options.header_line, samples=samples)
     if not len(grid.lines):
         raise InputError(f"{name} has column names but no rows of data.")
     return Table(drop_summaries(grid) if samples else grid, headings, options)

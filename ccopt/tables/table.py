@@ -16,13 +16,14 @@ from ccopt.data.arrays import Floats
 from ccopt.data.errors import InputError
 
 from . import timeline
+from .codes import suspected_codes
 from .grid import Grid, matches, quote
-from .numbers import GAP, WrittenNumbers, plain_floats, suspected_codes
+from .numbers import GAP, WrittenNumbers, plain_floats
 from .options import ReadOptions
 
 
 class Table:
-    """Named columns of cells. `notes` tells of the file's other lines."""
+    """Named columns of cells. `notes` lists the lines that were skipped, and why."""
 
     def __init__(self, grid: Grid, headings: list[list[str]], options: ReadOptions) -> None:
         self.name, self.grid, self.notes, self.options = grid.name, grid, grid.notes, options
@@ -30,6 +31,7 @@ class Table:
         self.columns = tuple(dict.fromkeys(filter(None, self._names)))
         self.headings = dict(zip(self._names, headings[:2][-1], strict=True))
         self._positions = {name: k for k, name in enumerate(self._names)}
+        # By folded spelling, the columns that it may mean. Earlier rows of headings win.
         self._spellings: dict[str, list[str]] = {}
         for row in headings[::-1]:
             level: dict[str, list[str]] = {}
@@ -165,4 +167,5 @@ class Table:
 
 
 def _fold(name: str) -> str:
+    """A name without its case, its spacing, a leading #, or the marks of a tuple from pandas."""
     return re.sub(r"^#\b|[\s_]+|^\('|', '|'\)$", "", unicodedata.normalize("NFKC", name).casefold())

@@ -21,9 +21,9 @@ _HOURS = ("hour", "period", "hour ending", "he", "hr", "stunde", "interval")
 _TIME_NAMES = ("timestamp", "datetime", "time", "date", "datum", "zeit", "epoch", "hour ending")
 _ENDING = r"(\b|_|hour|time|interval|period)(end(ing|e|time)?|he|bis|fin)(\b|_)"
 _PERIODS_PER_DAY = np.array([24, 48, 96, 144, 288, 1440])
-_SERIAL = r"\d{5}([.,]\d+)?|1\d{9}(\d{3})?(\.\d*)?|\d{9}"
+_SERIAL = r"\d{5}([.,]\d+)?|1\d{9}(\d{3})?(\.\d*)?|\d{9}"  # Excel days, or Unix time.
 _COUNT = r"\D{0,3}(\d+)(?:\.0*|\D| ?- ?\d+)?"  # As in 2, HE02, 02X or 01 - 02.
-_EVENING = r"21 \D*(22\D+)+23"
+_EVENING = r"21 \D*(22\D+)+23"  # Tells a column of hours, whatever its name.
 _HOUR, _DAY, _NONE = pd.to_timedelta(["1h", "24h", "0h"])
 
 
@@ -33,6 +33,14 @@ def find_time_columns(table: "Table") -> tuple[str, ...]:
         return tuple(map(table.column, table.options.time_column))
     holds = partial(_holds, table)
     hour = [name for name in (table.find(*_HOURS), table.find("minute")) if name]
+    interval = table.find("interval")
+    if (
+        interval
+        and len(hour) == 1
+        and hour != [interval]
+        and len({*table.first_cells(interval)}) > 1
+    ):
+        hour.append(interval)
     named = table.find(*_TIME_NAMES)
     dated = [n for n in table.columns if holds(n, MOMENT) and (n == named or not holds(n, r"\d+"))]
     if dated:
@@ -109,14 +117,24 @@ def _holds(table: "Table", name: str, pattern: str) -> bool:
 
 
 def _period_starts(table: "Table", names: tuple[str, ...], is_ending: bool) -> pd.TimedeltaIndex:
-    """The time since midnight, from the number of the period and perhaps the minute."""
+    """The time since midnight, from the period's number and perhaps a minute or interval in it."""
     found = pd.Series(table.text(names[0])).str.extract(f"^{_COUNT}$")[0].astype(float)
     table.refuse(names[0], found.isna(), "{} is not the number of a period. Correct it.")
     periods = found.mask((found == 25) & (found.shift(-1) == 3), 2).values  # Hours 2, 25, 3.
+    if periods.max() >= 2300 and (periods % 100 < 60).all():  # Clock times, as 100 to 2400.
+        minutes = periods // 100 * 60 + periods % 100
+        is_ending |= minutes.max() == 1440
+        step = np.diff(np.unique(minutes)).min(initial=60)
+        return pd.to_timedelta(minutes - is_ending * step, unit="min")
     last = periods.max()
     per_day = _PERIODS_PER_DAY[np.argmax(last <= _PERIODS_PER_DAY * 25 / 24)]
     unclear = (periods > 25) & (abs(last / per_day - 1) > 0.05)
     table.refuse(names[0], unclear, "the periods' length is not clear. Give times, such as 14:15.")
     from_one = periods.min() and (last >= per_day or is_ending or "period" in names[0].lower())
     minutes = table.numbers(names[1:], screen=False).to_numpy().sum(axis=1)
+    if names[1:] and "interval" in names[1].lower():  # The hour's parts, counted from 1.
+        count = minutes.max()
+        is_part = np.isin(minutes, np.arange(count) + 1) & (count in (2, 4, 6, 12))
+        table.refuse(names[1], ~is_part, "{} is not a part of the hour. Give times, such as 14:15.")
+        minutes = (minutes - 1) * 60 / count
     return pd.to_timedelta((periods - bool(from_one)) * 1440 / per_day + minutes, unit="min")
