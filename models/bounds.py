@@ -1,4 +1,4 @@
-"""The errors that a farm can have, held against the errors that it is said to have had."""
+"""The support of the farms' forecast errors, checked against the samples."""
 
 import warnings
 
@@ -12,10 +12,10 @@ from .wind import METER_TOLERANCE
 
 
 def error_bounds(farms: pd.DataFrame, errors: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """From `-forecast` to `capacity - forecast`, as far as the errors bear that out.
+    """By farm, the bounds `-forecast` and `capacity - forecast`, unless the samples break them.
 
-    A bound moves out to an error that passes it by a meter's tolerance. One that is passed by more
-    is dropped, since the most extreme error seen is no limit either.
+    A bound is widened to a sample that breaks it by no more than a meter's tolerance. If one breaks
+    it by more, the bound is dropped, since the most extreme error seen is no limit either.
     """
     forecast = farms["forecast"].to_numpy(float)
     numbers = errors.apply(pd.to_numeric, errors="coerce")  # `Uncertain` refuses bad samples.

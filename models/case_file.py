@@ -24,13 +24,13 @@ _COLUMNS_NEEDED = {
     "dclinecost": 5,
 }
 _OPTIONAL = ("dcline", "dclinecost")
-_MAY_BE_INFINITE = {
+_MAY_BE_INFINITE = {  # Columns of limits, from 0.
     "bus": [11, 12],
     "gen": [3, 4, 8, 9],
     "branch": [5, 6, 7, 11, 12],
     "dcline": range(9, 15),
 }
-_WITHOUT_EFFECT = ("version", "areas", "f", "et", "success", "iterations")  # Four are results.
+_WITHOUT_EFFECT = ("version", "areas", "f", "et", "success", "iterations")  # Labels and results.
 _EXTENSIONS = {
     "user constraints": ("A", "l", "u"),
     "user costs": ("N", "Cw", "H", "fparm"),
@@ -49,7 +49,8 @@ _ASSIGNMENT = re.compile(r"(\w+)((?:\.\w+)*)\s*=\s*(.*)", re.DOTALL)
 _PLAIN = re.compile(r"\[[^\][]*\]|\{[^{}]*\}|(?:'[^']*')+|[-+]?[\d.]+(?:[eE][-+]?\d+)?")
 _NAMES = re.compile(r"[\[{]?(?:'[^']*'|[\s,;])*[\]}]?")
 _EMPTY = re.compile(r"\[\s*\]|\{\s*\}")
-_IDLE = re.compile(
+# Statements that change nothing in the case.
+_NO_OP = re.compile(
     r"define_constants|\[[A-Z_\d\s,]*\]\s*=\s*idx_\w+|clc"
     r"|mpc\s*=\s*(?:struct(?:\(\s*\))?|toggle_dcline\(\s*mpc\s*,\s*'(?i:on)'\s*\))"
 )
@@ -66,7 +67,7 @@ def case_tables(text: str) -> dict[str, np.ndarray]:
         plain, name = _PLAIN.fullmatch(value) and "mpc." not in value, path[1:]
         if variable != "mpc" or not name:
             # Another variable's value can reach the case only through code.
-            if not (_IDLE.fullmatch(statement) or (plain and variable != "mpc")):
+            if not (_NO_OP.fullmatch(statement) or (plain and variable != "mpc")):
                 code.append(statement)
         elif name not in _COLUMNS_NEEDED:
             labels = "." not in name and _NAMES.fullmatch(value)
@@ -89,7 +90,7 @@ def case_tables(text: str) -> dict[str, np.ndarray]:
 
 
 def _statements(text: str) -> list[str]:
-    """Those of the function's body, without comments, and with the case called `mpc`."""
+    """The function body's statements, without comments, and with the case renamed `mpc`."""
     if "\0" in text:
         raise InputError("This is not UTF-8 text. Save the case as a plain .m file.")
 
@@ -121,8 +122,8 @@ def _outside_block_comments(text: str) -> Iterator[str]:
 def _refusals(others: list[str], code: list[str], fields: dict[str, str]) -> Iterator[str]:
     """Every cause at once, so that following the advice is enough."""
     if code:
-        telling = next((statement for statement in code if "mpc" in statement), code[0])
-        shown = " ".join(telling.split())
+        culprit = next((statement for statement in code if "mpc" in statement), code[0])
+        shown = " ".join(culprit.split())
         shown = shown if len(shown) <= 100 else f"{shown[:60]} ... {shown[-30:]}"
         case = "toggle_dcline(loadcase(file), 'on')" if "dcline" in fields else "loadcase(file)"
         yield (

@@ -17,8 +17,8 @@ from ccopt.cvxpy import ChanceConstraint, Uncertain, least_risk
 from ccopt.data.labels import aligned
 
 _LARGEST_WEIGHT = 100  # Of a standardised feature, against 1 along the line between class means.
-_NEGLIGIBLE = 1e-12
-_SIDES = ("The rows of X", "those of y")
+_NEGLIGIBLE = 1e-12  # Class means that are closer than this give no direction.
+_SIDES = ("The rows of X", "those of y")  # How a message names labels that do not match.
 
 
 class RobustClassifier(ClassifierMixin, BaseEstimator):
@@ -96,7 +96,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[is_second.astype(int)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the samples that are classified rightly."""
+        """The share of the samples that are classified correctly."""
         index = _index(X)
         weights = aligned(sample_weight, index, ("The rows of X", "sample_weight"))
         return float(super().score(X, aligned(y, index, _SIDES), weights))
@@ -117,23 +117,23 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def _boundary(self, samples: np.ndarray, ball: Wasserstein) -> tuple[np.ndarray, float]:
         """The best (w, r) found and its worst-case risk; at worst, always the larger class."""
         signs = samples[:, -1]
-        guess = np.append(np.zeros(samples.shape[1] - 1), 1.0 if signs.mean() > 0 else -1.0)
-        guess_risk = float(np.mean(signs != guess[-1]))
+        majority = np.append(np.zeros(samples.shape[1] - 1), 1.0 if signs.mean() > 0 else -1.0)
+        majority_risk = float(np.mean(signs != majority[-1]))
         apart = samples[signs > 0, :-1].mean(axis=0) + samples[signs < 0, :-1].mean(axis=0)
         if np.linalg.norm(apart) <= _NEGLIGIBLE:
-            return guess, guess_risk
+            return majority, majority_risk
         boundary = cp.Variable(samples.shape[1])
-        right = ChanceConstraint(
-            [Uncertain(samples) @ boundary >= 0], risk=guess_risk / 2, ball=ball
+        correct = ChanceConstraint(
+            [Uncertain(samples) @ boundary >= 0], risk=majority_risk / 2, ball=ball
         )
         along = apart / np.linalg.norm(apart) @ boundary[:-1]  # Fixing this rules out w = 0.
         problem = cp.Problem(
-            cp.Minimize(0), [along == 1, cp.abs(boundary) <= _LARGEST_WEIGHT, right]
+            cp.Minimize(0), [along == 1, cp.abs(boundary) <= _LARGEST_WEIGHT, correct]
         )
-        gap = min(self.tolerance / guess_risk, 0.5)
-        risk = least_risk(problem, right, method=self.method, gap=gap)[right].worst_case_risk
-        if risk is None or risk >= guess_risk:
-            return guess, guess_risk
+        gap = min(self.tolerance / majority_risk, 0.5)
+        risk = least_risk(problem, correct, method=self.method, gap=gap)[correct].worst_case_risk
+        if risk is None or risk >= majority_risk:
+            return majority, majority_risk
         return np.asarray(boundary.value), risk
 
 

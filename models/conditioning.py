@@ -17,10 +17,10 @@ from .grid import abridge
 from .wind import WindHistory
 
 LEVELS = np.linspace(0, 1, 21)  # Forecast over capacity.
-BANDWIDTH = 0.1
+BANDWIDTH = 0.1  # Of the Gaussian kernel over levels: two steps of LEVELS, so curves are smooth.
 PRIOR_READINGS = 5  # The pooled errors weigh as much as this, for levels seldom seen.
-LEAST_SPREAD = 1e-6  # Of capacity.
-FEWEST_READINGS = 10
+LEAST_SPREAD = 1e-6  # Of capacity. Keeps the scores finite for a farm that never errs.
+FEWEST_READINGS = 10  # With fewer, even the pooled spread is a guess.
 
 
 class ErrorModel:
@@ -48,7 +48,7 @@ class ErrorModel:
             raise InputError(f"Give {abridge(wrong.index)} a forecast between 0 and capacity.")
         scores = self.scores(history)
         errors = self.errors(scores.to_numpy(), forecast.to_frame().T)
-        # Nor does a sample pass the largest reading, where that stands in for the capacity.
+        # `errors` does not clip to a guessed capacity, but no sample should exceed it either.
         errors = np.minimum(errors, (self.capacity - forecast).to_numpy())
         return pd.DataFrame(errors, scores.index, scores.columns)
 

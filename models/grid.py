@@ -15,7 +15,7 @@ from scipy.sparse.linalg import splu
 from ccopt import InputError
 
 PTDF_NOISE = 1e-10  # Smaller factors are rounding errors where the true factor is 0.
-RESERVE_COST_SHARE = 0.2
+RESERVE_COST_SHARE = 0.2  # Of a unit's top marginal cost, since case files price no reserve.
 DC_COLUMNS = ["from_bus", "to_bus", "low", "high", "fixed_loss", "loss_rate"]
 COST_COLUMNS = ["constant", "linear", "quadratic"]
 

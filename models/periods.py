@@ -12,6 +12,7 @@ CLOCK_CHANGE = pd.Timedelta(hours=1)
 
 
 def span(times: pd.DatetimeIndex) -> str:
+    """The first and the last time, for a message."""
     if times.empty:
         return "over no time"
     return f"from {times[0]:%Y-%m-%d %H:%M} to {times[-1]:%Y-%m-%d %H:%M}"
@@ -77,7 +78,7 @@ def common_periods(*tables: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, pd.Date
 
 
 def _period_of(times: pd.DatetimeIndex, starts: pd.DatetimeIndex) -> np.ndarray:
-    """By position, or -1 before the first."""
+    """The position of the period that each time falls in, or -1 before the first."""
     return np.searchsorted(starts.to_numpy("M8[us]"), times.to_numpy("M8[us]"), "right") - 1
 
 

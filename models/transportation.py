@@ -73,7 +73,7 @@ def build_transportation(
 
 
 def _names(labels: Any, otherwise: pd.Index) -> pd.Index:
-    """The labels, unless there are none or they only count."""
+    """The labels, unless there are none or they are just 0, 1, 2 and so on."""
     is_named = labels is not None and list(labels) != list(range(len(labels)))
     return pd.Index(labels) if is_named else otherwise
 

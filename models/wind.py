@@ -23,13 +23,14 @@ from .periods import (
 
 METER_TOLERANCE = 0.05  # Of capacity. An idle farm draws power, and a full one can overshoot.
 MOST_BAD_READINGS = 0.1  # A larger share points to a wrong unit or capacity, not a bad meter.
-SPIKE = 3  # Times the 99th percentile, for a farm of unknown capacity.
+SPIKE = 3  # A reading above this many times the 99th percentile is not taken for the capacity.
+FEWEST_DISTINCT = 10  # A day with fewer distinct errors, such as a calm one, can recur by chance.
 ENOUGH_TO_COMPARE = 48  # Periods. Over fewer, a poor forecast can look like a wrong unit.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WindHistory:
-    """What `align_wind` returns.
+    """Each farm's forecasts and forecast errors, as `align_wind` returns them.
 
     Attributes:
         forecast: By time and farm, including times that have no actual yet.
@@ -58,7 +59,7 @@ class WindHistory:
         return replace(self, forecast=forecast, errors=errors, capacity=capacity)
 
     def bounds(self, forecast: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The errors that are possible under each row of `forecast`. A guess bounds none."""
+        """The possible errors under each row of `forecast`. A guessed capacity is no bound."""
         return -forecast, (np.inf if self.capacity_guessed else self.capacity) - forecast
 
     def before(self, time: Any, days: int | None = None) -> "WindHistory":
@@ -106,7 +107,8 @@ def align_wind(
     """
     notes: list[str] = []
     farms = forecast.columns if capacity is None else pd.Series(capacity).index
-    forecast, actual = _checked(forecast, farms, "forecast"), _checked(actual, farms, "actual")
+    forecast = _checked_table(forecast, farms, "forecast")
+    actual = _checked_table(actual, farms, "actual")
     if (forecast.index.tz is None) != (actual.index.tz is None):
         raise InputError(
             "Only one of the forecast and actual tables states its time zone. "
@@ -125,10 +127,10 @@ def align_wind(
     starts, ends = common_periods(forecast.index, actual.index)
     spans = f"The forecast runs {span(forecast.index)}, and the actual {span(actual.index)}."
     covered = coverage(starts, forecast, actual, notes)
-    forecast = average(
-        _screen(forecast, capacity, "forecast", notes), starts, ends, "forecast", notes
+    forecast, actual = (
+        average(_without_impossible(table, capacity, name, notes), starts, ends, name, notes)
+        for name, table in (("forecast", forecast), ("actual", actual))
     )
-    actual = average(_screen(actual, capacity, "actual", notes), starts, ends, "actual", notes)
     errors = (actual - forecast).dropna()
     if errors.empty:
         raise InputError(
@@ -143,7 +145,7 @@ def align_wind(
     return WindHistory(forecast.dropna(), errors, capacity, tuple(notes), given is None)
 
 
-def _checked(table: pd.DataFrame, farms: pd.Index, name: str) -> pd.DataFrame:
+def _checked_table(table: pd.DataFrame, farms: pd.Index, name: str) -> pd.DataFrame:
     if not isinstance(table.index, pd.DatetimeIndex) or table.index.hasnans or len(table) < 2:
         raise InputError(f"The {name} table needs a time on each row, and at least two rows.")
     table = table.sort_index()
@@ -169,7 +171,7 @@ def _checked(table: pd.DataFrame, farms: pd.Index, name: str) -> pd.DataFrame:
 
 
 def _usual_peaks(table: pd.DataFrame) -> pd.Series:
-    """Each value counts once, so that neither a spike nor a frequent code such as 9999 is one."""
+    """The 99th percentile of the distinct values, which a spike or a frequent code cannot move."""
     return table.apply(lambda column: column.drop_duplicates().quantile(0.99, "lower"))
 
 
@@ -178,6 +180,7 @@ def _check_unit(peaks: pd.Series, capacity: pd.Series | None, name: str) -> None
     is_share = (peaks > 0) & (peaks <= 1 + METER_TOLERANCE)
     if capacity is None:
         wrong, top = is_share & is_share.all(), 1
+    # Percentages: every farm peaks just under 100, though one is far larger than that.
     elif peaks.between(90, 100).all() and capacity.max() >= 250:
         wrong, top = capacity >= 250, 100
     else:
@@ -207,7 +210,9 @@ def _checked_capacity(given: Mapping[Any, float] | pd.Series) -> pd.Series:
     return capacity
 
 
-def _screen(table: pd.DataFrame, capacity: pd.Series, name: str, notes: list[str]) -> pd.DataFrame:
+def _without_impossible(
+    table: pd.DataFrame, capacity: pd.Series, name: str, notes: list[str]
+) -> pd.DataFrame:
     """Blank the impossible readings, and move those just outside the range into it."""
     excess = np.maximum(-table, table - capacity) / capacity
     bad = excess > METER_TOLERANCE
@@ -230,7 +235,7 @@ def _screen(table: pd.DataFrame, capacity: pd.Series, name: str, notes: list[str
 
 
 def _check_errors(errors: pd.DataFrame, forecast: pd.DataFrame) -> None:
-    """No forecast of a farm that runs is perfect."""
+    """Refuse errors that are all zero, since no forecast of a running farm is perfect."""
     is_exact = (errors == 0).all()
     if len(wrong := errors.columns[is_exact & (is_exact.all() | (forecast.nunique() > 1))]):
         raise InputError(
@@ -257,11 +262,10 @@ def _check_percentages(forecast: pd.DataFrame, actual: pd.DataFrame, capacity: p
 def _drop_repeated_days(errors: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """A day pasted twice would count twice, and could sit on both sides of a split."""
     dates = errors.index.tz_localize(None).normalize()
-    # Days with few distinct errors, such as calm ones, can repeat by chance.
     varied = {
         date: day.to_numpy().tobytes()
         for date, day in errors.groupby(dates)
-        if len(np.unique(day)) >= 10
+        if len(np.unique(day)) >= FEWEST_DISTINCT
     }
     contents = pd.Series(varied, dtype=object)
     if len(copies := contents.index[contents.duplicated()]):
