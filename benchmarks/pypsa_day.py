@@ -20,13 +20,17 @@ from ccopt import Wasserstein
 from ccopt.models.pypsa import optimize
 
 pypsa.options.general.allow_network_requests = False
-RISK, SAMPLES, HELD_OUT, RESERVE_COST = 0.05, 500, 5000, 5.0
-CASES = [(39, 24), (118, 24)]  # Buses and snapshots.
+RISK, HELD_OUT, RESERVE_COST = 0.05, 5000, 5.0
+CASES = [(39, 24, 500), (118, 24, 500)]  # Buses, snapshots and samples.
+MANY_SAMPLES = [(39, 24, 2000)]
+SIZES = ["buses", "snapshots", "samples", "seed"]
 
 
-def day(buses: int, hours: int, seed: int) -> tuple[pypsa.Network, pd.DataFrame, pd.DataFrame]:
+def day(
+    buses: int, hours: int, samples: int, seed: int
+) -> tuple[pypsa.Network, pd.DataFrame, pd.DataFrame]:
     """A PGLib grid with ten wind farms and two batteries; errors to fit, and errors held out."""
-    instance = wind_instance(buses, SAMPLES + HELD_OUT, seed=seed)
+    instance = wind_instance(buses, samples + HELD_OUT, seed=seed)
     grid, farms = instance.grid, instance.farms
     units, lines = grid.units[grid.units["pmax"] > 0], grid.lines
     n = pypsa.Network(snapshots=pd.date_range("2030-01-01", periods=hours, freq="h"))
@@ -68,7 +72,7 @@ def day(buses: int, hours: int, seed: int) -> tuple[pypsa.Network, pd.DataFrame,
     )
     reach = 0.4 * farms["capacity"]
     errors = instance.errors.clip(-reach, reach, axis=1)
-    return n, errors[:SAMPLES], errors[SAMPLES:]
+    return n, errors[:samples], errors[samples:]
 
 
 def by_hand(n: pypsa.Network, errors: pd.DataFrame) -> float:
@@ -125,31 +129,31 @@ def by_hand(n: pypsa.Network, errors: pd.DataFrame) -> float:
 
 
 def cvar(args: Namespace) -> None:
-    title = f'"cvar" at {RISK:.0%} risk and radius 0, without bounds: {SAMPLES} samples'
-    table = Table(title, ["buses", "snapshots", "seed", "ccopt", "linopy", "speed-up", "cost"])
-    for buses, hours, seed in _cases(args):
-        n, errors, _ = day(buses, hours, seed)
+    title = f'"cvar" at {RISK:.0%} risk and radius 0, without bounds'
+    table = Table(title, [*SIZES, "ccopt", "linopy", "speed-up", "cost"])
+    for case in _cases(args, CASES + MANY_SAMPLES):
+        n, errors, _ = day(*case)
         options = {"ball": Wasserstein(0), "method": "cvar", "bounded": False}
         ours = measure(lambda: _cost(n, errors, **options), args.limit)  # noqa: B023
         theirs = measure(lambda: by_hand(n, errors), args.limit)  # noqa: B023
         assert_same_optimum(ours, theirs)
-        table.add(
-            buses, hours, seed, ours, theirs, speed_up(theirs, ours), f"{ours.value or 0:,.0f}"
-        )
+        table.add(*case, ours, theirs, speed_up(theirs, ours), f"{ours.value or 0:,.0f}")
 
 
 def default(args: Namespace) -> None:
-    title = f"The default call at {RISK:.0%} risk: {SAMPLES} samples, and {HELD_OUT} held out"
-    table = Table(title, ["buses", "snapshots", "seed", "time", "cost", "worst snapshot"])
-    for buses, hours, seed in _cases(args):
-        n, errors, new = day(buses, hours, seed)
+    title = f"The default call at {RISK:.0%} risk, with {HELD_OUT} samples held out"
+    table = Table(title, [*SIZES, "time", "cost", "worst snapshot"])
+    for case in _cases(args, CASES):
+        n, errors, new = day(*case)
         ours = measure(lambda: _held_out(n, errors, new), args.limit)  # noqa: B023
         cost, rate = ours.value or (math.nan, math.nan)
-        table.add(buses, hours, seed, ours, f"{cost:,.0f}", f"{rate:.1%}")
+        table.add(*case, ours, f"{cost:,.0f}", f"{rate:.1%}")
 
 
-def _cases(args: Namespace) -> list[tuple[int, int, int]]:
-    return [(*case, seed) for case in ([(39, 2)] if args.quick else CASES) for seed in args.seeds]
+def _cases(args: Namespace, cases: list[tuple[int, int, int]]) -> list[tuple[int, ...]]:
+    return [
+        (*case, seed) for case in ([(39, 2, 200)] if args.quick else cases) for seed in args.seeds
+    ]
 
 
 def _cost(n: pypsa.Network, errors: pd.DataFrame, **options: object) -> float:
@@ -168,4 +172,4 @@ def _held_out(n: pypsa.Network, errors: pd.DataFrame, new: pd.DataFrame) -> tupl
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore", FutureWarning)
-    run_parts(__doc__, {"cvar": cvar, "default": default}, seeds=[0], limit=120)
+    run_parts(__doc__, {"cvar": cvar, "default": default}, seeds=[0], limit=300)

@@ -204,11 +204,11 @@ def test_a_second_solve_confirms_the_price():
     assert prices["a"] < prices["c"] - 10
 
 
-def test_a_holdout_keeps_its_samples_from_the_caps_and_the_costs():
+def test_a_holdout_keeps_its_samples_out_of_the_fit():
     errors, found = draw(200, 0, wind=25, city=8).clip(-100, 100), []
     for last in 0, -30:  # It is in the half that is only tested.
         errors.loc[199], n = [90, last], behind(110)
-        result = optimize(n, errors, risk=0.2, calibration="holdout")
+        result = optimize(n, errors, risk=0.2, method="cvar", calibration="holdout")
         found.append([result.objective, n.generators_t.p_cap["wind"].item()])
         assert result[HOURS[0]].advice.proved
     assert found[0] == pytest.approx(found[1], rel=1e-9)
