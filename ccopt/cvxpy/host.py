@@ -48,9 +48,7 @@ class _StandardForm(ConicSolver):
     def invert(self, solution: Any, inverse_data: Any) -> Any:
         x, multipliers = solution
         constraints = inverse_data[self.EQ_CONSTR] + inverse_data[self.NEQ_CONSTR]
-        duals = {}
-        if multipliers is not None:
-            duals = get_dual_values(multipliers, extract_dual_value, constraints)
+        duals = get_dual_values(multipliers, extract_dual_value, constraints)
         return Solution(cp.OPTIMAL, 0.0, {inverse_data[self.VAR_ID]: x}, duals, {})
 
     def _nothing(self, *args: Any, **kwargs: Any) -> None:
@@ -82,13 +80,15 @@ class CompiledHost:
 
     def solution(self, x: Floats, duals: Duals | None = None) -> Any:
         """A decision as a CVXPY solution: values and duals by the ids of the user's objects."""
-        multipliers = None
+        # CVXPY 1.8 wants a dual for every constraint, so those that are not known are NaN.
+        linear = np.full(len(self._linear_rows), np.nan)
+        conic = np.full(0 if self.host.cones is None else len(self.host.cones.offset), np.nan)
         if duals is not None:
-            linear = np.full(len(self._linear_rows), np.nan)
-            linear[self._linear_rows] = 0.0 - duals.rows
-            conic = duals.cones if self._packing is None else duals.cones @ self._packing
-            multipliers = np.concatenate([linear, conic])
-        solution = self._chain.invert((x.copy(), multipliers), self._inverse_data)
+            linear[self._linear_rows], conic = 0.0 - duals.rows, duals.cones
+        if self._packing is not None:
+            conic = conic @ self._packing
+        answer = x.copy(), np.concatenate([linear, conic])
+        solution = self._chain.invert(answer, self._inverse_data)
         solution.dual_vars = {
             key: dual for key, dual in (solution.dual_vars or {}).items() if _is_known(dual)
         }

@@ -9,7 +9,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.wraps import nsd_wrap
 from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.quad_form import QuadForm
 from scipy.sparse import diags_array
@@ -32,14 +31,12 @@ def with_plain_roots(objective: Any, constraints: list[Any]) -> tuple[Any, list[
                 added.append((below := cp.Variable(args[0].shape)) <= args[0])
                 args[0] = below
             if isinstance(node, QuadForm) and (sizes := _uneven_sizes(args[1])) is not None:
-                shrink = diags_array(1 / sizes)
-                wrap = cp.psd_wrap if node.is_atom_convex() else nsd_wrap
-                args = [
-                    diags_array(sizes) @ args[0],
-                    wrap(cp.Constant(shrink @ args[1].value @ shrink)),
-                ]
-            is_same = all(new is old for new, old in zip(args, node.args, strict=True))
-            known[id(node)] = node if is_same else node.copy(args)
+                sign, shrink = 1 if node.is_atom_convex() else -1, diags_array(1 / sizes)
+                even = cp.psd_wrap(cp.Constant(sign * shrink @ args[1].value @ shrink))
+                known[id(node)] = sign * node.copy([diags_array(sizes) @ args[0], even])
+            else:
+                is_same = all(new is old for new, old in zip(args, node.args, strict=True))
+                known[id(node)] = node if is_same else node.copy(args)
         return known[id(node)]
 
     objective, constraints = rewritten(objective), list(map(rewritten, constraints))

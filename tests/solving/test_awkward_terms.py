@@ -133,3 +133,11 @@ def test_a_maximum_that_no_pyomo_solver_takes_is_refused_by_reformulate():
     m.cost = pyo.Objective(expr=ccopt.pyomo.maximum(m.x, 0))
     with pytest.raises(ModelError, match="maximum or minimum in cost"):
         ccopt.pyomo.reformulate(m, method="cvar")
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_quadratic_form_keeps_its_small_eigenvalue(sign):
+    x, sizes = cp.Variable(2), np.array([1e-4, 1e4])
+    form = sign * cp.quad_form(x, sign * np.diag(sizes**2))
+    result = solve(cp.Problem(cp.Maximize(sizes @ x), [form <= 2]))
+    assert result.objective == pytest.approx(2, rel=1e-4)
