@@ -55,7 +55,7 @@ class Step:
     def safe_set(self, capacity: Floats, outages: Outages | None, groups: Floats) -> SafeSet:
         event, flows, wind = self.schedule.event, self.flows, self.wind
         assert event is not None
-        A, b = np.asarray(event.A), event.b
+        A, b = np.asarray(event.A), event.b + event.A @ wind.offset
         bounds = -wind.scheduled, np.minimum(wind.caps, capacity) - wind.scheduled
         safe = SafeSet(A, b, *bounds, groups)
         if outages is None:

@@ -64,7 +64,7 @@ class Dispatch:
         problem: The CVXPY problem, over `output`, `up`, `down`, `participation` (units by
             groups), `share` (by group) and `dc_flow`.
         groups: Groups by farms, with a 1 for each member.
-        capped_errors: The errors of what the caps let through, which are the problem's samples.
+        capped_errors: What the caps let through, less what is scheduled.
         limits: The uncertain rows, by kind, and their labels.
         chance_constraints: The one that holds all the limits. A deterministic dispatch has none.
     """
@@ -122,9 +122,7 @@ class Dispatch:
             self.capped_errors = capped = self.wind.capped(self.errors)
             open_ended = np.outer([-1, 1], np.full(len(self.farms), np.inf))
             bounds = error_bounds(self.farms, self.errors) if bounded else open_ended
-            if np.isfinite(bounds := self.wind.capped(np.array(bounds))).any():
-                self.bounds = tuple(bounds)
-            self._follow_wind(Uncertain(capped, bounds=self.bounds))
+            self._follow_wind(self._capped_error(np.minimum(bounds, self.wind.ceiling)))
             self._chance: Any = {"risk": risk, "ball": ball or Wasserstein(), "joint": joint}
             check_coverable(risk, self._chance["ball"], self.bounds)
             self.chance_constraints = [self._chance_constraint(self.limits)]
@@ -306,6 +304,14 @@ class Dispatch:
             self.output[able] + self.up <= self.providers["pmax"].to_numpy(),
             self.output[able] - self.down >= self.providers["pmin"].to_numpy(),
         ]
+
+    def _capped_error(self, bounds: np.ndarray) -> Any:
+        wind, is_bounded = self.wind, np.isfinite(bounds).any()
+        self.bounds = tuple(bounds + wind.offset) if is_bounded else None
+        error = Uncertain(
+            self.errors, cap=wind.ceiling, bounds=tuple(bounds) if is_bounded else None
+        )
+        return error + wind.offset if wind.offset.any() else error
 
     def _follow_wind(self, error: Any) -> None:
         """The units' answer to the error, and the limits that the answer must keep."""

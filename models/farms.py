@@ -82,7 +82,16 @@ class CappedFarms:
         """What they deliver if the wind meets its forecast."""
         return np.minimum(self.forecast.to_numpy(), self.caps)
 
+    @property
+    def ceiling(self) -> NDArray[np.float64]:
+        """The errors at which they reach their caps."""
+        return self.caps - self.forecast.to_numpy()
+
+    @property
+    def offset(self) -> NDArray[np.float64]:
+        """How far their caps lie below their forecasts."""
+        return self.forecast.to_numpy() - self.scheduled
+
     def capped(self, errors: Any) -> Any:
         """What they deliver under these errors, less `scheduled`. The last axis is the farms."""
-        forecast = self.forecast.to_numpy()
-        return np.minimum(errors, self.caps - forecast) + (forecast - self.scheduled)
+        return np.minimum(errors, self.ceiling) + self.offset

@@ -16,7 +16,7 @@ from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages, largest
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """All but `replay` and `validate` work on capped errors.
+    """`moves` and `flows` work on what the caps let through, less what is scheduled.
 
     Attributes:
         shares: By farm, the part of its capped wind that it delivers.
@@ -67,15 +67,15 @@ class Operation:
     def validate(self, errors: Any, by: Any = None, **options: Any) -> ccopt.Validation:
         if isinstance(by, str) and by in getattr(errors, "columns", ()):
             by = errors[by]
-        capped = self.wind.capped(by_farm(errors, self.wind.forecast.index))
+        errors = np.minimum(by_farm(errors, self.wind.forecast.index), self.wind.ceiling)
         event = self.event
         if self.outages is not None:
-            failing = self.outages.failing(self.flows, capped.to_numpy())
+            failing = self.outages.failing(self.flows, self.wind.capped(errors.to_numpy()))
             gates = self.outages.gates(np.setdiff1d(failing, self.outages.watched))
             A, b = self.flows.through(gates)
             event = ccopt.LinearEvent(
-                pd.DataFrame(np.r_[event.A, A], columns=capped.columns),
-                np.r_[event.b, b],
+                pd.DataFrame(np.r_[event.A, A], columns=errors.columns),
+                np.r_[event.b, b - A @ self.wind.offset],
                 names=[*event.names, *(f"outage[{label}]" for label in gates.labels)],
             )
-        return ccopt.validate(event, capped, by=by, **options)
+        return ccopt.validate(event, errors, by=by, **options)

@@ -149,10 +149,8 @@ class NetworkModel:
         ceiling = (parts["cap"] - parts["forecast"]).to_numpy()
         offset = (-ceiling).clip(0)
         ends = np.minimum(parts[["lower", "upper"]].to_numpy().T, ceiling)
-        clipped = pd.DataFrame(np.minimum(table.to_numpy(), ceiling), table.index, table.columns)
-        error: Any = Uncertain(
-            clipped, bounds=tuple(ends), name=f"errors at {label(self.host.snapshots[t])}"
-        )
+        name = f"errors at {label(self.host.snapshots[t])}"
+        error: Any = Uncertain(table, cap=ceiling, bounds=tuple(ends), name=name)
         deviation = error + offset if offset.any() else error
 
         islands = grid.islands[grid.locate(parts["bus"], "Component")]
@@ -201,7 +199,7 @@ class NetworkModel:
             self._balances.append((present[:, None] == answering).astype(float) @ share == 1)
 
         deviations, place = (
-            clipped.to_numpy()[:priced] + offset,
+            np.minimum(table.to_numpy(), ceiling)[:priced] + offset,
             np.searchsorted(present, answering),
         )
         signals = deviations @ totals.T

@@ -118,7 +118,7 @@ class NetworkResult(Result):
     def validate(self, errors: Any, **options: Any) -> dict[Any, Validation]:
         """By snapshot, how often the limits fail on new errors, which are given as to `optimize`.
 
-        Unlike `result[snapshot].validate`, whose options it takes, this applies the caps.
+        The options are those of `result[snapshot].validate`.
         """
         return {
             snapshot: self[label(snapshot)].validate(table, **options)

@@ -11,7 +11,6 @@ import pandas as pd
 import ccopt
 
 from .dispatch_page import Setting
-from .farms import by_farm
 from .grid import abridge
 from .limits import Flowgates
 from .operation import Operation
@@ -51,7 +50,8 @@ class Schedule:
         outages: By line that may trip: why it is `left_out`, or ""; the `line` that it loads most,
             and that `loading` of its emergency rating; and `risk`: the share of the samples in
             which it overloads a line.
-        event: The model's limits at this decision, as a safe set for the capped errors.
+        event: The model's limits at this decision, as a safe set for errors that are cut off
+            where a farm reaches its cap.
     """
 
     result: ccopt.Result
@@ -110,11 +110,6 @@ class Schedule:
 
         record: Any = {"path": path, "inputs": inputs, "leaves_out": leaves_out, "command": command}
         return dispatch_report(self._setting.grid, self, held_out, calibrate=calibrate, **record)
-
-    def capped(self, errors: Any) -> pd.DataFrame:
-        """The errors of what the caps let through, which `event` and `result` are stated in."""
-        wind = self._operated("cap").wind
-        return wind.capped(by_farm(errors, wind.forecast.index))
 
     def _operated(self, verb: str) -> Operation:
         if self._operation is None:
@@ -244,7 +239,9 @@ def _limits(
     b = solved.event.b.copy()
     b[: spare.size] -= spare.ravel()  # The reserves' rows come first.
     event = ccopt.LinearEvent(A, b, names=solved.event.names)
-    rates = ccopt.validate(event, model.capped_errors, independent=True).by_row.values()
+    rates = ccopt.validate(
+        event, np.minimum(model.errors, model.wind.ceiling), independent=True
+    ).by_row.values()
     duals = list((solved.duals or {}).values())
     table = pd.DataFrame(
         {"risk": [rate.rate for rate in rates], "price": np.abs(duals) if duals else np.nan},

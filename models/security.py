@@ -16,6 +16,7 @@ import pandas as pd
 import ccopt
 from ccopt.cvxpy import solve
 
+from .farms import CappedFarms
 from .limits import Flowgates
 from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages, Pairs, largest
 
@@ -28,6 +29,7 @@ _OVERLOAD_MW = 1e-4
 
 
 class Securable(Protocol):
+    wind: CappedFarms
     capped_errors: pd.DataFrame | None
     bounds: tuple[Floats, Floats] | None
 
@@ -123,7 +125,11 @@ def _overloaded(outages: Outages, flows: Flows) -> Pairs:
 
 def _at_risk(model: Securable, outages: Outages, flows: Flows, limits: Any) -> Pairs:
     """Pairs to watch, if those that are not watched would raise the worst-case risk."""
-    errors: Any = model.capped_errors
+    # The constraint's event and ball measure errors from the forecast, not from the schedule.
+    offset = model.wind.offset
+    assert model.capped_errors is not None
+    errors = model.capped_errors - offset
+    flows = Flows(flows.scheduled + flows.per_error @ offset, flows.per_error)
     ball, samples = limits.ball, errors.to_numpy()
     if limits.joint:
         # A pair counts if it fails nearer to a safe sample than the worst case moves that sample.
@@ -138,7 +144,7 @@ def _at_risk(model: Securable, outages: Outages, flows: Flows, limits: Any) -> P
             len(samples), ball.radius / share if share else np.inf if ball.radius else 0
         )
     scales = ball.scales(errors.shape[1], errors.columns)
-    lower, upper = model.bounds or (-np.inf, np.inf)
+    lower, upper = (side - offset for side in model.bounds or (-np.inf, np.inf))
 
     def highest(A: Floats) -> Floats:
         """At least each row's value within reach of a sample, under any of the norms."""

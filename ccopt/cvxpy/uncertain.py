@@ -12,7 +12,7 @@ from cvxpy.atoms.affine.index import special_index
 from cvxpy.atoms.affine.wraps import Wrap
 
 from ccopt.data.arrays import as_floats
-from ccopt.data.bounds import with_bounds
+from ccopt.data.bounds import with_bounds, with_cap
 from ccopt.data.errors import InputError, ModelError, SampleError
 from ccopt.data.labels import Axes, only_count
 from ccopt.data.operands import Meeting, Operand
@@ -145,13 +145,23 @@ class Uncertain(Sampled, _Labelled, cp.Parameter):  # type: ignore[misc]
         weights: One weight per sample. By default they are equal.
         bounds: `(lower, upper)`: what the quantity can physically be. Each is None, a number, an
             array or labelled. No distribution in a ball leaves them.
+        cap: Given like a bound. The quantity is the lesser of each sample and this, and so are
+            the samples that a result is validated on.
         name: For messages and reports.
     """
 
     def __init__(
-        self, samples: Any, *, weights: Any = None, bounds: Any = None, name: str = "xi"
+        self,
+        samples: Any,
+        *,
+        weights: Any = None,
+        bounds: Any = None,
+        cap: Any = None,
+        name: str = "xi",
     ) -> None:
-        self._samples = with_bounds(own_copy(as_samples(samples, weights, name)), bounds)
+        self._samples = with_bounds(
+            with_cap(own_copy(as_samples(samples, weights, name)), cap), bounds
+        )
         self.serial = next(_serials)  # Orders coordinates. CVXPY's own id changes in a deep copy.
         source = self.samples.sources[0]
         self._columns = (source.columns or ()) if len(source.shape) == 1 else ()

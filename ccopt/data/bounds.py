@@ -46,6 +46,16 @@ def with_bounds(samples: Samples, bounds: Any) -> Samples:
     return free if bounds is None else within(free, box_of(bounds, samples, "bounds"))
 
 
+def with_cap(samples: Samples, cap: Any) -> Samples:
+    """The samples of one quantity, which are cut off at `cap` now and whenever new ones come."""
+    if cap is None:
+        return samples
+    if (levels := _side(cap, np.inf, samples, "cap")).min() == -np.inf:
+        raise InputError("cap holds -inf. Give numbers, and None or inf where there is no cap.")
+    source = replace(samples.sources[0], cap=tuple(levels.tolist()))
+    return replace(samples, sources=(source,)).capped()
+
+
 def within(samples: Samples, support: Support | None) -> Samples:
     """The samples, with this support besides their own. Rounding past a bound is taken back."""
     if support is None or support.is_everything:

@@ -25,6 +25,7 @@ class Source:
     columns: tuple[Any, ...] | None = None
     series_name: Any = None  # What the samples of a scalar were called.
     dims: tuple[Any, ...] | None = None  # A DataArray's names for the axes of one observation.
+    cap: tuple[float, ...] | None = None  # By coordinate. Every observation is cut off there.
 
     @property
     def size(self) -> int:
@@ -200,7 +201,13 @@ class Samples:
                 f"{new.shape}. Rows are samples: transpose the array if they are in its columns, "
                 "and give a single sample as `samples[:1]`."
             )
-        return replace(samples, values=values, sources=self.sources)
+        return replace(samples, values=values, sources=self.sources).capped()
+
+    def capped(self) -> "Samples":
+        if not any(source.cap for source in self.sources):
+            return self
+        caps = [source.cap or np.full(source.size, np.inf) for source in self.sources]
+        return replace(self, values=np.minimum(self.values, np.concatenate(caps)))
 
 
 def as_samples(data: Any, weights: Any = None, name: str = "samples") -> Samples:

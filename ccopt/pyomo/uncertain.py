@@ -14,7 +14,7 @@ from pyomo.core.base.component import ModelComponentFactory
 from pyomo.core.base.indexed_component import IndexedComponent, IndexedComponent_NDArrayMixin
 from pyomo.core.base.var import VarData
 
-from ccopt.data.bounds import with_bounds
+from ccopt.data.bounds import with_bounds, with_cap
 from ccopt.data.errors import ModelError, SampleError
 from ccopt.data.labels import Labels, match
 from ccopt.data.operands import Operand
@@ -78,6 +78,8 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
         weights: One per sample. They need not sum to 1.
         bounds: `(lower, upper)`: what the quantities can physically be. Each side is None, a
             number, an array, or a dict, Series or Param by index. Mutable Params stay live.
+        cap: Given like a bound, and read once. The quantity is the lesser of each sample and this,
+            and so are the samples that a result is validated on.
         index: A set that labels the coordinates, or one set per axis of a sample. Without it, the
             labels are a DataFrame's columns or count from 0, and 1-D samples give a scalar.
     """
@@ -97,6 +99,7 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
         *,
         weights: Any = None,
         bounds: Any = None,
+        cap: Any = None,
         index: Any = None,
         **options: Any,
     ) -> None:
@@ -104,6 +107,7 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
         self._is_labelled = index is not None
         self._bounds = bounds  # Once constructed, it is kept only if it holds parameters.
         self._bounds_read: Any = None
+        self._cap = cap
         # The clock keeps the order of declaration across pickling, and the count breaks its ties.
         self.declared = (time.time_ns(), next(_declarations))
         sets = _own_sets(self._samples.sources[0]) if index is None else _as_sets(index)
@@ -144,6 +148,8 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
             for index_set in self._anonymous_sets or ():
                 index_set.construct()
             self._add_coordinates()
+            if self._cap is not None:
+                self._samples = with_cap(self.samples, self._present((None, self._cap))[1])
             if self._bounds is not None:
                 self._samples = with_bounds(self.samples, now := self._present(self._bounds))
                 self._keep(self._bounds, now)

@@ -91,6 +91,7 @@ def test_the_secure_optimum_is_that_of_every_row(buses, rating):
     ("options", "method"),
     [
         ({"curtailment": "pro-rata"}, "refine"),
+        ({"curtailment": "none", "caps": 150}, "refine"),
         ({"curtailment": "none", "ball": Wasserstein(0.3, p=2, norm=1)}, "refine"),
         ({"curtailment": "pro-rata", "bounded": True, "ball": Wasserstein(2.0)}, "refine"),
         ({"curtailment": "none", "ball": Wasserstein(0.05, scale=[1, 4, 2])}, "cvar"),
@@ -115,9 +116,11 @@ def test_the_reported_risk_is_that_of_every_outage(options, method):
     at = excesses(grid, schedule, steps, rating).to_numpy()
     A, b = (at[0] - at[1:]).T, 1e-7 - at[0]
     A[abs(A) < 1e-9] = 0
+    b += A @ origin
     groups = [np.arange(len(b))] if limits.joint else np.arange(len(b))[:, None]
     events = (ccopt.LinearEvent(A[rows], b[rows]) for rows in groups)
-    risk = max(ccopt.worst_case(each, model.capped_errors, limits.ball).risk for each in events)
+    clipped = np.minimum(fitted, model.wind.ceiling)
+    risk = max(ccopt.worst_case(each, clipped, limits.ball).risk for each in events)
     assert risk <= 0.1 + 1e-6
     assert limits.worst_case_risk == approx(risk, abs=1e-4)
 

@@ -83,7 +83,7 @@ def test_new_errors_are_capped_by_label(tmp_path):
     schedule = Dispatch(grid, farms, errors, caps={"wind": 60}, risk=0, **SAMPLES).solve()
     new = pd.DataFrame({"other": [0.0, 40], "wind": [40.0, 0], "day": ["Sat", "Sun"]})
     assert schedule.replay(pl.DataFrame(new))["failed"].tolist() == [False, True]
-    assert schedule.capped(new).to_numpy().tolist() == [[10, 0], [0, 40]]
+    assert schedule.result["limits"].validate(new).failures == 1
     assert schedule.replay(pd.Series({"other": 40.0, "wind": 0}))["failed"].tolist() == [True]
     assert schedule.validate(new, by="day").by_group["Sun"].rate == 1
 
@@ -107,3 +107,11 @@ def test_a_holdout_test_is_not_passed_off_as_a_proof(tmp_path):
     errors = UNIFORM.sample(frac=1, random_state=0, ignore_index=True)
     schedule = Dispatch(triangle(tmp_path), FARM, errors).solve(calibration="holdout")
     assert schedule.message.endswith("here the confidence is only measured.")
+
+
+def test_the_result_takes_true_errors_under_a_cap_below_the_forecast(tmp_path):
+    schedule = Dispatch(triangle(tmp_path, UNLIMITED), FARM, UNIFORM, caps=30, **SAMPLES).solve()
+    new = 0.99 * UNIFORM
+    fails = 50 + new["wind"] < 30 - schedule.units["up"].sum()
+    assert schedule.result["limits"].validate(new).failures == fails.sum() > 0
+    assert schedule.validate(new).failures == fails.sum()
