@@ -16,7 +16,7 @@ from ccopt.cvxpy.parameters import Snapshot, as_dpp
 from ccopt.cvxpy.uncertain import Uncertain
 from ccopt.data.samples import Samples
 from ccopt.frontend.errors import stale_error
-from ccopt.frontend.samples import warn_of_unused_columns
+from ccopt.frontend.samples import check_unused_columns
 from ccopt.methods.reformulation import reformulation, writable_method
 from ccopt.program.program import Program
 
@@ -47,7 +47,7 @@ def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
         marked += [cp.Variable(size.shape, bounds=[size, size]) for size in sizes]
     compiled = HostCompiler(cp.Minimize(0), bounding, marked).compiled()
     rows, measures = (reader.assemble_with_shifts if shifts else reader.assemble)(compiled.entries)
-    warn_of_unused_columns(rows)
+    check_unused_columns(rows)
     leaves = [*reader.variables, *map(as_dpp, shifts)]
     program = Program(compiled.host, rows, False, column_names(compiled, leaves), measures)
     if leaves:

@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from ccopt.data.arrays import Ints
 from ccopt.data.errors import SampleError
 from ccopt.data.frames import as_labelled, library_of
+from ccopt.data.spellings import other_spelling
 
 Labels = tuple[Any, ...]
 Axes = tuple[Labels | None, ...]
@@ -64,7 +64,7 @@ def match(
     if is_default:
         return None
     is_disjoint = bool((places == _ABSENT).all())
-    cause = _other_spelling(ours, theirs) if is_disjoint else None
+    cause = other_spelling(ours, theirs) if is_disjoint else None
     if is_disjoint and not (cause or required):
         return None
     cause = cause or _difference(ours, theirs, sides)
@@ -163,31 +163,6 @@ def only_count(labels: Any) -> bool:
     if getattr(labels, "step", None) == 1 and labels.name is None:
         return True
     return are_equal(labels, range(len(labels)))
-
-
-def _other_spelling(ours: Any, theirs: Any) -> str | None:
-    """Why labels that have nothing in common may yet mean the same things."""
-    if not (len(ours) and len(theirs)):
-        return None
-    mine, yours = (next(iter(labels)) for labels in (ours, theirs))
-    pairs = [(mine, yours)]
-    if isinstance(mine, tuple) and isinstance(yours, tuple):
-        parts = [{frozenset(k) for k in side if isinstance(k, tuple)} for side in (ours, theirs)]
-        if parts[0] & parts[1]:
-            return f"their levels are in different orders, as in {mine} and {yours}"
-        pairs = list(zip(mine, yours, strict=False))
-    for one, other in (map(_kind_of_time, pair) for pair in pairs):
-        if one and other and one != other:
-            return f"one has {one} and the other {other}, which cannot be compared"
-    return None
-
-
-def _kind_of_time(label: Any) -> str | None:
-    if isinstance(label, datetime):
-        return f"times {'with' if label.tzinfo else 'without'} a time zone"
-    if isinstance(label, date):
-        return "dates"
-    return f"periods of {label.freqstr}" if hasattr(label, "to_timestamp") else None
 
 
 def _difference(ours: Any, theirs: Any, sides: tuple[str, str]) -> str:

@@ -9,11 +9,14 @@ import numpy as np
 
 from ccopt.data.arrays import Ints
 from ccopt.data.bounds import with_bounds, within
-from ccopt.data.errors import CcoptWarning
+from ccopt.data.errors import CcoptWarning, SampleError
 from ccopt.data.labels import in_level_order
 from ccopt.data.samples import Samples, Source, paired_rows, side_by_side
 from ccopt.frontend.errors import new_samples_error
 from ccopt.program.chance import Chance
+
+# A growing history of two-day forecasts, of which a model uses one day, must not be refused.
+_FAR_WIDER = 10
 
 
 class Sampled:
@@ -108,8 +111,8 @@ def _with_distinct_names(samples: Samples) -> Samples:
     return replace(samples, sources=sources)
 
 
-def warn_of_unused_columns(chances: Iterable[Chance]) -> None:
-    """Warn where samples look transposed: wider than long, with columns that no row mentions."""
+def check_unused_columns(chances: Iterable[Chance]) -> None:
+    """Samples may be transposed if they are wider than long, with columns that no row mentions."""
     used: dict[tuple[Source, int], Any] = {}
     for chance in chances:
         samples = chance.samples
@@ -118,11 +121,21 @@ def warn_of_unused_columns(chances: Iterable[Chance]) -> None:
                 seen = chance.rows.reference[:, columns].any(axis=0)
                 used[source, samples.count] = seen | used.get((source, samples.count), seen)
     for (source, count), seen in used.items():
-        if not seen.all():
-            warnings.warn(
-                f"{source.name} has {count} samples of {source.size} columns, and {(~seen).sum()} "
-                "of the columns are unused. Rows are samples: if yours are in the columns, "
-                "transpose the array.",
-                CcoptWarning,
-                stacklevel=3,
+        if seen.all():
+            continue
+        shape = f"{source.name} has {count} samples of {source.size} columns"
+        remedy = "Rows are samples: if yours are in the columns, transpose the array."
+        if _is_transposed(source, count, seen):
+            raise SampleError(
+                f"{shape}, and the model uses just the first {count}. {remedy} If they are not, "
+                "leave the unused columns out."
             )
+        message = f"{shape}, and {(~seen).sum()} of the columns are unused. {remedy}"
+        warnings.warn(message, CcoptWarning, stacklevel=3)
+
+
+def _is_transposed(source: Source, count: int, seen: Any) -> bool:
+    """Whether a table is far wider than long, and the model would fit its transpose exactly."""
+    is_named = any(isinstance(label, str) for label in source.columns or ())
+    is_wide = len(source.shape) == 1 and source.size >= _FAR_WIDER * count
+    return bool(is_wide and not is_named and seen[:count].all() and not seen[count:].any())

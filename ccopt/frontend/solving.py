@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ccopt.calibration.options import Options
 from ccopt.data.errors import InputError
 from ccopt.frontend.records import Record, borrowed_record, check_start, identity_of
-from ccopt.frontend.samples import warn_of_unused_columns
+from ccopt.frontend.samples import check_unused_columns
 from ccopt.methods.outcome import Status
 from ccopt.methods.registry import method_named
 from ccopt.methods.settings import Settings
@@ -94,7 +94,7 @@ class FrontEnd(ABC):
         check_start(start, identity)
         with borrowed_record(model, resume=start is not None) as record:
             front = cls(model, record)
-            warn_of_unused_columns(front.program.chances)
+            check_unused_columns(front.program.chances)
             result, decision = solve_program(
                 front.program,
                 front.written,
@@ -139,7 +139,7 @@ class FrontEnd(ABC):
         check_start(start, identity)
         with borrowed_record(model, resume=False) as record:
             front = cls(model, record)
-            warn_of_unused_columns(front.program.chances)
+            check_unused_columns(front.program.chances)
             result, decision = solve_least_risk(
                 front.program,
                 front.written,

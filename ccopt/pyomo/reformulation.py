@@ -10,7 +10,7 @@ from pyomo.core.expr import identify_variables, replace_expressions
 
 from ccopt.calibration.calibrate import Calibration
 from ccopt.data.errors import InputError, ModelError
-from ccopt.frontend.samples import warn_of_unused_columns
+from ccopt.frontend.samples import check_unused_columns
 from ccopt.methods.reformulation import reformulation, writable_method
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
@@ -130,7 +130,7 @@ class Reformulator:
         self._chances = [rows.constraint for rows in self._partial.lowered.chances]
         self._is_smooth = cones == "smooth" if cones else not self._partial.is_quadratic
         _check_all_found(model)
-        warn_of_unused_columns(self.program.chances)
+        check_unused_columns(self.program.chances)
 
     def at(self, calibration: Calibration | None) -> Replacement:
         """With the model's own samples, and its own radii or the calibrated ones."""

@@ -96,7 +96,7 @@ def test_transposed_samples():
     for use in (lambda: wide @ y, lambda: np.ones(24) @ wide, lambda: wide <= y, lambda: wide - y):
         with pytest.raises(ccopt.SampleError, match=r"\(24, 500\).*\(24,\).*Rows are samples"):
             use()
-    chance = ChanceConstraint([wide[:24] <= y], risk=0.2, ball=BALL)
+    chance = ChanceConstraint([wide[-24:] <= y], risk=0.2, ball=BALL)
     with pytest.warns(ccopt.CcoptWarning, match="476 of the columns are unused") as caught:
         reformulate(cp.Problem(cp.Minimize(0), [chance]), method="cvar")
     assert caught[0].filename == __file__

@@ -9,6 +9,7 @@ import pytest
 import ccopt
 import ccopt.cvxpy as cc
 import ccopt.pyomo as cy
+from ccopt.data.labels import match
 from ccopt.data.samples import as_samples
 from ccopt.frontend.samples import JointSamples
 
@@ -56,6 +57,53 @@ def test_times_that_cannot_be_compared_are_refused(other):
     first, second = (cc.Uncertain(pd.Series(np.arange(20.0), days)) for days in (DAYS, other))
     with pytest.raises(ccopt.SampleError, match="cannot be compared"):
         top(first - second)
+
+
+ALIKE = [
+    (["north", "south"], ["North", "South"]),
+    (["north", "south", "centre"], [" NORTH", "South ", "Middle"]),
+    (["north_sea", "irish_sea"], ["NorthSea", "IrishSea"]),
+    ([101, 102], ["101", "102"]),
+    ([101.0, 102.0], ["bus 101", "bus 102"]),
+    (["H01", "H02"], ["h1", "h2"]),
+    (["north", "south"], ["wind_north", "wind_south"]),
+    (["north error", "south error"], ["North [$/MW]", "South [$/MW]"]),
+    ([("a", 1), ("a", 2)], [("A", 1), ("A", 2)]),
+    (list(DAYS), list(DAYS.strftime("%Y-%m-%d"))),
+]
+
+
+@pytest.mark.parametrize("form", [tuple, pd.Index])
+@pytest.mark.parametrize(("ours", "theirs"), ALIKE)
+def test_labels_that_read_alike_go_by_position_only_in_the_same_order(form, ours, theirs):
+    for one, other in ((ours, theirs), (theirs, ours)):
+        assert match(form(one), form(other), ("Ours", "theirs")) is None
+        with pytest.raises(ccopt.SampleError, match=r"look like the same label.*to_numpy"):
+            match(form(one), form(other[::-1]), ("Ours", "theirs"))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (["wind_a", "wind_b"], [309, 122]),
+        (["wind_1", "wind_2"], [2, 7]),
+        (["farm1", "farm2"], ["bus2", "bus1"]),
+        (["1-12", "3-4"], ["5-6", "11-2"]),
+        (["1", "0"], [0, 1]),
+        ([1, 2], [-2, -1]),
+        (["2020-01-01", "2020-01-02"], ["2021-01-02", "2021-01-01"]),
+    ],
+)
+def test_labels_of_other_things_go_by_position(ours, theirs):
+    assert match(tuple(ours), tuple(theirs), ("Ours", "theirs")) is None
+
+
+@pytest.mark.parametrize("solve", [lambda build: top(build(cc.Uncertain(TABLE))), pyomo_top])
+def test_an_operand_in_capitals(solve):
+    capitals = PRICES.rename(str.upper)
+    with pytest.raises(ccopt.SampleError, match="'a' and 'A' look like the same label"):
+        solve(lambda xi: xi @ capitals)
+    assert solve(lambda xi: xi @ capitals.sort_index()) == pytest.approx(300)
 
 
 def test_times_of_another_year_go_by_position():

@@ -151,6 +151,17 @@ def test_transposed_samples_in_a_product(sketch):
 def test_transposed_samples_hidden_by_indexing(sketch):
     xi, x = sketch.uncertain(np.random.default_rng(0).random((24, 500))), sketch.variable("x")
     sketch.minimise(x)
-    with pytest.warns(CcoptWarning, match="column"):
-        sketch.chance([xi[hour] <= x for hour in range(24)])
+    sketch.chance([xi[hour] <= x for hour in range(24)])
+    with pytest.raises(CcoptError, match=r"24 samples of 500 columns.*transpose"):
+        sketch.solve(method="cvar")
+
+
+@pytest.mark.parametrize(
+    ("width", "used"), [(48, range(24)), (500, range(23)), (500, range(1, 25))]
+)
+def test_wide_samples_that_may_be_meant(sketch, width, used):
+    xi, x = sketch.uncertain(np.random.default_rng(0).random((24, width))), sketch.variable("x")
+    sketch.minimise(x)
+    sketch.chance([xi[hour] <= x for hour in used])
+    with pytest.warns(CcoptWarning, match="columns are unused"):
         sketch.solve(method="cvar")
