@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from ccopt.cvxpy.emit import Emission
 from ccopt.cvxpy.host import HostCompiler, flattened
 from ccopt.cvxpy.lowering import Parts, column_names
-from ccopt.cvxpy.parameters import Snapshot, as_dpp
+from ccopt.cvxpy.parameters import Snapshot, as_dpp, parameters_of
 from ccopt.cvxpy.uncertain import Uncertain
 from ccopt.data.samples import Samples
 from ccopt.frontend.errors import stale_error
@@ -41,6 +41,8 @@ def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
     if chosen.uses_host:  # Big-Ms come from the limits and from the linear constraints.
         bounding, shifts = list(filter(_is_linear, ordinary)), []
         built_in = [p for row in (*owners, *bounding) for p in row.parameters()]
+        bounded = [*reader.variables, *(v for row in bounding for v in row.variables())]
+        built_in += [*bounded, *(p for v in bounded for p in parameters_of(v.bounds or ()))]
     elif shifts:  # Each gets columns of its own, whose present values only give them a size.
         reader.assemble()  # Refuses values that are not finite.
         sizes = [np.where(np.isfinite(value), value, 0.0) for value in reader.shift_values()]
@@ -80,9 +82,10 @@ class _Plain(cp.Problem):  # type: ignore[misc]
 
 
 def _unchanged(built_in: Snapshot) -> float:
-    """Gives 0 while the parameters have the values that were read, and raises after that."""
-    if (parameter := built_in.changed()) is not None:
-        raise stale_error(f"The Parameter {parameter.name()}")
+    """Gives 0 while parameters and bounds are as they were read, and raises after that."""
+    if (leaf := built_in.changed()) is not None:
+        kind = "A bound of" if isinstance(leaf, cp.Variable) else "The Parameter"
+        raise stale_error(f"{kind} {leaf.name()}")
     return 0.0
 
 

@@ -7,13 +7,11 @@ from typing import Any
 
 from pyomo import core as pyo
 from pyomo.core import expr as nodes
-from pyomo.core.base.constraint import ScalarConstraint
 from pyomo.core.expr.visitor import identify_mutable_parameters
 
-from ccopt.data.errors import ModelError
-from ccopt.frontend.errors import stale_error
-from ccopt.frontend.samples import Sampled
+from ccopt.pyomo.bounds import LinearRow
 from ccopt.pyomo.forms import Form
+from ccopt.pyomo.guard import Guard, content, extent, over_variables
 from ccopt.pyomo.reader import Reader
 from ccopt.pyomo.rows import ReadRows
 
@@ -26,6 +24,8 @@ class Parameters:
         self._built_in: dict[int, Any] = {}
         self._shifts: dict[int, Any] = {}  # By the id of a node.
         self.signs: list[tuple[Any, float]] = []  # The factors of terms, which may not change sign.
+        self._extents: list[Any] = []
+        self._rows: list[Any] = []
         self._limits = pyo.VarList()
         self._limits.construct()
 
@@ -47,20 +47,25 @@ class Parameters:
                 column.bounds = shift, shift
                 form[reader.new_column(column)], form[0] = 1.0, form.get(0, 0.0) - number
                 return
-        self.build_in(map(self._shift, sides))
+        self.build_in(sides)
 
     def take_term(self, term: Any) -> None:
-        self.build_in([self._shift(term.loss), term.risk, getattr(term.ball, "radius", None)])
+        self.build_in([term.loss, term.risk, getattr(term.ball, "radius", None)])
 
     def take_samples(self, reader: Reader) -> None:
         for coordinate in reader.coordinates.values():
             if (owner := coordinate.parent_component()) is not None:
                 self._built_in[id(owner)] = owner
 
+    def take_host(self, variables: Sequence[Any], rows: Iterable[tuple[Any, LinearRow]]) -> None:
+        """The bounds and the linear constraints that big-Ms come from."""
+        self._extents = [(v, extent(v)) for v in variables if v is not None]
+        self._rows = [(constraint, over_variables(row, variables)) for constraint, row in rows]
+
     def build_in(self, expressions: Iterable[Any]) -> None:
-        for expression in expressions:
-            if hasattr(expression, "is_expression_type"):
-                self._built_in |= {id(p): p for p in identify_mutable_parameters(expression)}
+        for shift in map(self._shift, expressions):
+            if hasattr(shift, "is_expression_type"):
+                self._built_in |= {id(p): p for p in identify_mutable_parameters(shift)}
 
     def add_to(self, block: Any) -> None:
         """With `keep_limits`, to only one block."""
@@ -69,12 +74,16 @@ class Parameters:
         if self._built_in:
             block.guarded = pyo.Var(bounds=(0, 0))
             block.guard = guard = Guard(expr=block.guarded <= 1)
-            guard.read = [(p, _content(p)) for p in self._built_in.values()]
-            guard.signs = self.signs
+            guard.read = [(p, content(p)) for p in self._built_in.values()]
+            guard.signs, guard.extents, guard.rows = self.signs, self._extents, self._rows
 
     def _shift(self, node: Any) -> Any:
-        """The terms of parameters that a node adds to its row. Its other ones are built in."""
-        if not hasattr(node, "is_expression_type") or node.is_variable_type() or node.is_constant():
+        """The terms of parameters that a node adds to its row. All else in it is built in."""
+        if not hasattr(node, "is_expression_type") or node.is_constant():
+            return 0
+        if node.is_variable_type():
+            if node.fixed:
+                self._built_in[id(node)] = node
             return 0
         if not node.is_potentially_variable():
             return node
@@ -83,7 +92,10 @@ class Parameters:
         return self._shifts[id(node)]
 
     def _shift_within(self, node: Any) -> Any:
-        if isinstance(node, nodes.SumExpression) or node.is_named_expression_type():
+        if node.is_named_expression_type():
+            self._built_in[id(node)] = node
+            return self._shift(node.expr)
+        if isinstance(node, nodes.SumExpression):
             return sum(map(self._shift, node.args))
         if isinstance(node, nodes.NegationExpression):
             return -self._shift(node.args[0])
@@ -94,41 +106,5 @@ class Parameters:
                     self.build_in([factor])
                     number = pyo.value(factor)
                     return self._shift(term) * (1 / number if is_division else number)
-        self.build_in(map(self._shift, node.args))  # This way, a shared part is walked once.
+        self.build_in(node.args)
         return 0
-
-
-class Guard(ScalarConstraint):
-    """A row that holds, but that no solver can read once a parameter in `read` has changed."""
-
-    read: Iterable[tuple[Any, Any]] = ()
-    signs: Iterable[tuple[Any, float]] = ()
-
-    @property
-    def expr(self) -> Any:
-        self._check()
-        return super().expr
-
-    def to_bounded_expression(self, *args: Any, **options: Any) -> Any:
-        self._check()
-        return super().to_bounded_expression(*args, **options)
-
-    def _check(self) -> None:
-        for parameter, content in self.read:
-            if _content(parameter) != content:
-                kind = "Uncertain" if isinstance(parameter, Sampled) else "Param"
-                raise self._stale(f"The {kind} {parameter.name}")
-        for factor, sign in self.signs:
-            if sign * pyo.value(factor) < 0:
-                raise self._stale(f"The sign of the factor `{factor}`")
-
-    def _stale(self, what: str) -> ModelError:
-        return stale_error(
-            what,
-            " on the original model. If that was transformed in place, first delete its "
-            f"block {self.parent_block().name} and activate what it replaced",
-        )
-
-
-def _content(given: Any) -> Any:
-    return given.samples if isinstance(given, Sampled) else given(exception=False)

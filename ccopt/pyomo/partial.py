@@ -33,7 +33,7 @@ class Partial:
     is_quadratic: bool  # Whether the rest of the model is no more than that.
 
 
-def lower_uncertain_parts(model: Any, parameters: Parameters) -> Partial:
+def lower_uncertain_parts(model: Any, parameters: Parameters, uses_host: bool) -> Partial:
     chances, constraints = active_constraints(model)
     with deep_expressions():
         parts = Lowering(model, chances)
@@ -50,7 +50,7 @@ def lower_uncertain_parts(model: Any, parameters: Parameters) -> Partial:
                     _, body, limit = constraint.to_bounded_expression()
                     parameters.take_limit(parts.equalities.forms.written[-1], (body, limit), reader)
                 elif is_linear(form):
-                    linear.append((form, low, high))
+                    linear.append((constraint, (form, low, high)))
                 else:
                     curved.append(constraint)
             except Unsupported as cause:
@@ -69,10 +69,13 @@ def lower_uncertain_parts(model: Any, parameters: Parameters) -> Partial:
             parameters.take_term(loss.term)
         parameters.take_samples(reader)
         convex_terms = builder.host()
-        for row in linear:
+        for _, row in linear:
             builder.add_row(*row)
         is_maximum = any(objective.sense == pyo.maximize for objective in objectives)
         lowered = parts.lowered(add_matched(parts.equalities, builder), is_maximum)
+        # The big-Ms of constant rows follow from the samples alone.
+        if uses_host and not all(chance.rows.are_constant for chance in lowered.program.chances):
+            parameters.take_host(reader.variables, linear)
         is_quadratic = all(polynomial_degree(data.expr) in (0, 1, 2) for data in curved + unread)
     return Partial(lowered, convex_terms, with_terms, parts.losses.certain_terms, is_quadratic)
 

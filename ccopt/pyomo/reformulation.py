@@ -33,8 +33,9 @@ def reformulate(
 
     Chance constraints, `Expectation`, `CVaR` and uncertain equalities are replaced. The rest of the
     model may be nonlinear. Except under "exact", mutable Params that enter only the rows' limits
-    stay live. Their other ones, the samples, risks and radii are read now: the new model refuses
-    to solve once they have changed.
+    stay live. Their other ones, their fixed variables, the samples, risks and radii are read now:
+    the new model refuses to solve once they have changed, or once a bound or a constraint on which
+    big-Ms rest is looser.
 
     Args:
         method: "cvar", "bonferroni" or "exact".
@@ -82,6 +83,8 @@ class Replacement:
             memo[id(component)] = component
             memo.update({id(data): data for data in component._data.values()})
         plain = model.clone(memo)
+        if hasattr(block, "guard"):
+            block.guard.follow(memo)
         for data, expression in self.rewritten:
             if expression is None:
                 memo[id(data)].deactivate()
@@ -125,7 +128,7 @@ class Reformulator:
             raise InputError(f'cones is {cones!r}, but must be "quadratic" or "smooth".')
         self.model, self.method = model, writable_method(method)
         self._parameters = Parameters(keep_limits=keep_limits and not self.method.uses_host)
-        self._partial = lower_uncertain_parts(model, self._parameters)
+        self._partial = lower_uncertain_parts(model, self._parameters, self.method.uses_host)
         self.program = self._partial.lowered.program
         self._chances = [rows.constraint for rows in self._partial.lowered.chances]
         self._is_smooth = cones == "smooth" if cones else not self._partial.is_quadratic

@@ -194,3 +194,17 @@ def test_the_advice_after_a_transformation_in_place_works(pyomo_stock):
     m.del_component(m.ccopt)
     m.cc.activate()
     assert stock.solve_plain(cy.reformulate(m, method="cvar")) == stock.optimum(stock.table(50))
+
+
+@pytest.mark.parametrize("by_parameter", [False, True])
+def test_a_plain_problem_guards_the_bounds_behind_its_big_ms(by_parameter):
+    top = cp.Parameter(2, value=np.ones(2))
+    x = cp.Variable(2, bounds=[0, top if by_parameter else 1], name="x")
+    xi = cc.Uncertain(np.array([[5.0, 5], [1, 2], [2, 1], [1, 1], [1, 1]]))
+    limit = cc.ChanceConstraint([xi @ x <= 8], risk=0.2, ball=ccopt.Wasserstein(0))
+    plain = cc.reformulate(cp.Problem(cp.Maximize(cp.sum(x)), [limit]), method="exact")
+    top.value = np.full(2, 20.0)
+    if not by_parameter:
+        x.bounds = [np.zeros(2), top.value]
+    with pytest.raises(ccopt.ModelError, match="has changed since `reformulate`"):
+        plain.solve(solver="HIGHS")
