@@ -186,7 +186,10 @@ def _one_step(args: argparse.Namespace, model: Any, options: Any, record: Any) -
     schedule = dispatch.solve(verbose=model["ball"].is_auto and errors is not None, **options)
     if study is None and not args.deterministic:
         schedule = replace(schedule, message=f"{schedule.message} {_NO_WIND}")
-    elif len(dispatch.groups) < len(dispatch.farms) and schedule.farms["curtailed"].max() > 0.01:
+    elif (
+        len(dispatch.groups) < len(dispatch.farms)
+        and schedule.farms["share"].between(1e-3, 0.999).any()
+    ):
         schedule = replace(schedule, message=f"{schedule.message} {_CUT_ALIKE}")
     return schedule, dispatch_report(grid, schedule, study, full=args.report is not None, **record)
 
