@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, as_floats, chunks
+from ccopt.data.borrowed import Checksum, is_large
 from ccopt.data.errors import SampleError
 from ccopt.data.frames import as_labelled, library_of
 from ccopt.data.labels import Labels, aligned, are_equal, filled, index_of, match
@@ -66,6 +67,10 @@ class Samples:
     def masses(self) -> Floats:
         """The weights, spelled out even where they are equal."""
         return np.full(self.count, 1 / self.count) if self.weights is None else self.weights
+
+    @cached_property
+    def checksum(self) -> Checksum:
+        return Checksum(self.values)
 
     @cached_property
     def labels(self) -> tuple[Any, ...]:
@@ -231,8 +236,10 @@ def as_samples(data: Any, weights: Any = None, name: str = "samples") -> Samples
             columns = tuple(itertools.product(*map(data.get_index, dims)))
         source = replace(source, columns=columns, dims=dims)
     values = array.reshape(len(array), -1)
-    _check_finite(values, source)
-    return Samples(values, _weights_of(weights, index, len(values)), (source,), index)
+    samples = Samples(values, _weights_of(weights, index, len(values)), (source,), index)
+    if not (is_large(values) and samples.checksum.is_finite):  # One pass serves both ends.
+        _check_finite(values, source)
+    return samples
 
 
 def as_weights(weights: Any, count: int) -> Floats | None:

@@ -8,18 +8,12 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import Floats, as_floats
+from ccopt.data.borrowed import snapshot
 from ccopt.data.errors import InputError, SampleError
 from ccopt.data.frames import as_labelled
 from ccopt.data.labels import Labels, index_of, match
 from ccopt.data.samples import Samples
 from ccopt.geometry.sparse_rows import SparseRows
-
-SNAPSHOT_ENTRIES = 2**22  # 32 MB.
-
-
-def snapshot(array: Floats) -> Floats:
-    """A copy that the caller's later edits cannot reach, unless it is too large to double."""
-    return array.copy() if array.size <= SNAPSHOT_ENTRIES else array
 
 
 def check_coefficients(A: Any, name: str = "A") -> Any:

@@ -126,6 +126,11 @@ class LinearEvent:
         """This event as plain data, for a result to keep."""
         return self
 
+    @property
+    def arrays(self) -> list[Floats]:
+        """Those that may be the caller's own."""
+        return [part for part in (self.A, self.b) if isinstance(part, np.ndarray)]
+
     def limits(self, samples: Samples) -> Floats:
         """b, in the order of the samples where it differs by sample."""
         if self.b.ndim == 1:
@@ -185,6 +190,10 @@ class ClassifierEvent(LinearEvent):
         super().__init__(np.vstack([w, -w]), limits, names=("negative class", "positive class"))
         self._own_columns, self._index = last_labels(coef), index_of(labels)
 
+    @property
+    def arrays(self) -> list[Floats]:
+        return []
+
 
 class DistanceEvent:
     """Any safe set, given by how far each sample is from failure.
@@ -236,6 +245,11 @@ class DistanceEvent:
     def evaluated(self, samples: Samples) -> "DistanceEvent":
         points = None if self._points is None else self._points.points(samples)
         return DistanceEvent(self.signed_distances(samples), project=points)
+
+    @property
+    def arrays(self) -> list[Floats]:
+        points = self._points and self._points.given
+        return [points] if isinstance(points, np.ndarray) else []
 
 
 Event = LinearEvent | DistanceEvent

@@ -9,10 +9,11 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.ball import Wasserstein, check_ball
+from ccopt.data.borrowed import Checksum, is_large, snapshot
+from ccopt.data.errors import InputError
 from ccopt.data.samples import Samples, as_samples
 from ccopt.data.tolerances import MASS_TOL
 from ccopt.geometry.ambiguity import supported
-from ccopt.geometry.event_inputs import snapshot
 from ccopt.geometry.events import Event, check_event
 from ccopt.geometry.tail import power_mean
 from ccopt.postsolve.curve import Curve, build_curve
@@ -63,6 +64,7 @@ class WorstCase:
     samples: Samples
     _whole: int  # How many samples are moved wholly.
     _part: float  # The mass moved of the next.
+    _borrowed: list[Checksum]  # Of the inputs that were too large to copy.
 
     def __repr__(self) -> str:
         return (
@@ -107,6 +109,7 @@ class WorstCase:
     @cached_property
     def moved_rows(self) -> Ints:
         """The row to which each is moved."""
+        self._check_inputs()
         return self.event.nearest(self.samples, self.ball, self.moved)
 
     @property
@@ -126,6 +129,7 @@ class WorstCase:
 
     @cached_property
     def distribution(self) -> Distribution:
+        self._check_inputs()
         samples, places = self.samples, self.moved.copy()
         origins = np.arange(samples.count)
         weights = samples.masses.copy()
@@ -142,6 +146,14 @@ class WorstCase:
             atoms = atoms.reshape(len(atoms), *samples.sources[0].shape)
         return Distribution(atoms, weights, origins, failed)
 
+    def _check_inputs(self) -> None:
+        if any(checksum.has_changed() for checksum in self._borrowed):
+            raise InputError(
+                "An array that `worst_case` was given has been overwritten since. It was over "
+                "32 MB, so the result kept no copy. Read `by_row`, `moved_rows` and `distribution` "
+                "before you reuse the array, or pass a copy of it."
+            )
+
 
 def worst_case(event: Event, samples: Any, ball: Wasserstein, *, weights: Any = None) -> WorstCase:
     """The least probability of the safe set over the ball, exactly (Yang and Gao, Lemma 1).
@@ -153,7 +165,8 @@ def worst_case(event: Event, samples: Any, ball: Wasserstein, *, weights: Any = 
         weights: One per sample; equal by default.
     """
     event, ball = check_event(event), check_ball(ball).now()
-    radius, samples = ball.numeric_radius, supported(as_samples(samples, weights), ball)
+    radius, given = ball.numeric_radius, as_samples(samples, weights)
+    samples = supported(given, ball)
     event = event.evaluated(samples)
     distances = event.signed_distances(samples, ball)
     curve = _curve_up_to(radius, distances, samples.weights, ball.p)
@@ -162,6 +175,9 @@ def worst_case(event: Event, samples: Any, ball: Wasserstein, *, weights: Any = 
     regularizer = min(float(curve.regularizers[whole]) + part, nominal)
     reach = curve.reach(radius)
     kept = replace(samples, values=snapshot(samples.values))
+    borrowed = [Checksum(array) for array in event.arrays if is_large(array)]
+    if kept.values is given.values:
+        borrowed.append(given.checksum)
     return WorstCase(
         nominal - regularizer,
         nominal,
@@ -173,6 +189,7 @@ def worst_case(event: Event, samples: Any, ball: Wasserstein, *, weights: Any = 
         kept,
         whole,
         part,
+        borrowed,
     )
 
 
