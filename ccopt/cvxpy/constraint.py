@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from cvxpy import Expression
 from cvxpy.constraints import Constraint, Equality, Inequality, NonNeg, NonPos, Zero
 
+from ccopt.cvxpy.label_order import check_order
 from ccopt.cvxpy.parameters import parameters_of
 from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
@@ -56,6 +57,7 @@ class ChanceConstraint(Constraint):
         super().__init__([_excess(row, f"{label} of {self.name()}") for label, row in labelled])
         if not any(arg.size for arg in self.args):
             raise ModelError(f"The rows of {self.name()} are all empty. Give at least one entry.")
+        check_order(self.args)
         self._entry_labels = {str(row): list(entries) for row, entries in (labels or {}).items()}
         sizes = {label: arg.size for label, arg in zip(self._row_labels, self.args, strict=True)}
         for row, entries in self._entry_labels.items():

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from ccopt.cvxpy.host import flattened
+from ccopt.cvxpy.label_order import check_order
 from ccopt.cvxpy.parameters import as_dpp
 from ccopt.cvxpy.reader import NotAffineError, describe
 from ccopt.cvxpy.readings import Reader
@@ -26,6 +27,7 @@ class Matching:
     """
 
     def __init__(self, equality: Any) -> None:
+        check_order([equality.expr])
         self.equality, reader = equality, Reader()
         place, shape = f"The equality {describe(equality)}", equality.expr.shape
         try:

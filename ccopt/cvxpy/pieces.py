@@ -16,7 +16,7 @@ from cvxpy.atoms.quad_form import QuadForm
 
 from ccopt.cvxpy import atoms, forms
 from ccopt.cvxpy.forms import Forms
-from ccopt.cvxpy.uncertain import uncertains_in
+from ccopt.cvxpy.uncertain import uncertains_in, unlabelled
 from ccopt.data.arrays import Ints
 from ccopt.data.tolerances import ROUNDING_TOL
 from ccopt.frontend.maxima import MOST_PIECES
@@ -150,6 +150,7 @@ def as_square(node: Any) -> Any:
         return None
     if _bare(left) is right and uncertains_in(right):
         return cp.reshape(cp.sum_squares(right), node.shape, order="C")
+    left = unlabelled(left)
     if type(left) is MulExpression and _bare(left.args[0]) is right and uncertains_in(right):
         matrix: Any = left.args[1]
         if matrix.is_constant() and matrix.ndim == 2 and not matrix.parameters():

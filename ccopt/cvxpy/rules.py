@@ -46,7 +46,7 @@ class DecisionRule(Atom):
             )
         shape, self._title = check_shape(shape), str(name)
         if (table := Operand.read(depends)) is not None:
-            axes = (None,) * len(shape) + xi._operand().axes
+            axes = (None,) * len(shape) + xi.axis_labels
             depends = table.meeting(axes, "entrywise", xi.name()).values
         # The entry and the coordinate of each free gain, both in C order.
         self.entries, self.coordinates = free_gains(shape, xi.shape, lags, depends)

@@ -11,6 +11,7 @@ from cvxpy.lin_ops.lin_utils import get_id
 
 from ccopt.cvxpy.atoms import is_known_linear
 from ccopt.cvxpy.constraint import ChanceConstraint
+from ccopt.cvxpy.label_order import check_order
 from ccopt.cvxpy.parameters import Snapshot, parameters_of
 from ccopt.cvxpy.pieces import as_square
 from ccopt.cvxpy.reader import describe
@@ -43,6 +44,7 @@ class Term(cp.Expression):
         if hasattr(self, "key"):  # `__new__` has handed back a term that was given to it.
             return
         self._expr, self._risk = rewritten(_scalar(expr, type(self).__name__), as_square), risk
+        check_order([self._expr])
         self._ball = ball if isinstance(ball, ChanceConstraint) else check_own_ball(ball)
         self.title = None if name is None else str(name)
         self.key, self.id = uuid.uuid4().hex, get_id()

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -14,8 +15,8 @@ from cvxpy.atoms.affine.wraps import Wrap
 from ccopt.data.arrays import as_floats
 from ccopt.data.bounds import with_bounds, with_cap
 from ccopt.data.errors import InputError, ModelError, SampleError
-from ccopt.data.labels import Axes, only_count
-from ccopt.data.operands import Meeting, Operand
+from ccopt.data.labels import Axes, only_count, split_axes
+from ccopt.data.operands import Meeting, Operand, broadcast_axes, indexed_axes, product_axes
 from ccopt.data.samples import as_samples
 from ccopt.frontend.errors import new_samples_error
 from ccopt.frontend.samples import Sampled, own_copy
@@ -27,7 +28,8 @@ def _operator(name: str, how: Meeting = "entrywise") -> Callable[[Any, Any], Any
     """CVXPY's operator of this name, which also matches labels and explains shapes that differ."""
 
     def method(self: Any, other: Any) -> Any:
-        operand = cp.Expression.cast(self._aligned(other, how))
+        theirs = self._aligned(other, how)
+        operand = cp.Expression.cast(theirs.values)
         try:
             if name.startswith("__r"):  # CVXPY's would turn it round, and Python turn it back.
                 result = getattr(cp.Expression, f"__{name[3:]}")(operand, self)
@@ -38,13 +40,35 @@ def _operator(name: str, how: Meeting = "entrywise") -> Callable[[Any, Any], Any
                 f"{self._describe()}, which does not fit an operand of shape {operand.shape} "
                 f"({cause}). Rows are samples: if yours are in the columns, transpose the array."
             ) from None
-        return self._passed_on(result) if how == "entrywise" or operand.size == 1 else result
+        if not isinstance(result, cp.Expression):
+            return result
+        if how == "entrywise" or not (self.ndim and operand.ndim):
+            return _with_labels(result, broadcast_axes(self.axis_labels, theirs.axes, result.shape))
+        sides = [self.axis_labels, theirs.axes or (None,) * operand.ndim]
+        left, right = sides if how == "ours @ theirs" else sides[::-1]
+        return _with_labels(result, product_axes(left, right, result.ndim))
 
     return method
 
 
+def _with_labels(expression: Any, axes: Axes) -> Any:
+    """The expression, with operators that match these labels if there are any."""
+    pairs = zip(axes, expression.shape, strict=True)
+    axes = tuple(axis if axis and len(axis) == length else None for axis, length in pairs)
+    if not any(axis and not only_count(axis) for axis in axes):
+        return expression
+    return _Entries(unlabelled(expression), axes)
+
+
+def unlabelled(expression: Any) -> Any:
+    """What CVXPY built, without the wrapper that holds its labels."""
+    return expression.args[0] if type(expression) is _Entries else expression
+
+
 class _Labelled(cp.Expression):
-    """The operators of an expression whose entries have the labels that `_operand` gives."""
+    """The operators of an expression whose entries have labels."""
+
+    axis_labels: Axes
 
     __pandas_priority__ = 5000  # Above a DataFrame's, so that pandas leaves `series - xi` to us.
 
@@ -63,15 +87,17 @@ class _Labelled(cp.Expression):
     __rmul__ = _operator("__rmul__", "theirs @ ours")
 
     def __neg__(self) -> Any:
-        return self._passed_on(cp.Expression.__neg__(self))
+        return _with_labels(cp.Expression.__neg__(self), self.axis_labels)
 
-    def _passed_on(self, result: Any) -> Any:
-        """The result of an entrywise operation keeps these labels, if there are any."""
-        if not isinstance(result, cp.Expression) or result.shape != self.shape:
-            return result
-        axes = self._operand().axes
-        is_named = any(axis is not None and not only_count(axis) for axis in axes)
-        return _Entries(result, axes) if is_named else result
+    def __getitem__(self, key: Any) -> Any:
+        part = cp.Expression.__getitem__(self, key)
+        if not (part.ndim and any(self.axis_labels)):
+            return part
+        return _with_labels(part, indexed_axes(self.axis_labels, key, part.ndim))
+
+    @property
+    def T(self) -> Any:
+        return self if self.ndim < 2 else _with_labels(cp.transpose(self), self.axis_labels[::-1])
 
     def _describe(self) -> str:
         return f"{self.name()} has shape {self.shape}"
@@ -91,47 +117,42 @@ class _Labelled(cp.Expression):
         boxed[()] = self
         return boxed
 
-    def _operand(self) -> Operand:
-        raise NotImplementedError
-
-    def _aligned(self, other: Any, how: Meeting) -> Any:
+    def _aligned(self, other: Any, how: Meeting) -> Operand:
         """The other operand, in the order of this one's labels if it has labels too."""
-        if isinstance(other, _Labelled):
-            remedy, axes = f"write `{other.name()}[:]`", other._operand().axes
-            # Adding 0 gives a plain expression, whose integer keys are always positions.
-            theirs = Operand(plain := cp.Expression.__add__(other, 0), axes)
-            values = theirs.meeting(self._operand().axes, how, self.name(), remedy).values
-            return other if values is plain else values
-        if (operand := Operand.read(other)) is None:
-            return other
-        values = operand.meeting(self._operand().axes, how, self.name()).values
-        return as_floats(values, f"The operand of {self.name()}")
+        if isinstance(other, _Labelled) and any(other.axis_labels):
+            # A slice of the whole is a plain expression, whose integer keys are always positions.
+            theirs = Operand(plain := other[:], other.axis_labels)
+            theirs = theirs.meeting(
+                self.axis_labels, how, self.name(), f"write `{other.name()}[:]`"
+            )
+            return Operand(other, theirs.axes) if theirs.values is plain else theirs
+        if (table := Operand.read(other)) is None:
+            return Operand(other, ())
+        theirs = table.meeting(self.axis_labels, how, self.name())
+        return Operand(as_floats(theirs.values, f"The operand of {self.name()}"), theirs.axes)
 
 
 class _Columns(_Labelled, special_index):  # type: ignore[misc]
     """Columns of an `Uncertain` that were chosen by name, and so keep their names."""
 
-    def _operand(self) -> Operand:
+    @cached_property
+    def axis_labels(self) -> Axes:  # type: ignore[override]
         whole: Any = self.args[0]
-        (labels,) = whole._operand().axes
-        return Operand(self, (tuple(labels[k] for k in self.key),))
+        return (tuple(whole.axis_labels[0][k] for k in self.key),)
 
     def name(self) -> str:
-        return f"{self.args[0].name()}[{list(self._operand().axes[0] or ())}]"
+        return f"{self.args[0].name()}[{list(self.axis_labels[0] or ())}]"
 
 
 class _Entries(_Labelled, Wrap):  # type: ignore[misc]
     """An expression whose entries have the labels of the `Uncertain` that it was made from."""
 
     def __init__(self, expression: Any, axes: Axes) -> None:
-        self._axes = axes
+        self.axis_labels = axes
         super().__init__(expression)
 
     def get_data(self) -> Any:
-        return [self._axes]
-
-    def _operand(self) -> Operand:
-        return Operand(self, self._axes)
+        return [self.axis_labels]
 
     def name(self) -> str:
         return f"({self.args[0].name()})"
@@ -164,6 +185,7 @@ class Uncertain(Sampled, _Labelled, cp.Parameter):  # type: ignore[misc]
         )
         self.serial = next(_serials)  # Orders coordinates. CVXPY's own id changes in a deep copy.
         source = self.samples.sources[0]
+        self.axis_labels = split_axes(source.columns, source.shape)
         self._columns = (source.columns or ()) if len(source.shape) == 1 else ()
         self._numeric_names = {
             int(label): k for k, label in enumerate(self._columns) if isinstance(label, Integral)
@@ -204,9 +226,6 @@ class Uncertain(Sampled, _Labelled, cp.Parameter):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"Uncertain({self.name()}, {self.samples.count} samples of shape {self.shape})"
-
-    def _operand(self) -> Operand:
-        return Operand.labelled(self, self.samples.sources[0].columns)
 
     def _positions(self, key: Any) -> Any:
         if isinstance(key, tuple) and any(isinstance(part, str) for part in key):

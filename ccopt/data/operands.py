@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -75,6 +76,34 @@ class Operand:
         places = {label: k for k, label in enumerate(labels)}
         order = [places[label] for label in itertools.product(*grid)]
         return Operand(self.values[order].reshape([len(axis) for axis in grid]), grid)
+
+
+def product_axes(left: Axes, right: Axes, ndim: int) -> Axes:
+    axes = left[:-1] + (right[-1:] if len(right) > 1 else ())
+    return axes if len(axes) == ndim else (None,) * ndim
+
+
+def broadcast_axes(ours: Axes, theirs: Axes, shape: tuple[int, ...]) -> Axes:
+    """Along each axis our labels, or theirs where we have none or ours only count."""
+    padded = [(None,) * (len(shape) - len(axes)) + axes for axes in (ours, theirs)]
+    chosen = []
+    for length, *pair in zip(shape, *padded, strict=True):
+        whole = [axis for axis in pair if axis is not None and len(axis) == length]
+        chosen.append(min(whole, key=only_count, default=None))
+    return tuple(chosen)
+
+
+def indexed_axes(axes: Axes, key: Any, ndim: int) -> Axes:
+    """The labels of the axes that an index such as `[3]` or `[:, 0]` leaves whole.
+
+    A part of an axis has none, as `xi[1:] - xi[:-1]` is meant by position. Nor has `xi[:]`.
+    """
+    parts = key if isinstance(key, tuple) else (key,)
+    if all(isinstance(part, Integral | slice) for part in parts) and 0 < ndim < len(axes):
+        pairs = zip(parts + (slice(None),) * len(axes), axes, strict=False)
+        kept = [(part, axis) for part, axis in pairs if isinstance(part, slice)]
+        return tuple(axis if part == slice(None) else None for part, axis in kept)
+    return (None,) * ndim
 
 
 def _is_transposed(ours: Axes, theirs: Axes) -> bool:

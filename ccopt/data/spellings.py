@@ -24,9 +24,20 @@ def other_spelling(ours: Any, theirs: Any) -> str | None:
     for one, other in (map(_kind_of_time, pair) for pair in pairs):
         if one and other and one != other:
             return f"one has {one} and the other {other}, which cannot be compared"
-    has_text = any(isinstance(label, str | tuple) for pair in pairs for label in pair)
-    if has_text and len(ours) == len(theirs) and (places := _misplaced(ours, theirs)):
-        one, other = list(ours)[places[0]], list(theirs)[places[1]]
+    has_text = any(isinstance(label, str | tuple) for label in (mine, yours))
+    return misplaced(ours, theirs) if has_text else None
+
+
+def misplaced(ours: Any, theirs: Any) -> str | None:
+    """Names a label, or two that read alike, that position would not pair."""
+    if len(ours) != len(theirs):
+        return None
+    ours, theirs = list(ours), list(theirs)
+    if places := _crossing(ours, theirs):
+        return f"{ours[places[0]]!r} stands in different places"
+    has_text = any(isinstance(label, str | tuple) for label in (*ours[:1], *theirs[:1]))
+    if has_text and ours != theirs and (places := _alike(ours, theirs)):
+        one, other = ours[places[0]], theirs[places[1]]
         return f"{one!r} and {other!r} look like the same label, but stand in different places"
     return None
 
@@ -39,7 +50,7 @@ def _kind_of_time(label: Any) -> str | None:
     return f"periods of {label.freqstr}" if hasattr(label, "to_timestamp") else None
 
 
-def _misplaced(ours: Any, theirs: Any) -> tuple[int, int] | None:
+def _alike(ours: Any, theirs: Any) -> tuple[int, int] | None:
     """The places of two labels that read alike, and that position would not pair."""
     mine, yours = ([_words(label) for label in side] for side in (ours, theirs))
     if places := _crossing(*([_run_together(words) for words in side] for side in (mine, yours))):
@@ -74,6 +85,6 @@ def _stems(labels: list[Words]) -> list[Words]:
 
 
 def _crossing(mine: Sequence[Any], yours: Sequence[Any]) -> tuple[int, int] | None:
-    places = {key: place for place, key in enumerate(yours) if key}
+    places = {key: place for place, key in enumerate(yours) if key != ""}
     crossed = (k for k, key in enumerate(mine) if key != yours[k] and key in places)
     return next(((k, places[mine[k]]) for k in crossed), None)

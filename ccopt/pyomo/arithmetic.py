@@ -13,7 +13,7 @@ from pyomo.core.expr.ndarray import NumericNDArray
 
 from ccopt.data.errors import ModelError
 from ccopt.data.labels import Axes, Labels, axes_of, match, only_count
-from ccopt.data.operands import BY_POSITION, Meeting, Operand
+from ccopt.data.operands import BY_POSITION, Meeting, Operand, broadcast_axes, product_axes
 
 _COMPARISONS = (np.less_equal, np.greater_equal, np.equal)
 
@@ -114,9 +114,9 @@ class Arithmetic:
             return quicksum(a * b for a, b in pairs)
         values = ufunc(left.values, right.values, dtype=object)
         if ufunc is np.matmul:
-            axes = _product_axes(left.axes, right.axes, values.ndim)
+            axes = product_axes(left.axes, right.axes, values.ndim)
         else:
-            axes = _broadcast_axes(ours.axes, theirs.axes, values.shape)
+            axes = broadcast_axes(ours.axes, theirs.axes, values.shape)
         is_whole = values.shape == ours.values.shape and ufunc is not np.matmul
         is_keyed = is_keyed or self._is_keyed
         is_direct = isinstance(self, IndexedComponent) and not is_reflected
@@ -236,18 +236,3 @@ def _fit(left: tuple[int, ...], right: tuple[int, ...], how: Meeting) -> bool:
     if how != "entrywise":
         return bool(left and right) and left[-1] == right[-2:][0]
     return all(a == b or 1 in (a, b) for a, b in zip(left[::-1], right[::-1], strict=False))
-
-
-def _product_axes(left: Axes, right: Axes, ndim: int) -> Axes:
-    axes = left[:-1] + (right[-1:] if len(right) > 1 else ())
-    return axes if len(axes) == ndim else (None,) * ndim
-
-
-def _broadcast_axes(ours: Axes, theirs: Axes, shape: tuple[int, ...]) -> Axes:
-    """Along each axis our labels, or theirs where we have none or ours only count."""
-    padded = [(None,) * (len(shape) - len(axes)) + axes for axes in (ours, theirs)]
-    chosen = []
-    for length, *pair in zip(shape, *padded, strict=True):
-        whole = [axis for axis in pair if axis is not None and len(axis) == length]
-        chosen.append(min(whole, key=only_count, default=None))
-    return tuple(chosen)
