@@ -45,7 +45,6 @@ def times(args: Namespace) -> None:
     for name, own, options in [
         (f"Radius {RADIUS:g} MW", system, {}),
         ("With four more batteries", with_batteries(system), {}),
-        ("With every line outage", system, {"contingencies": "n-1"}),
         ('Radius "auto"', system, {"radius": "auto"}),
     ]:
         began = time.process_time()

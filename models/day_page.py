@@ -1,17 +1,16 @@
-"""The report on a day: its first page, the schedule, and the risk step by step."""
+"""The report on a day: its first page, and its data for programs."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ccopt.reports.document import Document, Fields, Figure, Mark, Paragraph, Section, Series, Table
-from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.document import Document, Fields, Paragraph, Section
+from ccopt.reports.formats import number, percent
 
 from .day_operation import Replay
+from .day_sections import by_step, lines_section, risk_section, schedule_section, storage_sections
 from .day_study import DayStudy
-from .drawings import grid_figure, schedule_figure
 from .outages import Floats
 from .power_report import (
     CERTAIN,
@@ -33,19 +32,12 @@ if TYPE_CHECKING:
 TABLES = ("steps", "units", "storage", "farms", "bands", "buses", "lines", "dc_lines", "outages")
 _COSTS = ("energy_cost", "reserve_cost", "balancing_cost", "spill_cost", "expected_cost")
 _KINDS = ("shortfall", "surplus", "overload")
-_BATTERIES_DRAWN, _UNITS_DRAWN = 3, 6
 _DETERMINISTIC = "the same day with the wind at its forecast, and no reserves"
 _UNCOMMITTED = "Units are not committed: there are no start-ups."
 _NO_WEAR = "Batteries neither wear nor leak."
 _WITHIN_LIMITS = (
     "Under any wind, units keep their ramps and limits, and batteries their power and charge, "
     "because none moves beyond its reserve."
-)
-_POLICY = (
-    "Each farm delivers its share of the wind, up to its cap. The signal is what the farms then "
-    "deliver beyond their schedule, cut to the band that the reserves cover. Each unit and battery "
-    "produces its scheduled output, less its participation times the signal, less its recovery "
-    "times the signal of the step before. The JSON format has all of these, by step."
 )
 
 
@@ -68,7 +60,11 @@ def day_report(
     parts: dict[str, Any] = {}
     if schedule.result.objective is not None:
         data |= records(schedule, [name for name in TABLES if len(getattr(schedule, name))])
-        sections = [_schedule(schedule), *_storage(schedule), _lines(schedule)]
+        sections = [
+            schedule_section(schedule),
+            *storage_sections(schedule),
+            lines_section(schedule),
+        ]
         parts = {"decision": _decision(schedule), "objective": schedule.expected_cost}
     if fitted is not None:
         if held_out is None and study is not None and len(study.held_out):
@@ -76,7 +72,7 @@ def day_report(
         seen = schedule.replay(fitted)
         tested = seen if held_out is None else schedule.replay(held_out)
         parts |= _claims(schedule, tested, is_held_out=held_out is not None)
-        sections.append(_risks(schedule, seen, None if held_out is None else tested))
+        sections.append(risk_section(schedule, seen, None if held_out is None else tested))
         if held_out is not None:
             data["held_out"] = {
                 "runs": len(tested.cost),
@@ -119,7 +115,7 @@ def _omissions(schedule: "DaySchedule") -> list[str]:
 
 def _decision(schedule: "DaySchedule") -> list[Any]:
     steps, hours = schedule.steps, schedule.day.step_hours
-    items = [("Output", shares(hours * _by_step(schedule.units, "output").sum(), "unit", "MWh"))]
+    items = [("Output", shares(hours * by_step(schedule.units, "output").sum(), "unit", "MWh"))]
     if schedule.is_uncertain:
         items.append(("Reserves", f"Up: {span(steps['up'])} Down: {span(steps['down'])}"))
     if len(schedule.farms):
@@ -139,7 +135,7 @@ def _decision(schedule: "DaySchedule") -> list[Any]:
             f"{mw(schedule.day.storage['initial'].sum())} to {mw(stored)} MWh."
         )
         if schedule.is_uncertain:
-            up = _by_step(schedule.storage, "up").sum(axis=1)
+            up = by_step(schedule.storage, "up").sum(axis=1)
             text += f" Its part of the reserve up: {span(up)}"
         items.append(("Storage", text))
     if len(schedule.outages):
@@ -159,9 +155,9 @@ def _decision(schedule: "DaySchedule") -> list[Any]:
 def _claims(schedule: "DaySchedule", tested: Replay, *, is_held_out: bool) -> dict[str, Any]:
     risk, radii = schedule.alone[0].result["limits"].risk, schedule.steps["radius"]
     excess = {kind: getattr(tested, kind).to_numpy() for kind in _KINDS}
-    by_step = pd.DataFrame({kind: values.ravel() for kind, values in excess.items()})
+    pooled = pd.DataFrame({kind: values.ravel() for kind, values in excess.items()})
     failures = [
-        failure("in a step, some reserve or line limit", risk, by_step, held_out=is_held_out)
+        failure("in a step, some reserve or line limit", risk, pooled, held_out=is_held_out)
     ]
     if len(radii) > 1:
         by_run = pd.DataFrame({kind: values.max(axis=1) for kind, values in excess.items()})
@@ -211,90 +207,3 @@ def _doubts(schedule: "DaySchedule", advice: dict[int, Any]) -> list[str]:
     worst = max(doubted, key=lambda t: len(doubted[t]))
     others = f" ({len(doubted) - 1} other steps have doubts too)" * (len(doubted) > 1)
     return [f"At {schedule.day.name_of(worst)}{others}: {doubt}" for doubt in doubted[worst]]
-
-
-def _schedule(schedule: "DaySchedule") -> Section:
-    steps, output = schedule.steps, _by_step(schedule.units, "output")
-    largest = output.abs().sum().nlargest(_UNITS_DRAWN).index
-    supply = output[largest].rename(columns=lambda unit: f"Unit {shorten(str(unit), 24)}")
-    supply[f"{output.shape[1] - len(largest):,} other units"] = output.drop(columns=largest).sum(
-        axis=1
-    )
-    supply = supply.assign(Wind=steps["wind"], Storage=steps["discharge"])
-    columns = ["load", *["wind", "spilled"] * bool(len(schedule.farms))]
-    columns += ["discharge", "stored"] * bool(len(schedule.storage))
-    table = steps[columns + ["up", "down"] * schedule.is_uncertain]
-    prices = _by_step(schedule.buses, "price")
-    table = table.assign(**{"least price": prices.min(axis=1), "top price": prices.max(axis=1)})
-    table = table.rename(columns={"up": "reserve up", "down": "reserve down"})
-    blocks: list[Any] = [
-        schedule_figure(supply, {"Load": steps["load"]}),
-        _table(schedule, "By step (MW, MWh stored, $/MWh)", table.round(2)),
-        Paragraph(f"The solve ended as “{schedule.result.status}”. {schedule.message}"),
-    ]
-    return Section("The schedule", blocks + [Paragraph(_POLICY)] * schedule.is_uncertain)
-
-
-def _storage(schedule: "DaySchedule") -> list[Section]:
-    day, blocks = schedule.day, []
-    if not len(day.storage):
-        return []
-    ends = np.arange(len(day) + 1)
-    ticks = ["start", *_names(schedule)]
-    for name, battery in day.storage.nlargest(_BATTERIES_DRAWN, "energy").iterrows():
-        own = schedule.storage.xs(name, level=1)
-        stored, low, high = (
-            np.r_[battery["initial"], own[k]] for k in ("stored", "lowest", "highest")
-        )
-        caption = f"It is scheduled to hold from {mw(stored.min())} to {mw(stored.max())} MWh."
-        if schedule.is_uncertain:
-            caption += (
-                f" Any wind keeps it within the band, from {mw(low.min())} to {mw(high.max())}."
-            )
-        series = [Series("Scheduled", ends, stored, low=low, high=high)]
-        marks = [Mark("Full", "y", battery["energy"]), Mark("Minimum", "y", battery["minimum"])]
-        title = f"Charge of {shorten(str(name), 40)}"
-        blocks.append(Figure(title, caption, "After the step", "MWh", series, marks, ticks=ticks))
-    table = day.storage[["bus", "power", "energy", "initial", "final"]].astype({"bus": str})
-    table["round trip"] = day.storage.filter(like="efficiency").prod(axis=1).map(percent)
-    return [Section("Storage", [Table.from_frame("Batteries (MW, MWh)", table), *blocks])]
-
-
-def _lines(schedule: "DaySchedule") -> Section:
-    grid = schedule.day.grid
-    if not len(grid.lines):
-        return Section("Line loading", [Paragraph("The grid has no AC line.")])
-    worst = schedule.lines.groupby(level=1, sort=False).max()
-    others: Any = {"farms": schedule.farms["bus"].unique(), "dc_lines": grid.dc_lines}
-    title = "The grid, with each line in its worst step"
-    return Section("Line loading", [grid_figure(grid.load.index, worst, **others, title=title)])
-
-
-def _risks(schedule: "DaySchedule", seen: Replay, held_out: Replay | None) -> Section:
-    rates = {
-        "worst case, at most": schedule.steps["worst_case_risk"],
-        "in-sample": seen.failed.mean(),
-    }
-    if held_out is not None:
-        rates[f"held out, of {len(held_out.failed):,}"] = held_out.failed.mean()
-    table = pd.DataFrame(rates).map(percent)
-    table.insert(0, "radius (MW)", schedule.steps["radius"])
-    return Section("Risk by step", [_table(schedule, "How often some limit fails", table)])
-
-
-def _by_step(table: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Steps by units, buses or batteries."""
-    steps, own = (table.index.unique(level) for level in (0, 1))
-    return pd.DataFrame(table[column].to_numpy().reshape(len(steps), -1), steps, own)
-
-
-def _names(schedule: "DaySchedule") -> Sequence[str]:
-    times = schedule.day.times
-    if not isinstance(times, pd.DatetimeIndex):
-        return [str(time) for time in times]
-    names = times.strftime("%H:%M" if times.normalize().nunique() == 1 else "%m-%d %H:%M")
-    return list(names + times.strftime(" %Z") if names.has_duplicates else names)
-
-
-def _table(schedule: "DaySchedule", caption: str, frame: pd.DataFrame) -> Table:
-    return Table.from_frame(caption, frame.set_axis(pd.Index(_names(schedule), name="step")))

@@ -93,7 +93,12 @@ def dispatch_steps(
             turns = math.ceil((len(day) - t) / jobs)
             seconds = max((time_limit - clock.elapsed) / turns, _NO_TIME)
         own = model | {"farms": farms[t], "errors": None if errors is None else errors[:, t]}
-        return delayed(_dispatch)(day.name_of(t), grid, fixed, own, seconds, options)
+        # The reserves that can be kept up all day are an estimate, which must not rule a step out.
+        most = day.grid.units["max_reserve"]
+        grids = [grid, replace(grid, units=grid.units.assign(max_reserve=most))]
+        if errors is None or grid.units["max_reserve"].equals(most):
+            grids.pop()
+        return delayed(_dispatch)(day.name_of(t), grids, fixed, own, seconds, options)
 
     grids = _priced_grids(certain, recovers=fixed is None and len(day) > 1)
     run = Parallel(n_jobs, return_as="generator", batch_size=1, pre_dispatch="n_jobs")
@@ -103,8 +108,26 @@ def dispatch_steps(
 
 
 def _dispatch(
-    name: str, grid: Grid, fixed: pd.Series | None, model: Any, seconds: float | None, options: Any
+    name: str, grids: Sequence[Grid], fixed: Any, model: Any, seconds: float | None, options: Any
 ) -> Step:
+    """On the first of the grids that has a dispatch."""
+    for grid in grids:
+        dispatch = _with_factors(grid, fixed, model)
+        schedule = dispatch.solve(time_limit=seconds, **options)
+        result = schedule.result
+        if result.interrupted and (seconds is None or result.seconds < seconds / 2):
+            raise NoDispatchError(f"Interrupted at {name}.")
+        if result.objective is not None:
+            return Step(schedule, dispatch.wind, dispatch.solved_flows())
+        if result.interrupted:
+            raise NoDispatchError(
+                f"The time limit left {seconds:.2g} s for {name}, which found no dispatch in that "
+                "time. Allow more."
+            )
+    raise NoDispatchError(f"At {name}, taken by itself: {schedule.message}")
+
+
+def _with_factors(grid: Grid, fixed: pd.Series | None, model: Any) -> Dispatch:
     dispatch = Dispatch(grid, **model)
     if fixed is not None and dispatch.errors is not None:
         providers = dispatch.providers
@@ -114,18 +137,7 @@ def _dispatch(
         row = dispatch.participation == factors @ cp.diag(dispatch.share)
         problem = dispatch.problem
         dispatch.problem = cp.Problem(problem.objective, [*problem.constraints, row])
-    schedule = dispatch.solve(time_limit=seconds, **options)
-    result = schedule.result
-    if result.interrupted and (seconds is None or result.seconds < seconds / 2):
-        raise NoDispatchError(f"Interrupted at {name}.")
-    if result.objective is None and result.interrupted:
-        raise NoDispatchError(
-            f"The time limit left {seconds:.2g} s for {name}, which found no dispatch in that "
-            "time. Allow more."
-        )
-    if result.objective is None:
-        raise NoDispatchError(f"At {name}, taken by itself: {schedule.message}")
-    return Step(schedule, dispatch.wind, dispatch.solved_flows())
+    return dispatch
 
 
 def _priced_grids(certain: DayProblem, *, recovers: bool) -> list[Grid]:

@@ -164,6 +164,16 @@ def test_the_battery_balances_where_that_pays(grid, schedule):
     assert schedule.expected_cost < idle.expected_cost - 5
 
 
+def test_a_battery_alone_can_follow_the_wind(grid):
+    day = Day(
+        with_units(grid, max_reserve=0), LOAD[:2], storage=battery(power=25, energy=60, initial=30)
+    )
+    errors, options = wind_errors(120, 0)[:, :2], {"risk": RISK, "curtailment": "none"}
+    found = DayDispatch(day, FARMS, FORECAST, errors, ball=Wasserstein(RADIUS), **options).solve()
+    assert found.storage["participation"].tolist() == pytest.approx([1, 1])
+    assert found.storage["up"].max() > 25 / 2
+
+
 def test_policies_are_causal(schedule):
     errors = wind_errors(20, 3)
     changed = np.concatenate([errors[:, :2], wind_errors(20, 4)[:, 2:]], axis=1)
