@@ -16,6 +16,7 @@ from ccopt.postsolve.boundary import FEWEST_SAMPLES, Boundary, Regime, boundary_
 from ccopt.postsolve.curve import Curve, build_curve, measure
 from ccopt.postsolve.expansion import LeadingTerm
 from ccopt.postsolve.intervals import effective_sample_size, kish_size, lower_bound, upper_bound
+from ccopt.postsolve.observations import once_each, seen_by
 
 _CERTAIN = (
     "The event holds on the whole support, so it cannot fail at any radius. That rests on the "
@@ -120,7 +121,8 @@ def recommend_radius(
         p, norm, scale, support: As in `Wasserstein`.
         confidence: That the true probability is at least the worst-case one.
         weights: One per sample; equal by default.
-        independent: Whether the samples are known to be independent, whatever their order suggests.
+        independent: Whether the samples are known to be independent, whatever their order and
+            their repeats suggest.
     """
     ball = Wasserstein(p=p, norm=norm, scale=scale, confidence=confidence, support=support)
     if ball.confidence < 0.5:
@@ -129,15 +131,16 @@ def recommend_radius(
             f"Did you mean confidence={1 - ball.confidence:.6g}?"
         )
     samples, distances = measure(event, samples, ball, weights)
-    _warn_if_fitted(event, samples)
-    n = effective_sample_size(distances, samples.weights, independent=independent)
-    curve = build_curve(distances, samples.weights, ball.p)
+    _warn_if_fitted(event, samples, independent)
+    distances, weights = once_each(event, samples, distances, independent)
+    n = effective_sample_size(distances, weights, independent=independent)
+    curve = build_curve(distances, weights, ball.p)
     boundary = boundary_of(curve, n, ball.confidence)
     if event.holds_on_support(samples):
         bound, radius, notes = 1.0, 0.0, [_CERTAIN]
     else:
         bound, radius = _calibrate(curve, boundary.atom, n, ball.confidence)
-        notes = _notes(curve, boundary, n, samples, distances)
+        notes = _notes(curve, boundary, n, samples.count, distances, weights)
     exponent = boundary.regime.exponent(ball.p)
     constant = radius * n**exponent
     radius = constant * n**-exponent
@@ -183,8 +186,8 @@ def _calibrate(curve: Curve, atom: float, n: float, confidence: float) -> tuple[
     return bound, radius
 
 
-def _warn_if_fitted(event: Event, samples: Samples) -> None:
-    if event.fitted_to is not None and _in_any_order(event.fitted_to.values, samples.values):
+def _warn_if_fitted(event: Event, samples: Samples, independent: bool) -> None:
+    if seen_by(event, samples, independent) is not None:
         warnings.warn(
             "This event comes from a model built on these same samples. If its decision was "
             "optimised on them, this radius is far too small: use result[constraint].advice, "
@@ -195,7 +198,12 @@ def _warn_if_fitted(event: Event, samples: Samples) -> None:
 
 
 def _notes(
-    curve: Curve, boundary: Boundary, n: float, samples: Samples, distances: Floats
+    curve: Curve,
+    boundary: Boundary,
+    n: float,
+    count: int,
+    distances: Floats,
+    weights: Floats | None,
 ) -> list[str]:
     notes = []
     if curve.nominal_probability == 1:
@@ -218,7 +226,12 @@ def _notes(
         notes.append(
             f"Mass {boundary.atom:.3g} lies on the boundary: any positive radius loses it."
         )
-    if n < kish_size(samples.count, samples.weights):
+    if len(distances) < count:
+        notes.append(
+            f"Some samples are copies of others, so the {count} count as {len(distances)} "
+            "observations. If they are separate draws that are equal, declare them independent."
+        )
+    if n < kish_size(len(distances), weights):
         ordered = np.all(distances[1:] >= distances[:-1]) or np.all(distances[1:] <= distances[:-1])
         notes.append(
             "The samples are sorted, which reads as strong autocorrelation. Restore their time "
@@ -228,10 +241,3 @@ def _notes(
             "long run under a stable distribution, not about each period."
         )
     return notes
-
-
-def _in_any_order(first: Floats, second: Floats) -> bool:
-    """Whether two tables hold the same numbers. Matching labels may have reordered one."""
-    return first.shape == second.shape and np.array_equal(
-        np.sort(first, None), np.sort(second, None)
-    )

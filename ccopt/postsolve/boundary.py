@@ -14,6 +14,7 @@ from ccopt.data.tolerances import DISTANCE_TOL
 from ccopt.geometry.events import Event
 from ccopt.postsolve.curve import Curve, build_curve, measure
 from ccopt.postsolve.intervals import effective_sample_size, upper_bound
+from ccopt.postsolve.observations import once_each
 
 FEWEST_SAMPLES = 20  # Fewer safe samples than this cannot decide the regime.
 GAP_LEVEL = 1e-3  # A gap at the boundary that is less likely than this is not chance.
@@ -85,8 +86,9 @@ def estimate_boundary(
     """
     ball = check_ball(ball)
     samples, distances = measure(event, samples, ball, weights)
-    n = effective_sample_size(distances, samples.weights, independent=independent)
-    return boundary_of(build_curve(distances, samples.weights, math.inf), n, ball.confidence)
+    distances, weights = once_each(event, samples, distances, independent)
+    n = effective_sample_size(distances, weights, independent=independent)
+    return boundary_of(build_curve(distances, weights, math.inf), n, ball.confidence)
 
 
 def boundary_of(curve: Curve, n: float, confidence: float) -> Boundary:

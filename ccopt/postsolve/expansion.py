@@ -13,6 +13,7 @@ from ccopt.geometry.events import Event
 from ccopt.postsolve.boundary import Boundary, Regime, boundary_of
 from ccopt.postsolve.curve import as_radii, build_curve, measure
 from ccopt.postsolve.intervals import effective_sample_size
+from ccopt.postsolve.observations import once_each
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def expand(event: Event, samples: Any, ball: Wasserstein, *, weights: Any = None
     """The exact regularizer beside the paper's expansion, with the boundary estimated."""
     radius = check_ball(ball).numeric_radius
     samples, distances = measure(event, samples, ball, weights)
-    curve = build_curve(distances, samples.weights, ball.p)
-    n = effective_sample_size(distances, samples.weights)
+    distances, weights = once_each(event, samples, distances)
+    curve, n = build_curve(distances, weights, ball.p), effective_sample_size(distances, weights)
     term = LeadingTerm.at(boundary_of(curve, n, ball.confidence), ball.p)
     return Expansion(radius, float(curve.regularizer(radius)), term)

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints
+from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.data.ball import check_probability
 from ccopt.data.samples import as_samples
 from ccopt.geometry.events import Event, check_event
 from ccopt.postsolve import intervals
 from ccopt.postsolve.groups import group_positions, split_off_labels
+from ccopt.postsolve.observations import Observations, copied_from, seen_by
 
 LINES_SHOWN = 12
 
@@ -30,6 +31,8 @@ class FailureRate:
         mean_excess, max_excess: By how much the failing samples break their worst row, in that
             row's units. 0 if none fails.
         longest_run: The most consecutive samples that fail.
+        seen: How many of the samples the decision was fitted to. They say nothing of new ones.
+        unseen_rate: The rate among the others, on which the bounds rest. NaN if there are none.
     """
 
     rate: float
@@ -41,18 +44,24 @@ class FailureRate:
     mean_excess: float
     max_excess: float
     longest_run: int
+    seen: int
+    unseen_rate: float
 
     @property
     def upper_bound(self) -> float:
         """The one-sided bound at `confidence`, to hold against a promised risk."""
-        return intervals.upper_bound(self.rate, self.n, self.confidence)
+        if not self.n:
+            return 1.0
+        return max(intervals.upper_bound(self.unseen_rate, self.n, self.confidence), self.rate)
 
     def __repr__(self) -> str:
-        low, high = self.interval
-        return (
-            f"{100 * self.rate:.3g}% ({self.failures} of {self.count}), "
-            f"{100 * self.confidence:g}% interval [{100 * low:.3g}%, {100 * high:.3g}%]"
+        (low, high), text = (
+            self.interval,
+            f"{100 * self.rate:.3g}% ({self.failures} of {self.count})",
         )
+        if not self.n:
+            return f"{text}, in-sample"
+        return f"{text}, {100 * self.confidence:g}% interval [{100 * low:.3g}%, {100 * high:.3g}%]"
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,8 +73,20 @@ class Validation(FailureRate):
 
     def __repr__(self) -> str:
         lines = [f"Failure rate {super().__repr__()}"]
-        if self.n < self.count:
-            lines.append(f"Effective sample size {self.n:.0f}, for autocorrelation and weights")
+        if not self.n:
+            lines.append(
+                "The decision was fitted to these samples, so they bound nothing: the rate on new "
+                "ones tends to be higher"
+            )
+        elif self.seen:
+            lines.append(
+                f"The decision was fitted to {self.seen} of these samples. The interval rests on "
+                f"the others, of which {100 * self.unseen_rate:.3g}% fail"
+            )
+        if 0 < self.n < self.count - self.seen:
+            lines.append(
+                f"Effective sample size {self.n:.0f}, for copies, autocorrelation and weights"
+            )
         if self.failures:
             lines.append(
                 f"Excess {self.mean_excess:.4g} on average and {self.max_excess:.4g} at most; "
@@ -103,6 +124,9 @@ def validate(
 ) -> Validation:
     """The failure rate of an event on new samples: jointly, by row and by group.
 
+    All samples count in the rates. In the bounds, copies of an observation count once, and samples
+    that the event's decision was fitted to do not count.
+
     Args:
         event: The safe set.
         samples: In time order, if they have one. Rows are samples.
@@ -110,13 +134,16 @@ def validate(
             index, such as "month"; or a function of the index.
         confidence: Of the intervals.
         weights: One per sample; equal by default.
-        independent: Whether the samples are known to be independent, whatever their order suggests.
+        independent: Whether the samples are known to be independent, whatever their order and
+            their repeats suggest.
     """
     event, confidence = check_event(event), check_probability(confidence, "confidence")
     data, by = split_off_labels(samples, by)
     observed = as_samples(data, weights)
     groups = {} if by is None else group_positions(by, observed)
-    tally = _Tally(observed.count, observed.weights, confidence, independent)
+    origin = None if independent else copied_from(event, observed)
+    seen = seen_by(event, observed, independent)
+    tally = _Tally(observed.count, observed.weights, confidence, independent, origin, seen)
     distances, worst = np.full(observed.count, math.inf), np.full(observed.count, math.inf)
     by_row = {}
     for name, (slack, length) in zip(event.names, event.row_slacks(observed), strict=True):
@@ -148,15 +175,23 @@ class _Tally:
     weights: Floats | None
     confidence: float
     independent: bool
+    origin: Ints | None  # Of each sample, where some are copies.
+    seen: Mask | None
+
+    @cached_property
+    def _evidence(self) -> Observations:
+        return Observations.of(self.origin, self.weights, self.seen)
 
     @cached_property
     def _size(self) -> float:
-        return intervals.kish_size(self.count, self.weights)
+        rows, weights = self._evidence.rows, self._evidence.weights
+        return intervals.kish_size(self.count if isinstance(rows, slice) else len(rows), weights)
 
     def time(self, distances: Floats) -> float:
-        if self.independent:
+        if self.independent or not self._size:
             return 1.0
-        return self._size / intervals.effective_sample_size(distances, self.weights)
+        own = self._evidence
+        return self._size / intervals.effective_sample_size(distances[own.rows], own.weights)
 
     def failures(self, slack: Floats) -> Ints:
         places = (slack < 0).nonzero()[0]
@@ -173,9 +208,17 @@ class _Tally:
             count, masses = int(np.count_nonzero(self.weights)), self.weights[places]
             rate = intervals.share(np.bincount(places, minlength=self.count) > 0, self.weights)
             mean = masses @ failing / (masses.sum() or 1.0)
+        seen, unseen_rate = 0, rate
+        if self.seen is not None:
+            seen = int(
+                np.count_nonzero(self.seen if self.weights is None else self.weights[self.seen])
+            )
+            fails, weights = slack[self._evidence.rows] < 0, self._evidence.weights
+            n, unseen_rate = (n, intervals.share(fails, weights)) if len(fails) else (0.0, math.nan)
+        low, high = intervals.interval(unseen_rate, n, self.confidence) if n else (0.0, 1.0)
         return FailureRate(
             rate=rate,
-            interval=intervals.interval(rate, n, self.confidence),
+            interval=(min(low, rate), max(high, rate)),
             confidence=self.confidence,
             failures=len(places),
             count=count,
@@ -183,11 +226,14 @@ class _Tally:
             mean_excess=0.0 - float(mean),
             max_excess=-float(failing[failing.argmin()]) if len(places) else 0.0,
             longest_run=_longest_run(places if positions is None else positions[places]),
+            seen=seen,
+            unseen_rate=unseen_rate,
         )
 
     def group(self, members: Ints, slack: Floats, distances: Floats, time: float) -> FailureRate:
-        weights = None if self.weights is None else self.weights[members]
-        tally = _Tally(len(members), weights, self.confidence, self.independent)
+        parts: list[Any] = [self.weights, self.origin, self.seen]
+        weights, origin, seen = (None if part is None else part[members] for part in parts)
+        tally = _Tally(len(members), weights, self.confidence, self.independent, origin, seen)
         # A short stretch hides its own autocorrelation, so it inherits that of the whole series
         # as far as its samples are neighbours.
         inherited = 1 + (time - 1) * np.count_nonzero(np.diff(members) == 1) / len(members)

@@ -99,8 +99,8 @@ def _first_page(page: FirstPage, advice: RadiusAdvice, rates: Validation) -> Fir
     measured = ["The failure rate and sizes above are estimates from samples."]
     if advice.n < advice.count:
         measured.append(
-            f"These samples are correlated or weighted, and count as {advice.n:,.0f} independent "
-            "ones. That number is an estimate, and so the confidence is too."
+            f"These samples are copied, correlated or weighted, and count as {advice.n:,.0f} "
+            "independent ones. That number is an estimate, and so the confidence is too."
         )
     if not bound:
         proved = "It never fails, if the stated bounds on the outcomes are right."
