@@ -15,11 +15,11 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from ccopt import RadiusTracker, SolverError, Wasserstein
+from ccopt import InputError, RadiusTracker, SolverError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
 from .conditioning import ErrorModel
-from .rolling import Period, Replay, grouped, periods_of, replay_all
+from .rolling import Period, Replay, check_number, grouped, periods_of, replay_all
 from .wind import WindHistory
 
 Rule = Callable[[pd.Series, float], tuple[float, float]]
@@ -135,12 +135,24 @@ def backtest(
         reserve_cost: In $ per MW and hour, for either direction.
         n_jobs: How many periods to replay at once, through joblib.
     """
+    check_number("risk", risk, "a probability below 1, such as 0.05", 0, 1)
+    check_number("fixed_share", fixed_share, "a share of capacity, such as 0.25", 0, 1 + 1e-9)
+    check_number("reserve_cost", reserve_cost, "a price from 0 up", 0, np.inf)
+    if not isinstance(rules, Mapping) or not all(map(_is_rule, rules.values())):
+        raise InputError(
+            "rules needs, for each name, a function of the scores and the risk, or a "
+            'TrackedBand(): {"Gaussian": gaussian_band}.'
+        )
     replays: dict[str, Replay] = {
         f"Fixed {fixed_share:.0%} of capacity": partial(_fixed, fixed_share)
     }
     learners = [name for name, rule in rules.items() if isinstance(rule, TrackedBand)]
     for name, rule in rules.items():
-        replays[name] = partial(_tracked if name in learners else _fitted, rule, risk)
+        replays[name] = (
+            partial(_tracked, rule, risk)
+            if name in learners
+            else partial(_fitted, name, rule, risk)
+        )
     every = periods_of(wind.total(), window_days, refit_days, start, periods)
     hours = replay_all(replays, learners, every, n_jobs, progress)
     return Backtest(hours.assign(cost=reserve_cost * (hours["up"] + hours["down"])), risk)
@@ -154,9 +166,20 @@ def _fixed(share: float, periods: Sequence[Period]) -> pd.DataFrame:
     return _replay(ahead, np.clip(-reserve, *possible), np.clip(reserve, *possible))
 
 
-def _fitted(rule: Rule, risk: float, periods: Sequence[Period]) -> pd.DataFrame:
+def _is_rule(rule: Any) -> bool:
+    return callable(rule) and not isinstance(rule, type)
+
+
+def _fitted(name: str, rule: Rule, risk: float, periods: Sequence[Period]) -> pd.DataFrame:
     model, ahead = ErrorModel(periods[0].past), periods[0].ahead
-    return _replay(ahead, *_in_mw(rule(model.scores()["total"], risk), model, ahead))
+    band = rule(model.scores()["total"], risk)
+    ends = pd.to_numeric(pd.Series(np.ravel(band)), errors="coerce").to_numpy(float)
+    if len(ends) != 2 or not ends[0] <= ends[1]:
+        raise InputError(
+            f"The rule {name!r} gave {band!r:.80} for {periods[0].start:%Y-%m-%d}. A rule returns "
+            "two numbers: the lowest error to cover, and then the highest."
+        )
+    return _replay(ahead, *_in_mw((ends[0], ends[1]), model, ahead))
 
 
 def _tracked(rule: Any, risk: float, periods: Sequence[Period]) -> pd.DataFrame:

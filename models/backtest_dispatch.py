@@ -37,8 +37,10 @@ _OUTCOMES = ["cost", "wind", "spilled", "shortfall", "surplus", "overload"]
 @dataclass(frozen=True, eq=False)
 class DispatchBacktest:
     """`hours` has a row per `rule` and `time`: the forecast's `level`, the solve's `status`,
-    `message` and `radius`, the reserves `up` and `down`, the `expected_cost`, and the columns of
-    `Schedule.replay`. A time without a decision has `failed`, and NaN for its figures.
+    `message` and `radius`, the reserves `up` and `down`, the `expected_cost`, the number of
+    `outages_left_out`, and the columns of `Schedule.replay`.
+
+    A time without a decision has `failed`, and NaN for its figures.
     """
 
     hours: pd.DataFrame
@@ -58,6 +60,7 @@ class DispatchBacktest:
             overload_rate=("overloaded", "mean"),
             **{name: (name, "mean") for name in ("cost", "up", "down", "wind", "spilled")},
             unserved=("shortfall", "mean"),
+            outages_left_out=("outages_left_out", "mean"),
         )
 
 
@@ -90,6 +93,10 @@ def backtest_dispatch(
             "rules needs a dict of options for each name, such as "
             '{"1 MW": {"ball": Wasserstein(1.0)}}.'
         )
+    if not isinstance(buses, pd.Series | Mapping):
+        raise InputError(f"buses is a {type(buses).__name__}. Give a Series of each farm's bus.")
+    if len(lost := wind.capacity.index.difference((buses := pd.Series(buses)).index)):
+        raise InputError(f"Farms {abridge(lost)} have no bus. Add them to `buses`.")
     merged = {name: {"risk": risk, **options, **own} for name, own in rules.items()}
     known = _MODEL_OPTIONS | set(inspect.signature(solve).parameters)
     if unknown := sorted(set().union(*merged.values()) - known):
@@ -120,7 +127,11 @@ def _replay(
         model, wind = ErrorModel(period.past), period.ahead
         for time in wind.errors.index:
             farms, met = farms_at(buses, wind, time), wind.errors.loc[[time]]
-            own = grid(time) if callable(grid) else grid
+            if not isinstance(own := grid(time) if callable(grid) else grid, Grid):
+                raise InputError(
+                    f"The grid at {time:%Y-%m-%d %H:%M} is {own!r:.80}. Give a Grid, as from "
+                    "`read_matpower`, or a function of the time that returns one."
+                )
             dispatch = Dispatch(own, farms, model.samples(farms["forecast"]), **modelling)
             schedule = dispatch.solve(**{"explain": False} | solving)
             level = farms["forecast"].sum() / farms["capacity"].sum()
@@ -134,11 +145,12 @@ def _outcome(schedule: Schedule, met: pd.DataFrame) -> dict[str, Any]:
     result = schedule.result
     solved = {"status": str(result.status), "message": schedule.message}
     if result.objective is None:
-        figures = ["radius", "up", "down", "expected_cost", *_OUTCOMES]
+        figures = ["radius", "up", "down", "expected_cost", "outages_left_out", *_OUTCOMES]
         return solved | dict.fromkeys(figures, np.nan) | {"failed": True}
     return solved | {
         "radius": result["limits"].radius,
         **schedule.units[["up", "down"]].sum(),
         "expected_cost": schedule.expected_cost,
+        "outages_left_out": (schedule.outages["left_out"] != "").sum(),
         **schedule.replay(met).iloc[0],
     }

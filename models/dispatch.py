@@ -22,13 +22,14 @@ from .bounds import error_bounds
 from .costs import CostCurves
 from .dispatch_checks import check_coverable, check_options, imbalance
 from .farms import CappedFarms, by_farm, checked_farms
-from .grid import Grid, abridge, reserve_costs
+from .grid import Grid, abridge, reserve_costs, top_marginal_costs
 from .limits import Flowgates, Limits
 from .outages import NEGLIGIBLE_MW, Flows, Outages
 from .schedule import Schedule, read_schedule
 from .security import Deadline, Solve, secure
 from .spill import WindOffers
 
+_PREFERENCE = 1e-5  # $/MWh. Other free energy gives way to the wind.
 _PLANNED_ON_ALL = (
     "But that proof needs a model that was not tuned on the second half. The caps, the expected "
     "cost and any outage rows were, so here the confidence is only measured."
@@ -65,6 +66,7 @@ class Dispatch:
             groups), `share` (by group) and `dc_flow`.
         groups: Groups by farms, with a 1 for each member.
         capped_errors: What the caps let through, less what is scheduled.
+        tie_break: The part of the objective that only prefers wind. The schedule leaves it out.
         limits: The uncertain rows, by kind, and their labels.
         chance_constraints: The one that holds all the limits. A deterministic dispatch has none.
     """
@@ -134,6 +136,11 @@ class Dispatch:
             )
         self.spill_cost = self.spill_price * (blown - (self.groups @ let_through) @ self.share)
         cost = running_cost + self.transfer_cost + self.reserve_cost
+        self.tie_break: Any = 0.0
+        is_free = (top_marginal_costs(grid) == 0) & (grid.units["pmax"] > grid.units["pmin"])
+        if isinstance(self.share, cp.Variable) and is_free.any() and not spill_cost:
+            self.tie_break = _PREFERENCE * (self.groups @ let_through) @ (1 - self.share)
+            cost += self.tie_break
         # What `problem_with` replaces. The guard stops a solve that would overlook the outages.
         self._without_outages: list[Any] = [*self.chance_constraints]
         if self.outages is not None:

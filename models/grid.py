@@ -168,7 +168,7 @@ def reserve_costs(grid: Grid, given: float | pd.Series | None = None) -> pd.Seri
     costs = pd.to_numeric(pd.Series(given, units.index), errors="coerce")
     if len(wrong := costs[~(np.isfinite(costs) & (costs >= 0))]):
         raise InputError(
-            f"reserve_cost is missing or negative for units {abridge(wrong.index)}. "
+            f"reserve_cost is missing, infinite or negative for units {abridge(wrong.index)}. "
             "Give one number of at least 0, or a Series with one for each unit."
         )
     return costs

@@ -23,6 +23,7 @@ Pairs = NDArray[np.intp]
 COLUMNS = ["left_out", "line", "loading", "risk"]
 SPLITS = "splits the grid"
 NEGLIGIBLE_MW = 1e-6
+_PERCENTAGE = 50  # A multiple of a rating from here up was meant as a percentage.
 _NO_DETOUR = 1e-8  # Of a transfer between a line's ends, the share that goes round it.
 _ENTRIES = 2**21  # Of a matrix at a time, which keeps a large grid's memory to its factors.
 
@@ -192,11 +193,11 @@ def _emergency(lines: pd.DataFrame, factor: float | None) -> Flowgates:
     if factor is None:
         rating = lines.reindex(columns=["emergency"])["emergency"].to_numpy(float)
         low, high = -rating, rating
-    elif isinstance(factor, int | float | np.integer) and 1 <= factor < np.inf:
+    elif isinstance(factor, int | float | np.integer) and 1 <= factor < _PERCENTAGE:
         low, high = factor * normal.low, factor * normal.high
     else:
         raise InputError(
             f"The emergency rating is {factor!r}. Give a multiple of the normal rating, of at "
-            "least 1, such as 1.2."
+            "least 1, such as 1.2 for 120%."
         )
     return replace(normal, low=np.fmin(low, normal.low), high=np.fmax(high, normal.high))

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from tqdm import tqdm
@@ -37,10 +39,17 @@ Replay = Callable[[Sequence[Period]], pd.DataFrame]
 """One rule over consecutive periods, with a row for each time."""
 
 
+def check_number(name: str, value: Any, wanted: str, least: float, below: float) -> None:
+    if not (isinstance(value, Real) and least <= float(value) < below):
+        raise InputError(f"{name} is {value!r}. Give {wanted}.")
+
+
 def periods_of(
     wind: WindHistory, window_days: int, days: int, start: Any = None, count: int | None = None
 ) -> list[Period]:
     """Periods of `days` days with readings, from `start` or from the end of the first window."""
+    for name, value in {"window_days": window_days, "refit_days": days}.items():
+        check_number(name, value, "a number of days above 0", 1e-9, np.inf)
     if count is not None and not (pd.api.types.is_integer(count) and count > 0):
         raise InputError(f"periods is {count!r}. Give a whole number from 1 up, or None for all.")
     times = wind.errors.index
@@ -71,6 +80,8 @@ def replay_all(
     progress: bool,
 ) -> pd.DataFrame:
     """Every rule's rows. The `learners` take their periods in order, and so on one worker."""
+    if n_jobs is not None and not (pd.api.types.is_integer(n_jobs) and n_jobs):
+        raise InputError(f"n_jobs is {n_jobs!r}. Give a number of workers, or -1 for all cores.")
     tasks = [(name, periods) for name in learners]  # The longest go first.
     tasks += [(name, [period]) for period in periods for name in replays if name not in learners]
     shown = tqdm(tasks, "Backtest", unit="replay", disable=None if progress else True)

@@ -150,8 +150,6 @@ def read_schedule(
     flows = model.solved_flows() if solved else None
     if flows is not None and model.errors is not None:
         spare, saved = model.spare_reserves()
-        if saved:
-            result = _less(result, saved)
         if saved >= 0.01:
             message += (
                 f" Then {spare.sum():,.1f} MW of reserve that no possible error calls on was "
@@ -171,6 +169,8 @@ def read_schedule(
         )  # fmt: skip
         outputs = output + samples @ moves.T
         balancing = model.curves.mean(outputs) - model.curves.mean(output[None])
+    if solved and (unpaid := saved + float(value(model.tie_break))):
+        result = _less(result, unpaid)
     outage_table = (
         pd.DataFrame(columns=COLUMNS) if outages is None else outages.table(flows, samples)
     )
@@ -208,7 +208,7 @@ def _farms(model: "Dispatch", shares: Any) -> pd.DataFrame:
     spilled = forecast - scheduled
     if model.errors is not None:
         spilled += (model.errors - shares * model.capped_errors).mean()
-    cap = np.where(shares == 0, 0, wind.caps) * shares
+    cap = wind.caps * np.where(np.isinf(wind.caps), 1, shares)
     return model.farms.assign(
         scheduled=scheduled, curtailed=forecast - scheduled, share=shares, cap=cap, spilled=spilled
     )

@@ -106,15 +106,20 @@ def _generate(model: Securable, outages: Outages, solve: Solve) -> tuple[ccopt.R
 
 
 def _suspects(model: Securable, outages: Outages, solve: Solve) -> list[int]:
-    """The outages under which the least total overload has some, the largest first."""
+    """The outages under which the least total overload has some, the largest first. Where the
+    search shows none, all that have rows are suspect, unless it fails on the intact grid too."""
     watched, owners = np.unique(outages.outage_of(outages.watched), return_inverse=True)
     overload: Any = cp.Variable(len(watched), nonneg=True)
     elastic = model.problem_with(outages.gates(outages.watched), overload[owners])
     result = solve(cp.Problem(cp.Minimize(cp.sum(overload)), elastic.constraints))
+    if result.objective is None and result.status != "infeasible" and not result.interrupted:
+        result = solve(model.problem_with(outages.gates(outages.watched[:0])))
+        overload.value = np.zeros(len(watched))
     if result.objective is None or result.interrupted:
         return []
-    order = np.argsort(-overload.value)
-    return watched[order][overload.value[order] > _OVERLOAD_MW].tolist()
+    order = np.argsort(-overload.value, kind="stable")
+    overloaded = watched[order][overload.value[order] > _OVERLOAD_MW]
+    return list(overloaded if len(overloaded) else watched)
 
 
 def _overloaded(outages: Outages, flows: Flows) -> Pairs:

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from .grid import COST_COLUMNS, Grid, top_marginal_costs
 
 _QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98)
-_TAIL = 0.1  # The windiest and calmest tenths, whose means are near the ends that reserves cover.
+# The shares of the outcomes that count as windy and as calm. Their means are near the ends that
+# reserves and lines must cover. With a tenth, caps overshot the lines and cost up to 5% more.
+_TAIL = 0.03
 _PREFERENCE = 1e-3  # $/MWh
 _NEGLIGIBLE_MW = 1e-6
 

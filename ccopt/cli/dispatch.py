@@ -69,6 +69,7 @@ def add_parser(subparsers: Any) -> None:
     add(
         "--contingencies",
         type=contingencies,
+        action="extend",
         metavar="LINES",
         help="whose outage to survive: n-1, or a list such as 4-7,12-15",
     )
@@ -101,9 +102,7 @@ def radius(text: str) -> Any:
     return text if text == "auto" else float(text)
 
 
-def contingencies(text: str) -> str | list[str]:
-    if text.strip().lower() == "n-1":
-        return "n-1"
+def contingencies(text: str) -> list[str]:
     if not (labels := [label.strip() for label in text.split(",") if label.strip()]):
         raise argparse.ArgumentTypeError("give n-1, or lines such as 4-7,12-15")
     return labels
@@ -118,7 +117,9 @@ def run(args: argparse.Namespace) -> int:
         "curtailment": args.curtailment,
         "caps": None if args.no_spill else "auto",
         "spill_cost": args.spill_cost,
-        "contingencies": args.contingencies,
+        "contingencies": "n-1"
+        if "n-1" in map(str.lower, args.contingencies or ())
+        else args.contingencies,
         "emergency_rating": args.emergency_rating,
         "reserve_cost": args.reserve_cost,
     }

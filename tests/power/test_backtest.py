@@ -71,3 +71,24 @@ def test_groups_add_up():
 def test_a_history_shorter_than_the_window():
     with pytest.raises(InputError, match="Nothing is left to replay"):
         backtest(align_wind(*wind_tables(), CAPACITY))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"rules": {"mine": lambda z, risk: (np.nan, 1)}}, "'mine' gave"),
+        ({"rules": {"mine": lambda z, risk: (2, -2)}}, "the lowest error to cover"),
+        ({"rules": {"mine": lambda z, risk: 2}}, "two numbers"),
+        ({"rules": {"mine": TrackedBand}}, "rules needs"),
+        ({"rules": [RULES["Gaussian formula"]]}, "rules needs"),
+        ({"risk": 5}, "risk is 5"),
+        ({"fixed_share": 25}, "fixed_share is 25"),
+        ({"reserve_cost": -1}, "reserve_cost is -1"),
+        ({"refit_days": 0}, "refit_days is 0"),
+        ({"n_jobs": 0}, "n_jobs is 0"),
+    ],
+)
+def test_a_bad_rule_or_option_is_named(options, cause):
+    wind = align_wind(*wind_tables(12 * 24), CAPACITY)
+    with pytest.raises(InputError, match=cause):
+        backtest(wind, **{"window_days": 10, "rules": GAUSSIAN} | options)

@@ -64,6 +64,11 @@ def test_a_time_without_a_decision_counts_as_failed(tmp_path):
     assert replay.summary().loc["fixed", ["undecided", "overload_rate"]].tolist() == [1, 0]
 
 
+def test_outages_that_are_left_out_are_counted(tmp_path):
+    replay = replayed(triangle(tmp_path), periods=1, contingencies="n-1")
+    assert replay.summary().loc["fixed", "outages_left_out"] == 1
+
+
 def test_workers_change_nothing(tmp_path):
     wind = align_wind(FORECAST, ACTUAL, CAPACITY)
     bands = {name: RULES[name] for name in ("Sample chance constraint", "Radius tracker")}

@@ -16,7 +16,7 @@ from ccopt import InputError, Wasserstein
 from ccopt.cvxpy import solve
 from ccopt.models.dispatch import Dispatch
 from ccopt.models.matpower import pglib_case
-from ccopt.models.security import AT_THIS_RISK, IN_CONFLICT, UNSURVIVABLE
+from ccopt.models.security import AT_THIS_RISK, IN_CONFLICT, UNSURVIVABLE, secure
 
 
 def flows_without(grid, lost, injections):
@@ -201,6 +201,7 @@ def test_added_constraints_hold_and_a_plain_solve_is_refused(tmp_path):
         ({"contingencies": ["70-10"]}, "no AC line 70-10 in service"),
         ({"contingencies": "n-2"}, 'give "n-1"'),
         ({"contingencies": "n-1", "emergency_rating": 0.9}, "at least 1"),
+        ({"contingencies": "n-1", "emergency_rating": 120}, "for 120%"),
         ({"emergency_rating": 1.2}, "needs contingencies"),
     ],
 )
@@ -222,3 +223,18 @@ def test_a_calibrated_or_tracked_radius_meets_the_outages(tmp_path):
         assert (excesses(grid, schedule, table, 1) > 1e-6).any(axis=1).mean() < 0.05
     tracker.observe(schedule.result["limits"], schedule.validate([[-150.0], [0], [0], [150]]))
     assert (tracker.failure_rate, tracker.lapses) == (0.25, 0)
+
+
+def test_an_outage_at_which_the_search_fails_without_an_overload_is_left_out(tmp_path):
+    model = Dispatch(triangle(tmp_path), contingencies=["10-25"])
+
+    def stumbling(problem):
+        """As a local search may, it misses the decision, but not when it seeks only feasibility."""
+        is_secure = len(problem.constraints) >= len(model.problem.constraints)
+        result = solve(problem)
+        if is_secure and problem.objective is model.problem.objective:
+            return replace(result, status=ccopt.Status.UNKNOWN, objective=None)
+        return result
+
+    result, outages = secure(model, model.outages, stumbling)
+    assert result.objective is not None and outages.reasons.tolist() == [AT_THIS_RISK]

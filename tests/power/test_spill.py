@@ -1,5 +1,7 @@
 """Caps on the wind, against the newsvendor's rule and replays from the schedule's tables."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -115,3 +117,24 @@ def test_the_result_takes_true_errors_under_a_cap_below_the_forecast(tmp_path):
     fails = 50 + new["wind"] < 30 - schedule.units["up"].sum()
     assert schedule.result["limits"].validate(new).failures == fails.sum() > 0
     assert schedule.validate(new).failures == fails.sum()
+
+
+@pytest.mark.parametrize("errors", [None, UNIFORM])
+def test_other_free_energy_gives_way_to_the_wind(tmp_path, errors):
+    grid = triangle(tmp_path, UNLIMITED)
+    grid = replace(grid, units=grid.units.assign(linear=[0.0, 30]))
+    schedule = Dispatch(grid, FARM, errors, ball=Wasserstein(0.05), caps=None).solve()
+    assert schedule.farms.loc["wind", ["share", "cap"]].tolist() == [approx(1), np.inf]
+    flooded = Dispatch(grid, FARM.assign(forecast=400.0, capacity=500.0)).solve()
+    assert (flooded.farms.loc["wind", "scheduled"], flooded.result.objective) == approx((300, 0))
+
+
+def test_a_cap_keeps_to_an_export_line_that_the_wind_seldom_fills(tmp_path):
+    spur = add_row("bus", "99 1 0 0 0 0 1 1 0 230 1 1.1 0.9")
+    grid = triangle(
+        tmp_path, UNLIMITED, spur, add_row("branch", "99 70 0 0.1 0 93 0 0 0 0 1 -360 360")
+    )
+    schedule = Dispatch(
+        grid, FARM.assign(bus=99), UNIFORM, ball=Wasserstein(0.05), reserve_cost=0
+    ).solve()
+    assert schedule.farms.loc["wind", ["share", "cap"]].tolist() == approx([1, 93])
