@@ -24,6 +24,7 @@ from .dispatch_checks import check_coverable, check_options, imbalance
 from .farms import CappedFarms, by_farm, checked_farms
 from .grid import Grid, abridge, reserve_costs, top_marginal_costs
 from .limits import Flowgates, Limits
+from .network import Network
 from .outages import NEGLIGIBLE_MW, Flows, Outages
 from .schedule import Schedule, read_schedule
 from .security import Deadline, Solve, secure
@@ -262,28 +263,13 @@ class Dispatch:
         return ChanceConstraint(limits.rows, name="limits", labels=limits.labels, **self._chance)
 
     def _schedule_energy(self) -> None:
-        grid, units, lines = self.grid, self.grid.units, self.grid.lines
-        bounds = [units["pmin"].to_numpy(float), units["pmax"].to_numpy(float)]
-        self.output = cp.Variable(len(units), name="output", bounds=bounds)
+        grid = self.grid
+        limits: Any = [grid.units[side].to_numpy(float) for side in ("pmin", "pmax")]
         wind = (self.groups * self.wind.scheduled).T @ self.share
-        supply = grid.placement(units["bus"], "Unit") @ self.output
-        supply += grid.placement(self.farms["bus"], "Farm") @ wind
-        self.dc_flow: Any = np.zeros(0)
-        if len(grid.dc_lines):
-            bounds = [grid.dc_lines[limit].to_numpy(float) for limit in ("low", "high")]
-            self.dc_flow = cp.Variable(len(grid.dc_lines), name="dc_flow", bounds=bounds)
-            per_flow, fixed = grid.dc_injection()
-            supply += per_flow @ self.dc_flow + fixed
-        # Angles keep every row sparse, where distribution factors would fill them.
-        angle = cp.Variable(len(grid.load), name="angle")
-        bounds = [lines["low"].to_numpy(float), lines["high"].to_numpy(float)]
-        self.flow = cp.Variable(len(lines), name="flow", bounds=bounds)
-        self.balance = grid.incidence @ self.flow + grid.load.to_numpy() == supply
-        self._constraints += [
-            self.balance,
-            self.flow == grid.angle_to_flow @ angle + lines["shift_flow"].to_numpy(),
-            angle[grid.references] == 0,
-        ]
+        network = Network(grid, grid.load.to_numpy(), limits, self.farms["bus"], wind)
+        self.output, self.flow, self.dc_flow = network.output, network.flow, network.dc_flow
+        self.balance = network.balance
+        self._constraints += network.constraints
 
     def _hold_reserves(self, prices: pd.Series) -> None:
         grid, units = self.grid, self.grid.units

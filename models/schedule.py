@@ -253,14 +253,16 @@ def _limits(
 def _reserves(model: "Dispatch", limits: pd.DataFrame, spare: np.ndarray) -> pd.DataFrame:
     factors: Any = model.participation.value
     # An island's groups are averaged by their shares. Where all wind is curtailed, nothing moves.
-    islands = model.grid.islands[model.grid.locate(model.providers["bus"], "Unit")]
-    moved = pd.Series(factors.sum(axis=1), model.providers.index)
-    total = moved.groupby(islands).transform("sum")
+    # The factors' own sum is off by the solver's tolerance, which would pass a reserve at a cap.
+    grid, shares = model.grid, model.solved_shares() / (model.groups.sum(axis=1) @ model.groups)
+    of_farms = grid.islands[grid.locate(model.farms["bus"], "Farm")]
+    of_units = grid.islands[grid.locate(model.providers["bus"], "Unit")]
+    moved, total = factors.sum(axis=1), (of_units[:, None] == of_farms) @ shares
     return pd.DataFrame(
         {
             "up": model.up.value - spare[0],
             "down": model.down.value - spare[1],
-            "participation": (moved / total).where(total > NO_SHARE, 0.0),
+            "participation": np.divide(moved, total, out=0 * moved, where=total > NO_SHARE),
             "up_price": limits["price"]["reserve up"].to_numpy(),
             "down_price": limits["price"]["reserve down"].to_numpy(),
         },
