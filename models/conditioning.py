@@ -19,6 +19,8 @@ from .wind import WindHistory
 LEVELS = np.linspace(0, 1, 21)  # Forecast over capacity.
 BANDWIDTH = 0.1  # Of the Gaussian kernel over levels: two steps of LEVELS, so curves are smooth.
 PRIOR_READINGS = 5  # The pooled errors weigh as much as this, for levels seldom seen.
+SLOPE_READINGS = 30  # A local slope is shrunk as if so many more readings showed none.
+MOST_CORRECTION = 2.0  # A local line may go below 0, which a spread cannot.
 LEAST_SPREAD = 1e-6  # Of capacity. Keeps the scores finite for a farm that never errs.
 FEWEST_READINGS = 10  # With fewer, even the pooled spread is a guess.
 
@@ -34,12 +36,19 @@ class ErrorModel:
             )
         self.history, self.capacity = history, history.capacity
         forecast, errors = history.forecast.loc[history.errors.index], history.errors.to_numpy()
-        distance = LEVELS[:, None, None] - (forecast / self.capacity).to_numpy()
-        weights = np.exp(-0.5 * (distance / BANDWIDTH) ** 2) + PRIOR_READINGS / len(errors)
-        weights /= weights.sum(axis=1, keepdims=True)
-        self._bias = (weights * errors).sum(axis=1)
-        variance = (weights * (errors - self._at(self._bias, forecast)) ** 2).sum(axis=1)
-        self._spread = np.maximum(np.sqrt(variance), LEAST_SPREAD * self.capacity.to_numpy())
+        levels, least = (
+            (forecast / self.capacity).to_numpy(),
+            LEAST_SPREAD * self.capacity.to_numpy(),
+        )
+        means, lines = _local_means(levels), _local_lines(levels)
+        # Local means flatten a slope, above all at the ends of the forecasts' range. So each curve
+        # is corrected by a local line through what they leave.
+        self._bias = (means * errors).sum(axis=1)
+        self._bias += (lines * (errors - self._at(self._bias, forecast))).sum(axis=1)
+        squares = (errors - self._at(self._bias, forecast)) ** 2
+        spread = np.maximum(np.sqrt((means * squares).sum(axis=1)), least)
+        ratios = 1 + (lines * (squares / self._at(spread, forecast) ** 2 - 1)).sum(axis=1)
+        self._spread = spread * np.sqrt(ratios.clip(MOST_CORRECTION**-2, MOST_CORRECTION**2))
 
     def samples(self, forecast: Any, history: WindHistory | None = None) -> pd.DataFrame:
         """Errors in MW under `forecast` (by farm): of the fitted history, or of a held-out one."""
@@ -67,3 +76,24 @@ class ErrorModel:
         levels = (forecast / self.capacity).to_numpy()
         pairs = zip(levels.T, curves.T, strict=True)
         return np.column_stack([np.interp(level, LEVELS, curve) for level, curve in pairs])
+
+
+def _kernel(distances: np.ndarray) -> np.ndarray:
+    return np.exp(-0.5 * (distances / BANDWIDTH) ** 2)
+
+
+def _local_means(levels: np.ndarray) -> np.ndarray:
+    """Weights, as LEVELS by readings by farms."""
+    weights = _kernel(levels - LEVELS[:, None, None]) + PRIOR_READINGS / len(levels)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _local_lines(levels: np.ndarray) -> np.ndarray:
+    """The same for a local linear regression, shrunk towards 0, and flat beyond the readings."""
+    distances = levels - LEVELS[:, None, None].clip(levels.min(axis=0), levels.max(axis=0))
+    weights = _kernel(distances)
+    count = weights.sum(axis=1, keepdims=True)
+    moment = (weights * distances).sum(axis=1, keepdims=True)
+    centred = distances - moment / count
+    scatter = (weights * centred**2).sum(axis=1, keepdims=True) + SLOPE_READINGS * BANDWIDTH**2
+    return weights * (1 - centred * moment / scatter) / (count + PRIOR_READINGS)

@@ -49,7 +49,7 @@ def test_rules_keep_their_order_of_caution():
 def test_a_tracked_band_learns_only_from_the_past_and_starts_anew():
     forecast, actual = wind_tables(15 * 24)
     changed = actual.copy()
-    changed.iloc[12 * 24 :] /= 2
+    changed.iloc[12 * 24 :] /= 3
     rules = {"tracker": TrackedBand()}
     first, second = (
         backtest(align_wind(forecast, table, CAPACITY), risk=0.2, window_days=10, rules=rules)

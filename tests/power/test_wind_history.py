@@ -226,3 +226,13 @@ def test_a_short_day_that_the_tables_number_differently_needs_the_zone():
         align_wind(forecast.set_axis(skipping), actual.set_axis(counting), CAPACITY)
     history = align_wind(forecast.set_axis(counting), actual.set_axis(counting), CAPACITY)
     np.testing.assert_array_equal(history.errors, actual - forecast)
+
+
+@pytest.mark.parametrize("level", [15, 50, 85])
+def test_errors_that_grow_with_the_forecast_keep_their_size_at_the_ends_of_its_range(level):
+    rng, times = np.random.default_rng(0), pd.date_range("2024", periods=120 * 24, freq="h")
+    forecast = pd.DataFrame({"a": rng.uniform(10, 90, len(times))}, times)
+    actual = forecast * rng.uniform(0.3, 1.5, forecast.shape)
+    samples = ErrorModel(align_wind(forecast, actual, {"a": 150})).samples({"a": level})["a"]
+    assert samples.std() == pytest.approx(1.2 * level / 12**0.5, rel=0.07)
+    assert samples.mean() == pytest.approx(-0.1 * level, abs=0.03 * level)
