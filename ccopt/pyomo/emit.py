@@ -15,20 +15,32 @@ from ccopt.program.host import Cones, Host
 
 # Keeps a smooth cone's divisor above 0: Ipopt relaxes bounds by 1e-8. Entries are of size 1.
 _APEX = 1e-7
+# The size of a quadratic cone's row. At the apex, a solver's tolerance of 1e-6 on the squares then
+# lets the norm exceed its limit by 4e-6 of the entries' size, where it would be 1e-3.
+_SQUARES = 2.0**16
+# The same in the user's units, where SCIP stalls on squares held more finely than its 1e-9.
+_USERS_SQUARES = 2.0**10
 
 
-def emit(block: Any, host: Host, variables: Sequence[Any] = (), smooth: bool = False) -> list[Any]:
+def emit(
+    block: Any,
+    host: Host,
+    variables: Sequence[Any] = (),
+    smooth: bool = False,
+    sizes: Floats | None = None,
+) -> list[Any]:
     """Add the host's rows and cones to an empty block, and return the variable of each column.
 
     `variables` has the existing ones for the first columns. For a None, and for the columns after
     them, new ones are made as `block.x[column]`. Row k becomes `block.rows[k]`.
-    `smooth` cones are for nonlinear solvers.
+    `smooth` cones are for nonlinear solvers. Without the columns' typical `sizes`, the cones'
+    entries are taken to be of size 1.
     """
     with PauseGC():
         columns = _add_variables(block, host, variables)
         _add_rows(block, host, columns)
         if host.cones is not None:
-            _add_cones(block, host.cones, columns, smooth)
+            _add_cones(block, host.cones, columns, smooth, _weights(host.cones, sizes))
     return columns
 
 
@@ -75,7 +87,17 @@ def _add_rows(block: Any, host: Host, columns: Sequence[Any]) -> None:
         block.rows[k] = body == high if low == high else (low, body, high)
 
 
-def _add_cones(block: Any, cones: Cones, columns: Sequence[Any], smooth: bool) -> None:
+def _weights(cones: Cones, sizes: Floats | None) -> list[float]:
+    """The factor on each quadratic cone's row."""
+    if sizes is None:
+        return [_SQUARES] * len(cones.sizes)
+    largest = np.maximum.reduceat(abs(cones.matrix) @ sizes + abs(cones.offset), cones.starts)
+    return list(map(float, np.maximum(_USERS_SQUARES / np.maximum(largest, 1) ** 2, 1)))
+
+
+def _add_cones(
+    block: Any, cones: Cones, columns: Sequence[Any], smooth: bool, weights: list[float]
+) -> None:
     """Cones over variables of their own, by default `sum(v**2) <= t**2`, as conic solvers want.
 
     A nonlinear solver applies its tolerance to those squares, so near the apex it would let the
@@ -87,7 +109,9 @@ def _add_cones(block: Any, cones: Cones, columns: Sequence[Any], smooth: bool) -
     for k, expression in enumerate(entries):
         block.entries[k] = block.entry[k] == expression
     block.cones = ConstraintList()
-    for start, size in zip(cones.starts.tolist(), cones.sizes.tolist(), strict=True):
+    for start, size, weight in zip(
+        cones.starts.tolist(), cones.sizes.tolist(), weights, strict=True
+    ):
         head, *tail = (block.entry[start + j] for j in range(size))
         head.domain = NonNegativeReals
         if len(tail) == 1:
@@ -95,9 +119,11 @@ def _add_cones(block: Any, cones: Cones, columns: Sequence[Any], smooth: bool) -
             block.cones.add(tail[0] <= head)
         elif tail and (gap := _constant_gap(cones, start)) > 0:  # t² - v₀² would lose its digits.
             block.cones.add(quicksum(entry**2 for entry in tail[1:]) <= gap * (head + tail[0]))
-        elif tail:
+        elif tail and smooth:
             squares, lifted = quicksum(entry**2 for entry in tail), head + _APEX
-            block.cones.add(squares / lifted <= lifted if smooth else squares <= head**2)
+            block.cones.add(squares / lifted <= lifted)
+        elif tail:
+            block.cones.add(quicksum(weight * entry**2 for entry in tail) <= weight * head**2)
 
 
 def _constant_gap(cones: Cones, start: int) -> float:

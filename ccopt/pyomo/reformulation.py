@@ -15,6 +15,7 @@ from ccopt.methods.reformulation import reformulation, writable_method
 from ccopt.program.chance import Chance
 from ccopt.program.program import Program
 from ccopt.program.robust import with_whole_supports
+from ccopt.program.sizes import column_sizes
 from ccopt.pyomo.constraint import ChanceConstraint, ChanceConstraintData
 from ccopt.pyomo.emit import emit
 from ccopt.pyomo.lowering import Lowered
@@ -156,7 +157,10 @@ class Reformulator:
         host, variables = reformulation(program, self.method), list(lowered.variables)
         if len(convex_terms.row_lower) or convex_terms.cones is not None:
             block.convex_terms, size = pyo.Block(concrete=True), convex_terms.size
-            variables[:size] = emit(block.convex_terms, convex_terms, variables[:size], smooth)
+            sizes = None if convex_terms.cones is None else column_sizes(program)[:size]
+            variables[:size] = emit(
+                block.convex_terms, convex_terms, variables[:size], smooth, sizes
+            )
         self._parameters.add_to(block)
         columns = emit(block, host, variables, smooth)
         rewritten = _matched(block, lowered, columns)

@@ -30,7 +30,7 @@ def solver(request):
 
 
 def run(plain, solver):
-    options = {"limits/gap": 1e-7} if solver == "scip_direct" else {}
+    options = {"limits/gap": 1e-7, "limits/time": 30} if solver == "scip_direct" else {}
     pyo.SolverFactory(solver).solve(plain, options=options)
 
 
@@ -114,3 +114,20 @@ def test_an_infeasible_model_gets_no_radius():
     calibration = calibrate(m, method="cvar", solver="highs")
     with pytest.raises(CcoptError, match="No radius can be recommended"):
         reformulate(m, method="cvar", calibration=calibration)
+
+
+@pytest.mark.parametrize("solver", ["scip_direct"], indirect=True)
+@pytest.mark.parametrize("is_term", [False, True])
+def test_the_default_cone_is_held_near_its_apex(solver, is_term):
+    m, limit = pyo.ConcreteModel(), 1e-3
+    m.x = pyo.Var(range(3), bounds=(0, 1))
+    if is_term:
+        m.xi, ball, best = Uncertain([-limit, 0]), Wasserstein(0), limit * 3**0.5
+        row = m.xi + pyo.sqrt(sum(x**2 for x in m.x.values())) <= limit
+    else:  # At x = t (1, 1, 1), the row's CVaR is 3 t + 0.1 / 0.5 * sqrt(3) t.
+        m.xi, ball = Uncertain([[1, 1, 1], [0, 0, 0]]), Wasserstein(0.1)
+        row, best = sum(m.xi[j] * m.x[j] for j in m.x) <= limit, 3 * limit / (3 + 0.2 * 3**0.5)
+    m.cc = ChanceConstraint(row, risk=0.5, ball=ball)
+    m.total = pyo.Objective(expr=sum(m.x.values()), sense=pyo.maximize)
+    run(reformulate(m, method="cvar"), solver)
+    assert pyo.value(m.total) == pytest.approx(best, rel=1e-3)
