@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -105,19 +106,26 @@ def _failures(
 ) -> list[Failure]:
     """What was promised, and then the day as a whole. `general` is by chance constraint."""
 
-    def measured(name: str, allowed: float | None, excess: pd.Series) -> Failure:
-        return failure(name, allowed, excess.to_frame(), held_out=is_held_out)
+    measured = partial(failure, held_out=is_held_out)
 
     def daily(name: str, allowed: float | None, excess: pd.DataFrame) -> list[Failure]:
-        days = m.day.by_day(excess)
-        return [] if days.empty else [measured(name, allowed, days.max(axis=1))]
+        if (days := m.day.by_day(excess)).empty:
+            return []
+        wind = m.day.by_day(tested.wind[excess.columns]).sum(axis=1)
+        return [measured(name, allowed, days.max(axis=1).to_frame(), wind)]
 
     name, promised = "some reserve or line limit", tested.excess
     if not m.day.line_limits:
         name, promised = "the reserve", tested.imbalance.abs()
     alone, risk = promised.drop(columns=m.joint_hours), general[0].allowed
     failures = [
-        measured(f"{name} in the riskiest hour, {clock(m, t)},", risk, alone[t])
+        measured(
+            f"{name} in the riskiest hour, {clock(m, t)},",
+            risk,
+            alone[[t]],
+            tested.wind[t],
+            among=alone.shape[1],
+        )
         for t in (alone > 0).mean().nlargest(1).index
     ]
     if len(missed := alone.to_numpy()[alone > 0]):

@@ -22,6 +22,7 @@ class Outcomes:
     Attributes:
         imbalance: The MW that the reserves leave unserved, or if negative, in surplus.
         overload: The MW by which the most overloaded line passes its limit.
+        wind: The MW that all the farms could deliver.
         added_cost: What the units' moves add to the energy cost.
         line_risks: By line, the share of the errors that overload it.
     """
@@ -31,6 +32,7 @@ class Outcomes:
     spilled: pd.DataFrame
     added_cost: pd.DataFrame
     line_risks: pd.DataFrame
+    wind: pd.DataFrame
 
     @property
     def excess(self) -> pd.DataFrame:
@@ -105,7 +107,9 @@ def outcomes(m: pyo.ConcreteModel, history: WindHistory | None = None) -> Outcom
         pd.DataFrame(table, times) for table in np.transpose(by_error, (1, 2, 0))
     )
     risks = pd.DataFrame(np.transpose(line_risks), grid.lines.index)
-    return Outcomes(imbalance, overload, spill, cost, risks)
+    return Outcomes(
+        imbalance, overload, spill, cost, risks, pd.DataFrame(available.sum(axis=2), times)
+    )
 
 
 def _material(power: np.ndarray) -> np.ndarray:

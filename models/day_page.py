@@ -1,11 +1,13 @@
 """The report on a day: its first page, and its data for programs."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ccopt.reports.document import Document, Fields, Paragraph, Section
+from ccopt.reports.first_page import Failure
 from ccopt.reports.formats import number, percent
 
 from .day_operation import Replay
@@ -71,7 +73,7 @@ def day_report(
             held_out = study.held_out
         seen = schedule.replay(fitted)
         tested = seen if held_out is None else schedule.replay(held_out)
-        parts |= _claims(schedule, tested, is_held_out=held_out is not None)
+        parts |= _claims(schedule, _failures(schedule, tested, fitted, held_out))
         sections.append(risk_section(schedule, seen, None if held_out is None else tested))
         if held_out is not None:
             data["held_out"] = {
@@ -152,17 +154,30 @@ def _decision(schedule: "DaySchedule") -> list[Any]:
     return blocks
 
 
-def _claims(schedule: "DaySchedule", tested: Replay, *, is_held_out: bool) -> dict[str, Any]:
-    risk, radii = schedule.alone[0].result["limits"].risk, schedule.steps["radius"]
+def _failures(
+    schedule: "DaySchedule", tested: Replay, fitted: Floats, held_out: Any
+) -> list[Failure]:
+    risk, steps = schedule.alone[0].result["limits"].risk, len(schedule.day)
+    wind = np.asarray(fitted if held_out is None else held_out, float).sum(axis=2)
+    measured = partial(failure, held_out=held_out is not None)
     excess = {kind: getattr(tested, kind).to_numpy() for kind in _KINDS}
     pooled = pd.DataFrame({kind: values.ravel() for kind, values in excess.items()})
-    failures = [
-        failure("in a step, some reserve or line limit", risk, pooled, held_out=is_held_out)
-    ]
-    if len(radii) > 1:
-        by_run = pd.DataFrame({kind: values.max(axis=1) for kind, values in excess.items()})
-        name = f"over all {len(radii)} steps together, some limit"
-        failures.append(failure(name, None, by_run, held_out=is_held_out))
+    failures = [measured("in a step, some reserve or line limit", risk, pooled, wind.ravel())]
+    if steps == 1:
+        return failures
+    # The risk is that of each step, and their mean can hide one that fails far too often.
+    t = int(tested.failed.to_numpy().mean(axis=0).argmax())
+    alone = pd.DataFrame({kind: values[:, t] for kind, values in excess.items()})
+    name = f"in the riskiest step, {schedule.day.name_of(t)}, some reserve or line limit"
+    if (riskiest := measured(name, risk, alone, wind[:, t], among=steps)).refutes:
+        failures.append(riskiest)
+    by_run = pd.DataFrame({kind: values.max(axis=1) for kind, values in excess.items()})
+    name = f"over all {steps} steps together, some limit"
+    return [*failures, measured(name, None, by_run, wind.sum(axis=1))]
+
+
+def _claims(schedule: "DaySchedule", failures: list[Failure]) -> dict[str, Any]:
+    risk, radii = schedule.alone[0].result["limits"].risk, schedule.steps["radius"]
     size = " to ".join(dict.fromkeys(number(end, 3) for end in (radii.min(), radii.max())))
     where = (
         f"under every distribution within a safety margin (the radius of {size} MW) of the samples"

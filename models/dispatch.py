@@ -32,7 +32,7 @@ from .spill import WindOffers
 
 _PREFERENCE = 1e-5  # $/MWh. Other free energy gives way to the wind.
 _PLANNED_ON_ALL = (
-    "But that proof needs a model that was not tuned on the second half. The caps, the expected "
+    "A proof also needs a model that was not tuned on the second half. The caps, the expected "
     "cost and any outage rows were, so here the confidence is only measured."
 )
 

@@ -1,5 +1,6 @@
 """The sections of a dispatch's report on its lines and outages."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ def lines_section(schedule: Schedule, full: bool) -> Section:
         others: Any = {"farms": schedule.farms["bus"], "dc_lines": schedule.dc_lines}
         if has_outages:
             others["title"] = "The grid, and its lines at risk before or after an outage"
-        drawn.append(grid_figure(schedule.buses.index, stressed, **others))
+        network = grid_figure(schedule.buses.index, stressed, **others)
+        scope = "Each line is at its worst, in the intact grid or after a held outage. "
+        drawn.append(replace(network, caption=scope * has_outages + network.caption))
     stressed = stressed[stressed["loading"] > 0]
     if stressed.empty:
         return Section("Line loading", [*drawn, Paragraph("No line with a limit carries power.")])
@@ -36,7 +39,7 @@ def lines_section(schedule: Schedule, full: bool) -> Section:
     figure = Figure(
         "Scheduled loading",
         f"{(loading > 0.9).sum()} of {len(schedule.lines):,} lines are scheduled above 90% of "
-        "their limit.",
+        f"their limit{' in the intact grid' * has_outages}.",
         "Lines, the most loaded first",
         "Loading",
         [Series("Loading", list(range(1, len(loading) + 1)), loading)],

@@ -71,12 +71,9 @@ def page_parts(schedule: Schedule, held_out: pd.DataFrame | None) -> dict[str, A
 
 def failures_of(schedule: Schedule, errors: Any) -> tuple[Validation, Validation]:
     """By kind, from a replay, in which the units' reserves run out together; and by limit."""
-    by_kind = shared.replayed(schedule.replay(errors)[list(KINDS)].rename(columns=KINDS))
     by_limit = schedule.validate(errors)
-    if by_limit.failures == by_kind.failures:
-        # The margins of the samples that pass show more of the correlation in time.
-        by_kind = replace(by_kind, n=by_limit.n, interval=by_limit.interval)
-    return by_kind, by_limit
+    excess = schedule.replay(errors)[list(KINDS)].rename(columns=KINDS)
+    return shared.replayed(excess, by_limit.n or len(excess)), by_limit
 
 
 def _failures(schedule: Schedule, held_out: pd.DataFrame | None, page: FirstPage) -> list[Failure]:
@@ -86,9 +83,9 @@ def _failures(schedule: Schedule, held_out: pd.DataFrame | None, page: FirstPage
     if limits.joint:
         return [shared.calibrated(together, page.failures[0])]
     row = max(found.by_row, key=lambda name: found.by_row[name].rate)
-    found = replace(found, **vars(found.by_row[row]), by_row={})
+    rows, found = len(found.by_row), replace(found, **vars(found.by_row[row]), by_row={})
     name = _RISKIEST + f", “{row}”," * bool(found.failures)
-    alone = Failure.of(name, limits.risk, found, held_out=is_new, unit="MW")
+    alone = Failure.of(name, limits.risk, found, held_out=is_new, unit="MW", among=rows)
     return [shared.calibrated(alone, page.failures[0], _RISKIEST), replace(together, allowed=None)]
 
 

@@ -10,7 +10,15 @@ import pandas as pd
 
 import ccopt
 from ccopt.reports.document import Document, Section
-from ccopt.reports.first_page import Baseline, Failure, Input, Tested, input_files, long_gaps
+from ccopt.reports.first_page import (
+    Baseline,
+    Failure,
+    Input,
+    Tested,
+    at_size,
+    input_files,
+    long_gaps,
+)
 from ccopt.reports.formats import number, shorten
 from ccopt.reports.study import first_page, study_report
 
@@ -60,7 +68,7 @@ def power_report(
     files, evidence = input_files(inputs), evidence and bool(result.constraints)
     study = result.study(calibrate=calibrate and evidence and result.objective is not None)
     if tuned:
-        study = replace(study, constraints=tuple(_unproved(c, tuned) for c in study.constraints))
+        study = study.unproved(tuned)
     if times is not None:
         parts["gaps"] = long_gaps(times, "wind")
     if result.objective is None:
@@ -79,20 +87,41 @@ def power_report(
     return document
 
 
-def replayed(excess: pd.DataFrame) -> ccopt.Validation:
+def replayed(excess: pd.DataFrame, n: float) -> ccopt.Validation:
     """How often and by how much limits fail, from the MW beyond each kind: samples by kinds.
 
-    With the samples in time order, the interval allows for their autocorrelation.
+    An excess is 0 wherever a sample passes, which hides the autocorrelation when failures are few.
+    So the caller gives `n`, the independent samples that these are worth.
     """
     values = excess.to_numpy(float)
     kinds = values.shape[1]
     event = ccopt.LinearEvent(np.eye(kinds), np.zeros(kinds), names=[*map(str, excess.columns)])
-    return ccopt.validate(event, np.where(values > NEGLIGIBLE_MW, values, 0.0))
+    material = np.where(values > NEGLIGIBLE_MW, values, 0.0)
+    return at_size(ccopt.validate(event, material, independent=True), n)
 
 
-def failure(name: str, allowed: float | None, excess: pd.DataFrame, *, held_out: bool) -> Failure:
-    """`name` is the subject of a sentence, and `excess` is as in `replayed`."""
-    return Failure.of(name, allowed, replayed(excess), held_out=held_out, unit="MW")
+def failure(
+    name: str,
+    allowed: float | None,
+    excess: pd.DataFrame,
+    wind: Any,
+    *,
+    held_out: bool,
+    among: int = 1,
+) -> Failure:
+    """`name` is the subject of a sentence, and `excess` is as in `replayed`, in time order.
+
+    `wind` is each sample's total, or its total error. Its extremes show the autocorrelation even
+    where nothing fails. The samples count for the least that they, or the failures, suggest.
+    """
+    wind, worst = np.asarray(wind, float), excess.to_numpy(float).max(axis=1)
+    # Higher is worse: the calmest, the windiest, and the failures followed by the calmest.
+    passing = wind.min() - wind - 1
+    scores = (passing, wind - wind.max() - 1, np.where(worst > NEGLIGIBLE_MW, worst, passing))
+    event = ccopt.LinearEvent([[1.0]], [0.0])
+    n = min(ccopt.validate(event, score).n for score in scores)
+    found = replayed(excess, n)
+    return Failure.of(name, allowed, found, held_out=held_out, unit="MW", among=among)
 
 
 def calibrated(own: Failure, general: Failure, name: str | None = None) -> Failure:
@@ -134,11 +163,3 @@ def mw(power: float) -> str:
 def records(schedule: Any, names: Iterable[str]) -> dict[str, Any]:
     """These tables of a schedule, whole, for a report's JSON."""
     return {name: getattr(schedule, name).reset_index().to_dict("records") for name in names}
-
-
-def _unproved(constraint: Any, reason: str) -> Any:
-    if (advice := constraint.advice) is None or not advice.proved:
-        return constraint
-    return replace(
-        constraint, advice=replace(advice, proved=False, doubts=(reason, *advice.doubts))
-    )

@@ -19,7 +19,7 @@ from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.run import run
 from ccopt.methods.settings import Settings
 from ccopt.program.program import Program
-from ccopt.reports.records import ASSUMPTION, Basis, FrontierPoint, ModelAdvice
+from ccopt.reports.records import PROVED, Basis, FrontierPoint, ModelAdvice
 
 NO_RELAXATION = "The radius is that of the relaxation, which took no solve to find."
 HELD_OUT = (
@@ -146,7 +146,7 @@ def _refused(
 def _confidence_claim(doubt: str | None) -> str:
     if doubt:
         return f"its confidence is measured, not proved, since {doubt}."
-    return f"its confidence is proved, {ASSUMPTION}."
+    return PROVED
 
 
 def _announce(test: str, settings: Settings) -> None:

@@ -115,6 +115,8 @@ def _samples(table: "Table", columns: Sequence[str], drop_missing: bool, notes: 
     times = _times(table, notes)
     if times is None:
         return frame[is_complete]
+    if times.tz and table.options.timezone:
+        times = times.tz_convert(table.options.timezone)
     frame = frame.set_axis(times)[is_complete]
     if times.is_unique and not times.is_monotonic_increasing:
         notes.append("Put the rows in time order.")

@@ -15,13 +15,17 @@ from ccopt.reports.records import Basis, ConstraintStudy, FrontierPoint, HeldOut
 
 _ROWS_SHOWN = 20
 _WHISKERS = "one-sided confidence bounds"
+_OF_FOLDS = (
+    "Each objective in the frontier is a mean over decisions that were fitted to a part of the "
+    "samples. So it differs from the verdict’s at the same radius, which is fitted to them all."
+)
 
 
 def evidence(study: ConstraintStudy) -> list[Block]:
     """Plots, then tables: as many as the study has the records for."""
     advice, target = study.advice, Mark(f"Target {percent(study.risk)}", "y", study.risk)
     figures = [*_frontier_figures(study, target), *_decision_figures(study)]
-    tables = [_rows(study.by_row)] if study.by_row else []
+    tables: list[Block] = [_rows(study.by_row)] if study.by_row else []
     if advice is not None:
         if advice.radius > 0 and not advice.is_of_decision:
             figures.append(sample_size_figure(advice.radius, advice.n, advice.exponent))
@@ -32,8 +36,16 @@ def evidence(study: ConstraintStudy) -> list[Block]:
                 figures.append(risk_figure(title, kind, rates, target, _WHISKERS))
         tables += [wording.rule_table(advice)] * (not advice.is_of_decision)
     if study.frontier:
-        columns = ("Radius", "Objective", _risk_name(study), "At most", "Meets the target")
+        columns = (
+            "Radius",
+            _objective_name(study),
+            _risk_name(study),
+            "At most",
+            "Meets the target",
+        )
         tables.append(Table("The frontier", columns, [_row(point) for point in study.frontier]))
+        if _basis(study) is Basis.FOLDS:
+            tables.append(Paragraph(_OF_FOLDS))
     if figures and study.event is not None and not study.joint:
         text = (
             "Each row holds by itself, and risks are those of the worst row. The plots of the "
@@ -45,6 +57,10 @@ def evidence(study: ConstraintStudy) -> list[Block]:
 
 def _basis(study: ConstraintStudy) -> Basis:
     return Basis.FOLDS if study.advice is None else study.advice.basis
+
+
+def _objective_name(study: ConstraintStudy) -> str:
+    return "Objective" + ", mean of the folds" * (_basis(study) is Basis.FOLDS)
 
 
 def _risk_name(study: ConstraintStudy) -> str:
@@ -96,7 +112,8 @@ def _frontier_figures(study: ConstraintStudy, target: Mark) -> list[Figure]:
             marks.append(Mark("Radius of this solve", "x", advice.used_radius))
     cost = (
         f"From radius {number(radii[0])} to {number(radii[-1])}, the {_risk_name(study).lower()} "
-        f"goes from {percent(risks[0])} to {percent(risks[-1])}, and the objective from "
+        f"goes from {percent(risks[0])} to {percent(risks[-1])}, and the "
+        f"{'folds’ mean ' * (_basis(study) is Basis.FOLDS)}objective from "
         f"{number(objectives[0], 6)} to {number(objectives[-1], 6)}."
     )
     rule = (
@@ -107,7 +124,7 @@ def _frontier_figures(study: ConstraintStudy, target: Mark) -> list[Figure]:
         Figure(
             "Cost against risk",
             cost,
-            "Objective" + ", mean of the folds" * (_basis(study) is Basis.FOLDS),
+            _objective_name(study),
             "Risk",
             by_cost,
             [target],

@@ -45,12 +45,18 @@ __all__ = [
 
 @dataclass(frozen=True, repr=False)
 class Document:
-    """Sections for people to read, and `data`: the same findings for programs."""
+    """Sections for people to read, and `data`: the same findings for programs.
+
+    `data` is as the JSON has it, in dicts and lists, except that an infinity stays a number.
+    """
 
     title: str
     sections: Sequence[Section]
     data: Mapping[str, Any] = field(default_factory=dict)
     subtitle: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "data", _plain(self.data, float))
 
     def html(self) -> str:
         """One page that loads nothing and runs no script."""
@@ -64,7 +70,9 @@ class Document:
     def json(self) -> str:
         """Strict JSON: NaN becomes null, and an infinity the string "inf" or "-inf"."""
         whole = {**self.data, "title": self.title, "subtitle": self.subtitle}
-        return json.dumps(_plain(whole | {"sections": self.sections}), indent=2, allow_nan=False)
+        return json.dumps(
+            _plain(whole | {"sections": self.sections}, str), indent=2, allow_nan=False
+        )
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write HTML, or text or JSON for a .txt or .json name: all of it, or nothing."""
@@ -84,17 +92,19 @@ class Document:
         )
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, infinite: type) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float):
-        return None if math.isnan(value) else value if math.isfinite(value) else str(value)
+        return None if math.isnan(value) else value if math.isfinite(value) else infinite(value)
     if value is None or isinstance(value, str | int):
         return value
     if dataclasses.is_dataclass(value):
-        fields = {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        fields = {
+            f.name: _plain(getattr(value, f.name), infinite) for f in dataclasses.fields(value)
+        }
         is_block = isinstance(value, Block)
         return {"type": type(value).__name__.lower(), **fields} if is_block else fields
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if hasattr(value, "__iter__") else str(value)
+        return {str(key): _plain(item, infinite) for key, item in value.items()}
+    return [_plain(item, infinite) for item in value] if hasattr(value, "__iter__") else str(value)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from typing import Any
 
-from ccopt.postsolve.validation import Validation
 from ccopt.reports.blocks import Block, Facts, Fields, Paragraph, Section, Table
+from ccopt.reports.failures import Failure, Tested, at_size, ranked
 from ccopt.reports.formats import number, percent, shorten
 from ccopt.reports.gaps import Gap, long_gaps
 from ccopt.reports.provenance import Input, check_unseen, input_files, running_script, version
@@ -18,6 +17,7 @@ __all__ = [
     "FirstPage",
     "Input",
     "Tested",
+    "at_size",
     "check_unseen",
     "input_files",
     "long_gaps",
@@ -26,92 +26,9 @@ __all__ = [
 _FILES_SHOWN = 12
 _SENTENCES = 2  # More failures than these go in a table.
 _FAILURES_SHOWN, _GAPS_SHOWN, DOUBTS_SHOWN = 3, 3, 2
-
-
-class Tested(StrEnum):
-    """On which samples a figure was measured."""
-
-    HELD_OUT = "held out"
-    CROSS_FITTED = "cross-fitted"  # Not of this decision, but of those fitted in the same way.
-    IN_SAMPLE = "in-sample"
-
-
-@dataclass(frozen=True)
-class Failure:
-    """How often some limits fail, and by how much when they do.
-
-    Attributes:
-        name: The subject of a sentence, such as "Some reserve or line limit".
-        allowed: The risk that was asked for, if any was for these limits together.
-        upper, lower: A one-sided bound on the rate at `confidence`, and its interval's lower end.
-        mean_excess, max_excess: Among the samples that fail. None if none does.
-        excess_on: Where those two come from, which may not be where the rate does.
-        row: The one with the largest excess.
-    """
-
-    name: str
-    allowed: float | None
-    rate: float
-    tested_on: Tested
-    count: int | None
-    upper: float | None = None
-    confidence: float | None = None
-    mean_excess: float | None = None
-    max_excess: float | None = None
-    excess_on: Tested = Tested.IN_SAMPLE
-    row: str | None = None
-    unit: str = ""
-    lower: float | None = None
-
-    @classmethod
-    def of(
-        cls, name: str, allowed: float | None, found: Validation, *, held_out: bool, unit: str = ""
-    ) -> "Failure":
-        """From what `validate` found, on new samples or on those of the fit."""
-        on = Tested.HELD_OUT if held_out else Tested.IN_SAMPLE
-        bound = (found.upper_bound, found.confidence) if held_out else (None, None)
-        excess = (found.mean_excess, found.max_excess) if found.failures else (None, None)
-        rows, row = found.by_row, getattr(found, "row", None)
-        if row is None and found.failures and len(rows) > 1:
-            row = max(rows, key=lambda key: rows[key].max_excess)
-        figures: Any = (*bound, *excess, on, row, unit, found.interval[0] if held_out else None)
-        return cls(name, allowed, found.rate, on, found.count, *figures)
-
-    @property
-    def is_excessive(self) -> bool:
-        return self.allowed is not None and bool(self.rate > self.allowed + 1e-9)
-
-    def amount(self, excess: float | None) -> str:
-        return f"{number(excess, 3)} {self.unit}".rstrip()
-
-    def __str__(self) -> str:
-        rate, count = percent(self.rate), "the" if self.count is None else f"{self.count:,}"
-        text = {
-            Tested.HELD_OUT: f"failed on {rate} of {count} samples that the decision had not seen",
-            Tested.CROSS_FITTED: f"is expected to fail {rate} of the time, as measured on samples "
-            "that were held out in turn from decisions made in the same way",
-            Tested.IN_SAMPLE: f"fails on {rate} of the {count} samples that the decision was "
-            "fitted to. That figure is in-sample, and tends to be too low",
-        }[self.tested_on]
-        if self.upper is not None:
-            text += (
-                f" (at most {percent(self.upper)}, with {percent(self.confidence, 6)} confidence)"
-            )
-        text = f"{self.name[:1].upper()}{self.name[1:]} {text}."
-        if self.allowed is not None:
-            verdict = "That is above the" if self.is_excessive else "It is within the"
-            is_close = self.is_excessive and self.lower is not None and self.lower <= self.allowed
-            luck = ", by no more than chance could explain" * bool(is_close)
-            text += f" {verdict} {percent(self.allowed)} allowed{luck}."
-        if self.max_excess is None:
-            return text + " No sample shows how large a failure would be."
-        where = " in-sample" * (self.excess_on is not self.tested_on)
-        row = f" (“{shorten(self.row, 60)}”)" if self.row else ""
-        return text + (
-            f" Failures{where} miss the limit by {self.amount(self.mean_excess)} on average, and "
-            f"by {self.amount(self.max_excess)} at worst{row}"
-            f"{'' if self.unit else ', in that limit’s own units'}."
-        )
+_DO_NOT_SIGN = "Do not sign: the held-out samples refute this decision."
+_REMEDY = "Solve again with samples like the new ones, or with a wider safety margin."
+_NOT_PROVED = "None of this bounds the true risk, which the held-out samples show to be too high."
 
 
 @dataclass(frozen=True)
@@ -119,10 +36,12 @@ class FirstPage:
     """`dataclasses.replace` changes any part. An empty part is left off the page.
 
     Attributes:
-        alerts: What must not be overlooked. They come first.
+        alerts: What must not be overlooked. They come first, after the page's own on
+            `failures` that are above their targets.
         decision: A few short blocks.
         objective, maximize, unit: What the decision costs or gains, and in what.
         proved, measured, leaves_out: Sentences.
+        assurance: What is proved of the true risk. `failures` that refute it take it off the page.
         doubts: What the data put in doubt. The page has room for the first two.
         gaps: None where the data have no times.
     """
@@ -142,6 +61,11 @@ class FirstPage:
     inputs: Sequence[Input] = ()
     gaps: Sequence[Gap] | None = None
     leaves_out: Sequence[str] = ()
+    assurance: str = ""
+
+    @property
+    def is_refuted(self) -> bool:
+        return any(each.refutes for each in self.failures)
 
     @property
     def extra_cost(self) -> float | None:
@@ -151,9 +75,13 @@ class FirstPage:
     def sections(self) -> list[Section]:
         doubts, rest = self.doubts[:DOUBTS_SHOWN], len(self.doubts) - DOUBTS_SHOWN
         doubts = [*doubts, *[f"The end of the report has {rest:,} more."] * (rest > 0)]
-        claims = [("Proved", self.proved), ("Only measured", self.measured), ("In doubt", doubts)]
+        claims = [
+            ("Proved", self._proved()),
+            ("Only measured", self.measured),
+            ("In doubt", doubts),
+        ]
         parts: dict[str, Sequence[Block]] = {
-            "In brief": [*(Paragraph(text, "warning") for text in self.alerts), *self._facts()],
+            "In brief": [*(Paragraph(text, "warning") for text in self._alerts()), *self._facts()],
             "The decision": self.decision,
             "What it costs": self._cost(),
             "How often it fails, and by how much": self._failures(),
@@ -164,8 +92,28 @@ class FirstPage:
         return [*sections, replace(record, is_signed=bool(self.decision or self.proved))]
 
     def data(self) -> dict[str, Any]:
-        kept = {name: value for name, value in vars(self).items() if name != "decision"}
-        return kept | {"extra_cost": self.extra_cost}
+        kept = {k: value for k, value in vars(self).items() if k not in ("decision", "assurance")}
+        return kept | {
+            "alerts": self._alerts(),
+            "proved": self._proved(),
+            "refuted": self.is_refuted,
+            "failures": [vars(each) | {"refutes": each.refutes} for each in self.failures],
+            "extra_cost": self.extra_cost,
+        }
+
+    def _alerts(self) -> list[str]:
+        if not (over := [each for each in ranked(self.failures) if each.is_excessive]):
+            return [*self.alerts]
+        text = over[0].finding
+        if others := len(over) - 1:
+            more = (
+                "1 more is above its target" if others == 1 else f"{others:,} more are above theirs"
+            )
+            text += f" Of the other rates, {more}."
+        return [f"{_DO_NOT_SIGN} {text} {_REMEDY}" if self.is_refuted else text, *self.alerts]
+
+    def _proved(self) -> list[str]:
+        return [*filter(None, [*self.proved, _NOT_PROVED if self.is_refuted else self.assurance])]
 
     def _over(self, other: float | None) -> float | None:
         if self.objective is None or other is None:
@@ -175,10 +123,6 @@ class FirstPage:
 
     def _money(self, value: float | None, digits: int = 6) -> str:
         return f"{number(value, digits)} {self.unit}".rstrip()
-
-    def _ranked(self) -> list[Failure]:
-        """Those nearest to what they are allowed come first, and those without a target last."""
-        return sorted(self.failures, key=lambda f: -f.rate / f.allowed if f.allowed else 1 - f.rate)
 
     def _facts(self) -> list[Block]:
         facts = []
@@ -197,9 +141,10 @@ class FirstPage:
                     note = ", ".join(filter(None, [note, share]))
                 least = "≥ " * (extra is not None and not base.is_optimal)
                 facts.append((label, least + number(extra), note))
-        for worst in self._ranked()[:1]:
+        for worst in ranked(self.failures)[:1]:
             allowed = "" if worst.allowed is None else f"; {percent(worst.allowed)} allowed"
-            facts.append(("Failure rate", percent(worst.rate), f"{worst.tested_on}{allowed}"))
+            most = "" if worst.upper is None else f", at most {percent(worst.upper)}"
+            facts.append(("Failure rate", percent(worst.rate), f"{worst.tested_on}{most}{allowed}"))
             # Limits that fail together miss by more than the riskiest alone. A unit compares them.
             alike = [f for f in self.failures if f.unit == worst.unit] if worst.unit else [worst]
             if (large := max(alike, key=lambda f: f.max_excess or 0)).max_excess is not None:
@@ -226,12 +171,12 @@ class FirstPage:
         return [Paragraph(text)]
 
     def _failures(self) -> list[Block]:
-        ranked = self._ranked()
-        told = ranked if len(ranked) <= _SENTENCES else ranked[:1]
+        failures = ranked(self.failures)
+        told = failures if len(failures) <= _SENTENCES else failures[:1]
         blocks: list[Block] = [
             Paragraph(str(each), "warning" if each.is_excessive else "plain") for each in told
         ]
-        if others := ranked[len(told) :]:
+        if others := failures[len(told) :]:
             rows = [
                 (
                     *(shorten(f.name, 50), percent(f.allowed), percent(f.rate), str(f.tested_on)),

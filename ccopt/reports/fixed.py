@@ -20,7 +20,7 @@ from ccopt.reports.blocks import Facts, Figure, Mark, Paragraph, Section, Series
 from ccopt.reports.document import Document
 from ccopt.reports.event_figures import Rate, ball_figures, risk_figure, sample_size_figure
 from ccopt.reports.first_page import Failure, FirstPage
-from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.formats import moments, number, percent, shorten
 from ccopt.reports.records import ASSUMPTION
 from ccopt.reports.summary import record_of
 
@@ -263,8 +263,9 @@ def _periods(samples: Samples) -> tuple[np.ndarray, list[str]]:
     periods = np.arange(samples.count) * count // samples.count
     starts = np.searchsorted(periods, np.arange(count + 1))
     if hasattr(samples.index, "strftime"):
-        for pattern in ("%Y-%m-%d", "%Y-%m-%d %H:%M"):
-            labels = [f"from {start}" for start in samples.index[starts[:-1]].strftime(pattern)]
+        for with_clock in False, True:
+            firsts = moments(samples.index[starts[:-1]], with_clock=with_clock)
+            labels = [f"from {start}" for start in firsts]
             if len(set(labels)) == count:
                 return periods, labels
     return periods, [f"samples {starts[k] + 1:,}–{starts[k + 1]:,}" for k in range(count)]

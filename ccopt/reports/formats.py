@@ -33,6 +33,13 @@ def percent(value: float | None, digits: int = 3) -> str:
     return f"{number(100 * value, digits)}%"
 
 
+def moments(times: Any, *, with_clock: bool = True) -> list[str]:
+    """A pandas index of times, each with its offset from UTC if it has a zone."""
+    pattern = "%Y-%m-%d" + " %H:%M" * with_clock + " UTC%z" * bool(getattr(times, "tz", None))
+    texts = (text.removesuffix("+0000") for text in times.strftime(pattern))
+    return [re.sub(r"(UTC[-+]\d\d)(\d\d)", r"\1:\2", text) for text in texts]
+
+
 def cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"

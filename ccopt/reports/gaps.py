@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.reports.formats import number
+from ccopt.reports.formats import moments, number
 
 _LEAST_STEPS = 6  # So a long weekend in daily prices is no gap.
 _LEAST_HOURS, _LEAST_SHARE = 6, 0.01  # Either will do: of time itself, or of the whole series.
@@ -41,6 +41,7 @@ def long_gaps(index: Any, source: str = "") -> list[Gap] | None:
     least = max(_LEAST_STEPS * step, min(_LEAST_HOURS, _LEAST_SHARE * hours.sum()))
     found = np.flatnonzero(missing >= least * (1 - 1e-9))
     found = found[np.argsort(-missing[found], kind="stable")]
-    pattern = "%Y-%m-%d" if step >= 23 else "%Y-%m-%d %H:%M"
-    ends = (times[found + side].strftime(pattern) for side in (0, 1))
+    # Days that begin in another zone would be misdated without their clock.
+    with_clock = bool(step < 23 or (times.tz and times.hour.to_numpy().any()))
+    ends = (moments(times[found + side], with_clock=with_clock) for side in (0, 1))
     return [Gap(source, *each) for each in zip(*ends, missing[found].tolist(), strict=True)]

@@ -1,7 +1,7 @@
 """Plain records of a calibration, which print themselves and from which reports are rendered."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -12,6 +12,7 @@ from ccopt.postsolve.advice import RadiusRule
 from ccopt.postsolve.validation import Validation
 
 ASSUMPTION = "if the samples and future outcomes are independent draws from one distribution"
+PROVED = f"its confidence is proved, {ASSUMPTION}."  # In the message of a solve.
 
 
 def caveat(method: str, figures: str = "status, bound and gap") -> str:
@@ -167,6 +168,16 @@ class ConstraintStudy:
     all_rows: LinearEvent | None = None  # Likewise.
     tested: Validation | None = None  # On held-out samples that the user gave.
 
+    @property
+    def radius(self) -> float | None:
+        return None if self.ball.is_auto else self.ball.numeric_radius
+
+    @property
+    def is_proved(self) -> bool:
+        """At any other radius than the calibrated one, a proof is not about this decision."""
+        advice = self.advice
+        return advice is not None and advice.proved and advice.verdict is Verdict.CALIBRATED
+
 
 @dataclass(frozen=True, eq=False)
 class TermStudy:
@@ -233,3 +244,14 @@ class Study:
     baseline: Baseline | None = None  # None if it was not asked for.
     held_out: tuple[Samples, ...] = ()  # Those that the constraints were `tested` on.
     is_priced: bool = True  # Whether the objective was optimised, which `least_risk` does not do.
+
+    def unproved(self, *doubts: str) -> "Study":
+        """With no confidence called proved. Those that were get the `doubts`."""
+        constraints = tuple(
+            replace(c, advice=replace(own, proved=False, doubts=(*doubts, *own.doubts)))
+            if (own := c.advice) is not None and own.proved
+            else c
+            for c in self.constraints
+        )
+        message = self.message.replace(PROVED, "its confidence is not proved.")
+        return replace(self, constraints=constraints, message=message)

@@ -42,7 +42,7 @@ def first_page(
         kept = {name: given[name] for name in given.keys() & {"alerts", "command", "gaps"}}
         return replace(record, **{"alerts": [f"{alert} {study.message}".rstrip()], **kept})
     if "failures" not in given:
-        given["failures"] = [_failure(each) for each in study.constraints]
+        given["failures"] = [_failure(each, len(study.held_out)) for each in study.constraints]
     if "decision" not in given:
         given["decision"] = variable_blocks(grouped(study.variables))
     general: dict[str, Any] = {
@@ -51,6 +51,7 @@ def first_page(
         "maximize": study.maximize,
         "baseline": study.baseline,
         "proved": _proved(study, given.get("unit", "")),
+        "assurance": _assurance(study),
         "measured": _measured(study, given["failures"]),
         "doubts": wording.doubts_of(study.constraints),
     }
@@ -93,12 +94,12 @@ def _own_advice(constraint: ConstraintStudy) -> ModelAdvice | None:
     return advice if advice is not None and advice.verdict is Verdict.CALIBRATED else None
 
 
-def _failure(constraint: ConstraintStudy) -> Failure:
+def _failure(constraint: ConstraintStudy, tests: int) -> Failure:
     name = f"“{shorten(constraint.name, 60)}”"
     if not constraint.joint:
         name = f"the worst row of {name}"
     if constraint.tested is not None:
-        return Failure.of(name, constraint.risk, constraint.tested, held_out=True)
+        return Failure.of(name, constraint.risk, constraint.tested, held_out=True, among=tests)
     event, rate = constraint.all_rows or constraint.event, constraint.empirical_risk
     assert event is not None and rate is not None
     found = validate(event, constraint.samples, independent=True)
@@ -153,17 +154,19 @@ def _proved(study: Study, unit: str) -> list[str]:
             "No distribution within its safety margin makes an expectation or CVaR worse than "
             "it is counted."
         )
-    if (confidence := _proved_confidence(risky)) is not None:
-        claims.append(
-            f"With {percent(confidence, 6)} confidence the true risk is within its target, "
-            f"{ASSUMPTION}."
-        )
     return claims + [_optimality(study, unit)] * study.is_priced
 
 
-def _proved_confidence(risky: Sequence[ConstraintStudy]) -> float | None:
-    proofs = [own.confidence for each in risky if (own := _own_advice(each)) and own.proved]
-    return min(proofs) if risky and len(proofs) == len(risky) else None
+def _assurance(study: Study) -> str:
+    risky = [each for each in study.constraints if each.risk]
+    if not (proved := [each for each in risky if each.is_proved]):
+        return ""
+    confidence = min(each.advice.confidence for each in proved if each.advice)
+    whose = f" of {wording.names(proved)}" * (len(proved) < len(risky))
+    return (
+        f"With {percent(confidence, 6)} confidence the true risk{whose} is within its target, "
+        f"{ASSUMPTION}."
+    )
 
 
 def _optimality(study: Study, unit: str) -> str:
@@ -182,18 +185,26 @@ def _optimality(study: Study, unit: str) -> str:
 def _measured(study: Study, failures: Sequence[Failure]) -> list[str]:
     claims = ["The failure rates and sizes above are estimates from samples."] * bool(failures)
     risky = [each for each in study.constraints if each.risk]
-    if risky and _proved_confidence(risky) is None:
-        advice = [each.advice for each in risky]
-        if not all(advice):
-            claims.append(
-                "The safety margin was not tested by refitting, so nothing proves that it covers "
-                "the true distribution."
-            )
-        elif all(own and own.verdict is not Verdict.TOO_SMALL for own in advice):
-            claims.append(
-                "That the safety margin is wide enough for the true distribution was tested on "
-                "the samples, and is not proved."
-            )
+    untested = [each for each in risky if each.advice is None]
+    passed = [
+        each
+        for each in risky
+        if each.advice and each.advice.verdict is not Verdict.TOO_SMALL and not each.is_proved
+    ]
+
+    def margin(own: Sequence[ConstraintStudy]) -> str:
+        return "safety margin" + f" of {wording.names(own)}" * (len(own) < len(risky))
+
+    if untested:
+        claims.append(
+            f"The {margin(untested)} was not tested by refitting, so nothing proves that it covers "
+            "the true distribution."
+        )
+    if passed and not any(each.refutes for each in failures):
+        claims.append(
+            f"That the {margin(passed)} is wide enough for the true distribution was tested on "
+            "the samples, and is not proved."
+        )
     if len(risky) == 1 and not any(each.tested_on is Tested.HELD_OUT for each in failures):
         claims += _refitted_nearby(risky[0])
     if study.terms:

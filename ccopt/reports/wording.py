@@ -25,6 +25,10 @@ UNSAMPLED = (
     "Only what was sampled is uncertain: every other number is taken as exact, and the future as "
     "like the samples."
 )
+REFUTED = (
+    "The held-out samples fail more often than is allowed, beyond what chance explains. Either the "
+    "safety margin is too small, or they are not like the samples of the solve."
+)
 UNBOUNDED = "The worst case may move a sample anywhere: it knows of no physical limits."
 _RANGES_SHOWN = 8
 _MAX_DOUBTS = 12
@@ -39,18 +43,20 @@ def sentence(text: Any) -> str:
     return words + "." * (words[-1:] not in ".!?")
 
 
+def names(constraints: Sequence[ConstraintStudy]) -> str:
+    shown, rest = (f"“{shorten(each.name, 60)}”" for each in constraints[:3]), len(constraints) - 3
+    return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)
+
+
 def doubts_of(constraints: Sequence[ConstraintStudy]) -> list[str]:
     """Each doubt once, with the constraints that it concerns."""
-    names = defaultdict(list)
+    concerned = defaultdict(list)
     for constraint in constraints:
         for doubt in constraint.advice.doubts if constraint.advice else ():
-            names[doubt].append(f"“{shorten(constraint.name, 60)}”")
+            concerned[doubt].append(constraint)
     if len(constraints) == 1:
-        return list(names)
-    doubts = [
-        f"{', '.join(of[:3])}{f' and {len(of) - 3} more' * (len(of) > 3)}: {doubt}"
-        for doubt, of in names.items()
-    ]
+        return list(concerned)
+    doubts = [f"{names(of)}: {doubt}" for doubt, of in concerned.items()]
     rest = len(doubts) - _MAX_DOUBTS
     return doubts[:_MAX_DOUBTS] + [f"The JSON format lists {rest} more."] * (rest > 0)
 

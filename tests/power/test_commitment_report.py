@@ -47,7 +47,7 @@ def test_overloads_and_shed_load_come_first():
     system.load.loc[f"{DAY} 18:00", 3] = 900
     page = first_page(*committed(system, joint_hours=[8, 9]))
     assert "in 1 of the hours: most at 18:00" in page["alerts"][0]
-    assert [each.allowed for each in page["failures"]] == [RISK, RISK, None]
+    assert [each["allowed"] for each in page["failures"]] == [RISK, RISK, None]
 
 
 def first_page(m, result):
@@ -57,7 +57,7 @@ def first_page(m, result):
 def test_tomorrow_has_no_held_out_errors_and_says_so():
     system = ring(rating=200.0)
     m, result = committed(replace(system, wind=system.wind.before(DAY)))
-    assert {str(each.tested_on) for each in first_page(m, result)["failures"]} == {"in-sample"}
+    assert {each["tested_on"] for each in first_page(m, result)["failures"]} == {"in-sample"}
     with pytest.raises(InputError, match="was fitted to"):
         commitment_report(m, result, held_out=system.wind)
     m.output["coal", 3].value += 1

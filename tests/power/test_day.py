@@ -64,6 +64,14 @@ def extremes():
     return paths[:, :, None] - FORECAST.to_numpy()
 
 
+def test_one_step_that_fails_too_often_is_not_hidden_by_the_others(schedule):
+    errors = wind_errors(200, 1) / 100
+    errors[np.random.default_rng(0).permutation(200)[:60], 2] = -FORECAST.iloc[2]
+    page = schedule.report(held_out=errors).data["first_page"]
+    assert [each["rate"] for each in page["failures"]] == pytest.approx([0.075, 0.3, 0.3])
+    assert page["refuted"] and "2024-03-01 01:00" in page["alerts"][0]
+
+
 def test_a_battery_shifts_energy_at_its_losses(tmp_path):
     grid = with_units(triangle(tmp_path, UNLIMITED), pmax=[200, 400])
     storage = battery(energy=100, minimum=0, initial=0)

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from power_cases import triangle
+from scipy import signal, stats
 
 from ccopt import InputError, Wasserstein
 from ccopt.models.dispatch import Dispatch
 from ccopt.models.drawings import grid_figure, schedule_figure
+from ccopt.models.power_report import failure as replayed_failure
 from ccopt.reports.document import Network
 from ccopt.reports.layout import layout
 from ccopt.reports.plots import draw
@@ -61,7 +63,9 @@ def test_a_dispatch_under_outages(tmp_path):
     reasons = {row["outage"]: row["left_out"] for row in data["outages"]}
     assert reasons == {"10-25": "", "25-70": "no dispatch survives it"}
     assert "Left out: 25-70 (no dispatch survives it)" in words
-    assert "not secure against 1 of the outages" in page["alerts"][0]
+    assert "not secure against 1 of the outages" in page["alerts"][1]
+    assert page["alerts"][0].startswith("Do not sign") and data["refuted"]
+    assert "or after a held outage" in words and "of their limit in the intact grid" in words
     assert "no dispatch survives it" in report.html()
 
 
@@ -104,6 +108,16 @@ def test_what_cannot_be_tested_is_refused(tmp_path):
         dispatch(tmp_path, samples).solve().report(held_out=samples)
     with pytest.raises(InputError, match="no risk to test"):
         dispatch(tmp_path, None).solve().report(held_out=samples)
+
+
+def test_a_replayed_bound_keeps_its_confidence_when_failures_are_few():
+    """Of these series, a third have no failure, and so no excess that shows their correlation."""
+    noise = np.random.default_rng(0).normal(size=(100, 920)) * np.sqrt(1 - 0.98**2)
+    risk, bounds = 0.02, []
+    for wind in signal.lfilter([1], [1, -0.98], noise)[:, 200:]:
+        excess = pd.DataFrame({"shortfall": (stats.norm.ppf(risk) - wind).clip(0)})
+        bounds.append(replayed_failure("it", 0.05, excess, wind, held_out=True).upper)
+    assert np.mean(np.array(bounds) >= risk) >= 0.95
 
 
 def test_names_stay_text_in_the_drawings():

@@ -263,7 +263,7 @@ def test_committed_units_hold_the_reserves_and_the_report_says_so(tmp_path):
         "first_page"
     ]
     assert page["extra_cost"] == pytest.approx(n.objective - certain.objective)
-    assert [failure.rate for failure in page["failures"]] == [pytest.approx(fails.mean())]
+    assert [failure["rate"] for failure in page["failures"]] == [pytest.approx(fails.mean())]
     assert "Storage and links keep their schedules" in (tmp_path / "day.html").read_text("utf-8")
 
 

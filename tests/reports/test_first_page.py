@@ -11,6 +11,7 @@ import pytest
 
 import ccopt.pyomo
 from ccopt import InputError, Wasserstein
+from ccopt.cli import main
 from ccopt.cvxpy import ChanceConstraint, Expectation, Uncertain, solve
 from ccopt.reports.first_page import long_gaps
 from ccopt.reports.provenance import command_line
@@ -127,6 +128,18 @@ def test_the_record_names_no_folder_and_no_argument(tmp_path, monkeypatch):
 def test_a_command_keeps_only_the_paths_within_its_folder(tmp_path):
     words = [str(tmp_path / "a.csv"), "--report=~/b.html", "../c/d.m", "data/e.csv", "x/2 <= 1"]
     assert command_line(words) == "ccopt a.csv --report=b.html d.m data/e.csv 'x/2 <= 1'"
+
+
+def test_gaps_state_their_zone(tmp_path, capsys):
+    hours = pd.date_range("2030-03-30", periods=100, freq="h", tz="Europe/Berlin")
+    series = pd.Series(np.random.default_rng(0).normal(size=70), hours.delete(range(20, 50)))
+    local = "30 h between 2030-03-30 19:00 UTC+01:00 and 2030-04-01 03:00 UTC+02:00"
+    assert local in page_of(stocked(demand=series)[1])[1]
+    series.rename("x").rename_axis("time").to_csv(file := tmp_path / "x.csv")
+    universal = "30 h between 2030-03-30 18:00 UTC and 2030-04-01 01:00 UTC"
+    for flags, gap in ([], universal), (["--timezone=Europe/Berlin"], local):
+        assert main(["radius", str(file), "--event=x <= 1", *flags]) == 0
+        assert gap in " ".join(capsys.readouterr().out.split())
 
 
 def test_long_gaps():
