@@ -77,5 +77,6 @@ class Operation:
                 pd.DataFrame(np.r_[event.A, A], columns=errors.columns),
                 np.r_[event.b, b - A @ self.wind.offset],
                 names=[*event.names, *(f"outage[{label}]" for label in gates.labels)],
+                fitted_to=event.fitted_to,
             )
         return ccopt.validate(event, errors, by=by, **options)

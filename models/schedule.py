@@ -238,7 +238,7 @@ def _limits(
     A = pd.DataFrame(solved.event.A, columns=model.errors.columns)
     b = solved.event.b.copy()
     b[: spare.size] -= spare.ravel()  # The reserves' rows come first.
-    event = ccopt.LinearEvent(A, b, names=solved.event.names)
+    event = ccopt.LinearEvent(A, b, names=solved.event.names, fitted_to=solved.event.fitted_to)
     rates = ccopt.validate(
         event, np.minimum(model.errors, model.wind.ceiling), independent=True
     ).by_row.values()

@@ -9,6 +9,8 @@ from scipy.stats import binomtest, norm
 import ccopt
 from ccopt import LinearEvent, estimate_boundary, recommend_radius, validate
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
+from ccopt.models.dispatch import Dispatch
+from ccopt.models.matpower import pglib_case
 
 EVENT = LinearEvent([1], norm.ppf(0.9))
 DRAWS = np.random.default_rng(0).normal(size=(300, 3))
@@ -87,3 +89,12 @@ def test_new_counts_that_equal_old_ones_are_new():
     counts = np.random.default_rng(0).poisson(3, (1100, 3))
     rates = fitted(counts[:100])[0].validate(counts[100:])
     assert (rates.seen, rates.n) == (0, 1000)
+
+
+def test_a_dispatch_knows_its_own_errors():
+    farms = pd.DataFrame({"bus": [2, 3], "forecast": 100.0, "capacity": 250.0}, ["n", "s"])
+    errors = pd.DataFrame(25 * DRAWS[:, :2], columns=farms.index)
+    model = Dispatch(pglib_case(5), farms, errors[:100], risk=0.1, ball=ccopt.Wasserstein(0.1))
+    schedule = model.solve(method="cvar")
+    assert schedule.validate(errors[:100]).interval == (0, 1)
+    assert schedule.validate(errors[100:]).seen == 0
