@@ -31,6 +31,10 @@ def as_floats(data: Any, name: str, error: type[InputError] = InputError) -> Flo
     except (TypeError, ValueError) as cause:
         kinds = data.dtypes.items() if hasattr(data, "iloc") and data.ndim == 2 else ()
         others = [column for column, dtype in kinds if dtype.kind not in "biuf"]
+        if isinstance(data, dict):
+            raise error(
+                f"{name} is a dict. Give an array, or `pandas.DataFrame(...)` of it."
+            ) from None
         raise error(
             f"{name} must be a rectangular array of real numbers ({cause}). Drop text and time "
             f"columns{f' (here {others})' if others else ''}, or move them to a pandas index."

@@ -27,8 +27,9 @@ def equality_error(place: str) -> ModelError:
 def not_affine_error(place: str, cause: str) -> ModelError:
     return ModelError(
         f"{place} is not affine in the uncertainty and in the decisions: {cause}. A chance row may "
-        "add maxima and absolute values of such terms to its smaller side. Compute other "
-        "functions of the samples beforehand, as columns of their own."
+        "add maxima and absolute values of such terms to its smaller side. Multiply a ratio's row "
+        "by its positive denominator. Compute other functions of the samples beforehand, as "
+        "columns of their own."
     )
 
 

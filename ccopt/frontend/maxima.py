@@ -164,5 +164,6 @@ class Maxima:
         return ModelError(
             f"{self._name} is not convex in the uncertainty: {self._titles[owner]} {fault}. A "
             "maximum, an absolute value or a square may only be added to a loss or to a row's "
-            "smaller side, and a minimum only subtracted. For a gain, minimise its negative."
+            "smaller side, and a minimum only subtracted. For a gain, minimise its negative. "
+            "Where one of several rows must hold, choose it with binaries."
         )

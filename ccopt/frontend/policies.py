@@ -99,8 +99,9 @@ def matched_coefficients(
         label = [label for part in parts for label in part.labels][coordinate]
         raise ModelError(
             f"{rows.names[row]} cannot hold for every outcome: no decision in it answers {label}. "
-            "Add a DecisionRule that does, or let one see it through its `lags` and `depends`. If "
-            "it need only hold mostly, write inequalities in a ChanceConstraint."
+            "Write a state, such as a stock, as an expression of what moves it. For a response, "
+            "add a DecisionRule, or let one see it through its `lags` and `depends`. If it need "
+            "only hold mostly, write inequalities in a ChanceConstraint."
         )
     return (
         sparse.vstack([-rows.rhs_matrix, matrix[kept]], format="csr"),

@@ -277,7 +277,8 @@ def _check_row(row: Any, place: str) -> Any:
     if not isinstance(row, InequalityExpression | RangedExpression):
         raise ModelError(
             f"The row {place} is {str(row)[:80]}, which is not an inequality. Write rows such as "
-            "`m.xi[j] <= m.x[j]`, and return ChanceConstraint.Skip from a rule that has none."
+            "`m.xi[j] <= m.x[j]`, and return ChanceConstraint.Skip from a rule that has none. "
+            "For a Constraint's row, give its `.expr` and deactivate it."
         )
     if row.strict not in (False, (False, False)):
         raise ModelError(f"The row {place} is a strict inequality. Write <= or >=.")

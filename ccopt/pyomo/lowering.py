@@ -119,7 +119,9 @@ def _check_components(model: BlockData) -> None:
 def _component_error(name: str, kind: str) -> ModelError:
     return ModelError(
         f"{name} is {kind}, which ccopt's `solve` does not take. Transform it to ordinary "
-        "constraints first (a disjunction by 'gdp.bigm', a derivative by 'dae.finite_difference'), "
+        "constraints first (a disjunction by 'gdp.bigm', with any chance constraint outside it and "
+        "relaxed by its binary; a derivative by 'dae.finite_difference'; a Piecewise by "
+        "pw_repn='INC'), "
         f"or {OTHER_SOLVER}."
     )
 

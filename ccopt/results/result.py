@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ccopt.reports.document import Document
     from ccopt.results.adviser import Adviser
 
+_LOOSE_GAP = 0.05
 CONSTRAINTS_SHOWN = 10
 BASELINE_SECONDS = 3.0
 
@@ -173,9 +174,11 @@ class Result:
             figures.append(f"bound {self.bound:.8g}")
         if self.gap is not None:
             figures.append(f"gap {self.gap:.2%}")
-        text = self.message
-        if self._adviser.settings.method.is_approximation and self.constraints:
+        text, method = self.message, self._adviser.settings.method
+        if method.is_approximation and self.constraints:
             text += f" {caveat(self.method)}"
+        elif not method.is_open_ended and self.constraints and (self.gap or 0) > _LOOSE_GAP:
+            text += ' The bound is a quick one: method="exact" may narrow the gap.'
         lines = textwrap.wrap(text, 98, break_long_words=False, break_on_hyphens=False)
         for field_name, entries in (("constraints", self.constraints), ("terms", self.terms)):
             lines += map(str, entries[:CONSTRAINTS_SHOWN])
