@@ -129,11 +129,11 @@ def by_hand(n: pypsa.Network, errors: pd.DataFrame) -> float:
 
 
 def cvar(args: Namespace) -> None:
-    title = f'"cvar" at {RISK:.0%} risk and radius 0, without bounds'
+    title = f'"cvar" at {RISK:.0%} risk and radius 0, without bounds or caps'
     table = Table(title, [*SIZES, "ccopt", "linopy", "speed-up", "cost"])
     for case in _cases(args, CASES + MANY_SAMPLES):
         n, errors, _ = day(*case)
-        options = {"ball": Wasserstein(0), "method": "cvar", "bounded": False}
+        options = {"ball": Wasserstein(0), "method": "cvar", "bounded": False, "caps": None}
         ours = measure(lambda: _cost(n, errors, **options), args.limit)  # noqa: B023
         theirs = measure(lambda: by_hand(n, errors), args.limit)  # noqa: B023
         assert_same_optimum(ours, theirs)

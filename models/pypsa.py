@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 
-from ccopt import InputError, ModelError, Status, Wasserstein
+from ccopt import InputError, ModelError, Result, Status, Wasserstein
 from ccopt.cvxpy import solve
 
 from .grid import abridge
+from .pypsa_caps import checked_caps, is_auto
 from .pypsa_errors import checked_balls, checked_errors, is_certain
 from .pypsa_matrices import Matrices
 from .pypsa_model import NetworkModel
-from .pypsa_result import NetworkResult, Outline
+from .pypsa_outline import Outline
+from .pypsa_reserves import after_earlier_reserves, write
+from .pypsa_result import NetworkResult
 
 try:
     import pypsa
@@ -43,14 +45,16 @@ def optimize(
     risk: float = 0.05,
     ball: Wasserstein | Mapping[Any, Wasserstein] | None = None,
     reserve_cost: float | pd.Series | pd.DataFrame | None = None,
+    caps: Any = "auto",
     extra_functionality: Callable[[Any, pd.Index], None] | None = None,
     **options: Any,
 ) -> NetworkResult:
     """Optimise a network so that, in each snapshot, its reserves and its lines' and transformers'
     limits hold together with probability `1 - risk`.
 
-    It writes what `network.optimize()` does, and `reserve_up`, `reserve_down`, `participation` and
-    `p_cap` in `generators_t`. Without a decision, or on an error, the network stays as it was.
+    It writes what `network.optimize()` does, and `reserve_up`, `reserve_down`, `participation`,
+    `p_cap` and `p_scheduled` in `generators_t`.
+    Without a decision, or on an error, the network stays as it was.
 
     In real time an uncertain generator delivers `p + min(forecast + error, p_cap) - min(forecast,
     p_cap)`, which is `p + error` without a cap, and an uncertain load takes `p_set + error`. The
@@ -64,13 +68,17 @@ def optimize(
         reserve_cost: Per MW and hour, in either direction: a number, a Series by generator, or a
             DataFrame by snapshot and generator. A generator that is left out holds no reserve.
             By default a fifth of the marginal cost at full output.
+        caps: The MW above which an uncertain generator's output is spilled: a number, a dict or
+            Series by generator, or a DataFrame by snapshot and generator; or None. "auto" plans
+            them. The status and the bound hold for those caps.
         extra_functionality: As in PyPSA. What it adds to `network.model` holds for the schedule.
         **options: Those of `ccopt.cvxpy.solve`, and those of `network.optimize` that shape the
             model, such as `snapshots`. `joint=False` holds each limit by itself at `risk`.
             `bounded=False` lets a generator's output go below 0 and above `p_nom`.
 
     Returns:
-        The result, in which each snapshot's constraint is named by its time, as text.
+        The result, in which each snapshot's constraint is named by its time, as text. Its
+        objective is `network.objective + network.objective_constant`.
     """
     started = time.monotonic()
     if not isinstance(network, pypsa.Network):
@@ -78,9 +86,11 @@ def optimize(
     own, building, solving = _sorted_options(network, options)
     snapshots = _snapshots(network, building)
     balls = checked_balls(network, ball, risk, snapshots)
+    tables = checked_errors(network, errors, snapshots)
+    caps = checked_caps(caps, tables, network, snapshots)
     tables = [
         pd.DataFrame() if is_certain(table, own_ball, risk) else table
-        for table, own_ball in zip(checked_errors(network, errors, snapshots), balls, strict=True)
+        for table, own_ball in zip(tables, balls, strict=True)
     ]
     if any(table.size for table in tables):
         _refuse_with_errors(network, building)
@@ -95,33 +105,54 @@ def optimize(
         if extra_functionality is not None:
             extra_functionality(network, network.model.parameters["snapshots"].to_index())
         network.calculate_dependent_values()
-        host = Matrices(network.model, snapshots)
-        model = NetworkModel(
-            network,
-            host,
-            tables,
-            risk=risk,
-            balls=balls,
-            reserve_cost=reserve_cost,
-            joint=own["joint"],
-            bounded=own["bounded"],
-            holdout=solving.get("calibration") == "holdout",
-            seconds=_time_left(solving.get("time_limit"), started, _PLANNING),
-        )
-        solving["time_limit"] = _time_left(solving.get("time_limit"), started)
-        result = solve(model.problem, **solving)
+        plain = Matrices(network.model, snapshots)
+        host = after_earlier_reserves(network, plain)
+        # A second attempt would use a holdout's samples twice.
+        limit, is_tested = solving.get("time_limit"), solving.get("calibration") == "holdout"
+        for is_cautious in False, True:  # Lower caps may allow what the cheapest do not.
+            model = NetworkModel(
+                network,
+                host,
+                tables,
+                risk=risk,
+                balls=balls,
+                reserve_cost=reserve_cost,
+                caps=caps,
+                joint=own["joint"],
+                bounded=own["bounded"],
+                holdout=is_tested,
+                seconds=_time_left(limit, started, _PLANNING),
+                is_cautious=is_cautious,
+            )
+            may_retry = is_auto(caps) and model.has_caps and not is_cautious and not is_tested
+            attempt: dict[str, Any] = solving | ({"explain": False} if may_retry else {})
+            attempt["time_limit"] = _time_left(limit, started)
+            result = solve(model.problem, **attempt)
+            if result.objective is not None or result.interrupted or not may_retry:
+                break
         if result.objective is not None:
             is_optimal = result.status is Status.OPTIMAL
             host.assign(model.x.value, model.multipliers(), result.objective, is_optimal)
             network.optimize.assign_solution()
             network.optimize.assign_duals(own["assign_all_duals"])
             network.optimize.post_processing()
-            _write(network, model.generator_tables())
-        outline = Outline.of(network, model, tables, is_solved=result.objective is not None)
+            write(network, model.generator_tables())
+        outline = Outline.of(network, plain, model, tables, is_solved=result.objective is not None)
         if result.objective is not None:
             keep()
     fields: dict[str, Any] = vars(result) | {"seconds": time.monotonic() - started}
+    if model.has_caps and result.status is not Status.UNBOUNDED:
+        fields["message"] = _within_caps(result, is_auto(caps))
     return NetworkResult(**fields, _outline=outline)
+
+
+def _within_caps(result: Result, are_planned: bool) -> str:
+    """The solve's message, which knows only the caps that it was given."""
+    caps = "the caps that were planned" if are_planned else "the `caps` that were given"
+    if result.objective is not None:
+        return f"{result.message} The status and the bound hold for {caps}: others may cost less."
+    others = "your own `caps`" if are_planned else 'caps="auto"'
+    return f"{result.message} That holds for {caps}. Others may allow a decision: try {others}."
 
 
 def _time_left(limit: Any, started: float, share: float = 1.0) -> Any:
@@ -196,16 +227,3 @@ def _restored_unless_kept(network: Any) -> Iterator[Callable[[], None]]:
             component.static = static
             component.dynamic.clear()
             component.dynamic.update(dynamic)
-
-
-def _write(network: Any, tables: dict[str, pd.DataFrame]) -> None:
-    """Snapshots that were not solved keep what they had."""
-    if network.has_scenarios:
-        return
-    dynamic = network.c.generators.dynamic
-    for name, table in tables.items():
-        blank = np.inf if name == "p_cap" else 0.0
-        whole = dynamic.get(name, pd.DataFrame(dtype=float))
-        whole = whole.reindex(index=network.snapshots, columns=table.columns).fillna(blank)
-        whole.loc[table.index] = table.to_numpy()
-        dynamic[name] = whole

@@ -128,8 +128,8 @@ def uncertain_parts(
     """A row for each uncertain generator and load that is active in a snapshot, and their errors.
 
     The rows have `t` (the snapshot's position), `name`, `bus`, `sign`, and the error's bounds
-    `lower` and `upper`. A generator also has its `column` (a load's is -1), its `forecast`, and
-    `must_take`, which is true where it may not be curtailed.
+    `lower` and `upper`. A generator also has its `column` (a load's is -1), its `forecast`, its
+    `capacity`, the `least` that it must be scheduled at, and whether it is `curtailable`.
     """
     names = pd.Index(dict.fromkeys(name for table in tables for name in table.columns))
     generators, loads = network.c.generators.static, network.c.loads.static
@@ -141,12 +141,14 @@ def uncertain_parts(
     p_nom = farms["p_nom"].to_numpy(float)
     # Where p_max_pu is always 1, p_nom is the forecast and says nothing of the capacity.
     capacity = np.where((most < 1).any() & (most <= 1), p_nom, np.nan)
+    must_take = ((least >= most) | (p_set >= most * p_nom)) & (most > 0)
     shape = len(host.snapshots), len(names)
     fields = {
         "column": (host.columns("Generator-p", farms.index), -1),
         "forecast": (most.to_numpy() * p_nom, 0.0),
         "capacity": (capacity, np.nan),
-        "must_take": ((((least >= most) | (p_set >= most * p_nom)) & (most > 0)).to_numpy(), False),
+        "least": (np.fmax((least * p_nom).to_numpy(float), p_set.to_numpy(float)), 0.0),
+        "curtailable": (~must_take.to_numpy(bool), False),
     }
     filled = {field: np.full(shape, blank) for field, (_, blank) in fields.items()}
     for field, (values, _) in fields.items():

@@ -1,5 +1,6 @@
 """PyPSA's own model, as linopy's matrices: into CVXPY, and the answer back."""
 
+import copy
 import re
 from typing import Any
 
@@ -23,6 +24,8 @@ class Matrices:
     Attributes:
         side: By row: -1 where linopy has `>=`, so that the row is negated here, and otherwise 1.
         is_limit: The inequalities with a finite `b`.
+        constant: The capital cost of what already stands, which PyPSA takes off its objective. It
+            stays in the cost here, so that gaps and percentages are shares of the whole.
         snapshots: Those of the model, as the network names them.
     """
 
@@ -41,10 +44,19 @@ class Matrices:
         self.is_limit = ~self.is_equal & (self.b != np.inf)
         self.lower, self.upper = given.lb, given.ub
         self.is_integer = given.vtypes != "C"
-        self.c = given.c
+        self.c, self.constant = given.c.copy(), 0.0
+        if "objective_constant" in model.variables:
+            fixed = self._column_of[np.ravel(model.variables["objective_constant"].labels)]
+            self.constant = -float(self.c[fixed] @ self.lower[fixed])
+            self.c[fixed] = 0
         size = len(self.c)
         self.Q = sparse.csr_array((size, size) if given.Q is None else given.Q)
         self.Q.eliminate_zeros()
+
+    def tightened(self, margins: NDArray[np.float64]) -> "Matrices":
+        twin = copy.copy(self)
+        twin.b = self.b - margins
+        return twin
 
     def columns(self, variable: str, names: pd.Index) -> NDArray[np.intp]:
         """A variable's columns, as snapshots by `names`. They are -1 where it is inactive."""
@@ -123,7 +135,7 @@ class Matrices:
             dual = by_label(-self.side * multipliers, self._clabels, self.model.constraints)
         ending = constants.TerminationCondition("optimal" if is_optimal else "suboptimal")
         status = constants.Status(constants.SolverStatus.ok, ending)
-        solution = constants.Solution(primal, dual, objective)
+        solution = constants.Solution(primal, dual, objective - self.constant)
         self.model.assign_result(constants.Result(status, solution, solver_name="ccopt"))
 
 

@@ -16,10 +16,11 @@ from ccopt import ModelError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain
 
 from .limits import Limits
-from .pypsa_caps import with_caps
+from .pypsa_caps import given_caps, is_auto, margin_of, may_withhold
 from .pypsa_errors import current, label, uncertain_parts
 from .pypsa_grid import Branches
 from .pypsa_matrices import Matrices
+from .pypsa_plan import planned_caps
 from .pypsa_providers import Providers
 
 _NO_SHARE = 1e-9
@@ -43,10 +44,12 @@ class NetworkModel:
         risk: Any,
         balls: list[Wasserstein],
         reserve_cost: Any,
+        caps: Any,
         joint: bool,
         bounded: bool,
         holdout: bool,
         seconds: float | None,
+        is_cautious: bool,
     ) -> None:
         self.host, self._names = host, network.c.generators.static.index
         self.chance_constraints: list[ChanceConstraint] = []
@@ -69,11 +72,29 @@ class NetworkModel:
             table.iloc[: max(len(table) // 2, 1)] if holdout and ball.is_auto else table
             for table, ball in zip(tables, balls, strict=True)
         ]
-        self.parts = self.parts.assign(cap=np.inf, withhold=False)
+        parts, share = self.parts, float(current(risk))
+        margins = [margin_of(ball, share) for ball in balls]
+        parts["withhold"] = parts["curtailable"]
         if bounded:
-            share = float(current(risk))
-            self.parts = with_caps(host, self.parts, self.providers, seen, share, balls, seconds)
-        self._schedule(bounded)
+            parts["withhold"] = may_withhold(parts, seen, share, margins)
+        if not is_auto(caps):
+            parts["cap"] = given_caps(caps, parts)
+        elif parts["curtailable"].any():
+            parts["cap"] = planned_caps(
+                host,
+                self._branches,
+                parts,
+                self.providers,
+                seen,
+                share,
+                margins,
+                seconds,
+                is_cautious,
+            )
+        else:
+            parts["cap"] = np.inf
+        self._bounded = bounded
+        self._schedule()
         self._balances: list[Any] = []
         # The mean and the variance of each part's deviation, and of what each provider answers.
         self._own, self._answered = np.zeros((2, len(self.parts))), np.zeros((2, self.up.size))
@@ -88,6 +109,11 @@ class NetworkModel:
             cp.Minimize(self._expected_cost() + self.reserve_cost),
             [*self._rows, *self._balances, *self.chance_constraints],
         )
+
+    @property
+    def has_caps(self) -> bool:
+        """Whether any generator could be capped, so that the problem takes a choice as given."""
+        return not self.parts.empty and bool(self.parts["curtailable"].any())
 
     def multipliers(self) -> NDArray[np.float64] | None:
         """By row of PyPSA's model. A branch's limit adds that of its row under the errors."""
@@ -119,16 +145,15 @@ class NetworkModel:
             name: pd.DataFrame(a, self.host.snapshots, self._names) for name, a in arrays.items()
         }
 
-    def _schedule(self, bounded: bool) -> None:
+    def _schedule(self) -> None:
         """PyPSA's rows, with room for the reserves and with the caps."""
         host, providers = self.host, self.providers
         farms = self.parts[self.parts["column"] >= 0]
         lower, upper = host.lower.copy(), host.upper.copy()
         capped = farms[farms["cap"] < farms["forecast"]]
         upper[capped["column"]] = np.minimum(upper[capped["column"]], capped["cap"])
-        if bounded:
-            full = farms[~farms["withhold"] & ~farms["must_take"]]
-            lower[full["column"]] = np.minimum(full["forecast"], upper[full["column"]])
+        full = farms[farms["curtailable"] & ~farms["withhold"]]
+        lower[full["column"]] = np.minimum(full["forecast"], upper[full["column"]])
         self.x = host.variable(lower, upper)
         self.up = cp.Variable(len(providers), name="reserve_up", nonneg=True)
         self.down = cp.Variable(len(providers), name="reserve_down", nonneg=True)
@@ -167,11 +192,11 @@ class NetworkModel:
         limits = Limits()
         names = pd.Index(providers["name"])
         limits.hold_reserves(-times_signal(share, answering), self.up[own], self.down[own], names)
-        if len(held := np.flatnonzero(parts["withhold"] & np.isfinite(parts["lower"]))):
+        if len(held := np.flatnonzero(parts["withhold"] & self._bounded)):
             farms = parts.iloc[held]
             output = self.host.pick(farms["column"].to_numpy()) @ self.x
             # A bound that has moved out, as for an idle farm that draws power, moves this too.
-            floor = (farms["forecast"] + farms["lower"]).to_numpy()
+            floor = np.nan_to_num(farms["forecast"] + farms["lower"], neginf=0)
             delivered = output + np.eye(len(parts))[held] @ deviation
             limits.hold("output", floor, delivered, pd.Index(farms["name"]))
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 import pandas as pd
 
@@ -13,7 +12,7 @@ from ccopt import InputError, Result, Validation
 from ccopt.cvxpy import solve
 from ccopt.reports.document import Document, Fields, Section, Table
 from ccopt.reports.first_page import Baseline, Failure, FirstPage
-from ccopt.reports.formats import percent
+from ccopt.reports.formats import percent, shorten
 from ccopt.reports.study import first_page
 
 from .drawings import grid_figure, schedule_figure
@@ -22,17 +21,19 @@ from .power_report import (
     BASELINE_SECONDS,
     CERTAIN,
     DC_FLOW,
+    NAMED,
     NEGLIGIBLE_MW,
     NO_OUTAGES,
     UNSERVED,
     baseline,
+    mw,
     power_report,
     shares,
     span,
 )
 from .pypsa_errors import by_snapshot, label
-from .pypsa_grid import PASSIVE
-from .pypsa_model import NetworkModel
+from .pypsa_outline import Outline
+from .wind import METER_TOLERANCE
 
 _DETERMINISTIC = "PyPSA's own optimum for this network, with the forecasts taken as certain"
 _UNDER_ERRORS = [
@@ -41,68 +42,7 @@ _UNDER_ERRORS = [
     "Energy budgets, global constraints and added constraints hold for the schedule only.",
     UNSERVED,
 ]
-_CAPS = "The caps on output were chosen first. A bound on the cost holds for these caps only."
-
-
-@dataclass(eq=False)
-class Outline:
-    """What a result keeps of its network, which the user may change afterwards.
-
-    Attributes:
-        certain: PyPSA's own model, and `baseline` its optimum once that is asked for.
-        errors: The user's samples, before any cap: a table for each of their distinct sets.
-        ceilings: By snapshot with errors, and then by name: the error at which a cap is reached.
-        supply: By snapshot and carrier.
-        totals: By snapshot: the `load`, the reserves, and what is `curtailed` of uncertain output.
-        branches: Their buses, and their highest `loading`.
-    """
-
-    name: str
-    size: str
-    snapshots: pd.Index
-    certain: cp.Problem
-    errors: list[pd.DataFrame]
-    baseline: Baseline | None = None
-    ceilings: dict[Any, pd.Series] = field(default_factory=dict)
-    supply: pd.DataFrame = field(default_factory=pd.DataFrame)
-    totals: pd.DataFrame = field(default_factory=pd.DataFrame)
-    branches: pd.DataFrame = field(default_factory=pd.DataFrame)
-    drawing: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls, network: Any, model: NetworkModel, tables: list[pd.DataFrame], *, is_solved: bool
-    ) -> "Outline":
-        host, parts, c = model.host, model.parts, network.c
-        x = host.variable(host.lower, host.upper)
-        certain = cp.Problem(cp.Minimize(host.cost(x)), host.constraints(x))
-        errors = [*{id(table): table for table in tables if table.size}.values()]
-        size = f"Buses: {len(c.buses.names):,}. Generators: {len(c.generators.names):,}."
-        outline = cls(network.name or "the network", size, network.snapshots, certain, errors)
-        if not is_solved or network.has_scenarios:
-            return outline
-        snapshots = host.snapshots
-        outline.supply = _supply(network, snapshots)
-        outline.branches = pd.concat([_branches(network, kind, snapshots) for kind in PASSIVE])
-        outline.totals = pd.DataFrame({"load": -_injections(c.loads, snapshots).sum(axis=1)})
-        ends = c.links.static[["bus0", "bus1"]].set_axis(["from_bus", "to_bus"], axis=1)
-        outline.drawing = {
-            "positions": c.buses.static[["x", "y"]].copy(),
-            "dc_lines": ends[
-                c.links.static["active"] & ends.isin(c.buses.static.index).all(axis=1)
-            ],
-        }
-        if parts.empty:
-            return outline
-        for t, own in parts.set_index("name").groupby("t"):
-            outline.ceilings[snapshots[t]] = own["cap"] - own["forecast"]
-        for name in "reserve_up", "reserve_down":
-            outline.totals[name] = c.generators.dynamic[name].loc[snapshots].sum(axis=1)
-        farms = parts[parts["column"] >= 0]
-        curtailed = farms["forecast"] - np.asarray(model.x.value)[farms["column"]]
-        outline.totals["curtailed"] = np.bincount(farms["t"], curtailed.clip(0), len(snapshots))
-        outline.drawing["farms"] = farms["bus"].unique()
-        return outline
+_CAPS = "That takes the caps on output, or their absence, as given: other caps may cost less."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,23 +84,31 @@ class NetworkResult(Result):
         """As `Result.report`, with the schedule and the grid. `held_out` is like `errors`."""
         outline = self._outline
         omissions = [DC_FLOW, NO_OUTAGES, *(_UNDER_ERRORS if self.constraints else [CERTAIN])]
-        if any(np.isfinite(ceiling).any() for ceiling in outline.ceilings.values()):
-            omissions.append(_CAPS)
         parts: dict[str, Any] = {"inputs": inputs, "leaves_out": leaves_out, "command": command}
+        samples = {"the errors": outline.errors}
+        tables = {"samples": outline.fitted}
+        if outline.has_caps and self.bound is not None:
+            parts["proved"] = lambda page: [*page.proved, _CAPS]
         if held_out is not None:
+            tables["held-out samples"] = given = self._given(held_out)
+            samples["the held-out errors"] = [*{id(own): own for own in given.values()}.values()]
             new = {label(snapshot): table for snapshot, table in self._capped(held_out).items()}
             tested = first_page(self.study(calibrate=False, held_out=new))
             parts["failures"] = self._riskiest(tested, [*new.values()])
-        elif outline.ceilings:
+        elif outline.parts:
             fitted = [own.samples.values for own in self.study(calibrate=False).constraints]
             parts["failures"] = lambda page: self._riskiest(page, fitted)
-        if outline.ceilings:
+        if outline.parts:
             parts["baseline"] = outline.baseline or self.deterministic()
         if not outline.totals.empty:
             parts["decision"] = [_decision(outline)]
             parts["sections"] = [Section("The schedule", self._schedule())]
         if outline.errors:
-            parts["samples"] = {"the errors": pd.concat(outline.errors).fillna(0).to_numpy()}
+            parts["samples"] = {
+                name: pd.concat(own).fillna(0).to_numpy() for name, own in samples.items()
+            }
+        if impossible := [text for item in tables.items() for text in _impossible(outline, *item)]:
+            parts["alerts"] = lambda page: [*page.alerts, *impossible]
         title = f"Dispatch of {outline.name}"
         return power_report(
             self, title, outline.size, omissions=omissions, calibrate=calibrate, path=path, **parts
@@ -170,25 +118,33 @@ class NetworkResult(Result):
         t = int(np.argmax([failure.rate for failure in page.failures]))
         return [_in_mw(page.failures[t], self.constraints[t], samples[t])]
 
-    def _capped(self, errors: Any) -> dict[Any, pd.DataFrame]:
-        if not (ceilings := self._outline.ceilings):
+    def _given(self, errors: Any) -> dict[Any, pd.DataFrame]:
+        """By snapshot, the columns that count, as numbers. Snapshots may share one table."""
+        if not (parts := self._outline.parts):
             raise InputError(
                 "There is nothing to validate: the solve had no errors or no decision."
             )
-        capped = {}
-        tables = by_snapshot(errors, pd.Index([*ceilings]), self._outline.snapshots, "errors")
-        for (snapshot, ceiling), table in zip(ceilings.items(), tables, strict=True):
-            names = table.columns.map(str) if isinstance(table, pd.DataFrame) else []
-            if not set(ceiling.index) <= set(names):
+        given, distinct = {}, {}
+        tables = by_snapshot(errors, pd.Index([*parts]), self._outline.snapshots, "errors")
+        for (snapshot, own), table in zip(parts.items(), tables, strict=True):
+            names = table.columns.map(str) if isinstance(table, pd.DataFrame) else pd.Index([])
+            if not set(own.index) <= set(names):
                 raise InputError(
                     f"The errors at {label(snapshot)} must be a DataFrame with the columns "
-                    f"{abridge(ceiling.index)}."
+                    f"{abridge(own.index)}."
                 )
-            numbers = table.set_axis(names, axis=1)[ceiling.index]
-            capped[snapshot] = numbers.apply(pd.to_numeric, errors="coerce").clip(
-                None, ceiling, axis=1
-            )
-        return capped
+            if (key := (id(table), *own.index)) not in distinct:
+                numbers = table.set_axis(names, axis=1).loc[:, names.isin(own.index)]
+                distinct[key] = numbers.apply(pd.to_numeric, errors="coerce")
+            given[snapshot] = distinct[key]
+        return given
+
+    def _capped(self, errors: Any) -> dict[Any, pd.DataFrame]:
+        given = self._given(errors)
+        return {
+            snapshot: given[snapshot][own.index].clip(None, own["cap"] - own["forecast"], axis=1)
+            for snapshot, own in self._outline.parts.items()
+        }
 
     def _schedule(self) -> list[Any]:
         outline, totals = self._outline, self._outline.totals
@@ -213,7 +169,7 @@ class NetworkResult(Result):
             blocks.append(grid_figure(outline.drawing["positions"].index, lines, **outline.drawing))
         failing = {c.name: percent(c.empirical_risk) for c in self.constraints}
         rows = [
-            (time, *(round(mw, 2) for mw in row), failing.get(time, "no errors"))
+            (time, *(round(power, 2) for power in row), failing.get(time, "no errors"))
             for time, row in zip(times, totals.to_numpy(), strict=True)
         ]
         columns = [
@@ -221,31 +177,11 @@ class NetworkResult(Result):
             *totals.columns.str.replace("_", " ").str.capitalize(),
             "Samples that fail",
         ]
-        return [*blocks, Table("By snapshot, in MW", columns, rows)]
-
-
-def _injections(component: Any, snapshots: pd.Index) -> pd.DataFrame:
-    static = component.static[component.static["active"]]
-    power = component.dynamic["p"].reindex(index=snapshots, columns=static.index, fill_value=0.0)
-    return power * static["sign"]
-
-
-def _supply(network: Any, snapshots: pd.Index) -> pd.DataFrame:
-    tables = []
-    for component in network.c.generators, network.c.storage_units, network.c.stores:
-        power = _injections(component, snapshots)
-        carriers = component.static["carrier"][power.columns]
-        tables.append(power.set_axis(carriers.mask(carriers == "", power.columns), axis=1))
-    return pd.concat(tables, axis=1).T.groupby(level=0, sort=False).sum().T
-
-
-def _branches(network: Any, kind: str, snapshots: pd.Index) -> pd.DataFrame:
-    static = network.c[kind].static.query("active")
-    flow = network.c[kind].dynamic["p0"].reindex(index=snapshots, columns=static.index)
-    limit = network.get_switchable_as_dense(kind, "s_max_pu", snapshots) * static["s_nom_opt"]
-    loading = (flow.abs() / limit[static.index]).max()
-    table = pd.DataFrame({"from_bus": static["bus0"], "to_bus": static["bus1"], "loading": loading})
-    return table.set_axis([f"{kind} {name}" for name in static.index])
+        blocks.append(Table("By snapshot, in MW", columns, rows))
+        if len(outline.capacities) > NAMED:
+            sizes = [*outline.capacities.round(2).itertuples(name=None)]
+            blocks.append(Table("Capacities", ("Component", "Before", "Chosen", "Unit"), sizes))
+        return blocks
 
 
 def _decision(outline: Outline) -> Fields:
@@ -255,13 +191,65 @@ def _decision(outline: Outline) -> Fields:
         ("Snapshots", f"{len(totals):,}: {times}."),
         ("Mean supply", shares(outline.supply.mean(), "source")),
     ]
-    if outline.ceilings:
+    if outline.parts:
         items += [
             ("Reserve up", span(totals["reserve_up"])),
             ("Reserve down", span(totals["reserve_down"])),
             ("Forecast curtailed", span(totals["curtailed"])),
         ]
+        if caps := _caps(outline):
+            items.append(("Caps in MW", caps))
+    if len(outline.capacities):
+        items.append(("Capacity chosen", _capacities(outline.capacities)))
     return Fields(items)
+
+
+def _listed(entries: list[str]) -> str:
+    rest = len(entries) - NAMED
+    return f"{'; '.join(entries[:NAMED])}{f'; and {rest:,} more' * (rest > 0)}."
+
+
+def _caps(outline: Outline) -> str:
+    caps = pd.concat([own["cap"] for own in outline.parts.values()])
+    entries = [
+        f"{shorten(str(name), 40)} at {' to '.join(dict.fromkeys(map(mw, (min(own), max(own)))))}"
+        for name, own in caps[np.isfinite(caps)].groupby(level=0, sort=False)
+    ]
+    return _listed(entries) if entries else ""
+
+
+def _capacities(capacities: pd.DataFrame) -> str:
+    """The largest changes first."""
+    changes = (capacities["chosen"] - capacities["before"]).abs().sort_values(ascending=False)
+    return _listed(
+        [
+            f"{shorten(str(name), 40)} at {mw(own['chosen'])} {own['unit']}, "
+            f"from {mw(own['before'])}"
+            for name, own in capacities.loc[changes.index].iterrows()
+        ]
+    )
+
+
+def _impossible(outline: Outline, kind: str, tables: dict[Any, pd.DataFrame]) -> list[str]:
+    """An alert, if errors take a generator further beyond its range than a meter could."""
+    shares: dict[Any, float] = {}
+    names: dict[str, None] = {}
+    for snapshot, table in tables.items():
+        farms = outline.parts[snapshot].query("column >= 0")
+        wind = table[farms.index] + farms["forecast"]
+        slack = METER_TOLERANCE * farms["capacity"].fillna(wind.max().clip(farms["forecast"]))
+        beyond = np.fmax(-wind, wind - farms["capacity"])
+        if len(wrong := farms.index[beyond.max() > slack]):
+            shares[snapshot] = (beyond[wrong] > NEGLIGIBLE_MW).any(axis=1).mean()
+            names |= dict.fromkeys(wrong)
+    if not names:
+        return []
+    worst = max(shares, key=shares.__getitem__)
+    return [
+        f"The errors do not fit the forecast: they take {abridge(names)} below 0 MW or above "
+        f"p_nom, in {percent(shares[worst])} of the {kind} at {label(worst)}. The figures count "
+        "such output as if it could happen, and it need not count as a failure. Correct the errors."
+    ]
 
 
 def _in_mw(failure: Failure, limits: Any, samples: Any) -> Failure:

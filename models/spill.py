@@ -36,6 +36,16 @@ def break_even_caps(errors: Any, worth: Any, reserve_price: Any) -> NDArray[np.f
     return np.take_along_axis(ordered, rank[None], axis=0)[0].clip(0)
 
 
+def slice_levels(wind: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The MW, from 0 up, at which each farm's wind is cut into slices. The last axis is farms."""
+    return np.r_[np.zeros((1, wind.shape[1])), np.quantile(wind, _QUANTILES, axis=0).clip(0)]
+
+
+def sliced(wind: NDArray[np.float64], levels: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Samples by slices by farms: the MW that blow in each. A cap keeps the slices below it."""
+    return (wind[:, None] - levels[:-1]).clip(0, np.diff(levels, axis=0))
+
+
 class WindOffers:
     """The wind as units of a grid whose deterministic dispatch then says where to cap each farm.
 
@@ -53,9 +63,8 @@ class WindOffers:
         prices: pd.Series,
         spill: float,
     ) -> None:
-        levels = np.r_[np.zeros((1, len(buses))), np.quantile(wind, _QUANTILES, axis=0).clip(0)]
-        self._steps = np.diff(levels, axis=0)
-        slices = (wind[:, None] - levels[:-1]).clip(0, self._steps)
+        levels = slice_levels(wind)
+        self._steps, slices = np.diff(levels, axis=0), sliced(wind, levels)
         islands = grid.islands[grid.locate(buses, "Farm")]
         totals = wind @ (islands[:, None] == islands)
         order, tail = np.argsort(totals, axis=0), max(int(_TAIL * len(wind)), 1)

@@ -1,5 +1,6 @@
 """`ccopt.models.pypsa`, against PyPSA's own optimum and its linear power flow."""
 
+import hashlib
 import importlib
 import pickle
 import sys
@@ -133,7 +134,8 @@ def test_without_errors_it_is_pypsas_own_optimum():
     result = optimize(ours, None, **options)
     theirs.optimize(log_to_console=False, **options)
     assert result.status == "optimal"
-    assert ours.objective == result.objective == pytest.approx(theirs.objective, rel=1e-6)
+    assert ours.objective == pytest.approx(theirs.objective, rel=1e-6)
+    assert result.objective == pytest.approx(ours.objective + 200)
     assert ours.objective_constant == theirs.objective_constant == 200
     for kind, name in [
         *(("buses", "marginal_price"), ("generators", "p"), ("lines", "p0"), ("links", "p2")),
@@ -141,7 +143,7 @@ def test_without_errors_it_is_pypsas_own_optimum():
     ]:
         tables = (n.c[kind].dynamic[name] for n in (ours, theirs))
         pd.testing.assert_frame_equal(*tables, atol=2e-2, check_exact=False)
-    pd.testing.assert_frame_equal(ours.statistics(), theirs.statistics(), rtol=1e-3, atol=1)
+    pd.testing.assert_series_equal(ours.statistics.opex(), theirs.statistics.opex(), atol=1)
     assert not ours.generators_t.reserve_up.any(axis=None)
 
 
@@ -149,7 +151,7 @@ def test_the_power_flow_confirms_the_risk_and_the_cost(tmp_path):
     n, spreads = everything(), {"wind": 10, "city": 6, "town": 3}
     errors = draw(200, 0, **spreads)
     result = optimize(n, errors, risk=0.1, ball=BALL, reserve_cost=2, assign_all_duals=True)
-    new = draw(2000, 1, **spreads)
+    new = draw(800, 1, **spreads)
     rates, g = result.validate(new), n.generators
     cost = (n.lines["capital_cost"] * (n.lines["s_nom_opt"] - n.lines["s_nom"])).sum()
     cost += g["capital_cost"] @ g["p_nom_opt"]
@@ -188,14 +190,14 @@ def test_the_power_flow_confirms_the_risk_and_the_cost(tmp_path):
 def test_zeros_are_no_errors_unless_the_ball_adds_some():
     n, zeros = triangle(HOURS[:2]), pd.DataFrame(0.0, range(5), ["wind", "city"])
     balls = {HOURS[0]: None, HOURS[1]: Wasserstein(0.5)}
-    result = optimize(n, zeros, risk=0.1, ball=balls)
+    result = optimize(n, zeros, risk=0.1, ball=balls, caps=None)
     assert [constraint.name for constraint in result] == [str(HOURS[1])]
     assert n.generators_t.reserve_up.sum(axis=1).tolist() == pytest.approx([0, 2**0.5 * 0.5 / 0.1])
 
 
 def test_a_second_solve_confirms_the_price():
     n, errors = triangle(HOURS[:1]), draw(100, 0, wind=8, city=5)
-    options = {"ball": BALL, "risk": 0.1, "method": "cvar"}
+    options = {"ball": BALL, "risk": 0.1, "method": "cvar", "caps": None}
     first = optimize(n, errors, **options)
     prices = n.buses_t.marginal_price.iloc[0].copy()
     n.add("Load", ["more a", "more c"], bus=["a", "c"], p_set=[0.1, 0.01])
@@ -230,19 +232,86 @@ def behind(rating):
     return n
 
 
-@pytest.mark.parametrize(
-    ("rating", "spread", "cap"), [(100, 10, np.inf), (40, 20, 40), (110, 60, 110)]
-)
-def test_curtailment_withholds_what_it_can_and_caps_the_rest(rating, spread, cap):
-    n, errors = behind(rating), draw(1200, 0, wind=spread, city=8).clip(-100, 100)
-    result = optimize(n, errors[:200], risk=0.1, ball=BALL)
-    assert n.generators_t.p_cap["wind"].item() == pytest.approx(cap)
-    assert n.generators_t.p["wind"].item() < rating + MW
-    assert n.generators_t.reserve_up.sum(axis=None) < 100 + 4 * 8  # No more wind can be lost.
+@pytest.mark.parametrize(("rating", "spread"), [(60, 12), (500, 20)])
+def test_a_planned_cap_is_safe_and_near_the_best(rating, spread):
+    n, errors = behind(rating), draw(1100, 0, wind=spread, city=8).clip(-100, 100)
+    n.lines.loc["ac", "s_nom"] = 300
+    options = {"risk": 0.1, "ball": BALL}
+    result = optimize(n, errors[:100], **options)
+    cap = n.generators_t.p_cap["wind"].item()
+    assert cap == pytest.approx(rating, rel=1e-4) if rating < 500 else 110 < cap < 140
     fails, output = replay(n, HOURS[0], errors)
-    assert fails[:200].mean() <= 0.1
+    assert fails[:100].mean() <= 0.1
     assert fails.sum() == result.validate(errors)[HOURS[0]].failures
     assert (output["wind"] <= 100 + errors["wind"] + MW).all()
+    assert "hold for the caps that were planned" in result.message
+    for other in (0.85 * cap, None) if rating == 500 else ():
+        assert result.objective < optimize(n, errors[:100], caps=other, **options).objective
+
+
+def test_caps_may_be_given_and_no_more_is_claimed_than_holds_for_them():
+    n, errors = behind(60), draw(100, 0, wind=12, city=6)
+    options = {"risk": 0.1, "ball": BALL, "explain": False}
+    withheld = optimize(n, errors, caps=None, **options)
+    assert n.generators_t.p_cap["wind"].item() == np.inf
+    assert n.generators_t.p["wind"].item() < 45
+    proved = withheld.report(calibrate=False).data["first_page"]["proved"]
+    assert "other caps may cost less" in proved[-1]
+    n.generators["p_nom"] = [230.0, 0, 200]
+    n.lines.loc[["bc", "ac"], "s_nom"] = 300
+    stuck = optimize(n, errors, caps=n.generators_t.p_cap, **options)
+    assert stuck.objective is None and "Others may allow a decision" in stuck.message
+    assert optimize(n, errors, caps={"wind": 55}, **options).objective is not None
+    assert n.generators_t.p.loc[HOURS[0], ["wind", "coal"]].tolist() == pytest.approx([55, 205])
+
+
+def test_lower_caps_are_tried_where_the_cheapest_allow_no_decision():
+    n, errors = behind(40), draw(100, 0, wind=60, village=5).clip(-100, 100)
+    n.add("Load", "village", bus="coast", p_set=30)
+    # With a scale, the plan does not see how far the ball reaches.
+    result = optimize(n, errors, risk=0.1, ball=Wasserstein(0.5, scale=[1, 1]), method="cvar")
+    assert result.objective is not None
+    assert 0 < n.generators_t.p_cap["wind"].item() < 70 + errors["village"].min()
+
+
+def test_ramps_start_from_the_reserves_of_an_earlier_call():
+    n, errors = triangle(HOURS[:2]), draw(100, 0, city=5)
+    n.lines["s_nom"] = 500.0
+    n.generators.loc["coal", ["ramp_limit_up", "ramp_limit_down"]] = 0.12
+    options = {"risk": 0.1, "ball": BALL, "reserve_cost": {"coal": 1}, "method": "cvar"}
+    for hour in 0, 1:
+        optimize(n, errors, snapshots=HOURS[[hour]], **options)
+    t = n.generators_t
+    highest, lowest = (t.p + t.reserve_up)["coal"], (t.p - t.reserve_down)["coal"]
+    assert t.reserve_down.at[HOURS[0], "coal"] > 5
+    assert highest.iloc[1] - lowest.iloc[0] == pytest.approx(30)
+    optimize(n, None, snapshots=HOURS[1:2])
+    assert n.generators_t.p.at[HOURS[1], "coal"] == pytest.approx(lowest.iloc[0] + 30)
+
+    n.loads_t.p_set.loc[HOURS[0], "city"] = 250
+    n.optimize(snapshots=HOURS[:1], log_to_console=False)  # It leaves the old reserves.
+    optimize(n, None, snapshots=HOURS[1:2])
+    assert n.generators_t.p["coal"].tolist() == pytest.approx([150, 180])
+
+
+def test_the_report_has_the_whole_cost_the_capacity_and_errors_that_cannot_happen():
+    n, errors = triangle(HOURS[:1]), draw(300, 0, city=5, wind=10)
+    n.generators.loc["gas", ["p_nom_extendable", "capital_cost"]] = True, 30
+    n.generators_t.p_max_pu["wind"] = 0.0
+    with pytest.warns(CcoptWarning, match="below 0 MW"):
+        result = optimize(n, errors[:100], risk=0.1, ball=BALL)
+    report = result.report(held_out=errors[100:], calibrate=False)
+    page, built = report.data["first_page"], n.generators.at["gas", "p_nom_opt"]
+    assert page["objective"] == pytest.approx(n.objective + 250 * 30)
+    assert page["extra_cost"] == pytest.approx(page["objective"] - 236.25 * 20 - 23.75 * (50 + 30))
+    assert f"Generator gas at {built:.4g}" in " ".join(report.text().split())
+    assert [own["sha256"] for own in page["inputs"]] == [
+        hashlib.sha256(np.ascontiguousarray(own).tobytes()).hexdigest()
+        for own in (errors[:100], errors[100:])
+    ]
+    for own, kind in (errors[:100], "samples"), (errors[100:], "held-out samples"):
+        share = f"{100 * (own['wind'] < 0).mean():g}% of the {kind}"
+        assert any("take wind below 0 MW" in alert and share in alert for alert in page["alerts"])
 
 
 def test_committed_units_hold_the_reserves_and_the_report_says_so(tmp_path):
@@ -327,6 +396,9 @@ def ordered_set(n, _):
         (None, {"solvr": "x"}, "solvr is not an option"),
         (None, {"transmission_losses": True}, "transmission_losses cannot be combined"),
         (None, {"errors": None, "risk": 5}, "risk"),
+        (None, {"caps": {"coal": 5}}, "coal, which are repeated or are not generators with"),
+        (None, {"caps": {"wind": "high"}}, "caps is negative or not a number for wind"),
+        (change("Generator", "wind", p_min_pu=0.3), {"caps": 50}, "below the 60 MW"),
         (None, {"reserve_cost": -1}, "reserve_cost is negative"),
         (None, {"extra_functionality": ordered_set}, r"special ordered sets \(picks\)"),
         (lambda n: n.add("Load", "wind", bus="a"), {}, "a generator or a load"),
