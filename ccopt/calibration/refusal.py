@@ -7,6 +7,7 @@ from decimal import ROUND_UP, Context
 from ccopt.calibration.evidence import Evidence
 from ccopt.calibration.radii import DIGITS
 from ccopt.data.arrays import Floats
+from ccopt.methods.diagnosis import NOT_THE_CHANCES
 from ccopt.methods.outcome import Outcome, Status
 from ccopt.program.chance import Chance
 
@@ -25,7 +26,7 @@ def stopped(cancelled: bool, quicker: str = "") -> Outcome:
 
 
 def fails_at_zero(diagnosed: Outcome) -> Outcome:
-    if diagnosed.solver_failed:  # That says nothing about the radius.
+    if diagnosed.solver_failed or NOT_THE_CHANCES in diagnosed.message:  # The radius is no cause.
         return diagnosed
     message = (
         f"No radius can be calibrated, since even radius 0 fails. {diagnosed.message} What just "

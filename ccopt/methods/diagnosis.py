@@ -22,6 +22,7 @@ _HUGE_PAIRS = 2_000_000  # With more, as from 1,000 buses, a second remedy takes
 _DOUBLINGS = 7  # Of a risk, until it can be met.
 _RISK_GAP = 1e-3
 _MOST_NAMED = 3
+NOT_THE_CHANCES = "The model is infeasible even without its chance constraints."
 
 
 def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve) -> Outcome:
@@ -32,8 +33,7 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
     doctor = _Doctor(program, settings, solve)
     try:
         if doctor.attempt(()).status is Status.INFEASIBLE:
-            message = "The model is infeasible even without its chance constraints."
-            return Outcome(Status.INFEASIBLE, message=message)
+            return Outcome(Status.INFEASIBLE, message=NOT_THE_CHANCES)
         if outcome.status is Status.UNKNOWN and doctor.attempt(program.chances).decision:
             return outcome  # The constraints can be met, so none is to blame.
         if settings.method.is_approximation and doctor.refine_succeeds():

@@ -278,7 +278,7 @@ def _summary(constraints: Sequence[ConstraintStudy], *, is_refuted: bool) -> Tab
     is_advised = any(constraint.advice for constraint in constraints)
     is_tested = any(constraint.tested for constraint in constraints)
     columns += ["New samples"] * is_tested + ["Recommended"] * is_advised
-    columns += ["Held out", "At most", "Verdict"] * (is_advised and not is_refuted)
+    columns += ["Risk to expect", "At most", "Verdict"] * (is_advised and not is_refuted)
     rows = []
     for each in constraints:
         target = percent(each.risk) + " in each row" * (not each.joint)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -127,6 +128,9 @@ def support_data(samples: Samples) -> dict[str, Any] | None:
 
 def _range(label: Any, lower: float, upper: float) -> str:
     name, low, high = shorten(str(label), 60), f"{lower:z.6g}", f"{upper:z.6g}"
+    with suppress(ValueError):
+        float(name)  # Such a label would read as a bound.
+        name = f"column {name}"
     if lower == upper:
         return f"{name} = {low}"
     if upper == np.inf:
