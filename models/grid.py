@@ -18,11 +18,21 @@ PTDF_NOISE = 1e-10  # Smaller factors are rounding errors where the true factor 
 RESERVE_COST_SHARE = 0.2  # Of a unit's top marginal cost, since case files price no reserve.
 DC_COLUMNS = ["from_bus", "to_bus", "low", "high", "fixed_loss", "loss_rate"]
 COST_COLUMNS = ["constant", "linear", "quadratic"]
+_ENDS, _FREE = ["from_bus", "to_bus"], dict.fromkeys(COST_COLUMNS, 0.0)
+# Of each table: the columns that it needs, and the defaults of the others.
+_COLUMNS: dict[str, tuple[list[str], dict[str, float]]] = {
+    "units": (["bus", "pmin", "pmax"], {"max_reserve": np.inf, **_FREE}),
+    "lines": ([*_ENDS, "susceptance", "low", "high"], {"shift_flow": 0.0}),
+    "dc_lines": ([*_ENDS, "low", "high"], {"fixed_loss": 0.0, "loss_rate": 0.0, **_FREE}),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Grid:
     """What is in service. Use `dataclasses.replace` to change a table.
+
+    Costs, losses and `shift_flow` that are left out are 0, and `max_reserve` is infinite. Without
+    `segments`, the units need `linear`.
 
     Attributes:
         load: By bus.
@@ -42,11 +52,26 @@ class Grid:
     load: pd.Series
     units: pd.DataFrame
     lines: pd.DataFrame
-    segments: pd.DataFrame
+    segments: pd.DataFrame = field(default_factory=lambda: cost_segments([]))
     dc_lines: pd.DataFrame = field(
         default_factory=lambda: pd.DataFrame(columns=DC_COLUMNS + COST_COLUMNS, dtype=float)
     )
     dc_segments: pd.DataFrame = field(default_factory=lambda: cost_segments([]))
+
+    def __post_init__(self) -> None:
+        for name, (needed, defaults) in _COLUMNS.items():
+            table = getattr(self, name)
+            if name == "units" and self.segments.empty:
+                needed = [*needed, "linear"]  # Under another name, it would leave the units free.
+            if lacking := [column for column in needed if column not in table]:
+                if len(table):
+                    raise InputError(
+                        f"The {name} of {self.name} lack the columns {', '.join(lacking)}. "
+                        "Add them."
+                    )
+                defaults = dict.fromkeys(lacking, 0.0) | defaults
+            if absent := {key: value for key, value in defaults.items() if key not in table}:
+                object.__setattr__(self, name, table.assign(**absent))
 
     def __repr__(self) -> str:
         return (

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ccopt import ModelError
 
-from .grid import Grid, abridge, cost_segments
+from .grid import Grid, abridge
 from .limits import Flowgates
 from .pypsa_matrices import Matrices
 
@@ -83,4 +83,5 @@ def _grid(buses: pd.Index, table: pd.DataFrame) -> Grid:
         )
     usual = np.median(np.abs(impedance)) if len(table) else 1.0
     lines = table.assign(susceptance=usual / impedance)
-    return Grid("the network", pd.Series(0.0, buses), pd.DataFrame(), lines, cost_segments([]))
+    lines = lines.assign(low=-np.inf, high=np.inf)  # Only its power flow is used.
+    return Grid("the network", pd.Series(0.0, buses), pd.DataFrame(), lines)

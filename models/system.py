@@ -33,6 +33,15 @@ class PowerSystem:
     wind: WindHistory
     storage: pd.DataFrame | None = None
 
+    def __post_init__(self) -> None:
+        # `read_csv` gives the columns of numbered buses as text.
+        buses = self.grid.load.index
+        by_text = {str(bus): bus for bus in buses if str(bus) not in buses}
+        for name in "load", "renewables":
+            table = getattr(self, name)
+            if isinstance(table, pd.DataFrame) and table.columns.isin(by_text).any():
+                object.__setattr__(self, name, table.rename(columns=by_text))
+
     def grid_at(self, hour: Any) -> Grid:
         """The grid of one hour, for a dispatch that does not commit units.
 
