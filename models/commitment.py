@@ -14,7 +14,13 @@ from .commitment_day import HOURS, DayAhead
 from .commitment_network import add_balance, add_lines
 from .commitment_replay import replay
 from .commitment_reserves import cover_capped_wind, cover_pooled_wind
-from .commitment_schedule import farm_schedule, hourly_summary, line_schedule, unit_schedule
+from .commitment_schedule import (
+    farm_schedule,
+    hourly_summary,
+    line_schedule,
+    load_schedule,
+    unit_schedule,
+)
 from .commitment_units import add_units
 from .grid import reserve_costs
 from .system import PowerSystem
@@ -25,6 +31,7 @@ __all__ = [
     "farm_schedule",
     "hourly_summary",
     "line_schedule",
+    "load_schedule",
     "replay",
     "unit_schedule",
 ]
@@ -61,6 +68,8 @@ def build_commitment(
     """
     if not (isinstance(joint_hours, Collection) and set(joint_hours) <= set(HOURS)):
         raise InputError(f"joint_hours is {joint_hours!r}. Give a list of hours from 0 to 23.")
+    if not (isinstance(risk, Real) and 0 <= risk < 1):
+        raise InputError(f"risk is {risk!r}. Give a probability below 1, such as 0.05.")
     if shed_cost is not None and not (isinstance(shed_cost, Real) and 0 < shed_cost < math.inf):
         raise InputError(
             f"shed_cost is {shed_cost!r}. Give a positive price per MWh, or None to shed no load."
@@ -69,7 +78,7 @@ def build_commitment(
         # Lulls last for hours, so 60 days often show too few to calibrate 24 radii on. But without
         # lines each hour has two rows, and more samples make the solve much slower.
         window_days = 120 if line_limits else 60
-    if not (isinstance(window_days, Real) and 0 < window_days < math.inf):
+    if not (isinstance(window_days, Real) and 1 <= window_days < math.inf):
         raise InputError(f"window_days is {window_days!r}. Give a number of days, at least 1.")
     ahead = DayAhead(
         system, day, window_days, line_limits=line_limits, downward=downward, shed_cost=shed_cost

@@ -47,6 +47,11 @@ class DayAhead:
         farms = pd.Series(system.farms)
         if len(lost := self.forecast.columns.difference(farms.index)):
             raise InputError(f"Farms {abridge(lost)} have no bus. Add them to `system.farms`.")
+        if len(lost := farms.index.difference(self.forecast.columns)):
+            raise InputError(
+                f"Farms {abridge(lost)} have no forecast. Add them to `system.wind`, or take them "
+                "out of `system.farms`."
+            )
         self.farms = farms[self.forecast.columns]
         load = _hourly(system.load, times, "load")
         grid.locate(load.columns.to_series(), "The load in column")
@@ -153,6 +158,8 @@ def _hourly(table: pd.DataFrame, times: pd.DatetimeIndex, name: str) -> pd.DataF
     """A finer table is averaged."""
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"The {name} table must be a DataFrame by time and bus, even if empty.")
+    if len(twice := table.columns[table.columns.duplicated()]):
+        raise InputError(f"The {name} table has columns {abridge(twice)} twice. Add them up.")
     if table.columns.empty:
         return pd.DataFrame(index=HOURS)
     try:

@@ -1,13 +1,13 @@
 """The network of a commitment: what each bus injects, and the flows that must stay in limits.
 
-In real time each farm delivers between 0 and its cap, and the units move along the path from
-`output - down` through `output` to `output + up`. Those changes add up to 0, so any number r may be
-taken off all of a line's distribution factors h. Its flow is then at most
+In real time each farm delivers between its floor and its cap, and the units move along the path
+from `output - down` through `output` to `output + up`. Those changes add up to 0, so any number r
+may be taken off all of a line's distribution factors h. Its flow is then at most
 
-    scheduled + Σ_farms ((h - r)⁺ cap - (h - r) wind) + Σ_units (h - r) move,
+    scheduled + Σ_farms ((h - r)⁺ (cap - wind) + (r - h)⁺ (wind - floor)) + Σ_units (h - r) move,
 
 whose last sum is greatest at one of the path's three corners. That is linear in the decisions. It
-is exact where r is the factor of the units' response and every farm may fall to 0.
+is exact where r is the factor of the units' response and every farm may fall to its floor.
 """
 
 from collections.abc import Sequence
@@ -41,9 +41,6 @@ def add_balance(m: Any, day: DayAhead) -> None:
     m.renewable = pyo.Var(m.sites, m.hours, bounds=lambda m, b, t: (0, day.offered.at[t, b]))
     m.shed = pyo.Var(m.loads, m.hours, bounds=lambda m, b, t: (0, max(day.load.at[t, b], 0)))
     m.shed_cost = pyo.Expression(expr=(shed_cost or 0) * sum(m.shed.values()))
-    m.curtailed = pyo.Expression(
-        m.hours, rule=lambda m, t: day.forecast.loc[t].sum() - sum(m.wind[w, t] for w in m.farms)
-    )
     islands = sparse.csr_array((np.ones(len(grid.load)), (grid.islands, range(len(grid.load)))))
     by_island, needed = islands @ placement(m, day), day.demand @ islands.T
     is_reached = abs(by_island[:, : by_island.shape[1] - len(m.loads)]).sum(axis=1) > 0
@@ -60,8 +57,8 @@ def add_balance(m: Any, day: DayAhead) -> None:
 
 
 def add_lines(m: Any, day: DayAhead) -> None:
-    """The flows stay in limits under any wind that the caps allow and the reserves cover. In a
-    model without caps, the wind is certain."""
+    """The flows stay in limits under any wind between the floors and the caps that the reserves
+    cover. In a model without caps, the wind is certain."""
     is_certain = m.component("cap") is None
     grid, from_sources = day.grid, placement(m, day)
     from_units = from_sources[:, : len(m.units)]
@@ -85,7 +82,8 @@ def add_lines(m: Any, day: DayAhead) -> None:
         most = products(to_flow, [*m.angle[:, t]]) + weights @ shift_flow
         if is_certain:
             return most
-        most += products(np.c_[factors.clip(0), -factors], [*m.cap[:, t], *m.wind[:, t]])
+        winds = [*m.cap[:, t], *m.floor[:, t], *m.wind[:, t]]
+        most += products(np.c_[factors.clip(0), factors.clip(max=0), -factors], winds)
         if move is not None:
             most += products(sparse.hstack([to_flow, -reference[:, None]]), [*move[0], move[1]])
         return most
@@ -155,12 +153,9 @@ def _flow_ranges(m: Any, day: DayAhead) -> np.ndarray:
     factors = grid.transfer_factors(np.eye(len(grid.load)))
     island = grid.islands[grid.locate(grid.lines["from_bus"], "Line")]
     orders = [np.argsort(sign * factors, axis=1) for sign in (1, -1)]
-    farms = slice(len(m.units), len(m.units) + len(m.farms))
     ranges = np.zeros((len(m.hours), 2, len(grid.lines)))
     for t in m.hours:
         lower, upper = np.array([source.bounds for source in sources(m, t)], dtype=float).T
-        if m.component("cap") is not None:
-            upper[farms] = [cap.ub for cap in m.cap[:, t]]
         lower, upper = np.nan_to_num(lower, nan=-_VAST), np.nan_to_num(upper, nan=_VAST)
         least, room = adds @ lower + takes @ upper - day.demand[t], abs(placed) @ (upper - lower)
         lacking = -np.bincount(grid.islands, least)[island, None]

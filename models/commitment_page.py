@@ -61,13 +61,14 @@ def _alerts(m: Any, hours: pd.DataFrame, tested: Outcomes) -> list[str]:
     if not m.day.line_limits and overloads.any():
         alerts.append(
             f"This schedule ignores the lines, and at {clock(m, overloads.idxmax())} overloads "
-            f"some in {percent(overloads.max())} of outcomes. Commit with line_limits=True."
+            f"some in {percent(overloads.max())} of outcomes. The largest overload of the day is "
+            f"{tested.overload.max().max():,.1f} MW. Commit with line_limits=True."
         )
     return alerts
 
 
 def _decision(m: Any, hours: pd.DataFrame, tested: Outcomes, balancing: float) -> list[Any]:
-    on, (wind, curtailed) = unit_schedule(m)["on"], hours[["wind", "curtailed"]].sum()
+    on, wind, forecast = unit_schedule(m)["on"], hours["wind"].sum(), m.day.forecast.sum().sum()
     starts = (on.astype(int).groupby("unit").diff() > 0).sum()
     items = [
         ("Units on", f"{span(hours['on'], f'of {len(m.units):,}')} Starts: {starts:,}."),
@@ -75,7 +76,7 @@ def _decision(m: Any, hours: pd.DataFrame, tested: Outcomes, balancing: float) -
         ("Reserve down", span(hours["down"])),
         (
             "Wind",
-            f"{wind:z,.0f} MWh is scheduled, of a forecast of {wind + curtailed:,.0f} MWh. On "
+            f"{wind:z,.0f} MWh is scheduled, of a forecast of {forecast:,.0f} MWh. On "
             f"average {tested.spilled.mean().sum():z,.0f} MWh is spilled.",
         ),
         (
@@ -136,7 +137,7 @@ def _failures(
         failures = [calibrated(failures[0], worst, f"{name} in the riskiest hour")]
     together = daily(f"{name} in the joint hours", risk, promised[m.joint_hours])
     failures += [calibrated(own, general[-1]) for own in together]
-    return failures + daily("some limit at some hour of the day", None, tested.excess)
+    return failures + daily(f"{name} at some hour of the day", None, promised)
 
 
 def _proved(m: Any, result: Result) -> list[str]:

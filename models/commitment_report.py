@@ -14,8 +14,14 @@ from ccopt.reports.document import Document, Paragraph, Section, Table
 from ccopt.reports.formats import percent
 
 from .commitment_page import clock, page_parts
-from .commitment_replay import Outcomes, outcomes
-from .commitment_schedule import farm_schedule, hourly_summary, line_schedule, unit_schedule
+from .commitment_replay import NEGLIGIBLE_MW, Outcomes, outcomes
+from .commitment_schedule import (
+    farm_schedule,
+    hourly_summary,
+    line_schedule,
+    load_schedule,
+    unit_schedule,
+)
 from .drawings import grid_figure, schedule_figure
 from .power_report import DC_FLOW, NO_OUTAGES, UNSERVED, power_report
 from .wind import WindHistory
@@ -65,6 +71,7 @@ def commitment_report(
         source = f"{len(tested.excess):,} {'held-out' if unseen else 'in-sample'} errors"
         lines = line_schedule(m).assign(risk=tested.line_risks.to_numpy().ravel())
         tables = {"hours": hourly_summary(m), "units": unit_schedule(m), "farms": farm_schedule(m)}
+        tables["buses"] = load_schedule(m)
         sections += [_schedule(m, **tables), _lines(m, lines, source), _failures(m, tested, source)]
         tables |= {"lines": lines, "replay": tested.by_hour()}
         data |= {name: table.reset_index().to_dict("records") for name, table in tables.items()}
@@ -109,12 +116,14 @@ def _check_result(m: Any, result: Any) -> None:
         raise InputError("The model does not hold this result's schedule. Give its latest result.")
 
 
-def _schedule(m: Any, hours: pd.DataFrame, units: pd.DataFrame, farms: pd.DataFrame) -> Section:
+def _schedule(
+    m: Any, hours: pd.DataFrame, units: pd.DataFrame, farms: pd.DataFrame, buses: pd.DataFrame
+) -> Section:
     day = m.day
     supply = pd.DataFrame(
         {
             "Thermal units": hours["output"],
-            "Sun and water": [sum(m.renewable[b, t].value for b in m.sites) for t in m.hours],
+            "Sun and water": buses["renewable"].groupby("hour").sum(),
             "Wind": hours["wind"],
             "Shed load": hours["shed"],
         }
@@ -123,7 +132,7 @@ def _schedule(m: Any, hours: pd.DataFrame, units: pd.DataFrame, farms: pd.DataFr
         schedule_figure(supply.set_axis(day.times), {"Load": day.load.sum(axis=1)}),
         schedule_figure(
             farms["wind"].unstack("farm").set_axis(day.times),
-            {"Forecast": hours["wind"] + hours["curtailed"]}
+            {"Forecast": day.forecast.sum(axis=1)}
             | (
                 {"Caps": hours["cap"], "Firm wind": hours["wind"] - hours["up"]}
                 if day.line_limits
@@ -140,6 +149,12 @@ def _schedule(m: Any, hours: pd.DataFrame, units: pd.DataFrame, farms: pd.DataFr
     caps = farms["cap"].unstack("farm")
     tables = [_by_hour(m, "The hours (MW)", by_hour.round(1) + 0), _units(m, units)]
     tables += [_by_hour(m, "The farms’ caps (MW)", caps.round(1) + 0)] * day.line_limits
+    if len(shed := buses[buses["shed"] > NEGLIGIBLE_MW].sort_index(level="hour")):
+        rows = [
+            (clock(m, hour), str(bus), round(load, 1), round(lost, 2))
+            for (bus, hour), load, lost in shed[["load", "shed"]].itertuples()
+        ]
+        tables.append(Table("Where load is shed (MW)", ["hour", "bus", "load", "shed"], rows))
     return Section("The schedule", [*figures, *tables])
 
 
@@ -149,6 +164,7 @@ def _units(m: Any, units: pd.DataFrame) -> Table:
         runs = [[*hours] for on, hours in groupby(m.hours, unit["on"].tolist().__getitem__) if on]
         if runs:
             spans = ", ".join(f"{clock(m, run[0])}–{clock(m, run[-1] + 1)}" for run in runs)
+            spans = "all day" if unit["on"].all() else spans
             most = unit[["participation_up", "participation_down"]].max()
             energy = unit["output"].sum().round(1)
             rows.append((str(name), spans, energy, *(percent(round(share, 3)) for share in most)))

@@ -1,13 +1,20 @@
 """The reserves of a commitment, and the chance constraints that size them.
 
-On the network a farm delivers min(available, cap). Downward reserve reaches to the caps, and upward
-reserve to the *firm* wind, so an hour fails only if the farms together deliver less than that.
-For fixed levels k and a share θ in [0, 1] with θ k <= cap,
+On the network a farm delivers min(A, cap) of the wind A that is available. Downward reserve reaches
+to the caps, and upward reserve to the *firm* wind. For fixed levels k and ratios r, one number says
+how windy an hour is, for the farms together and for each alone:
 
-    Σ min(available, cap) >= θ Σ min(available, k).
+    ξ = min(Σ min(A, k), min(A / r)).
 
-So one row, θ Σ min(available, k) >= firm, stands for the hour. It has a closed form, which makes
-the commitment one mixed-integer linear model with a true bound.
+Take shares with λ + μ = 1, and suppose that λ ξ >= pooled and μ ξ >= own. Then each farm delivers
+
+    min(A, cap) >= λ min(A, k) + extra,  for any extra <= min(r own, cap - λ k),
+
+so all together deliver pooled + Σ extra, and each has r (pooled + own) available. The farms' errors
+offset each other in the pooled part, while the own part survives any cap on another farm.
+
+Both rows fail when ξ is low, so they hold together as often as the worse one does alone. Each has a
+closed form, which makes the commitment one mixed-integer linear model with a true bound.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,14 +31,17 @@ from .conditioning import ErrorModel
 from .spill import break_even_caps
 
 # The quantiles of a farm's wind at which its mean delivery is exact. Between them it is lower.
-_KNOTS = (0.05, 0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 1.0)
-# The quantiles that may serve as k. On RTS-GMLC, higher ones gain nothing.
-_LEVELS = np.linspace(0, 0.45, 10)
-_LULL = 0.02  # About the quantile at which the firm wind ends up.
+_KNOTS = (0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 1.0)
+# The quantile that serves as k. Any is safe, but a low one hides wind, and caps cut a high one.
+_LEVEL = 0.45
+_IN_SAMPLE = 0.5  # About the share of the risk that a calibrated radius leaves to the samples.
 
 
 def cover_pooled_wind(m: Any, day: DayAhead, **chance: Any) -> None:
     """On a copper plate. Wind held back counts as upward reserve: the farms release it first."""
+    m.curtailed = pyo.Expression(
+        m.hours, rule=lambda m, t: day.forecast.loc[t].sum() - sum(m.wind[:, t])
+    )
     _pool_reserves(m, day, released=m.curtailed)
     m.balancing_cost = pyo.Expression(expr=0)
     errors, total = ErrorModel(day.history.total()), day.forecast.sum(axis=1).to_frame("total")
@@ -42,7 +52,7 @@ def cover_pooled_wind(m: Any, day: DayAhead, **chance: Any) -> None:
         return {f"up {t}": -error[t] <= m.total_up[t], **surplus}
 
     bounds = pd.concat(errors.history.bounds(total), axis=1).to_numpy()
-    _cover(m, day, samples, bounds, rows, **chance)
+    _cover(m, day, samples, bounds, rows, nested=False, **chance)
 
 
 def cover_capped_wind(m: Any, day: DayAhead, prices: pd.Series, **chance: Any) -> None:
@@ -51,28 +61,52 @@ def cover_capped_wind(m: Any, day: DayAhead, prices: pd.Series, **chance: Any) -
     for reserve in m.up, m.down:
         for (g, _), held in reserve.items():
             held.setub(day.reserve_room[g])
-    _cap_farms(m, day, available)
+    _cap_farms(m, day, available, chance["risk"])
     _price_balancing(m, day, available, prices)
 
-    levels = _firm_levels(day, available)
+    joint = list(set(chance["joint_hours"]))
+    risks = chance["risk"] / np.where(np.isin(HOURS, joint), len(joint), 1)
+    levels, ratios, windiness = _windiness(available, _IN_SAMPLE * risks)
+    m.parts = pyo.Set(initialize=["pooled", "own"])
+    m.share = pyo.Var(m.parts, m.hours, within=pyo.UnitInterval)
+    m.assured = pyo.Var(m.parts, m.hours, within=pyo.NonNegativeReals)
     m.firm = pyo.Var(m.hours, within=pyo.NonNegativeReals)
-    m.firm_share = pyo.Var(m.hours, within=pyo.UnitInterval)
-    m.envelope = pyo.ConstraintList()
+    m.floor = pyo.Var(m.farms, m.hours, within=pyo.NonNegativeReals)
+    m.extra, m.envelope = pyo.Var(m.farms, m.hours), pyo.ConstraintList()
     for t in m.hours:
         scheduled = sum(m.wind[:, t])
         m.envelope.add(m.total_up[t] == scheduled - m.firm[t])
         m.envelope.add(m.total_down[t] == sum(m.cap[:, t]) - scheduled)
-        for w, level in zip(m.farms, levels[t].tolist(), strict=True):
-            m.envelope.add(m.cap[w, t] >= level * m.firm_share[t])
+        m.envelope.add(sum(m.share[:, t]) == 1)
+        m.envelope.add(m.firm[t] <= m.assured["pooled", t] + sum(m.extra[:, t]))
+        for w, level, ratio in zip(m.farms, levels[t].tolist(), ratios[t].tolist(), strict=True):
+            m.envelope.add(m.extra[w, t] <= ratio * m.assured["own", t])
+            m.envelope.add(m.extra[w, t] <= m.cap[w, t] - level * m.share["pooled", t])
+            m.envelope.add(m.floor[w, t] <= ratio * sum(m.assured[:, t]))
+            m.envelope.add(m.floor[w, t] <= m.cap[w, t])
 
     forecast = day.forecast.sum(axis=1).to_numpy()
-    errors = np.minimum(available, levels).sum(axis=2) - forecast
+    errors = pd.DataFrame(windiness - forecast, day.history.errors.index)
     bounds = np.c_[-forecast, levels.sum(axis=1) - forecast]
 
     def rows(error: Any, t: int) -> dict[str, Any]:
-        return {f"up {t}": m.firm_share[t] * (forecast[t] + error[t]) >= m.firm[t]}
+        wind = forecast[t] + error[t]
+        return {f"{part} {t}": m.share[part, t] * wind >= m.assured[part, t] for part in m.parts}
 
-    _cover(m, day, pd.DataFrame(errors, day.history.errors.index), bounds, rows, **chance)
+    _cover(m, day, errors, bounds, rows, nested=True, **chance)
+
+
+def _windiness(available: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, ...]:
+    """k and r by hour and farm, and ξ by sample and hour. The ratios are such that the farms fall
+    short one by one about as often as they do together."""
+    levels = np.quantile(available, _LEVEL, axis=0)
+    capped = np.minimum(available, levels)
+    pooled, ratios = capped.sum(axis=2), np.zeros(levels.shape)
+    for t, risk in enumerate(risks):
+        if (lull := np.quantile(pooled[:, t], risk)) > 0:
+            ratios[t] = np.quantile(capped[:, t], risk / capped.shape[2], axis=0) / lull
+    alone = np.divide(available, ratios, out=np.full(available.shape, np.inf), where=ratios > 0)
+    return levels, ratios, np.minimum(pooled, alone.min(axis=2))
 
 
 def _pool_reserves(m: Any, day: DayAhead, released: Any) -> None:
@@ -84,33 +118,25 @@ def _pool_reserves(m: Any, day: DayAhead, released: Any) -> None:
         m.totals.add(m.total_down[t] == sum(m.down[g, t] for g in day.near))
 
 
-def _cap_farms(m: Any, day: DayAhead, available: np.ndarray) -> None:
-    """A farm is scheduled at no more than its mean delivery, which is concave in its cap. Without
-    downward reserve it is scheduled at its cap, and units make up the `mean_shortfall`."""
-    knots = np.quantile(available, _KNOTS, axis=0)
+def _cap_farms(m: Any, day: DayAhead, available: np.ndarray, risk: float) -> None:
+    """A farm's mean delivery is concave in its cap, and units make up its `mean_shortfall` against
+    the schedule. Without downward reserve it is scheduled at its cap. Otherwise it may be only
+    where that cap could be firm, which takes no reserve at all."""
+    knots = np.quantile(available, [risk, *_KNOTS], axis=0)
+    lulls = (knots[0] - available).clip(0).mean(axis=0)
     m.cap, m.delivery = pyo.Var(m.farms, m.hours), pyo.ConstraintList()
-    m.mean_shortfall = pyo.Var([] if day.downward else m.farms, m.hours, bounds=(0, None))
+    m.mean_shortfall = pyo.Var(m.farms, m.hours)
     for t in m.hours:
         for k, w in enumerate(m.farms):
-            cap, wind = m.cap[w, t], m.wind[w, t]
+            cap, wind, lack = m.cap[w, t], m.wind[w, t], m.mean_shortfall[w, t]
             caps = np.unique(np.r_[0, knots[:, t, k]].round(6))
-            cap.bounds = 0, caps[-1]
+            cap.bounds = wind.bounds = 0, caps[-1]
+            lack.bounds = 0, lulls[t, k] if day.downward else None
             m.delivery.add(wind <= cap if day.downward else wind == cap)
-            mean = wind if day.downward else wind - m.mean_shortfall[w, t]
             means = np.minimum(available[:, t, k, None], caps).mean(axis=0)
             slopes = np.diff(means) / np.diff(caps)
             for slope, intercept in np.c_[slopes, means[1:] - slopes * caps[1:]].tolist():
-                m.delivery.add(mean <= intercept + slope * cap)
-
-
-def _firm_levels(day: DayAhead, available: np.ndarray) -> np.ndarray:
-    """The levels k, by hour and farm. Any are safe, but low ones hide wind, and high ones let the
-    caps cut θ. So they are the highest caps whose lulls the likely reserves would cover."""
-    candidates = np.quantile(available, _LEVELS, axis=0)
-    delivered = np.array([np.minimum(available, caps).sum(axis=2) for caps in candidates])
-    needed = delivered.mean(axis=1) - np.quantile(delivered, _LULL, axis=1)
-    room = day.likely_room.sum(axis=1).max()
-    return candidates[(needed[1:] <= room).sum(axis=0), HOURS]
+                m.delivery.add(wind - lack <= intercept + slope * cap)
 
 
 def _price_balancing(m: Any, day: DayAhead, available: np.ndarray, prices: pd.Series) -> None:
@@ -145,16 +171,20 @@ def _cover(
     samples: pd.DataFrame,
     bounds: np.ndarray,
     rows: Callable[[Any, int], dict[str, Any]],
+    nested: bool,
     joint_hours: Sequence[int],
     **chance: Any,
 ) -> None:
-    """`bounds` has each hour's least and greatest error."""
+    """`bounds` has each hour's least and greatest error. An hour's rows are `nested` if one of
+    them fails whenever any does."""
     m.joint_hours = sorted(map(int, set(joint_hours)))
     alone = samples.drop(columns=m.joint_hours)
     together = day.by_day(samples.drop(columns=alone.columns))
     if hours := alone.columns.tolist():
         m.error = Uncertain(alone, bounds=tuple(bounds[hours].T))
-        m.covered = ChanceConstraint(hours, rule=lambda m, t: rows(m.error, t), **chance)
+        m.covered = ChanceConstraint(
+            hours, rule=lambda m, t: rows(m.error, t), joint=not nested, **chance
+        )
     if hours := together.columns.tolist():
         m.daily_error = Uncertain(together, bounds=tuple(bounds[hours].T))
         joint = {name: row for t in hours for name, row in rows(m.daily_error, t).items()}

@@ -24,11 +24,26 @@ def unit_schedule(m: pyo.ConcreteModel) -> pd.DataFrame:
 
 
 def farm_schedule(m: pyo.ConcreteModel) -> pd.DataFrame:
-    """A solved commitment by farm and hour: the `forecast`, the scheduled `wind`, and the `cap`
-    that the farm must not exceed. On a copper plate the caps are infinite."""
-    table = _values(m, ["wind"] if m.component("cap") is None else ["wind", "cap"], "farm")
+    """A solved commitment by farm and hour: the `forecast`, the scheduled `wind`, the `cap` that
+    the farm must not exceed, and the `floor` down to which the lines are sure to hold. On a copper
+    plate the caps are infinite, and the floors 0."""
+    if m.component("cap") is None:
+        table = _values(m, ["wind"], "farm").assign(cap=np.inf, floor=0.0)
+    else:
+        table = _values(m, ["wind", "cap", "floor"], "farm")
     table.insert(0, "forecast", m.day.forecast.T.stack().rename_axis(table.index.names))
-    return table.reindex(columns=["forecast", "wind", "cap"], fill_value=np.inf)
+    return table
+
+
+def load_schedule(m: pyo.ConcreteModel) -> pd.DataFrame:
+    """A solved commitment by bus and hour: the `load`, how much of it is `shed`, and the sun and
+    water that are used there, as `renewable`."""
+    _values(m, ["output"], "unit")
+    table = m.day.load.T.stack().rename_axis(["bus", "hour"]).to_frame("load")
+    for name in "shed", "renewable":
+        values = m.component(name).extract_values()
+        table[name] = [float(values.get(key) or 0) for key in table.index]
+    return table
 
 
 def hourly_summary(m: pyo.ConcreteModel) -> pd.DataFrame:
@@ -41,9 +56,9 @@ def hourly_summary(m: pyo.ConcreteModel) -> pd.DataFrame:
         .sum()
         .assign(
             wind=farms["wind"],
-            curtailed=farms["forecast"] - farms["wind"],
+            curtailed=(farms["forecast"] - farms["wind"]).clip(0),
             cap=farms["cap"],
-            shed=[float(sum(m.shed[b, t].value for b in m.loads)) for t in m.hours],
+            shed=load_schedule(m)["shed"].groupby("hour").sum(),
         )
     )
 

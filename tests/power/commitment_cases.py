@@ -9,7 +9,7 @@ from ccopt.models.commitment import (
     unit_schedule,
 )
 from ccopt.models.conditioning import ErrorModel
-from ccopt.models.grid import Grid, cost_segments, line_labels
+from ccopt.models.grid import Grid, line_labels
 from ccopt.models.system import PowerSystem
 from ccopt.models.wind import align_wind
 
@@ -24,13 +24,13 @@ def ring(seed=0, rating=45.0, **changes):
     lines = lines.assign(susceptance=rng.uniform(5, 15, 6), shift_flow=[0, 0, 0, 0, 0, 4.0])
     lines = lines.assign(low=-rating * rng.uniform(0.6, 1, 6), high=rating * rng.uniform(0.6, 1, 6))
     units = pd.DataFrame({"bus": [1, 3, 4], "linear": [10.0, 30, 20]}, ["coal", "peaker", "gas"])
-    usual = {"pmin": 5.0, "pmax": 120.0, "max_reserve": 25.0, "constant": 10.0, "quadratic": 0.0}
+    usual = {"pmin": 5.0, "pmax": 120.0, "max_reserve": 25.0, "constant": 10.0}
     usual |= {"ramp": 120.0, "min_up": 1, "min_down": 1, "start_cost": 20.0}
     wind = align_wind(*wind_tables(61 * 24, seed), {"north": 60, "south": 60})
     load = pd.DataFrame(0.0, wind.forecast.index, range(5))
     load[3], load[4] = rng.uniform(90, 130, len(load)), 30.0
     lines, units = lines.set_axis(line_labels(lines)), units.assign(**usual | changes)
-    grid = Grid("ring", load.iloc[0], units, lines, cost_segments([]))
+    grid = Grid("ring", load.iloc[0], units, lines)
     return PowerSystem(grid, load, load[[]], pd.Series({"north": 0, "south": 2}), wind)
 
 

@@ -12,9 +12,11 @@ from power_cases import wind_tables
 from ccopt import InputError, SampleError, Wasserstein
 from ccopt.models.commitment import (
     build_commitment,
+    deterministic_commitment,
     farm_schedule,
     hourly_summary,
     line_schedule,
+    load_schedule,
     replay,
     unit_schedule,
 )
@@ -23,10 +25,10 @@ from ccopt.models.wind import align_wind
 from ccopt.pyomo import solve
 
 
-def solved(system, **options):
+def solved(system, gap=0.01, **options):
     usual = {"risk": RISK, "ball": Wasserstein(0.05), "window_days": 30}
     m = build_commitment(system, DAY, **usual | options)
-    assert solve(m, gap=0.01).status == "optimal"
+    assert solve(m, gap=gap).status == "optimal"
     return m
 
 
@@ -40,7 +42,6 @@ def test_lines_and_reserves_hold_on_held_out_errors(default):
     system, m = default
     reserves, lines = held_out_failures(system, m)
     assert 0.02 < (reserves | lines).mean(axis=1).max() <= RISK
-    assert not (lines & ~reserves).any()
     replayed = replay(m, system.wind.since(DAY))
     assert replayed["failure"].tolist() == pytest.approx((reserves | lines).mean(axis=1))
 
@@ -59,9 +60,10 @@ def test_lines_hold_under_any_wind_that_the_reserves_cover(seed, downward):
     system = ring(seed, rating=30.0 + 8 * seed)
     m = solved(system, downward=downward)
     shares = np.array(list(itertools.product(np.linspace(0, 1, 31), repeat=2)))
-    caps, closest = farm_schedule(m)["cap"], []
+    farms, closest = farm_schedule(m), []
     for t in range(24):
-        reserves, lines = operate(system, m, t, shares * caps[:, t].to_numpy())
+        floor, cap = farms.xs(t, level="hour")[["floor", "cap"]].to_numpy().T
+        reserves, lines = operate(system, m, t, floor + shares * (cap - floor))
         closest.append(lines[reserves < 1e-5].max())
     assert -1e-4 < max(closest) < 1e-4
     assert (hourly_summary(m)["down"].max() > 1e-6) == downward
@@ -93,8 +95,9 @@ def test_load_is_shed_where_it_cannot_be_served():
     assert m.shed_cost() == pytest.approx(500 * hours["shed"].sum())
     served = hours["output"] + hours["wind"] + hours["shed"]
     assert served.tolist() == pytest.approx(system.load.loc[DAY].sum(axis=1))
-    forbidden = build_commitment(system, DAY, ball=Wasserstein(0), shed_cost=None)
-    assert solve(forbidden, method="cvar").status == "infeasible"
+    refused = solve(build_commitment(system, DAY, risk=0.3, shed_cost=None))
+    assert refused.status == "infeasible"
+    assert refused.message == "The model is infeasible even without its chance constraints."
 
 
 def test_ramps_leave_room_for_the_reserves():
@@ -111,8 +114,61 @@ def test_scarce_reserves_still_let_the_sure_wind_through():
     assert replay(m)["failure"].max() <= RISK
 
 
-def test_a_grid_without_reserves_has_a_schedule():
-    assert replay(solved(ring(max_reserve=0.0)))["failure"].max() <= RISK
+def with_wind(system, forecast, error, farms):
+    """Each farm has that forecast, and an even error of up to `error`."""
+    times, rng = system.load.index, np.random.default_rng(0)
+    forecast = pd.DataFrame(float(forecast), times, list(farms))
+    actual = forecast + error * rng.uniform(-1, 1, forecast.shape[::-1]).T
+    wind = align_wind(forecast, actual, dict.fromkeys(farms, 60))
+    return replace(system, farms=pd.Series(farms), wind=wind)
+
+
+def riskless_cost(system, least):
+    """With each farm capped at the wind that always arrives, and no reserves."""
+    certain = with_wind(system, least, 1, system.farms.to_dict())
+    m = deterministic_commitment(build_commitment(certain, DAY, window_days=1))
+    return solve(m).objective
+
+
+def test_firm_wind_needs_no_reserve_and_more_reserve_costs_no_more():
+    costs = []
+    for room in 0.0, 0.5, 5.0:
+        system = with_wind(ring(rating=200.0, max_reserve=room), 40, 2, {"north": 0, "south": 2})
+        m = solved(system, gap=1e-4, ball=Wasserstein(0.001))
+        assert farm_schedule(m)["wind"].min() > 37.9
+        assert replay(m, system.wind.since(DAY))["failure"].max() <= RISK
+        costs.append(m.cost())
+    assert riskless_cost(system, 38) > costs[0] > costs[1] > costs[2]
+
+
+def test_a_farm_behind_a_dc_line_sends_its_firm_wind():
+    system = with_wind(ring(rating=200.0), 40, 2, {"offshore": 5})
+    link = pd.DataFrame({"from_bus": [5], "to_bus": 3, "low": 0.0, "high": 100.0})
+    load = system.load.reindex(columns=range(6), fill_value=0.0)
+    system = replace(with_grid(system, load=load.iloc[0], dc_lines=link), load=load)
+    m = solved(system, ball=Wasserstein(0.001))
+    assert list(m.dc_flow[0, :].value) == pytest.approx([38.3] * 24, abs=0.3)
+
+
+def test_a_farm_that_is_cut_off_leaves_the_other_its_firm_wind():
+    system = ring(rating=200.0, pmax=35.0, max_reserve=5.0)
+    system.grid.lines.loc[["0-1", "4-0"], ["low", "high"]] = -1e-3, 1e-3
+    system.grid.lines.loc["4-0", "susceptance"] = 1e-9
+    system = with_wind(system, 40, 15, {"south": 2, "north": 0})
+    hours = hourly_summary(solved(system, ball=Wasserstein(0.01)))
+    firm = (hours["wind"] - hours["up"])[hours["shed"] > 1]
+    assert 25 < firm.min() <= firm.max() < 25 + RISK * 30  # The wind is even from 25 to 55 MW.
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_full_lines_cost_no_more_than_without_risk(seed):
+    system = with_wind(ring(seed, rating=32.0), 40, 15, {"north": 0, "south": 2})
+    m = build_commitment(system, DAY, risk=RISK, ball=Wasserstein(0.01))
+    result = solve(m, gap=0.002)
+    assert result.objective < riskless_cost(system, 25)
+    certified = [result[m.covered[t]].empirical_risk for t in range(24)]
+    assert (replay(m)["failure"] <= np.add(certified, 1e-9)).all()
+    assert np.any(held_out_failures(system, m), axis=0).mean(axis=1).max() <= RISK
 
 
 def test_joint_hours_hold_together():
@@ -143,7 +199,13 @@ def test_bad_input(default):
     for price in 0, np.inf, "dear":
         with pytest.raises(InputError, match="shed_cost"):
             build_commitment(system, DAY, shed_cost=price)
-    for wrong in {"ball": 0}, {"window_days": "long"}, {"joint_hours": 3}:
+    for wrong in (
+        {"ball": 0},
+        {"window_days": "long"},
+        {"window_days": 0.5},
+        {"joint_hours": 3},
+        {"risk": 5},
+    ):
         with pytest.raises(InputError, match=next(iter(wrong))):
             build_commitment(system, DAY, **wrong)
     with pytest.raises(InputError, match="load table lacks a value at 2024-01-31 01:00"):
@@ -176,6 +238,10 @@ def with_grid(system, **tables):
         (lambda s: replace(s, load=s.load.tz_localize("UTC")), "time zone"),
         (lambda s: replace(s, load=s.load.reset_index(drop=True)), "by times"),
         (lambda s: replace(s, renewables=-s.load[[3]]), "negative at buses 3"),
+        (lambda s: replace(s, farms=pd.Series({**s.farms, "east": 1})), "east have no forecast"),
+        (lambda s: replace(s, load=s.load.assign(**{"3": 1.0})), "columns 3 twice"),
+        (lambda s: with_grid(s, units=s.grid.units.drop(columns="linear")), "columns linear"),
+        (lambda s: with_grid(s, lines=s.grid.lines.drop(columns="high")), "columns high"),
         (lambda s: replace(s, farms=s.farms[:1]), "south have no bus"),
         (
             lambda s: with_grid(s, lines=s.grid.lines.iloc[:3].drop("2-3"), units=s.grid.units[:1]),
@@ -186,6 +252,14 @@ def with_grid(system, **tables):
 def test_a_faulty_system_is_refused_with_its_cause(default, change, cause):
     with pytest.raises(InputError, match=cause):
         build_commitment(change(default[0]), DAY, window_days=5)
+
+
+def test_buses_may_be_named_as_read_csv_names_them(default):
+    system = default[0]
+    load, sun = system.load.rename(columns=str), system.load[[3]].rename(columns=str) / 2
+    day = build_commitment(replace(system, load=load, renewables=sun), DAY, window_days=5).day
+    assert day.demand == pytest.approx(system.load.loc[DAY].to_numpy())
+    assert day.offered[3].tolist() == pytest.approx(day.demand[:, 3] / 2)
 
 
 def test_a_finer_load_table_is_averaged(default):
@@ -199,6 +273,8 @@ def test_load_behind_full_lines_is_shed():
     system = ring(rating=200.0, bus=[1, 1, 1])
     system.grid.lines.loc[["2-3", "3-4", "1-3"], ["low", "high"]] = -20, 20
     m = solved(system)
-    assert (hourly_summary(m)["shed"] >= system.load.loc[DAY, 3].to_numpy() - 60).all()
+    buses = load_schedule(m)
+    assert (buses.loc[3, "shed"] >= system.load.loc[DAY, 3].to_numpy() - 60).all()
+    assert buses["shed"].sum() == pytest.approx(m.shed_cost() / 10_000)
     assert line_schedule(m)["loading"].max() <= 1 + 1e-6
     assert np.any(held_out_failures(system, m), axis=0).mean(axis=1).max() <= RISK

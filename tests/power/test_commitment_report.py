@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -43,9 +44,15 @@ def test_the_first_page_agrees_with_a_power_flow_and_the_order_of_merit(tmp_path
 
 def test_overloads_and_shed_load_come_first():
     system = ring()
-    assert "ignores the lines" in first_page(*committed(system, line_limits=False))["alerts"][0]
+    page = first_page(*committed(system, line_limits=False))
+    assert "ignores the lines" in page["alerts"][0]
+    assert all(each["name"].startswith("the reserve") for each in page["failures"])
     system.load.loc[f"{DAY} 18:00", 3] = 900
-    page = first_page(*committed(system, joint_hours=[8, 9]))
+    report = commitment_report(*committed(system, joint_hours=[8, 9]))
+    page, text = report.data["first_page"], str(report)
+    assert re.search(r"Where load is shed.*\n.*\n.*\n +18:00 +3 +900 ", text)
+    assert "all day" in text
+    assert "≤ column 0 ≤" in " ".join(text.split())
     assert "in 1 of the hours: most at 18:00" in page["alerts"][0]
     assert [each["allowed"] for each in page["failures"]] == [RISK, RISK, None]
 
@@ -63,6 +70,12 @@ def test_tomorrow_has_no_held_out_errors_and_says_so():
     m.output["coal", 3].value += 1
     with pytest.raises(InputError, match="latest result"):
         commitment_report(m, result)
+
+
+def test_no_confidence_is_called_proved():
+    m, result = committed(ring(rating=200.0), ball=Wasserstein())
+    assert "confidence is proved" in result.message
+    assert "confidence is proved" not in " ".join(str(commitment_report(m, result)).split())
 
 
 def test_without_a_schedule_there_is_nothing_to_sign():
