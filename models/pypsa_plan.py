@@ -22,6 +22,7 @@ from .pypsa_providers import Providers
 from .spill import slice_levels, sliced
 
 _TAIL = 0.5  # Of the risk. Each limit holds at the mean of its worst samples.
+_STRETCH = 1.5
 _ROUNDS = 6
 _SETTLED = 0.02  # Of the errors' standard deviation.
 _NUDGE = 1e-3  # Of a typical cost. It breaks ties, and should change no merit order.
@@ -48,8 +49,9 @@ class _Snapshot:
     ) -> None:
         t, self.parts, self.providers = parts["t"].iloc[0], parts, providers.index
         self._sign, forecast = parts["sign"].to_numpy(float), parts["forecast"].to_numpy()
-        self._wind, self._count = errors + forecast, max(round(tail * len(errors)), 1)
         self._ends = parts[["lower", "upper"]].to_numpy().T + forecast
+        self._wind = np.clip(errors + forecast, *self._ends)
+        self._count = max(round(tail * len(errors)), 1)
         known = np.r_[self._wind, np.where(np.isfinite(self._ends), self._ends, 0)]
         self._margin = min(margin, np.ptp(known, axis=0).sum())
         ends = self._wind.min(axis=0) - self._margin, self._wind.max(axis=0) + self._margin
@@ -149,11 +151,10 @@ def planned_caps(
 ) -> NDArray[np.float64]:
     """By part, in MW. They are infinite if not even the mean outcome has a dispatch in time.
 
-    A cautious plan holds the limits a standard deviation beyond the worst sample.
+    A cautious plan stretches the errors, and holds the limits at the worst of them.
     """
     if is_cautious:
-        spreads = [table.to_numpy().std(axis=0).max() if table.size else 0 for table in tables]
-        risk, margins = 0, [*np.add(margins, spreads)]
+        risk, tables = 0, [_STRETCH * table for table in tables]
     started, units = time.monotonic(), providers.table
     hours = [
         _Snapshot(own, tables[t].to_numpy(), answering, branches, _TAIL * risk, margins[t])
@@ -215,7 +216,8 @@ class _Plan:
         prices = np.abs(providers.to_output.T @ host.c)
         self._typical = np.median(prices[prices > 0]) if prices.any() else 1.0
         # At equal cost, wind goes before other free energy, and its lower slices first.
-        ties = [(h.steps * np.linspace(2, 1, len(h.steps))[:, None]).ravel() for h in hours]
+        sizes = [hour.mean + _NUDGE * hour.steps for hour in hours]
+        ties = [(own * np.linspace(2, 1, len(own))[:, None]).ravel() for own in sizes]
         self._cost = (
             host.cost(x)
             + np.where(columns >= 0, host.c[columns], 0) @ shift

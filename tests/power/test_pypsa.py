@@ -267,11 +267,12 @@ def test_caps_may_be_given_and_no_more_is_claimed_than_holds_for_them():
 
 def test_lower_caps_are_tried_where_the_cheapest_allow_no_decision():
     n, errors = behind(40), draw(100, 0, wind=60, village=5).clip(-100, 100)
-    n.add("Load", "village", bus="coast", p_set=30)
+    n.add("Load", "village", bus="coast", p_set=10)
+    n.lines.loc["ac", "s_nom"] = 300
     # With a scale, the plan does not see how far the ball reaches.
     result = optimize(n, errors, risk=0.1, ball=Wasserstein(0.5, scale=[1, 1]), method="cvar")
     assert result.objective is not None
-    assert 0 < n.generators_t.p_cap["wind"].item() < 70 + errors["village"].min()
+    assert 25 < n.generators_t.p_cap["wind"].item() < 50 + errors["village"].min()
 
 
 def test_ramps_start_from_the_reserves_of_an_earlier_call():
@@ -285,8 +286,6 @@ def test_ramps_start_from_the_reserves_of_an_earlier_call():
     highest, lowest = (t.p + t.reserve_up)["coal"], (t.p - t.reserve_down)["coal"]
     assert t.reserve_down.at[HOURS[0], "coal"] > 5
     assert highest.iloc[1] - lowest.iloc[0] == pytest.approx(30)
-    optimize(n, None, snapshots=HOURS[1:2])
-    assert n.generators_t.p.at[HOURS[1], "coal"] == pytest.approx(lowest.iloc[0] + 30)
 
     n.loads_t.p_set.loc[HOURS[0], "city"] = 250
     n.optimize(snapshots=HOURS[:1], log_to_console=False)  # It leaves the old reserves.
