@@ -3,6 +3,7 @@
 Times include building the model and writing the answer into the network.
 """
 
+import itertools
 import logging
 import math
 import warnings
@@ -142,12 +143,12 @@ def cvar(args: Namespace) -> None:
 
 def default(args: Namespace) -> None:
     title = f"The default call at {RISK:.0%} risk, with {HELD_OUT} samples held out"
-    table = Table(title, [*SIZES, "time", "cost", "worst snapshot"])
-    for case in _cases(args, CASES):
+    table = Table(title, [*SIZES, "caps", "time", "cost", "worst snapshot"])
+    for case, caps in itertools.product(_cases(args, CASES), ["auto", None]):
         n, errors, new = day(*case)
-        ours = measure(lambda: _held_out(n, errors, new), args.limit)  # noqa: B023
+        ours = measure(lambda: _held_out(n, errors, new, caps), args.limit)  # noqa: B023
         cost, rate = ours.value or (math.nan, math.nan)
-        table.add(*case, ours, f"{cost:,.0f}", f"{rate:.1%}")
+        table.add(*case, str(caps), ours, f"{cost:,.0f}", f"{rate:.1%}")
 
 
 def _cases(args: Namespace, cases: list[tuple[int, int, int]]) -> list[tuple[int, ...]]:
@@ -162,8 +163,10 @@ def _cost(n: pypsa.Network, errors: pd.DataFrame, **options: object) -> float:
     )
 
 
-def _held_out(n: pypsa.Network, errors: pd.DataFrame, new: pd.DataFrame) -> tuple[float, float]:
-    result = optimize(n, errors, risk=RISK, reserve_cost=RESERVE_COST)
+def _held_out(
+    n: pypsa.Network, errors: pd.DataFrame, new: pd.DataFrame, caps: str | None
+) -> tuple[float, float]:
+    result = optimize(n, errors, risk=RISK, reserve_cost=RESERVE_COST, caps=caps)
     if result.objective is None:
         return math.nan, math.nan
     return result.objective, max(rate.rate for rate in result.validate(new).values())
