@@ -51,7 +51,7 @@ class Day:
         self.load, self.storage = _checked_load(load, grid), checked_storage(storage)
         self.times = self.load.index
         self.step_hours = _step_hours(self.times, step_hours)
-        self.grid = _with_batteries(grid, self.storage)
+        self.grid = _with_batteries(grid, self.storage, self.step_hours)
         units = self.grid.units
         self.pmin, self.pmax = (
             np.tile(units[side].to_numpy(float), (len(self), 1)) for side in ("pmin", "pmax")
@@ -107,12 +107,24 @@ class Day:
 
 def steps_from(start: pd.Timestamp, hours: float, step: pd.Timedelta) -> pd.DatetimeIndex:
     """The hours are elapsed ones, so a day on which the clocks change has 23 or 25."""
-    if not 0 < hours <= _MOST_HOURS or hours * HOUR % step:
+    if not 0 < hours <= _MOST_HOURS:
+        raise InputError(f"A day cannot have {hours} hours. Give from 1 to {_MOST_HOURS}.")
+    if hours * HOUR % step:
         raise InputError(
             f"{hours} hours are no whole number of the tables' steps of {step / HOUR:g} h. "
-            f"Give a multiple of the step, up to {_MOST_HOURS}."
+            "Give a multiple of the step."
         )
     return pd.date_range(start, periods=hours * HOUR // step, freq=step, name="time")
+
+
+def start_notes(given: Any, start: pd.Timestamp) -> list[str]:
+    """Tables whose times have offsets are read in UTC, which their author may not expect."""
+    if given is None or str(start.tz) != "UTC" or pd.to_datetime(given, format="ISO8601").tz:
+        return []
+    return [
+        f"Took the start as {start:%Y-%m-%d %H:%M} UTC. For local time, give it an offset, as in "
+        f"{start:%Y-%m-%dT%H:%M}+02:00, or name the zone with --timezone."
+    ]
 
 
 def checked_errors(errors: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
@@ -163,11 +175,25 @@ def _step_hours(times: pd.Index, given: float | None) -> float:
     return float(hours)
 
 
-def _with_batteries(grid: Grid, storage: pd.DataFrame) -> Grid:
+def _beyond(units: pd.DataFrame, fault: str) -> str:
+    initial, low, high = units[["initial_output", "pmin", "pmax"]].iloc[0]
+    return (
+        f"The initial_output of unit {units.index[0]}, {initial:g} MW, {fault} its limits of "
+        f"{low:g} to {high:g} MW. Correct it, or leave it blank."
+    )
+
+
+def _with_batteries(grid: Grid, storage: pd.DataFrame, step_hours: float) -> Grid:
     optional = grid.units.reindex(columns=["ramp", "initial_output"]).astype(float)
     units = grid.units.assign(**optional.fillna({"ramp": np.inf}))
     if len(wrong := units.index[units["ramp"] < 0]):
         raise InputError(f"Units {abridge(wrong)} have a negative ramp. Give inf for no limit.")
+    initial = units["initial_output"]
+    if len(wrong := units[(initial < units["pmin"].clip(upper=0)) | (initial > units["pmax"])]):
+        raise InputError(_beyond(wrong, "lies outside"))
+    # A unit may be starting up, if it can reach its least output within the first step.
+    if len(wrong := units[initial + step_hours * units["ramp"] < units["pmin"]]):
+        raise InputError(_beyond(wrong, "is more than one step's ramp below"))
     if not len(storage):
         return replace(grid, units=units)
     grid.locate(storage["bus"], "Storage")

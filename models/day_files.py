@@ -1,13 +1,15 @@
 """A day's load, batteries and ramps, from users' tables."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook
 
 from ccopt import InputError
 from ccopt.tables.options import ReadOptions
@@ -15,7 +17,7 @@ from ccopt.tables.reader import Table, read_table
 
 from .day_data import HOUR, Day
 from .day_load import day_load
-from .grid import Grid
+from .grid import Grid, abridge
 from .storage import LEVELS, POWERS
 from .wind_files import BUS_HEADINGS, MW_PER_UNIT, UNIT, find_column
 
@@ -52,11 +54,12 @@ def read_day(
         options: How to read the load, where its file is ambiguous.
     """
     options = options or ReadOptions()
-    table = None if load is None else read_table(load, options)
-    profile, step = day_load(table, grid, times, hours, start)
+    with _opened(load, "load", options) as table:
+        profile, step = day_load(table, grid, times, hours, start)
     notes = list(table.notes) if table else ["No load was given, so every step has the case's."]
     if ramps is not None:
-        grid = _with_ramps(grid, _small_table(ramps, options), notes)
+        with _opened(ramps, "ramps", options) as table:
+            grid = _with_ramps(grid, table, notes)
     batteries = None if storage is None else read_storage(storage, options, notes)
     return Day(grid, profile, storage=batteries, step_hours=step / HOUR, notes=notes)
 
@@ -65,7 +68,14 @@ def read_storage(
     path: File, options: ReadOptions | None = None, notes: list[str] | None = None
 ) -> pd.DataFrame:
     """The `storage` of a `Day`. A charge may be a percentage. What is skipped joins `notes`."""
-    table = _small_table(path, options or ReadOptions())
+    with _opened(path, "storage", options or ReadOptions()) as table:
+        storage = _storage(table)
+    if notes is not None:
+        notes += table.notes
+    return storage
+
+
+def _storage(table: Table) -> pd.DataFrame:
     name, bus = table.find(*NAME_HEADINGS), table.column(*BUS_HEADINGS)
     columns = {key: _find(table, *headings) for key, headings in STORAGE_HEADINGS.items()}
     for key in "power", "energy":
@@ -91,8 +101,6 @@ def read_storage(
     names = pd.Index(table.text(name) if name else [f"battery {k + 1}" for k in storage.index])
     if name:
         table.refuse(name, names.duplicated() | (names == ""), "give each a name of its own.")
-    if notes is not None:
-        notes += table.notes
     return storage.set_axis(names.rename("storage"))
 
 
@@ -118,9 +126,29 @@ def _with_ramps(grid: Grid, table: Table, notes: list[str]) -> Grid:
     return replace(grid, units=grid.units.assign(**given.reindex(own.index).fillna(own)))
 
 
-def _small_table(path: File, options: ReadOptions) -> Table:
-    plain = ReadOptions(encoding=options.encoding, decimal=options.decimal)
-    return read_table(path, plain, samples=False)
+@contextmanager
+def _opened(path: File | None, kind: str, options: ReadOptions) -> Iterator[Any]:
+    """The table of this kind, which in a workbook is on the sheet of that name, if there is one."""
+    if path is None:
+        yield None
+        return
+    if kind != "load":
+        options = ReadOptions(encoding=options.encoding, decimal=options.decimal)
+    try:
+        sheets = CalamineWorkbook.from_path(path).sheet_names
+    except (CalamineError, OSError):  # `read_table` reads any other file, or says why not.
+        sheets = []
+    if kind in map(str.lower, sheets) and options.sheet not in sheets:
+        options = replace(options, sheet=kind)
+    try:
+        yield read_table(path, options, samples=kind == "load")
+    except InputError as error:
+        if len(sheets) < 2 or options.sheet:
+            raise
+        cause = str(error).removesuffix(" Choose one of them with --sheet.")
+        raise InputError(
+            f"{cause} Of the workbook's sheets ({abridge(sheets)}), name the one to read {kind!r}."
+        ) from None
 
 
 def _find(table: Table, *names: str) -> str | None:

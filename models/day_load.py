@@ -9,10 +9,10 @@ import pandas as pd
 from ccopt import InputError
 from ccopt.tables.reader import Table
 
-from .day_data import HOUR, steps_from
+from .day_data import HOUR, start_notes, steps_from
 from .grid import Grid, abridge
 from .periods import on_clock, span, usual_step
-from .wind_files import find_column, to_mw
+from .wind_files import UNIT, find_column, to_mw
 
 COUNTER_HEADINGS = ("hour", "step", "period", "time", "t")
 TOTAL_HEADINGS = ("load", "demand", "total", "total load")
@@ -20,6 +20,10 @@ FACTOR_HEADINGS = ("factor", "load factor", "scale", "multiplier", "pu")
 _BUS = re.compile(
     r"(?:bus|load|pd)?[ _]*(\d+)(?:\.0)?(?:[ _]*[\[(]?[kMG]Wh?[\])]?)?", re.IGNORECASE
 )
+_HEADING = re.compile(r"^(.*?)[ _]*(?:[\[(](.*)[\])]|(%|\bp\.?u\.?))?$", re.DOTALL | re.IGNORECASE)
+_PER_UNIT = re.compile(r"p\.?u\.?", re.IGNORECASE)
+_OF_LOAD = re.compile(r"\b(load|demand|consumption)\b|^[kMG]Wh?$", re.IGNORECASE)
+_OF_MONEY = re.compile(r"price|cost", re.IGNORECASE)
 _LIKE_THE_CASE = (0.02, 20)  # A peak outside these multiples of its load is in another unit.
 
 
@@ -35,6 +39,7 @@ def day_load(
         own = usual_step(load.index) if len(load) > 1 else step
         if times is None:
             first = load.index[0] if start is None else on_clock(start, load.index.tz)
+            table.notes += start_notes(start, first)
             times, step = steps_from(first, hours, own), own
         return _in_mw(table, _averaged(table, load, own, times, step), columns, grid, own), step
     if times is None and start is not None:
@@ -74,10 +79,15 @@ def _columns(table: Table, grid: Grid, timing: Any) -> dict[str, int | None]:
     others = [column for column in table.columns if column not in timing]
     buses = {column: int(found[1]) for column in others if (found := _BUS.fullmatch(column))}
     whole = find_column(table, *TOTAL_HEADINGS) or table.find(*FACTOR_HEADINGS)
-    if not buses and (whole or len(others) == 1):
-        if unused := [column for column in others if column != whole and whole]:
+    if (
+        not whole
+        and len(named := [c for c in others if _is_total(c, is_alone=len(others) == 1)]) == 1
+    ):
+        whole = named[0]
+    if not buses and whole:
+        if unused := [column for column in others if column != whole]:
             table.notes.append(f"Left out these columns of {table.name}: {abridge(unused)}.")
-        return {whole or others[0]: None}
+        return {whole: None}
     if not buses or set(others) - {*buses, whole} or len({*buses.values()}) < len(buses):
         raise InputError(
             f"{table.name} has the columns {abridge(table.columns)}. Beside its times, give it one "
@@ -86,6 +96,42 @@ def _columns(table: Table, grid: Grid, timing: Any) -> dict[str, int | None]:
         )
     grid.locate(pd.Series(buses), f"In {table.name}, column")
     return dict(buses)
+
+
+def _split(heading: str) -> tuple[str, str]:
+    """Its name in lower case, and any unit in brackets, or % or pu after it."""
+    name, *units = _HEADING.findall(heading.strip())[0]
+    return name.replace("_", " ").lower(), "".join(units).strip()
+
+
+def _is_total(heading: str, *, is_alone: bool) -> bool:
+    name = _split(heading)[0]
+    is_like = _OF_LOAD.search(name) and not _OF_MONEY.search(name)
+    return name in (*TOTAL_HEADINGS, *FACTOR_HEADINGS) or bool(is_alone and is_like)
+
+
+def _scale(table: Table, column: str, case: float | None, period: pd.DatetimeIndex) -> float:
+    """To MW. Only a total may be a multiple of the `case`'s load."""
+    heading = table.headings[column]  # The second row, where units stand below the names.
+    name, unit = _split(column)
+    if heading != column:
+        unit = _split(heading)[1] or (heading if heading in ("%", "pu") else unit)
+    signs = {"%" in cell for cell in table.text(column) if cell}
+    is_factor = name in FACTOR_HEADINGS or column.lower() in FACTOR_HEADINGS
+    is_factor = is_factor or name.endswith(" factor")
+    is_in_mw = bool(UNIT.search(heading) or UNIT.search(column))
+    if case is not None and not is_in_mw:
+        if signs == {True} or (unit == "%" and True not in signs):
+            table.notes.append(f"Took {column!r} as a percentage of the case's load.")
+            return case * (1 if signs == {True} else 0.01)
+        if is_factor and (unit in ("", "-") or _PER_UNIT.fullmatch(unit)):
+            return case
+    if is_factor or True in signs or (unit and not is_in_mw):
+        raise InputError(
+            f"The unit of {column!r} in {table.name} is not clear. Give MW throughout, or head it "
+            "as in 'load [kW]'. Multiples of the case's total go under 'factor', as 0.8 or 80%."
+        )
+    return to_mw(table, column, period)
 
 
 def _averaged(
@@ -117,11 +163,8 @@ def _in_mw(
     table: Table, load: pd.DataFrame, columns: dict[str, Any], grid: Grid, own: pd.Timedelta
 ) -> pd.DataFrame | pd.Series:
     period, case = pd.date_range(0, periods=2, freq=own), grid.load.sum()
-    load = load * [to_mw(table, column, period) for column in columns]
-    if is_whole := None in columns.values():
-        column = load.columns[0]
-        is_factor = column == table.find(*FACTOR_HEADINGS) or "%" in table.text(column)[0]
-        load *= case if is_factor else 1
+    is_whole = None in columns.values()
+    load = load * [_scale(table, column, case if is_whole else None, period) for column in columns]
     total, (least, most) = load.sum(axis=1), _LIKE_THE_CASE
     if case > 0 and not least * case <= total.max() <= most * case:
         raise InputError(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ccopt import InputError
 
 from .conditioning import ErrorModel
-from .day_data import steps_from
+from .day_data import start_notes, steps_from
 from .periods import span, usual_step
 from .study import WINDOW_DAYS, wind_study
 from .wind import WindHistory
@@ -56,6 +56,7 @@ def day_study(
     known = wind.forecast.index
     step = usual_step(known)
     count = len(steps_from(known[0], hours, step))
+    given = start
     if start is None:
         latest = known[-1] + step - count * step
         start = max(known[0], min([latest, *known[known > wind.errors.index[-1]][:1]]))
@@ -81,4 +82,6 @@ def day_study(
     farms = first.farms.drop(columns="forecast")
     samples = np.stack(errors, axis=1), np.stack(held_out, axis=1)
     readings = first.errors.index.union(first.held_out.index)
-    return DayStudy(farms, forecast, *samples, first.notes, readings)
+    return DayStudy(
+        farms, forecast, *samples, (*first.notes, *start_notes(given, times[0])), readings
+    )

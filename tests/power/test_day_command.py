@@ -99,7 +99,7 @@ def test_a_time_limit_that_is_too_short_gives_no_schedule(files, capsys):
     [
         ("--individual", "--individual does not combine"),
         ("--curtailment=by-farm", "by-farm does not combine"),
-        ("--hours=0", "multiple of the step"),
+        ("--hours=0", "from 1 to 744"),
         ("--hours=4", "no load for 2024-01-11 03:00"),
         ("--hours=100", "no complete forecast"),
     ],
@@ -122,6 +122,13 @@ def test_a_days_files_need_hours_and_are_never_overwritten(files, tmp_path, caps
     [
         "hour,load\n1,150\n2,240\n",
         "factor\n0.5\n0.8\n",
+        "hour,factor [pu]\n1,0.5\n2,0.8\n",
+        "hour,Load factor (p.u.)\n1,0.5\n2,0.8\n",
+        "hour,System load\n1,150\n2,240\n",
+        "hour,load [%]\n1,50%\n2,80%\n",
+        "hour,load\n,%\n1,50\n2,80\n",
+        "hour,price,factor [%]\n1,9,50\n2,9,80\n",
+        *(f"hour,{name}\n1,50\n2,80\n" for name in ("factor (%)", "factor %", "load [%]")),
         "time;Load [GW]\n11.01.2024 00:00;0,15\n11.01.2024 01:00;0,24\n13.01.2024 00:00;1\n"
         "13.01.2024 01:00;1\n",
         "time,bus 70,25\n2024-01-11 00:00,100,50\n2024-01-11 01:00,200,40\n",
@@ -139,6 +146,28 @@ def test_an_hourly_load_holds_over_shorter_steps(files, tmp_path):
     times = pd.date_range(START, periods=4, freq="30min")
     day = read_day(triangle(tmp_path), times, load=files["load"])
     assert (day.step_hours, day.load[70].tolist()) == (0.5, [200, 200, 320, 320])
+
+
+def test_one_workbook_holds_all_of_a_days_tables(files, tmp_path):
+    def workbook(**sheets):
+        with pd.ExcelWriter(path := tmp_path / "day.xlsx") as book:
+            for sheet, kind in sheets.items():
+                pd.read_csv(files[kind]).to_excel(book, sheet_name=sheet, index=False)
+        return read_day(triangle(tmp_path), hours=3, **dict.fromkeys(sheets.values(), path))
+
+    day = workbook(Load="load", storage="storage", ramps="ramps")
+    assert (day.load.sum().sum(), day.storage["power"].sum(), day.ramps[0]) == (800, 20, 50)
+    with pytest.raises(InputError, match=r"sheets \(load, other\), name the one to read 'storage'"):
+        workbook(load="load", other="storage")
+
+
+def test_a_start_that_is_taken_as_utc_is_noted(tmp_path):
+    rows = "".join(f"2024-10-27T0{h}:00+02:00,{200 + h}\n" for h in range(3))
+    given = {"load": written(tmp_path, "time,load\n" + rows), "hours": 1}
+    for start, load in ("2024-10-27", 202), ("2024-10-27T00:00+02:00", 200):
+        day = read_day(triangle(tmp_path), start=start, **given)
+        assert day.load.sum().sum() == load
+        assert any("00:00 UTC" in note for note in day.notes) == (load == 202)
 
 
 def test_storage_in_other_units(tmp_path):
@@ -164,6 +193,13 @@ def test_ramps_replace_those_of_the_case(tmp_path):
         ("load", "hour,25\n1,200\n2,210\n", "no column for buses 70"),
         ("load", "hour,70,71\n1,200,1\n2,210,1\n", "bus 71"),
         ("load", "east,west\n100,100\n100,100\n", "named 'load'"),
+        ("load", "hour,price\n1,80\n2,90\n", "named 'load'"),
+        ("load", "hour,wind [MW]\n1,80\n2,90\n", "named 'load'"),
+        ("load", "hour,load [pu]\n1,8\n2,9\n", "not clear"),
+        ("load", "hour,load [MVAr]\n1,80\n2,90\n", "not clear"),
+        ("load", "hour,25,70\n1,80%,200\n2,90%,200\n", "not clear"),
+        ("ramps", "unit,ramp,initial_output\n2,10,9000\n", "unit 2, 9000 MW, lies outside"),
+        ("ramps", "unit,ramp,initial_output\n1,10,-5\n", "unit 1, -5 MW, lies outside"),
         ("storage", "bus,power,energy\n70,5,20\n", "efficiency"),
         ("storage", "bus,power,energy,efficiency\n70,5,20,85\n", "above 1"),
         ("storage", "bus,power,energy,efficiency,initial\n70,5,20,0.9,0.5\n", "MWh or a share"),
