@@ -1,14 +1,18 @@
 """Energy and reserves for a day, with ramps and storage.
 
-1. The day is solved at the forecast, which prices its ramps and its stored energy.
-2. At those prices each step is a `Dispatch` of its own. The errors under which that keeps all its
+1. One linear model plans the farms' caps, and prices the day's ramps and its stored energy.
+2. With those each step is a `Dispatch` of its own. The errors under which that keeps all its
    limits are the step's *safe set*, whose worst-case probability is at least `1 - risk`.
 3. One convex model chooses the schedule and the policy of all steps, safe on all of each set.
+   Where it fails or curtails, the caps are revised and their steps are dispatched again.
+
+A day of firm wind alone takes its place where that is cheaper, or the only one found.
 
 So each step keeps its certificate, under any method and however its radius was found, and the
 time grows in proportion to the steps.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,15 +22,19 @@ import pandas as pd
 
 from ccopt import InputError, Result, SampleError, Status, Wasserstein
 
+from .day_caps import CapPlan
 from .day_data import Day, checked_errors
+from .day_firm import FirmStep, firm_levels
 from .day_forecast import solve_at_forecast
 from .day_problem import DayProblem, DayWind, Reserves
 from .day_schedule import DaySchedule, read_day_schedule
+from .day_search import CapSearch
 from .day_steps import LEAST_RESERVE_PRICE, NoDispatchError, Step, dispatch_steps
 from .dispatch import Dispatch
 from .farms import CappedFarms, checked_farms
 from .grid import abridge, reserve_costs
 from .outages import Floats
+from .safe_set import SafeSet
 from .security import Deadline
 from .wind import METER_TOLERANCE
 
@@ -34,11 +42,6 @@ _STEPS_SHARE = 0.6  # Of a time limit.
 _SEARCH_SHARE, _SEARCH_SECONDS = 0.5, 20.0  # For the cycles of a deterministic day's batteries.
 _OF_EVERY_MODEL = ("solver", "solver_options")
 _CERTIFIED = "Certified step by step, but not proved to be the cheapest such day."
-_TOO_TIGHT = (
-    "Each step has a dispatch, but no day was found whose ramps and batteries can deliver the "
-    "reserves of all steps. Allow more risk, a smaller radius or curtailment, or leave out any "
-    "fixed participation."
-)
 
 
 class DayDispatch:
@@ -115,10 +118,37 @@ class DayDispatch:
                 return None
             return share * float(time_limit - deadline.elapsed)
 
-        def at_forecast(outages: Any, *, is_final: bool) -> tuple[DayProblem, Result]:
-            build = partial(DayProblem, self.day, self._certain_wind(), outages=outages)
+        def at_forecast(
+            outages: Any, caps: Any = None, *, is_final: bool = False
+        ) -> tuple[DayProblem, Result]:
+            build = partial(DayProblem, self.day, self._certain_wind(caps), outages=outages)
             search = min(_SEARCH_SECONDS, share_of_time(_SEARCH_SHARE) or np.inf)
             return solve_at_forecast(build, deadline, search * is_final, **shared)
+
+        def dispatched(priced: Any, caps: dict[int, Any], errors: Floats | None) -> dict[int, Step]:
+            models = {t: self._step_model(t, own, errors) for t, own in caps.items()}
+            limits: Any = {"time_limit": share_of_time(_STEPS_SHARE), "n_jobs": n_jobs}
+            return dispatch_steps(priced, models, self._fixed, **options, **limits)
+
+        def firm_steps(to_beat: float) -> tuple[DayProblem, list[Step]] | None:
+            """With the deterministic day under their caps, unless that costs too much."""
+            assert self.errors is not None
+            wind = certain.wind.forecast + self.errors
+            to_beat -= certain.wind.spill_price * self.day.step_hours * self.errors.mean(0).sum()
+            most = np.quantile(wind, self.risk, axis=0, method="higher").clip(0)
+            least = at_forecast(certain.outages, most)[1].objective
+            if least is None or least >= to_beat:
+                return None
+            models = (self._step_model(t, None, self.errors) for t in given)
+            found = [firm_levels(model, deadline, **options | shared) for model in models]
+            if any(levels is None for levels, _ in found):
+                return None
+            firm, result = at_forecast(certain.outages, [levels for levels, _ in found])
+            if result.objective is None or result.objective >= to_beat:
+                return None
+            caps = firm.share.value.clip(0, 1) * firm.wind.scheduled
+            own = dispatched(firm, dict(enumerate(caps)), None).values()
+            return firm, [FirmStep.of(s, proof) for s, (_, proof) in zip(own, found, strict=True)]
 
         def finished(problem: DayProblem, result: Result, steps: Any = ()) -> DaySchedule:
             result = replace(result, seconds=deadline.elapsed)
@@ -127,76 +157,87 @@ class DayDispatch:
             alone = [step.schedule for step in steps]
             return read_day_schedule(problem, result, baseline, alone)
 
-        def failed(message: str) -> DaySchedule:
-            ended: Any = {"status": Status.UNKNOWN, "objective": None, "bound": None}
-            return finished(certain, replace(baseline, message=message, **ended))
-
         is_certain, is_intact = self.errors is None, self._outages is None
         certain, baseline = at_forecast(None, is_final=is_certain and is_intact)
-        if baseline.objective is None or (is_certain and is_intact):
-            return finished(certain, baseline)
-        options |= {"time_limit": share_of_time(_STEPS_SHARE), "n_jobs": n_jobs}
+        given = dict.fromkeys(range(len(self.day)), self._options["caps"])
+        steps: list[Step] = []
         try:
-            steps = dispatch_steps(
-                certain, self._farms, self.errors, self._fixed, self._step_model(), **options
-            )
-        except NoDispatchError as cause:
-            return failed(str(cause))
-        outages = [step.held(self._outages) for step in steps]
-        if not is_intact:
-            certain, baseline = at_forecast(outages, is_final=is_certain)
+            if baseline.objective is not None and not is_intact:
+                steps = list(dispatched(certain, given, None).values())
+                outages = [step.held(self._outages) for step in steps]
+                certain, baseline = at_forecast(outages, is_final=is_certain)
             if baseline.objective is None or is_certain:
                 return finished(certain, baseline, steps)
-        problem = self._uncertain(certain, steps, outages)
-        found = problem.solve(deadline, **shared)
-        if found.status is Status.INFEASIBLE:
-            return failed(_TOO_TIGHT)
-        if found.objective is None:
-            return failed(
-                f"Each step has a dispatch, but the day was not finished. {found.message}"
+            search = CapSearch(
+                partial(dispatched, errors=self.errors),
+                firm_steps,
+                self._uncertain,
+                deadline,
+                shared,
             )
-        if flaw := problem.flaw():
-            return failed(f"The solver's answer {flaw}. Try another solver.")
-        is_cut_short = any(step.schedule.result.interrupted for step in steps)
+            best = search.run(certain, given, self._cap_plan(certain))
+        except NoDispatchError as cause:
+            ended: Any = {"status": Status.UNKNOWN, "objective": None, "bound": None}
+            return finished(certain, replace(baseline, message=str(cause), **ended))
+        if any(old.left_out != new.left_out for old, new in zip(steps, best.steps, strict=False)):
+            alike = at_forecast(best.problem.outages)[1]
+            baseline = baseline if alike.objective is None else alike
+        is_cut_short = search.is_cut_short or any(s.schedule.result.interrupted for s in best.steps)
         message = _CERTIFIED + " The time limit cut some steps short." * is_cut_short
         ending: Any = {"status": Status.FEASIBLE, "bound": None, "interrupted": is_cut_short}
-        return finished(problem, replace(found, message=message, **ending), steps)
+        return finished(best.problem, replace(best.result, message=message, **ending), best.steps)
 
-    def _certain_wind(self) -> DayWind:
-        caps = None if self.errors is not None else self._options["caps"]
-        caps = None if isinstance(caps, str) else caps
-        steps = [CappedFarms.of(farms, caps) for farms in self._farms]
+    def _certain_wind(self, caps: Any) -> DayWind:
+        """`caps` is by step and farm. Without them a deterministic day has the user's."""
+        if caps is None:
+            own = self._options["caps"]
+            caps = [None if self.errors is not None or isinstance(own, str) else own] * len(
+                self.day
+            )
+        steps = [CappedFarms.of(*step) for step in zip(self._farms, caps, strict=True)]
         return self._wind(steps, np.eye(len(self.farms)), None)
 
     def _wind(self, steps: list[CappedFarms], groups: Floats, errors: Floats | None) -> DayWind:
         is_curtailable, price = self._options["curtailment"] != "none", self._options["spill_cost"]
         return DayWind(self.farms["bus"], steps, groups, errors, is_curtailable, price)
 
-    def _step_model(self) -> dict[str, Any]:
-        prices, members = self._prices, self._members
-        if self._fixed is not None:  # Their mean price costs the same, and plans the right caps.
-            prices = pd.Series(members @ ((self._fixed * prices) @ members), prices.index)
+    def _step_model(self, step: int, caps: Any, errors: Floats | None) -> dict[str, Any]:
         return self._options | {
+            "farms": self._farms[step],
+            "errors": None if errors is None else errors[:, step],
+            "caps": caps,
             "risk": self.risk,
             "ball": self._ball,
             "contingencies": self._outages,
-            "reserve_cost": prices.clip(lower=LEAST_RESERVE_PRICE),
+            "reserve_cost": self._prices.clip(lower=LEAST_RESERVE_PRICE),
         }
 
-    def _uncertain(self, certain: DayProblem, steps: list[Step], outages: Any) -> DayProblem:
-        assert self.errors is not None
-        day, capacity, groups = self.day, self._capacity, self._groups
-        steps = [step.bounded(self.errors[:, t], capacity) for t, step in enumerate(steps)]
-        sets = [step.safe_set(capacity, outages[t], groups) for t, step in enumerate(steps)]
+    def _cap_plan(self, certain: DayProblem) -> CapPlan | None:
+        if not isinstance(self._options["caps"], str) or self._options["curtailment"] == "none":
+            return None
+        radius = getattr(self._ball, "radius", "auto")
+        wind = replace(certain.wind, groups=self._groups, errors=self.errors)
+        margin = 0.0 if isinstance(radius, str) else radius / self.risk
+        return CapPlan(certain, wind, self._reserves(()), self.risk, margin)
+
+    def _reserves(self, sets: Sequence[SafeSet]) -> Reserves:
         able = np.flatnonzero(self._members.any(axis=1))
         fixed = None if self._fixed is None else self._fixed.to_numpy()[able]
-        recovers = fixed is None and len(day) > 1 and bool(day.is_battery[able].any())
+        recovers = fixed is None and len(self.day) > 1 and bool(self.day.is_battery[able].any())
         prices = self._prices.to_numpy(float)[able]
+        return Reserves(sets, able, self._members[able], prices, fixed, recovers)
+
+    def _uncertain(self, priced: DayProblem | CapPlan, steps: list[Step]) -> DayProblem:
+        assert self.errors is not None
+        day, capacity, groups = self.day, self._capacity, self._groups
+        outages = [step.held(self._outages) for step in steps]
+        steps = [step.bounded(self.errors[:, t], capacity) for t, step in enumerate(steps)]
+        sets = [step.safe_set(capacity, outages[t], groups) for t, step in enumerate(steps)]
         problem = DayProblem(
             day,
             self._wind([step.wind for step in steps], groups, self.errors),
-            tangents=certain.batteries.tangents(certain.solved_power()),
-            reserves=Reserves(sets, able, self._members[able], prices, fixed, recovers),
+            tangents=priced.batteries.tangents(priced.solved_power()),
+            reserves=self._reserves(sets),
             outages=outages,
         )
         for t, step in enumerate(steps):

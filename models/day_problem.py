@@ -23,6 +23,7 @@ from ccopt import Result
 from .costs import CostCurves
 from .day_data import Day
 from .day_lines import DayLines
+from .day_units import Ramps, within_limits
 from .farms import CappedFarms
 from .network import Network
 from .outages import Floats, Flows, Outages
@@ -127,9 +128,10 @@ class DayProblem:
         self.response: Response | None = None
         if reserves is None:
             cost = sum(self.curves.at(self.output[t]) for t in range(len(day)))
-            self._limit_ramps(self.output, self.output)
+            self.ramps = Ramps(day, self.output, self.output)
         else:
             cost = self._follow_wind(reserves)
+        self._rows += self.ramps.rows
         self._limit_storage(exclusive)
         if len(grid.dc_lines):
             cost += sum(self.dc_curves.at(self.network.dc_flow[t]) for t in range(len(day)))
@@ -199,14 +201,6 @@ class DayProblem:
             return f"can take a battery {excess.max():.3g} MWh beyond its limits"
         return None
 
-    def ramp_prices(self) -> Floats:
-        """By step and unit, what a MWh more would cost through the ramp limits."""
-        prices = np.zeros((len(self.day) + 1, len(self.day.grid.units)))
-        for places, (rise, fall) in self._ramps:
-            if rise.dual_value is not None:
-                prices[places] = rise.dual_value - fall.dual_value
-        return -np.diff(prices, axis=0) / self.day.step_hours
-
     def _follow_wind(self, reserves: Reserves) -> Any:
         """The policy with its limits. Returns the expected cost of the units and reserves."""
         day, members, able = self.day, reserves.members, reserves.providers
@@ -235,11 +229,8 @@ class DayProblem:
             answers.append((later, previous(signals)))
         placing = np.eye(len(day.grid.units))[able]
         highest, lowest = self.output + rise @ placing, self.output - fall @ placing
-        steps, units = np.nonzero(np.isfinite(day.pmax) & placing.any(axis=0))
-        self._rows.append(highest[steps, units] <= day.pmax[steps, units])
-        steps, units = np.nonzero(np.isfinite(day.pmin) & placing.any(axis=0))
-        self._rows.append(lowest[steps, units] >= day.pmin[steps, units])
-        self._limit_ramps(lowest, highest)
+        self._rows += within_limits(day, lowest, highest, placing.any(axis=0))
+        self.ramps = Ramps(day, lowest, highest)
         for t in range(len(day)):
             factors = [(placing.T * own) @ f[t] for f, _ in answers for own in members.T]
             samples = np.hstack([values[:, t] for _, values in answers])
@@ -250,24 +241,6 @@ class DayProblem:
             band = low @ own, high @ own
             self.response = Response(-now @ own, -later @ own, band, signals @ members.T @ own)
         return cost
-
-    def _limit_ramps(self, lowest: Any, highest: Any) -> None:
-        day = self.day
-        initial = day.grid.units["initial_output"].to_numpy(float)
-        slow = np.flatnonzero(day.ramps < day.pmax.max(axis=0) - day.pmin.min(axis=0))
-        running = np.flatnonzero(np.isfinite(initial + day.ramps))
-        self._ramps: list[Any] = []
-
-        def limit(places: Any, low_before: Any, high_before: Any) -> None:
-            ramps = np.broadcast_to(day.ramps[places[1]], low_before.shape)
-            rows = highest[places] - low_before <= ramps, high_before - lowest[places] <= ramps
-            self._ramps.append((places, rows))
-            self._rows += rows
-
-        if len(running):
-            limit(np.s_[0, running], initial[running], initial[running])
-        if len(slow) and len(day) > 1:
-            limit(np.s_[1 : len(day), slow], lowest[:-1, slow], highest[:-1, slow])
 
     def _limit_storage(self, exclusive: bool) -> None:
         if len(self.day.storage):

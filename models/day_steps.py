@@ -1,7 +1,7 @@
 """Each step of a day as a `Dispatch` of its own, which certifies the errors that it covers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,24 +11,33 @@ import pandas as pd
 from joblib import Parallel, delayed, effective_n_jobs
 from tqdm.auto import tqdm
 
+from ccopt import Wasserstein
+
+from .day_caps import CapPlan
 from .day_data import Day
 from .day_problem import DayProblem
 from .dispatch import Dispatch
 from .farms import CappedFarms
-from .grid import Grid
+from .grid import Grid, top_marginal_costs
 from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages
 from .safe_set import SafeSet
 from .schedule import Schedule
 from .security import Deadline
 
 LEAST_RESERVE_PRICE = 0.01  # $/MW. Were reserve free, a step could cover far more than it must.
+_RELUCTANCE = 10  # A step curtails at this multiple of its dearest energy and reserve.
 _NO_SHARE = 1e-3
 _NO_TIME = 1e-3
 _QUIET_SECONDS = 3.0
+_GIVE_A_RADIUS = ", or give a radius (--radius), since calibrating one takes most of it"
 
 
 class NoDispatchError(Exception):
-    """One step has no dispatch, which stops the others."""
+    """A step or a stage has no answer, which stops the others."""
+
+
+class OutOfTimeError(NoDispatchError):
+    """The same, because of the time limit or Ctrl-C."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +47,10 @@ class Step:
     schedule: Schedule
     wind: CappedFarms
     flows: Flows
+
+    @property
+    def left_out(self) -> list[bool]:
+        return list(self.schedule.outages["left_out"] != "")
 
     def held(self, outages: Outages | None) -> Outages | None:
         """The outages, less those that this step left out."""
@@ -69,42 +82,41 @@ class Step:
 
 
 def dispatch_steps(
-    certain: DayProblem,
-    farms: Sequence[pd.DataFrame],
-    errors: Floats | None,
+    priced: DayProblem | CapPlan,
+    models: Mapping[int, dict[str, Any]],
     fixed: pd.Series | None,
-    model: dict[str, Any],
     *,
     time_limit: float | None,
     n_jobs: int | None,
     **options: Any,
-) -> list[Step]:
+) -> dict[int, Step]:
     """
     Args:
-        certain: The day, solved at the forecast.
+        priced: A solved model of the day, which prices its ramps and its stored energy.
+        models: For each step to dispatch, the arguments of `Dispatch`.
         fixed: By unit, participation factors that add up to 1 in each island with wind.
-        model, options: Of `Dispatch`, and of its solve.
+        options: Of each step's solve.
     """
-    day, clock, jobs = certain.day, Deadline(None), effective_n_jobs(n_jobs)
+    day, clock, jobs = priced.day, Deadline(None), effective_n_jobs(n_jobs)
 
-    def task(t: int, grid: Grid) -> Any:
-        seconds = None
+    def task(done: int, t: int) -> Any:
+        seconds, own, grid = None, models[t], priced_grids[t]
         if time_limit is not None:  # Time that a step does not use goes to the later ones.
-            turns = math.ceil((len(day) - t) / jobs)
+            turns = math.ceil((len(models) - done) / jobs)
             seconds = max((time_limit - clock.elapsed) / turns, _NO_TIME)
-        own = model | {"farms": farms[t], "errors": None if errors is None else errors[:, t]}
         # The reserves that can be kept up all day are an estimate, which must not rule a step out.
         most = day.grid.units["max_reserve"]
         grids = [grid, replace(grid, units=grid.units.assign(max_reserve=most))]
-        if errors is None or grid.units["max_reserve"].equals(most):
+        if own["errors"] is None or grid.units["max_reserve"].equals(most):
             grids.pop()
         return delayed(_dispatch)(day.name_of(t), grids, fixed, own, seconds, options)
 
-    grids = _priced_grids(certain, recovers=fixed is None and len(day) > 1)
+    priced_grids = _priced_grids(priced, recovers=fixed is None and len(day) > 1)
     run = Parallel(n_jobs, return_as="generator", batch_size=1, pre_dispatch="n_jobs")
-    steps = run(task(*step) for step in enumerate(grids))
+    steps = run(task(*step) for step in enumerate(models))
     quiet: Any = {"leave": False, "disable": None, "delay": _QUIET_SECONDS}
-    return list(tqdm(steps, "Dispatch", len(day), unit="step", **quiet))
+    shown = tqdm(steps, "Dispatch", len(models), unit="step", **quiet)
+    return dict(zip(models, shown, strict=True))
 
 
 def _dispatch(
@@ -112,46 +124,54 @@ def _dispatch(
 ) -> Step:
     """On the first of the grids that has a dispatch."""
     for grid in grids:
-        dispatch = _with_factors(grid, fixed, model)
+        dispatch = _step_model(grid, fixed, model)
         schedule = dispatch.solve(time_limit=seconds, **options)
         result = schedule.result
         if result.interrupted and (seconds is None or result.seconds < seconds / 2):
-            raise NoDispatchError(f"Interrupted at {name}.")
+            raise OutOfTimeError(f"Interrupted at {name}.")
         if result.objective is not None:
             return Step(schedule, dispatch.wind, dispatch.solved_flows())
         if result.interrupted:
-            raise NoDispatchError(
+            is_auto = dispatch.errors is not None and (model["ball"] or Wasserstein()).is_auto
+            raise OutOfTimeError(
                 f"The time limit left {seconds:.2g} s for {name}, which found no dispatch in that "
-                "time. Allow more."
+                f"time. Allow more{_GIVE_A_RADIUS * is_auto}."
             )
     raise NoDispatchError(f"At {name}, taken by itself: {schedule.message}")
 
 
-def _with_factors(grid: Grid, fixed: pd.Series | None, model: Any) -> Dispatch:
+def _step_model(grid: Grid, fixed: pd.Series | None, model: Any) -> Dispatch:
+    """It curtails only where it must. Whether that pays is for the whole day to say, and a step
+    that takes no wind is safe under any, which would leave the day no use for it either."""
     dispatch = Dispatch(grid, **model)
-    if fixed is not None and dispatch.errors is not None:
+    if dispatch.errors is None:
+        return dispatch
+    cost, rows = dispatch.problem.objective.expr, dispatch.problem.constraints
+    if fixed is not None:
         providers = dispatch.providers
         of_groups = grid.islands[grid.locate(dispatch.farms["bus"], "Farm")]
         members = grid.islands[grid.locate(providers["bus"], "Unit"), None] == np.unique(of_groups)
         factors = members * fixed[providers.index].to_numpy()[:, None]
-        row = dispatch.participation == factors @ cp.diag(dispatch.share)
-        problem = dispatch.problem
-        dispatch.problem = cp.Problem(problem.objective, [*problem.constraints, row])
+        rows = [*rows, dispatch.participation == factors @ cp.diag(dispatch.share)]
+    price = _RELUCTANCE * (top_marginal_costs(grid).abs().max() + model["reserve_cost"].max())
+    wind = dispatch.wind.scheduled + np.asarray(dispatch.capped_errors).max(axis=0)
+    cost += price * (dispatch.groups @ wind) @ (1 - dispatch.share)
+    dispatch.problem = cp.Problem(cp.Minimize(cost), rows)
     return dispatch
 
 
-def _priced_grids(certain: DayProblem, *, recovers: bool) -> list[Grid]:
-    """Each step's grid, where ramps and stored energy cost what they do at the forecast."""
-    day, storage = certain.day, certain.day.storage
+def _priced_grids(priced: DayProblem | CapPlan, *, recovers: bool) -> list[Grid]:
+    """Each step's grid, where ramps and stored energy cost what they do in that model."""
+    day, storage = priced.day, priced.day.storage
     most = day.grid.units["max_reserve"].to_numpy(float, copy=True)
     if len(day) > 1:
         most = np.minimum(most, day.ramps)
     most[day.is_battery] = np.minimum(most[day.is_battery], _steady_reserve(day, recovers))
-    worth = np.nan_to_num(certain.solved_prices())[:, day.grid.locate(storage["bus"], "Storage")]
+    worth = np.nan_to_num(priced.solved_prices())[:, day.grid.locate(storage["bus"], "Storage")]
     # Leaving its schedule costs a battery about its losses, which keeps it near that.
     losses = 1 - (storage["charge_efficiency"] * storage["discharge_efficiency"]).to_numpy()
     spreads, grids = abs(worth) * losses / 2 + LEAST_RESERVE_PRICE, []
-    rows = zip(certain.ramp_prices(), worth, spreads, certain.solved_power(), strict=True)
+    rows = zip(priced.ramps.prices(), worth, spreads, priced.solved_power(), strict=True)
     for t, (ramping, price, spread, power) in enumerate(rows):
         grid, slopes = day.grid_at(t), np.r_[price - spread, price + spread]
         kinks = {"unit": [*storage.index] * 2, "slope": slopes}
@@ -164,7 +184,7 @@ def _priced_grids(certain: DayProblem, *, recovers: bool) -> list[Grid]:
 
 
 def _steady_reserve(day: Day, recovers: bool) -> Floats:
-    """About the reserve that each battery can offer in every step. Only the caps and the safe sets
+    """About the reserve that each battery can offer in every step. Only the safe sets
     depend on this estimate."""
     table, hours = day.storage, len(day) * day.step_hours
     if recovers:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .grid import COST_COLUMNS, Grid, top_marginal_costs
 
-_QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98)
+QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98)
 # The shares of the outcomes that count as windy and as calm. Their means are near the ends that
 # reserves and lines must cover. With a tenth, caps overshot the lines and cost up to 5% more.
 _TAIL = 0.03
@@ -36,14 +36,54 @@ def break_even_caps(errors: Any, worth: Any, reserve_price: Any) -> NDArray[np.f
     return np.take_along_axis(ordered, rank[None], axis=0)[0].clip(0)
 
 
-def slice_levels(wind: NDArray[np.float64]) -> NDArray[np.float64]:
+def slice_levels(wind: NDArray[np.float64], quantiles: Any = QUANTILES) -> NDArray[np.float64]:
     """The MW, from 0 up, at which each farm's wind is cut into slices. The last axis is farms."""
-    return np.r_[np.zeros((1, wind.shape[1])), np.quantile(wind, _QUANTILES, axis=0).clip(0)]
+    return np.r_[np.zeros((1, wind.shape[1])), np.quantile(wind, quantiles, axis=0).clip(0)]
 
 
 def sliced(wind: NDArray[np.float64], levels: NDArray[np.float64]) -> NDArray[np.float64]:
     """Samples by slices by farms: the MW that blow in each. A cap keeps the slices below it."""
     return (wind[:, None] - levels[:-1]).clip(0, np.diff(levels, axis=0))
+
+
+class WindSlices:
+    """Each farm's wind, cut at quantiles. A cap lets the slices below it through.
+
+    Attributes:
+        calm, mean, windy: By slice and farm, the MW in its island's calmest outcomes, in all of
+            them, and in the windiest.
+        preference: By slice, in $/MWh. At equal cost, wind goes before other free energy, and its
+            lower slices first.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        buses: pd.Series,
+        wind: NDArray[np.float64],
+        quantiles: tuple[float, ...] = QUANTILES,
+        tail: float = _TAIL,
+    ) -> None:
+        levels = slice_levels(wind, quantiles)
+        self._steps, slices = np.diff(levels, axis=0), sliced(wind, levels)
+        islands = grid.islands[grid.locate(buses, "Farm")]
+        totals = wind @ (islands[:, None] == islands)
+        order, count = np.argsort(totals, axis=0), max(int(tail * len(wind)), 1)
+        self.calm, self.windy = (
+            np.take_along_axis(slices, part[:, None], axis=0).mean(axis=0)
+            for part in (order[:count], order[-count:])
+        )
+        self.mean = slices.mean(axis=0)
+        self.preference = _PREFERENCE * np.linspace(2, 1, len(quantiles))[:, None]
+
+    def caps(self, filled: NDArray[np.float64]) -> NDArray[np.float64]:
+        """In MW, from the share taken of each slice. A farm that is taken whole has none."""
+        return np.where((filled >= 1).all(axis=0), np.inf, (filled * self._steps).sum(0).clip(0))
+
+    def filled(self, caps: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The share of each slice that lies below these caps."""
+        below = (caps - self._steps.cumsum(axis=0) + self._steps).clip(0, self._steps)
+        return np.asarray(np.divide(below, self._steps, out=1 + 0 * below, where=self._steps > 0))
 
 
 class WindOffers:
@@ -63,28 +103,15 @@ class WindOffers:
         prices: pd.Series,
         spill: float,
     ) -> None:
-        levels = slice_levels(wind)
-        self._steps, slices = np.diff(levels, axis=0), sliced(wind, levels)
-        islands = grid.islands[grid.locate(buses, "Farm")]
-        totals = wind @ (islands[:, None] == islands)
-        order, tail = np.argsort(totals, axis=0), max(int(_TAIL * len(wind)), 1)
-        calm, self._windy = (
-            np.take_along_axis(slices, part[:, None], axis=0).mean(axis=0)
-            for part in (order[:tail], order[-tail:])
-        )
-        reserve = np.divide(
-            self._windy - calm, mean := slices.mean(axis=0), out=0 * mean, where=mean > 0
-        )
-        price = _marginal_reserve_price(
-            grid, prices, wind.mean(axis=0).sum(), (self._windy - calm).sum()
-        )
-        costs = price * np.maximum.accumulate(reserve.clip(0), axis=0) - spill
-        # At equal cost, wind goes before other free energy, and its lower slices first.
-        costs -= _PREFERENCE * np.linspace(2, 1, len(costs))[:, None]
+        self._slices = slices = WindSlices(grid, buses, wind)
+        swing, mean = slices.windy - slices.calm, slices.mean
+        reserve = np.divide(swing, mean, out=0 * mean, where=mean > 0)
+        price = _marginal_reserve_price(grid, prices, wind.mean(axis=0).sum(), swing.sum())
+        costs = price * np.maximum.accumulate(reserve.clip(0), axis=0) - spill - slices.preference
         offers = pd.DataFrame(
             {
                 "bus": np.tile(buses, len(costs)),
-                "pmax": self._windy.ravel(),
+                "pmax": slices.windy.ravel(),
                 "linear": costs.ravel(),
             },
             [f"slice {k} of the wind" for k in range(costs.size)],
@@ -93,13 +120,13 @@ class WindOffers:
         self.grid = replace(grid, units=pd.concat([units, offers]).fillna(0))
 
     def caps(self, output: NDArray[np.float64]) -> NDArray[np.float64]:
-        """In MW, from the output of this grid's units. A farm that is taken whole has none."""
-        taken = output[-self._windy.size :].reshape(self._windy.shape)
-        is_whole = taken >= self._windy - _NEGLIGIBLE_MW
-        filled = np.divide(taken, self._windy, out=np.ones(taken.shape), where=~is_whole)
+        """In MW, from the output of this grid's units."""
+        windy = self._slices.windy
+        taken = output[-windy.size :].reshape(windy.shape)
+        is_whole = taken >= windy - _NEGLIGIBLE_MW
+        filled = np.divide(taken, windy, out=np.ones(taken.shape), where=~is_whole)
         reached = np.r_[np.ones((1, taken.shape[1])), np.cumprod(is_whole, axis=0)[:-1]]
-        caps = (reached * filled * self._steps).sum(axis=0).clip(0)
-        return np.where(is_whole.all(axis=0), np.inf, caps)
+        return self._slices.caps(reached * filled)
 
 
 def _marginal_reserve_price(grid: Grid, prices: pd.Series, wind: float, needed: float) -> float:

@@ -158,6 +158,19 @@ class Batteries:
         rows.append(self._initial - drawn >= table["minimum"])
         return [*rows, self._mean_drain(power, response) <= spare]
 
+    def with_room(self, power: Any, tangents: Floats, spent: Any, gained: Any) -> list[Any]:
+        """Limits that leave about the energy for reserves. Each of `spent` and `gained` is a pair:
+        the MW by which a battery leaves its schedule, and those by which it returns."""
+        table, gentle, steep = self._by_step, self._gentle, self._steep
+        drain = cp.maximum(cp.multiply(gentle, power), cp.multiply(steep, power))
+        less = cp.multiply(steep, spent[0]) - cp.multiply(gentle, spent[1])
+        more = cp.multiply(tangents, gained[0] - gained[1])
+        return [
+            *self.limits(power, tangents, None),
+            self._initial - self._so_far @ (drain + less) >= table["minimum"],
+            self.fullest(power, tangents, None) + self._so_far @ more <= table["energy"],
+        ]
+
     def fullest(self, power: Any, tangents: Floats, response: Response | None) -> Any:
         """An expression that the store never exceeds."""
         gain = cp.multiply(-tangents, power)

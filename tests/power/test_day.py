@@ -213,14 +213,16 @@ def test_one_step_is_the_single_dispatch(grid):
     errors, options = wind_errors(120, 0)[:, 1:2], {"risk": RISK, "ball": Wasserstein(RADIUS)}
     day = Day(grid, pd.Series([300.0]))
     found = DayDispatch(day, FARMS, FORECAST.to_numpy()[1:2], errors, **options).solve()
-    alone = Dispatch(grid, FARMS.assign(forecast=FORECAST.iloc[1]), errors[:, 0], **options).solve()
+    hour = grid, FARMS.assign(forecast=FORECAST.iloc[1]), errors[:, 0]
+    assert found.expected_cost <= 1.001 * Dispatch(*hour, **options).solve().expected_cost
+    alone = Dispatch(*hour, caps=found.farms["cap"].droplevel(0), **options).solve()
     for part in "energy_cost", "reserve_cost":
         assert getattr(found, part) == pytest.approx(getattr(alone, part), rel=1e-4)
 
 
 def test_an_answer_that_breaks_a_line_is_not_returned(grid, monkeypatch):
     monkeypatch.setattr(DayLines, "rows", lambda *_: [])
-    found = solved(grid, None)
+    found = solved(grid, None, caps=None)
     assert found.result.objective is None
     assert "overloads a line" in found.message
 
