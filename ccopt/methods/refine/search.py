@@ -19,6 +19,8 @@ from ccopt.methods.refine.descent import Descent, Point
 from ccopt.methods.refine.exploration import Exploration
 from ccopt.methods.refine.integers import IntegerSearch
 from ccopt.methods.workspace import Workspace
+from ccopt.program.chance import Chance
+from ccopt.solvers.interface import Ending
 
 _FAR_ABOVE = 6.0  # In a row's magnitudes: more than normal samples ask for any joint risk.
 _EFFORT_ON_SUPPORT = 0.15  # Its steps cost more, and it starts from a searched decision.
@@ -61,7 +63,8 @@ class Refinement:
         if incumbent.is_over or (is_trial and incumbent.best is not None):
             return
         resumed = incumbent.best if lead is not None or descent.has_integers else None
-        approximate(incumbent, CVAR)
+        if not self._beats_sample_cvar():
+            approximate(incumbent, CVAR)
         if incumbent.best is not None and incumbent.best is not resumed:
             cutoff, self.exploration.effort = incumbent.cutoff, 1.0
             self.improve(incumbent.best.x, explore=explore)
@@ -151,21 +154,33 @@ class Refinement:
 
     def _without_support(self, explore: bool) -> Floats | None:
         """The decision of the same search without the supports. It is safe, and far quicker."""
-        incumbent, program = self.incumbent, self.incumbent.program
-        chances = tuple(
-            chance
-            if closed.is_exact
-            else chance.with_samples(replace(chance.samples, support=None))
-            for chance, closed in zip(program.chances, self.thresholds, strict=True)
-        )
-        free = Incumbent(
-            replace(program, chances=chances), incumbent.settings, incumbent.clock, Workspace()
-        )
+        incumbent, free = self.incumbent, self._unsupported(lambda chance: chance)
         Refinement(free).run(explore=explore)
         if (best := free.best) is None:
             return None
         incumbent.offer(best.x, lambda: best.duals)
         return best.x
+
+    def _beats_sample_cvar(self) -> bool:
+        """Whether CVaR cannot win even at radius 0. On a support, that is far quicker to tell."""
+        if not self._has_support or self.descent.has_integers or self.incumbent.best is None:
+            return False
+        relaxed = self._unsupported(lambda chance: chance.with_radius(0.0))
+        relaxed.best = self.incumbent.best
+        return approximate(relaxed, CVAR).ending is Ending.INFEASIBLE
+
+    def _unsupported(self, change: Callable[[Chance], Chance]) -> Incumbent:
+        """For a search where constraints without a closed form change, and lose their support."""
+        incumbent, program = self.incumbent, self.incumbent.program
+        chances = tuple(
+            chance
+            if closed.is_exact
+            else change(chance.with_samples(replace(chance.samples, support=None)))
+            for chance, closed in zip(program.chances, self.thresholds, strict=True)
+        )
+        return Incumbent(
+            replace(program, chances=chances), incumbent.settings, incumbent.clock, Workspace()
+        )
 
     def _closed_forms(self) -> list[Formulation]:
         return self.descent.generator.closed_forms(self.thresholds)
