@@ -21,7 +21,7 @@ from ccopt.models.rts_gmlc import STUDY_DAY, rts_system
 from ccopt.models.system import PowerSystem
 
 RADIUS = 1.0
-DAYS = pd.date_range("2020-04-01", "2020-12-01", freq="MS")
+DAYS = pd.to_datetime(["2020-04-01", "2020-07-01", "2020-10-01", "2020-12-01"])
 
 
 def with_batteries(system: PowerSystem) -> PowerSystem:

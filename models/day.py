@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 
 from ccopt import InputError, Result, SampleError, Status, Wasserstein
+from ccopt.data.ball import check_risk
 
 from .day_caps import CapPlan
 from .day_data import Day, checked_errors
@@ -80,7 +81,7 @@ class DayDispatch:
         participation: pd.Series | str | None = None,
     ) -> None:
         _check_arguments(day, farms, forecast, errors, ball, curtailment)
-        self.day, self.risk, self._ball = day, risk, ball
+        self.day, self.risk, self._ball = day, check_risk(risk), ball
         self.farms = checked_farms(None if farms is None else farms.assign(forecast=0.0))
         levels = np.zeros((len(day), 0))
         if forecast is not None:
@@ -213,11 +214,12 @@ class DayDispatch:
         }
 
     def _cap_plan(self, certain: DayProblem) -> CapPlan | None:
-        if not isinstance(self._options["caps"], str) or self._options["curtailment"] == "none":
+        is_free = isinstance(self._options["caps"], str) and self._options["curtailment"] != "none"
+        if not is_free or not self._members.any():  # Without providers, a step says what is wrong.
             return None
         radius = getattr(self._ball, "radius", "auto")
         wind = replace(certain.wind, groups=self._groups, errors=self.errors)
-        margin = 0.0 if isinstance(radius, str) else radius / self.risk
+        margin = 0.0 if isinstance(radius, str) else radius / max(self.risk, np.finfo(float).eps)
         return CapPlan(certain, wind, self._reserves(()), self.risk, margin)
 
     def _reserves(self, sets: Sequence[SafeSet]) -> Reserves:

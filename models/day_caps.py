@@ -14,15 +14,16 @@ import numpy as np
 
 from .day_lines import DayLines
 from .day_problem import DayProblem, DayWind, Reserves
-from .day_units import Ramps, within_limits
-from .grid import top_marginal_costs
+from .day_units import Ramps, dearest, within_limits
 from .network import Network
 from .outages import Floats, Flows
 from .security import Deadline
 from .spill import QUANTILES, WindSlices
 
 _QUANTILES = (0.0, 0.005, *QUANTILES)  # Slow units can take only wind that nearly always blows.
-_TAIL = 0.6  # Of the risk: the share of the outcomes that count as calm, and as windy.
+# Of the risk: the share of the outcomes that count as calm, and as windy. Less suits full lines,
+# and more suits slow units.
+_TAIL = 0.4
 _UNCOVERED = 100  # What is left of either end costs this multiple of the dearest MW.
 _WHOLE = 1 - 1e-6
 _SKEW = (
@@ -43,7 +44,7 @@ class CapPlan:
     ) -> None:
         assert wind.errors is not None
         self.day, self.batteries, self._certain = certain.day, certain.batteries, certain
-        self._wind, self._reserves = wind, reserves
+        self._wind, self._reserves, self.is_interrupted = wind, reserves, False
         self._slices = [
             WindSlices(self.day.grid, wind.buses, own, _QUANTILES, _TAIL * risk)
             for own in (wind.forecast + wind.errors).swapaxes(0, 1)
@@ -65,7 +66,9 @@ class CapPlan:
         while True:
             outages = [row for flow, lines in ends for row in lines.rows(flow)]
             problem = cp.Problem(cp.Minimize(day.step_hours * cost), rows + outages)
-            if deadline.solve(problem, **options).objective is None:
+            result = deadline.solve(problem, **options)
+            self.is_interrupted = result.interrupted
+            if result.objective is None:
                 return None
             broken = [
                 lines.watch(t, Flows(own, np.zeros((len(own), 0))))
@@ -120,8 +123,8 @@ class CapPlan:
             cost += sum(certain.dc_curves.at(flow[t]) for t in range(len(day)))
             rows.append(flow == same)
         worth = wind.spill_price + self._slices[0].preference[:, None]
-        dearest = top_marginal_costs(day.grid).abs().max() + self._reserves.prices.max()
-        cost += _UNCOVERED * (dearest + worth.max()) * cp.sum(short + over)
+        penalty = _UNCOVERED * (dearest(day.grid, self._reserves.prices) + worth.max())
+        cost += penalty * cp.sum(short + over)
         return cost - cp.sum(taken(worth * self._mean)), rows + own_rows, filled
 
     def _follow(self, shortfall: Any) -> tuple[Any, list[Any]]:

@@ -62,7 +62,10 @@ class CapSearch:
         if plan is None:
             return _finished(self._attempt(certain, given, []))
         try:
-            if (caps := plan.solve(self.deadline, **self.options)) is None:
+            caps = plan.solve(self.deadline, **self.options)
+            if plan.is_interrupted:
+                raise OutOfTimeError("The time limit or Ctrl-C ended the plan of the caps.")
+            if caps is None:
                 best = _finished(self._attempt(certain, given, []))
             else:
                 best = _finished(

@@ -16,9 +16,10 @@ from ccopt import Wasserstein
 from .day_caps import CapPlan
 from .day_data import Day
 from .day_problem import DayProblem
+from .day_units import dearest
 from .dispatch import Dispatch
 from .farms import CappedFarms
-from .grid import Grid, top_marginal_costs
+from .grid import Grid
 from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages
 from .safe_set import SafeSet
 from .schedule import Schedule
@@ -153,7 +154,7 @@ def _step_model(grid: Grid, fixed: pd.Series | None, model: Any) -> Dispatch:
         members = grid.islands[grid.locate(providers["bus"], "Unit"), None] == np.unique(of_groups)
         factors = members * fixed[providers.index].to_numpy()[:, None]
         rows = [*rows, dispatch.participation == factors @ cp.diag(dispatch.share)]
-    price = _RELUCTANCE * (top_marginal_costs(grid).abs().max() + model["reserve_cost"].max())
+    price = _RELUCTANCE * dearest(grid, model["reserve_cost"])
     wind = dispatch.wind.scheduled + np.asarray(dispatch.capped_errors).max(axis=0)
     cost += price * (dispatch.groups @ wind) @ (1 - dispatch.share)
     dispatch.problem = cp.Problem(cp.Minimize(cost), rows)

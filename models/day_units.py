@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 
 from .day_data import Day
+from .grid import Grid, top_marginal_costs
 from .outages import Floats
+
+
+def dearest(grid: Grid, reserve_prices: Any) -> float:
+    """About the most that a MW of energy and reserve costs: the scale of a penalty."""
+    costs = np.asarray(top_marginal_costs(grid).abs())
+    return float(costs[np.isfinite(costs)].max(initial=0) + np.max(reserve_prices))
 
 
 def within_limits(day: Day, lowest: Any, highest: Any, is_held: Any) -> list[Any]:

@@ -262,5 +262,9 @@ def test_bad_steps_and_errors_name_the_cause(grid):
         DayDispatch(Day(grid, LOAD), FARMS, FORECAST, wind_errors(9, 0)[:, :2])
     with pytest.raises(SampleError, match="below 0 MW or above"):
         DayDispatch(Day(grid, LOAD), FARMS, FORECAST, 9 * wind_errors(9, 0))
+    with pytest.raises(InputError, match="can hold reserve"):
+        solved(with_units(grid, max_reserve=0), None)
+    with pytest.raises(InputError, match="risk"):
+        solved(grid, None, risk=2)
     with pytest.raises(InputError, match="participation"):
         solved(grid, None, participation=pd.Series({3: 1.0}))

@@ -67,6 +67,11 @@ def test_a_time_limit_under_an_automatic_radius_suggests_giving_one(tmp_path, mo
     assert "--radius" in found.message
 
 
+def test_without_any_risk_the_reserves_cover_a_calm(tmp_path):
+    found = solved(tmp_path, [200.0], 0.05, risk=0)
+    assert found.steps["up"].tolist() == pytest.approx(found.steps["wind"].tolist(), abs=1e-3)
+
+
 def test_a_price_on_spill_does_not_lower_the_cost(tmp_path):
     units = {"pmax": [300, 150], "ramp": [25, 20]}
     free, priced = (
