@@ -18,7 +18,7 @@ from ccopt.models.dispatch import Dispatch
 from ccopt.models.rts_gmlc import rts_system
 from ccopt.models.study import wind_study
 
-START, WINDOW_DAYS, LOST_LOAD = "2020-08-24", 60, 1000.0
+START, WINDOW_DAYS = "2020-08-24", 60
 NEGLIGIBLE_MW = 1e-4
 
 
@@ -30,7 +30,7 @@ def spill(args: argparse.Namespace) -> None:
         "caps=None": _week(*case, {"caps": None}) if args.uncapped else None,
         "default": _week(*case, {}),
     }
-    columns = ["cost ($/h)", f"with lost load at {LOST_LOAD:,.0f} $/MWh", "failure rate"]
+    columns = ["cost ($/h)", "not served (MWh/h)", "failure rate"]
     table = Table(
         f"{case[0]} hours from {START}, radius {case[1]}",
         ["dispatch", *columns, "wind used", "hours without wind", "seconds an hour"],
@@ -42,7 +42,7 @@ def spill(args: argparse.Namespace) -> None:
             table.add(
                 name,
                 f"{mean['cost']:,.0f}",
-                f"{mean['cost'] + LOST_LOAD * mean['unserved']:,.0f}",
+                f"{mean['unserved']:.1f}",
                 f"{mean['failed']:.1%}",
                 f"{mean['used'] / mean['blown']:.0%}",
                 int(hours["discards"].sum()),

@@ -45,10 +45,15 @@ def test_a_tracker_learns_from_the_past_alone_and_is_left_as_it_was(tmp_path):
     calm = ACTUAL.copy()
     calm.iloc[124:] = 0.1
     tracker = RadiusTracker(step=0.2)
-    options = {"rules": {"tracked": {"ball": Wasserstein(tracker)}}, "risk": 0.2, "periods": 2}
+    options = {
+        "rules": {"tracked": {"ball": Wasserstein(tracker)}},
+        "risk": 0.2,
+        "start": FORECAST.index[123],
+        "periods": 1,
+    }
     first, second = (replayed(triangle(tmp_path), a, **options).hours for a in (ACTUAL, calm))
-    assert first["radius"][:5].tolist() == second["radius"][:5].tolist()
-    assert second["failed"][4] and second["up"].iloc[-1] > first["up"].iloc[-1]
+    assert first["radius"][:2].tolist() == second["radius"][:2].tolist()
+    assert second["failed"][1] and second["up"].iloc[-1] > first["up"].iloc[-1]
     assert tracker.regularizer is None
 
 
@@ -74,8 +79,8 @@ def test_workers_change_nothing(tmp_path):
     bands = {name: RULES[name] for name in ("Sample chance constraint", "Radius tracker")}
 
     def both(**options):
-        band = backtest(wind, risk=0.2, window_days=30, refit_days=2, rules=bands, **options)
-        whole = replayed(triangle(tmp_path), periods=2, **options)
+        band = backtest(wind, risk=0.2, window_days=31, rules=bands, refit_days=1, **options)
+        whole = replayed(triangle(tmp_path), refit_days=0.25, periods=2, **options)
         return np.r_[band.hours["cost"], whole.hours["cost"]]
 
     alone = both()
