@@ -181,7 +181,7 @@ def _one_step(args: argparse.Namespace, model: Any, options: Any, record: Any) -
         grid = system.grid_at(study.time)
     else:
         grid, wind = _read_case(args)
-        study = wind and wind_study(*wind, args.hour, window_days=args.window)
+        study = wind and wind_study(wind[0], wind[1], args.hour, window_days=args.window)
     errors = None if args.deterministic else study and study.errors
     dispatch = Dispatch(grid, study and study.farms, errors, joint=not args.individual, **model)
     schedule = dispatch.solve(verbose=model["ball"].is_auto and errors is not None, **options)
@@ -210,7 +210,7 @@ def _day(args: argparse.Namespace, model: Any, options: Any, record: Any) -> tup
         day = system.day(study.times)
     else:
         grid, wind = _read_case(args)
-        study = wind and day_study(*wind, args.hour, **span)
+        study = wind and day_study(wind[0], wind[1], args.hour, **span)
         files = {name: getattr(args, name) for name in _DAY_FILES}
         times = study and study.times
         day = read_day(grid, times, hours=args.hours, start=args.hour, options=reader, **files)
