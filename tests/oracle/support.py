@@ -74,6 +74,9 @@ def worst_cvar(ball, pieces, risk):
     (count, dimension), p, radius = ball.samples.shape, ball.p, ball.radius
     level, price, excess = cp.Variable(), cp.Variable(nonneg=True), cp.Variable(count)
     rows = [excess >= 0] if risk < 1 else [level == 0]
+    # A faint face would need multipliers too large for the solver to find.
+    lengths = np.linalg.norm(ball.C, axis=1)
+    ball = replace(ball, C=ball.C / lengths[:, None], d=ball.d / lengths)
     for a, b in pieces:
         A, b = cp.reshape(a, (-1, dimension), order="C"), cp.vec(b, order="C")
         piece, sample = np.divmod(np.arange(b.size * count), count)
