@@ -41,7 +41,7 @@ def moved_slacks(
         pools: By default, each pair is alone.
     """
     chance, ball = sample_rows.chance, sample_rows.chance.ball
-    values, is_free = ball.samples.values, lengths <= ball.rooms[samples]
+    values, is_free = ball.samples.values, lengths <= ball.support_margins[samples]
     pool, weights = (np.arange(len(rows)), np.ones(len(rows))) if pools is None else pools
     own, clearances = (
         rows[np.diff(pool, prepend=-1) > 0],
@@ -113,7 +113,7 @@ class Adversary:
         self._floors[steep] = chance.ball.escape_rates(A[steep]) / self._row_norms[steep]
         if len(rows := steep[self._untied[steep] & (self._floors[steep] > self.price)]):
             self._untied[rows] = False
-            with model.lasting():
+            with model.persistent():
                 norms = Multipliers(self._sample_rows, rows).norms()
             ratios = Affine.of(norms, 1 / self._sample_rows.row_norms(self._row_norms)[rows])
             model.require(Affine.of(np.full(len(rows), self._column)) - ratios)
@@ -135,7 +135,7 @@ class Adversary:
 
     def moves(self, A: Floats, rows: Ints, samples: Ints) -> Moves:
         ball = self._chance.ball
-        norms, rooms = ball.norms(A)[rows], ball.rooms[samples]
+        norms, rooms = ball.norms(A)[rows], ball.support_margins[samples]
         wanted = self._free_lengths(norms, rows)
         is_cautious = ball.p == 1 and self._stage == 0
         lengths = np.minimum(wanted, np.minimum(rooms, self._cap) if is_cautious else self._cap)

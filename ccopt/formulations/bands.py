@@ -10,9 +10,9 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.tolerances import MASS_TOL
-from ccopt.formulations.frontier import hull_cuts
-from ccopt.formulations.levels import LevelRows
+from ccopt.formulations.threshold_rows import ThresholdRows
 from ccopt.formulations.thresholds import thresholds
+from ccopt.formulations.two_row_cuts import hull_cuts
 from ccopt.geometry.tail import Tails
 from ccopt.program.chance import Chance
 
@@ -25,7 +25,7 @@ def are_bands(chance: Chance, parts: Ints) -> Ints:
     ball, A, starts = chance.ball, chance.rows.fixed, chance.parts.starts
     fits = (chance.rows.term_counts == 0) & (ball.norms(A) > 0)
     if ball.support is not None and ball.radius:
-        fits &= ball.are_straight(A)
+        fits &= ball.are_unobstructed(A)
     is_band = np.logical_and.reduceat(fits, starts) & (np.bincount(chance.parts.of_row) == 2)
     return parts[is_band[parts]]
 
@@ -45,7 +45,7 @@ class Bands:
         self._bands = [_Band(chance, *figures) for figures in each]
         self._curves = [band.curve for band in self._bands]
 
-    def relaxed(self) -> LevelRows:
+    def relaxed(self) -> ThresholdRows:
         """Rows that every safe decision meets: a curve is above the corner of two neighbours."""
         corners = [
             np.column_stack([np.r_[first, curve[:, 0]], np.r_[curve[:, 1], second]])
@@ -53,11 +53,11 @@ class Bands:
         ]
         return self._above(corners if self._is_free else [], self._floors)
 
-    def hulls(self) -> LevelRows:
+    def hulls(self) -> ThresholdRows:
         """The convex hull of each part's points. Its vertices are safe; its edges may not be."""
         return self._above(self._curves, np.array([curve.min(axis=0) for curve in self._curves]))
 
-    def pinned(self, x: Floats, *, widen: bool) -> LevelRows:
+    def pinned(self, x: Floats, *, widen: bool) -> ThresholdRows:
         """Safe rows, at the points nearest to x's limits. Unless `widen`, none has a larger sum."""
         limits, chosen = (self._chance.rows.at(x)[1][self._rows] / self._norms).reshape(-1, 2), []
         for band, own in zip(self._bands, limits, strict=True):
@@ -67,7 +67,7 @@ class Bands:
             chosen.append(curve[np.lexsort((rises.max(axis=1), is_wider))[0]])
         return self._above([], np.array(chosen))
 
-    def _above(self, polygons: list[Floats], floors: Floats) -> LevelRows:
+    def _above(self, polygons: list[Floats], floors: Floats) -> ThresholdRows:
         rows, count = self._chance.rows, len(self._rows)
         cuts = [hull_cuts(polygon, self._chance.unit) for polygon in polygons]
         firsts: Ints = np.repeat(2 * np.arange(len(cuts)), list(map(len, cuts))).astype(np.intp)
@@ -81,7 +81,7 @@ class Bands:
         matrix = mixing @ rows.rhs_matrix
         is_real = abs(matrix) > 1e-12 * (abs(mixing) @ abs(rows.rhs_matrix))  # Not a cancellation.
         matrix = csr_array(matrix.multiply(is_real))
-        return LevelRows(np.append(self._rows, self._rows[firsts]), matrix, lower)
+        return ThresholdRows(np.append(self._rows, self._rows[firsts]), matrix, lower)
 
 
 class _Band:

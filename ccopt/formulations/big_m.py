@@ -46,7 +46,7 @@ def has_exact_form(chance: Chance) -> bool:
         return ball.is_counting
     if ball.support is None:
         return True
-    return chance.rows.are_constant and bool(ball.are_straight(chance.rows.fixed).all())
+    return chance.rows.are_constant and bool(ball.are_unobstructed(chance.rows.fixed).all())
 
 
 def level_range(chance: Chance, deepest: float, largest_norm: float = 1.0) -> tuple[float, float]:
@@ -73,7 +73,7 @@ def constant_big_ms(chance: Chance) -> BigMs:
     tails, norms = ball.row_tails(A, chance.risk), ball.norms(A)
     floors = thresholds(chance, A, tails, chance.risk)
     depths = [(t.beyond - t.distances[0]) / n for t, n in zip(tails, norms, strict=True) if n > 0]
-    is_straight = ball.support is None or ball.are_straight(A).all()
+    is_straight = ball.support is None or ball.are_unobstructed(A).all()
     levels = level_range(chance, max(depths, default=0.0) if is_straight else np.inf)
     if ball.is_counting:
         tails = ball.row_tails(A, chance.risk, ball.radius)
@@ -92,7 +92,7 @@ def require_exact(sample_rows: SampleRows, big_ms: BigMs, radius: float | None =
         radius = chance.ball.radius * chance.ball.is_counting
         slacks = cleared_slacks(sample_rows, rows, big_ms.samples, radius)
     else:  # Only a bound, so a sample need not move further than it can in every direction.
-        lengths = np.minimum(chance.ball.rooms, radius)[big_ms.samples]
+        lengths = np.minimum(chance.ball.support_margins, radius)[big_ms.samples]
         slacks = moved_slacks(sample_rows, chance.rows.fixed, rows, big_ms.samples, lengths)
     slacks += Affine.of(switches[big_ms.samples], big_ms.big_m / chance.magnitudes[rows])
     allowed = chance.risk * (1 + MASS_TOL)

@@ -21,7 +21,7 @@ class FixedClearance:
     def __init__(self, sample_rows: SampleRows, clearances: Floats, kept: Mask, rows: Ints) -> None:
         self._sample_rows, self._rows, self._samples = sample_rows, rows, np.flatnonzero(kept)
         self._points = np.column_stack([sample_rows.chance.samples.values[kept], clearances[kept]])
-        self._is_hemmed = (clearances > sample_rows.chance.ball.rooms)[kept]
+        self._is_hemmed = (clearances > sample_rows.chance.ball.support_margins)[kept]
         self._pairs: set[int] = set()
 
     def seed(self, x: Floats) -> None:
@@ -52,7 +52,7 @@ class FixedClearance:
                 own, at = np.nonzero((slacks < 0) & self._is_hemmed)
                 rises = chance.ball.rises(whole, rows[part[own]], self._samples[at], lengths[at])
                 slacks[own, at] += A[part[own], -1] * lengths[at] - rises
-            if (sieve := self._sample_rows.sieve) is not None:
+            if (sieve := self._sample_rows.screening) is not None:
                 depths = -slacks.T / chance.magnitudes[rows[part]]
                 ahead = depths.max() > 0 and not is_hemmed
                 chosen = sieve.choose(
@@ -74,7 +74,7 @@ class FixedClearance:
         return bool(len(fresh))
 
 
-class NoFailure:
+class RobustCounterpart:
     """A constraint of risk 0: every row holds as far from every sample as the ball can move it."""
 
     def __init__(self, sample_rows: SampleRows) -> None:

@@ -17,8 +17,11 @@ NORM_MARGIN = 1e-7
 def bound_norms(
     model: WorkingModel, entries: Affine, owners: Ints, count: int, order: float
 ) -> Ints:
-    """A lasting column above the norm of each of `count` vectors. `owners` is sorted."""
-    bounds, lengths = model.add_columns(count, lasting=True), np.bincount(owners, minlength=count)
+    """A persistent column above the norm of each of `count` vectors. `owners` is sorted."""
+    bounds, lengths = (
+        model.add_columns(count, persistent=True),
+        np.bincount(owners, minlength=count),
+    )
     is_long = lengths[owners] > 1
     if order == 2 and is_long.any():
         slots = model.shorten(entries.take(np.flatnonzero(is_long)))
@@ -29,10 +32,10 @@ def bound_norms(
         entries, owners = entries.take(np.flatnonzero(~is_long)), owners[~is_long]
     sizes = Affine.of(bounds[owners])
     if order not in (2, math.inf) and is_long.any():
-        sizes = Affine.of(model.add_columns(len(owners), lasting=True))
-        model.require(Affine.of(bounds) - sizes.summed(owners, count), lasting=True)
+        sizes = Affine.of(model.add_columns(len(owners), persistent=True))
+        model.require(Affine.of(bounds) - sizes.summed(owners, count), persistent=True)
     if len(owners):
-        model.require(Affine.stack([sizes - entries, sizes + entries]), lasting=True)
+        model.require(Affine.stack([sizes - entries, sizes + entries]), persistent=True)
     return bounds
 
 
@@ -48,8 +51,8 @@ def require_below_mean(model: WorkingModel, z: Affine, u: Affine, v: Affine, sha
         odd = [term for term, weight in terms if weight % 2]
         terms = [(term, weight // 2) for term, weight in terms]
         for one, other in zip(odd[::2], odd[1::2], strict=True):
-            root = Affine.of(model.add_columns(count, lasting=True))
+            root = Affine.of(model.add_columns(count, persistent=True))
             slots = model.shorten(Affine.stack([one + other, one - other, root * 2.0]))
             model.cones += [slots[np.arange(3) * count + entry] for entry in range(count)]
             terms.append((root, 1))
-    model.require(next(term for term, weight in terms if weight) - z, lasting=True)
+    model.require(next(term for term, weight in terms if weight) - z, persistent=True)

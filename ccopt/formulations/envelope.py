@@ -9,7 +9,7 @@ must hold at the point v. Those points make a polygon, and its corners are the c
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.geometry.floors import Segments
+from ccopt.geometry.limit_bounds import Segments
 from ccopt.program.chance import Chance
 
 _CONES = 48  # In half a turn. The floors lose about the square of a cone's angle.

@@ -18,7 +18,7 @@ from ccopt.data.arrays import Floats, Ints, Mask
 from ccopt.formulations.envelope import Envelope
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.geometry.floors import Caps, Segments
+from ccopt.geometry.limit_bounds import DistanceBounds, Segments
 from ccopt.geometry.slacks import row_slacks
 from ccopt.geometry.tail import Tails
 from ccopt.program.directions import Directions
@@ -119,11 +119,11 @@ class LevelBox:
         chance = sides.chance
         self._sides, self._sample_rows, self._is_spent = sides, sides.sample_rows, is_spent
         self._distances = sides.distances(box.upper)
-        self._caps = Caps.nearest(chance.ball, self._distances, chance.risk)
+        self._caps = DistanceBounds.nearest(chance.ball, self._distances, chance.risk)
         self.is_empty = not chance.ball.keeps(self._distances, chance.risk)
         if self.is_empty:
             return
-        lower = sides.segments.floors(self._caps, np.array([box.lower] * 2)).min(axis=0)
+        lower = sides.segments.lower_bounds(self._caps, np.array([box.lower] * 2)).min(axis=0)
         self._box = replace(box, lower=lower, floors=dict(box.floors))
         self.is_empty = bool((lower > box.upper).any())
         self._corners: dict[int, Floats] = {}
@@ -195,7 +195,7 @@ class LevelBox:
             if self._is_spent():
                 break
             row, envelope = self._sides.directions.planar[place], self._sides.envelope(place)
-            floors = envelope.segments.floors(self._caps, self._box.floors.get(row))
+            floors = envelope.segments.lower_bounds(self._caps, self._box.floors.get(row))
             self._box.floors[row], self._corners[row] = floors, envelope.corners(floors)
         return self._cut_corners(A, b)
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from ccopt.data.arrays import Floats, median
+from ccopt.formulations.aggregated_cvar import AggregatedCVaR
+from ccopt.formulations.aggregated_rows import cvar_terms
 from ccopt.formulations.formulation import Formulation
-from ccopt.formulations.leading_cuts import LeadingCuts
-from ccopt.formulations.moved_cvar import MovedCVaR
+from ccopt.formulations.initial_cuts import InitialCuts
 from ccopt.formulations.multipliers import dualised, with_free_moves
-from ccopt.formulations.pooled_cvar import PooledCVaR
-from ccopt.formulations.pooled_rows import cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.summed_maxima import SummedMaxima
+from ccopt.formulations.support_cvar import SupportCVaR
 from ccopt.formulations.tail_cuts import TailCuts, is_dense
 from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
@@ -78,11 +78,11 @@ class MeasureRows:
         """If `whole`, every row is written at once."""
         loss = measure.loss if measure.is_sum else measure.as_limit()
         self.sample_rows = SampleRows(loss, model)
-        with model.lasting():
+        with model.persistent():
             self._lazy = self._formulate(measure, whole)
 
     def separate(self, x: Floats) -> bool:
-        with self.sample_rows.model.lasting():
+        with self.sample_rows.model.persistent():
             return self._lazy is not None and self._lazy.separate(x)
 
     def _formulate(self, measure: RiskMeasure, whole: bool) -> Formulation | None:
@@ -93,12 +93,12 @@ class MeasureRows:
         elif not measure.is_lipschitz and loss.ball.support is None:
             sample_rows = with_free_moves(sample_rows, row_norms, measure.maxima == 0)
         loss, ball = sample_rows.chance, sample_rows.chance.ball
-        part: SummedMaxima | PooledCVaR
+        part: SummedMaxima | AggregatedCVaR
         if measure.is_sum:
             part = SummedMaxima(measure, sample_rows)
         else:
-            kind = PooledCVaR if ball.support is None or ball.radius == 0 else MovedCVaR
-            is_row = loss.size == 1 and kind is PooledCVaR
+            kind = AggregatedCVaR if ball.support is None or ball.radius == 0 else SupportCVaR
+            is_row = loss.size == 1 and kind is AggregatedCVaR
             if is_row and (loss.risk == 1 or loss.rows.are_constant):
                 sample_rows.model.require(_shifted_mean(sample_rows))
                 return None
@@ -106,7 +106,7 @@ class MeasureRows:
                 cvar_terms(loss, loss.risk), row_norms=row_norms, is_mean=loss.risk == 1
             )
             if not whole and is_dense(loss) and loss.size <= _FEW_PIECES:
-                return LeadingCuts(sample_rows, terms, kind)
+                return InitialCuts(sample_rows, terms, kind)
             if not whole and is_row:
                 return TailCuts(sample_rows, loss.risk, np.arange(1))
             part = kind(sample_rows, terms)

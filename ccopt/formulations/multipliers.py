@@ -54,7 +54,7 @@ class Multipliers:
         self.residuals = own - Affine(places, columns, values, np.zeros(len(own)))
 
     def norms(self) -> Ints:
-        """A column above each `‖a - Cᵀγ‖`. It is lasting, so γ must have been made so."""
+        """A column above each `‖a - Cᵀγ‖`. It is persistent, so γ must have been made so."""
         sample_rows = self._sample_rows
         sample_rows.is_reusable = False
         order = sample_rows.chance.ball.dual_norm
@@ -74,7 +74,7 @@ class Multipliers:
 
 
 def dualised(sample_rows: SampleRows) -> SampleRows:
-    """The rows `(a - Cᵀγ) @ ξ <= b - γ @ d` with no support, and with one lasting γ each.
+    """The rows `(a - Cᵀγ) @ ξ <= b - γ @ d` with no support, and with one persistent γ each.
 
     Their worst mean is that of the given rows on the support if the ball `is_separable`, since the
     same γ then suits every sample.
@@ -87,7 +87,7 @@ def dualised(sample_rows: SampleRows) -> SampleRows:
     varies = rows.largest(np.ones(len(rows.term_row))) > np.abs(rows.fixed)
     may_rise = np.stack([varies | (rows.fixed > 0), varies | (rows.fixed < 0)], axis=1)
     row, side, coordinate = np.nonzero(may_rise & np.isfinite(ends) & (ball.scales > 0))
-    columns = model.add_columns(len(row), lasting=True)
+    columns = model.add_columns(len(row), persistent=True)
     rows, each = rows.widened(model.size), np.arange(len(row))
     factors = (1 - 2 * side) * rows.reference[row, coordinate]
     order = np.argsort(np.r_[rows.term_row, row], kind="stable")
@@ -120,7 +120,7 @@ def cleared_slacks(sample_rows: SampleRows, rows: Ints, samples: Ints, length: f
     if len(own := np.flatnonzero(is_constant)):
         rises = ball.rises(chance.rows.fixed, rows[own], samples[own], length)
         slacks -= np.bincount(own, rises / chance.magnitudes[rows[own]], count)
-    is_hemmed = (ball.rooms[samples] < length) | (length == math.inf)
+    is_hemmed = (ball.support_margins[samples] < length) | (length == math.inf)
     if len(own := np.flatnonzero(~is_constant & ~is_hemmed)):
         slacks -= sample_rows.norms(rows[own]).affine(length / chance.unit).summed(own, count)
     if len(own := np.flatnonzero(~is_constant & is_hemmed)):
@@ -128,7 +128,7 @@ def cleared_slacks(sample_rows: SampleRows, rows: Ints, samples: Ints, length: f
             multipliers = Multipliers(sample_rows, rows[own])
             model.require(multipliers.residuals, equal=True)
         else:
-            with model.lasting():
+            with model.persistent():
                 multipliers = Multipliers(sample_rows, rows[own])
             slacks -= Affine.of(multipliers.norms(), length / chance.unit).summed(own, count)
         slacks -= multipliers.penalties(points[own], length).summed(own, count)
@@ -149,7 +149,7 @@ def priced_slacks(
     if ball.p == math.inf:
         return cleared_slacks(sample_rows, rows, samples, ball.radius)
     points = ball.samples.values[samples]
-    with model.lasting():
+    with model.persistent():
         multipliers = Multipliers(sample_rows, rows)
     gains = _gains(model, Affine.of(multipliers.norms(), 1 / row_norms[rows]), price, ball.p)
     slacks = sample_rows.slacks(rows, points) - multipliers.penalties(points)
@@ -183,6 +183,6 @@ def _gains(model: WorkingModel, slopes: Affine, price: int, p: float) -> Affine:
     if p == 1:
         model.require(prices - slopes)
         return prices * 0.0
-    gains = Affine.of(model.add_columns(len(slopes), lasting=True))
+    gains = Affine.of(model.add_columns(len(slopes), persistent=True))
     require_below_mean(model, slopes * (1 / p), prices, gains * (1 / (p - 1)), 1 / p)
     return gains

@@ -7,7 +7,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.cones import bound_norms
-from ccopt.formulations.sieve import Sieve, has_policies
+from ccopt.formulations.screening import Screening, has_policies
 from ccopt.geometry.sparse_rows import SparseRows, row_products
 from ccopt.program.affine import Affine, Slots, spans
 from ccopt.program.chance import Chance
@@ -42,7 +42,7 @@ class SampleRows:
         self.is_reusable = True  # Until cones are added that other samples would not need.
         self.dualised: SampleRows | None = None  # With the ball's dual taken into the rows.
         self.reduced: tuple[SampleRows, Ints] | None = None  # Stand-ins, first for these rows.
-        self.sieve = Sieve(chance) if model.is_factored and has_policies(chance) else None
+        self.screening = Screening(chance) if model.is_factored and has_policies(chance) else None
         self._base = _base(chance)
         self._levels = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []
@@ -63,7 +63,7 @@ class SampleRows:
         return np.asarray((lengths <= _SHORT_ROW) & (rows.rhs_sizes(states) + terms == 0))
 
     def fits(self, chance: Chance) -> bool:
-        """Whether the columns and lasting rows that were made so far would serve it too."""
+        """Whether the columns and persistent rows that were made so far would serve it too."""
         own, ball = self.chance, chance.ball
         if ball.norm != own.ball.norm or not np.array_equal(ball.scales, own.ball.scales):
             return False

@@ -56,7 +56,7 @@ class SharedLevels(SampleRows):
         directions = rows.directions[faces // 2].toarray() * np.where(faces % 2, -1, 1)[:, None]
         self.directions = directions / chance.ball.norms(directions)[:, None]
         self.linked = members[places]
-        self.columns = model.add_columns(len(faces), -np.inf, lasting=True)
+        self.columns = model.add_columns(len(faces), -np.inf, persistent=True)
         self.is_wanted = whole.are_short[self.linked]  # The links that a model starts with.
         self.was_tight = np.zeros(len(places), dtype=bool)
         super().__init__(self._reduced(), model)

@@ -20,8 +20,8 @@ from ccopt.data.ball import Wasserstein
 from ccopt.data.samples import as_samples
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.geometry.backoff import Backoff
 from ccopt.geometry.kernel import Losses, inlier_weights, scatter_factor
-from ccopt.geometry.outset import Outset
 from ccopt.geometry.slacks import least_distances
 from ccopt.program.affine import Affine
 from ccopt.solvers.working_model import WorkingModel
@@ -125,7 +125,7 @@ class Smoothed:
         slacks = self._ellipsoids.slacks(rows, self._centres[rows], self._radii[rows])
         self._model.require(slacks - shifts)
 
-    def fit(self, outset: Outset, trust: float) -> None:
+    def fit(self, outset: Backoff, trust: float) -> None:
         """Model the constraint about these rows. None may come in by over `trust` deviations."""
         ellipsoids, chance = self._ellipsoids, self._ellipsoids.chance
         A, b, ball = outset.A, outset.b, chance.ball
@@ -164,7 +164,7 @@ class Smoothed:
         shifts = self._allocation.shifts[groups]
         self._add(rows, Affine.of(shifts, losses.deviations / chance.magnitudes[rows]))
 
-    def _inset(self, outset: Outset) -> Floats | float:
+    def _inset(self, outset: Backoff) -> Floats | float:
         """At a large radius few samples fail, so the risks are compared this much further in."""
         chance, live = self._ellipsoids.chance, outset.deviations > 0
         if chance.size == 1 or not live.any():

@@ -50,7 +50,7 @@ class Staircase:
         """Make later relaxations exact at this right-hand side."""
         self._extra_levels.append(b)
 
-    def floors(self, near: float) -> Floats:
+    def lower_bounds(self, near: float) -> Floats:
         return np.maximum(self._thresholds, [-tail.beyond for tail in self._reached(near)])
 
     def tops(self, near: float) -> Floats:
@@ -75,7 +75,7 @@ class Staircase:
         shares[used] = model.add_columns(
             len(used), 0, 1, integer=integer and not (gated or is_whole)
         )
-        floors, tops, descents, parts = self.floors(near), [], [], []
+        floors, tops, descents, parts = self.lower_bounds(near), [], [], []
         for row in rows:
             who, stairs, losses = self._stairs(row, floors[row], near, far, gated, most_steps)
             heights = -np.diff(stairs)
@@ -135,7 +135,7 @@ class Staircase:
             distances = slacks / norm
             if ball.support is not None:  # Just short of its entry, where a distance may jump.
                 slacks = np.minimum(slacks, (entries - demands)[:, None] * (1 - 1e-9)).clip(0)
-                places, steps = np.nonzero(entered & (distances > ball.rooms[who, None]))
+                places, steps = np.nonzero(entered & (distances > ball.support_margins[who, None]))
                 paths = ball.paths(self.chance.rows.fixed, 0 * places + row, who[places])
                 distances[places, steps] = np.minimum(paths.lengths(slacks[places, steps]), near)
             losses *= 1 - np.minimum(distances / far, 1) ** ball.p

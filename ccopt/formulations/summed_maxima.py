@@ -172,7 +172,7 @@ class SummedMaxima:
         slopes = self._sample_rows.coefficients(rows, coordinates[pairs])
         slopes *= loss.magnitudes[rows] / loss.magnitudes.max()
         seen, which = np.unique(coordinates, return_inverse=True)
-        sizes = Affine.of(model.add_columns(len(seen), lasting=True))
+        sizes = Affine.of(model.add_columns(len(seen), persistent=True))
         for sign in (1.0, -1.0):
             largest = model.add_columns(len(maxima), -np.inf)
             model.require(Affine.of(largest[pairs]) - slopes * sign)

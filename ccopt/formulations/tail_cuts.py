@@ -7,9 +7,9 @@ tail, moved by the premium. So a cut is the row at one such point, and needs no 
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.formulations.aggregated_cvar import AggregatedCVaR
+from ccopt.formulations.aggregated_rows import cvar_terms
 from ccopt.formulations.formulation import VIOLATION_TOL
-from ccopt.formulations.pooled_cvar import PooledCVaR
-from ccopt.formulations.pooled_rows import cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.sparse_rows import pooled, row_products, seen_by
 from ccopt.program.chance import Chance
@@ -66,7 +66,7 @@ class TailCuts:
             alone = SampleRows(
                 self._sample_rows.chance.take_rows(np.array([row])), self._sample_rows.model
             )
-            PooledCVaR(alone, cvar_terms(alone.chance, self._risk)).complete()
+            AggregatedCVaR(alone, cvar_terms(alone.chance, self._risk)).complete()
 
     def _cut(self, A: Floats, b: Floats, rows: Ints, points: Floats) -> bool:
         excess = row_products(A[rows], points) - b[rows]

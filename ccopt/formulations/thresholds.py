@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
-from ccopt.formulations.clearance import NoFailure
+from ccopt.formulations.clearance import RobustCounterpart
 from ccopt.formulations.formulation import VIOLATION_TOL
-from ccopt.formulations.frontier import frontier_cuts
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.formulations.two_row_cuts import two_row_cuts
 from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.sparse_rows import in_form, of_entries, row_products
 from ccopt.geometry.tail import Tail, Tails
@@ -47,7 +47,7 @@ def thresholds(chance: Chance, A: Floats, tails: list[Tail], risk: float) -> Flo
         return levels
     if ball.is_counting:
         return -np.array([tail.beyond for tail in ball.row_tails(A, risk, ball.radius)])
-    for row in np.flatnonzero(~ball.are_straight(A) & (norms > 0)):
+    for row in np.flatnonzero(~ball.are_unobstructed(A) & (norms > 0)):
         levels[row] = least_shift(ball, A[[row]], np.zeros(1), risk) * norms[row]
     return np.minimum(levels, ball.highest(A))
 
@@ -72,7 +72,7 @@ class Thresholds:
             self._add_rays(chance, *chance.rows.rays)
         pair = joint and chance.size == 2 and chance.rows.are_constant
         if pair:
-            self.cuts = frontier_cuts(chance, (chance.rows.fixed * self.points).sum(axis=1))
+            self.cuts = two_row_cuts(chance, (chance.rows.fixed * self.points).sum(axis=1))
         self.is_exact = chance.size == 1 and len(self.rows) > 0
         self.is_tight = self.is_exact or pair
 
@@ -91,7 +91,7 @@ class ClosedForm:
     """Rows that must hold at given points."""
 
     def __init__(self, sample_rows: SampleRows, thresholds: Thresholds) -> None:
-        self._robust = NoFailure(sample_rows) if thresholds.is_robust else None
+        self._robust = RobustCounterpart(sample_rows) if thresholds.is_robust else None
         if self._robust is not None:
             return
         self._sample_rows, self._rows, self._points = (

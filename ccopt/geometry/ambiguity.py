@@ -52,7 +52,7 @@ class AmbiguitySet:
         return self.support is not None and self.support.is_box and (self.p, self.norm) == (1, 1)
 
     @cached_property
-    def rooms(self) -> Floats:
+    def support_margins(self) -> Floats:
         """How far each sample can move in every direction."""
         if self.support is None:
             return np.full(self.samples.count, np.inf)
@@ -117,7 +117,7 @@ class AmbiguitySet:
         lengths = np.broadcast_to(lengths, len(rows))
         with np.errstate(invalid="ignore"):
             rises = np.nan_to_num(lengths * self.norms(A)[rows], posinf=np.inf)
-        hemmed = np.flatnonzero(lengths > self.rooms[samples])
+        hemmed = np.flatnonzero(lengths > self.support_margins[samples])
         for part in (hemmed[span] for span in chunks(len(hemmed), PATH_WIDTH)):
             rises[part] = self.paths(A, rows[part], samples[part]).rises(lengths[part])
         return rises
@@ -147,7 +147,7 @@ class AmbiguitySet:
         rises = free.paths(A, rows, 0 * rows).rises(np.inf)
         return np.minimum(tops, A @ self.samples.values[0] + rises)
 
-    def are_straight(self, A: Floats) -> Mask:
+    def are_unobstructed(self, A: Floats) -> Mask:
         """Which rows' distances the support leaves alone, until the row holds on all of it."""
         support = self.support or Support.everything(self.samples.dimension)
         is_hemmed = ((A > 0) & np.isfinite(support.upper)) | ((A < 0) & np.isfinite(support.lower))
@@ -186,7 +186,7 @@ class AmbiguitySet:
             A, b if b.ndim == 1 else b[which], self.norms(A), self.samples.values[which]
         )
         # So far these ignore the support, which is right for a sample that has the room.
-        doubtful = (distances >= self.rooms[samples]) & (distances < np.inf)
+        doubtful = (distances >= self.support_margins[samples]) & (distances < np.inf)
         while doubtful.any():
             level = np.inf if risk is None else self.tail(distances, risk).beyond
             if not len(chosen := np.flatnonzero(doubtful & (distances <= level))):

@@ -20,7 +20,7 @@ def least_shift(ball: AmbiguitySet, A: Floats, b: Floats, risk: float) -> float:
         return most
     # With a fixed coordinate, the samples beyond the tail may all be unable to fail.
     is_plain = ball.scales.all() and not ball.is_counting
-    if is_plain and (tail.distances + most < ball.rooms[tail.samples]).all():
+    if is_plain and (tail.distances + most < ball.support_margins[tail.samples]).all():
         return most
     A, b = A[norms > 0], b[norms > 0]
     count = 2 * len(tail.samples) + 8

@@ -184,5 +184,5 @@ class _Tree:
             block
             for block, last in self._binding.items()
             if last < now - _IDLE_NODES
-            and (block.is_tangent or (self._has_only_cuts and not block.lasting))
+            and (block.is_tangent or (self._has_only_cuts and not block.persistent))
         )

@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 
 from ccopt.data.arrays import Floats
-from ccopt.formulations.clearance import NoFailure
+from ccopt.formulations.aggregated_cvar import AggregatedCVaR, PreviousOptimum
+from ccopt.formulations.aggregated_rows import cvar_terms
+from ccopt.formulations.clearance import RobustCounterpart
 from ccopt.formulations.formulation import Formulation, WholeFormulation
-from ccopt.formulations.leading_cuts import LeadingCuts
+from ccopt.formulations.initial_cuts import InitialCuts
 from ccopt.formulations.measures import suits_interior
-from ccopt.formulations.moved_cvar import MovedCVaR, RowCVaRs
 from ccopt.formulations.multipliers import dualised
-from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
-from ccopt.formulations.pooled_rows import cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.formulations.support_cvar import RowCVaRs, SupportCVaR
 from ccopt.formulations.tail_cuts import TailCuts, is_dense, suits_cuts
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.branching import branch_and_cut, branching_cuts, can_branch
@@ -37,7 +37,7 @@ _FEW_CONSTRAINTS = 4  # Of more single rows most are slack, and cuts for those c
 
 
 # The same formulation's last optimum, or else a point near this one.
-Lead = Settled | Floats | None
+Lead = PreviousOptimum | Floats | None
 
 
 def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[Formulation]:
@@ -47,20 +47,20 @@ def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[For
     if chance.ball.is_separable:
         sample_rows, lead, is_cold = dualised(sample_rows), None, not whole
         chance = sample_rows.chance
-    kind = PooledCVaR if chance.ball.support is None else MovedCVaR
+    kind = AggregatedCVaR if chance.ball.support is None else SupportCVaR
     if chance.size == 1 and is_cold and is_dense(chance):
-        return [LeadingCuts(sample_rows, terms, kind)]
-    if chance.size == 1 and kind is PooledCVaR and (chance.rows.are_constant or is_cold):
+        return [InitialCuts(sample_rows, terms, kind)]
+    if chance.size == 1 and kind is AggregatedCVaR and (chance.rows.are_constant or is_cold):
         cuts = TailCuts(sample_rows, chance.risk, np.arange(1))
         return [] if chance.rows.are_constant else [cuts]  # Its first cut is the closed form.
     pooled = kind(sample_rows, terms)
-    if is_cold and (chance.size == 1 or (chance.rows.are_constant and kind is PooledCVaR)):
+    if is_cold and (chance.size == 1 or (chance.rows.are_constant and kind is AggregatedCVaR)):
         pooled.begin()
     if whole or lead is None:
         return _begun([pooled], whole)
     # For one row, the samples about the level matter more than the last basis.
-    if not (isinstance(lead, Settled) and chance.size > 1 and pooled.resume(lead)):
-        point = lead.x if isinstance(lead, Settled) else lead
+    if not (isinstance(lead, PreviousOptimum) and chance.size > 1 and pooled.resume(lead)):
+        point = lead.x if isinstance(lead, PreviousOptimum) else lead
         pooled.seed(
             point, math.ceil(chance.risk * chance.samples.count) + _SPARE, _DEPTH, then=True
         )
@@ -91,7 +91,7 @@ class Approximation:
         self, sample_rows: SampleRows, *, whole: bool, lead: Lead = None
     ) -> list[Formulation]:
         if sample_rows.chance.risk == 0:
-            return _begun([NoFailure(sample_rows)], whole)
+            return _begun([RobustCounterpart(sample_rows)], whole)
         return self.convexify(sample_rows, whole=whole, lead=lead)
 
     def write(self, program: Program, place: int, sample_rows: SampleRows) -> None:
@@ -169,7 +169,7 @@ def _by_solver(
         near = incumbent.best.x  # On a large grid, its binding rows soon pass the cutoff.
     # On Clarabel, the rows near a lead nearly always do, and take half the time of them all.
     trusts_leads = is_continuous and not (generator.is_warm or generator.solvers.named)
-    has_policies = entries > _WHOLE_ENTRIES_COLD and any(r.sieve for r in generator.sample_rows)
+    has_policies = entries > _WHOLE_ENTRIES_COLD and any(r.screening for r in generator.sample_rows)
     if has_policies and near is None:
         # The ellipsoid's point is not offered yet, since it need not meet the approximation.
         near = ellipsoid_point(incumbent) if incumbent.best is None else incumbent.best.x

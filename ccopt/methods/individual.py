@@ -11,7 +11,7 @@ from functools import partial
 
 from ccopt.data.tolerances import PADDINGS
 from ccopt.formulations.bands import Bands
-from ccopt.formulations.levels import LevelRows
+from ccopt.formulations.threshold_rows import ThresholdRows
 from ccopt.methods.method import Method
 from ccopt.methods.outcome import Outcome, Status, claim
 from ccopt.methods.refine.search import Refinement
@@ -91,7 +91,7 @@ def _solve_with_bands(model: Split, solve: Solve, settings: Settings) -> Outcome
     if not banded:
         return None
 
-    def using(rows: Callable[[Bands], LevelRows]) -> Program:
+    def using(rows: Callable[[Bands], ThresholdRows]) -> Program:
         for own, bands in banded:
             own.stand_in(rows(bands))
         return model.program()

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.formulations.aggregated_cvar import AggregatedCVaR, PreviousOptimum
 from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.measures import MeasureRows, is_small, suits_simplex
-from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
 from ccopt.formulations.sample_rows import SampleRows
+from ccopt.formulations.screening import has_policies
 from ccopt.formulations.shared_levels import Links
-from ccopt.formulations.sieve import has_policies
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.program.chance import Chance
 from ccopt.program.program import Duals, Program
@@ -30,7 +30,7 @@ from ccopt.solvers.working_model import RowBlock, WorkingModel
 # boxes in turn, to find the rows that matter far out.
 _BOXES = (1e3, 1e6, 1e9)
 _OVERHEAD_ROWS = 200  # A round's fixed cost, in rows.
-_GROWTH = 3  # Lasting rows may gather from solve to solve until they are this many times more.
+_GROWTH = 3  # Persistent rows may gather from solve to solve until they are this many times more.
 _MOST_ROUNDS = 20_000
 _MOST_VISITS = 2  # To one point. A formulation may need one round to get ready to cut it off.
 
@@ -72,7 +72,7 @@ class RowGenerator:
             for m in program.measures
         ]
         self.solvers, self._first_backend, self._most_rows = solvers, self._backends[0], 0
-        self.settled: dict[SampleRows, Settled] = {}  # For the next solve to resume from.
+        self.settled: dict[SampleRows, PreviousOptimum] = {}  # For the next solve to resume from.
         self.failure = ""  # How a named solver last ended without an answer.
         self.work = 0  # Rows solved over so far: a measure of effort that, unlike time, repeats.
         self.last_point: Floats | None = None  # The host's columns in the last solve that had any.
@@ -88,7 +88,7 @@ class RowGenerator:
         return own + [rows.dualised for rows in own if rows.dualised is not None]
 
     def move_to(self, program: Program, clock: Clock) -> bool:
-        """Go on with other samples, limits and costs, if the lasting rows hold for them too."""
+        """Go on with other samples, limits and costs, if the persistent rows hold for them too."""
         pairs = list(zip(self.sample_rows, program.chances, strict=False))
         self.clear()
         count = sum(map(len, self.model.blocks))
@@ -119,9 +119,9 @@ class RowGenerator:
             if isinstance(part, Links):
                 part.keep(tight)
         self.settled = {
-            part.sample_rows: Settled(part, x, basic[: len(x)], tight)
+            part.sample_rows: PreviousOptimum(part, x, basic[: len(x)], tight)
             for part in formulations
-            if isinstance(part, PooledCVaR)
+            if isinstance(part, AggregatedCVaR)
         }
 
     def clear(self) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.formulations.bands import Bands, are_bands
-from ccopt.formulations.levels import LevelRows, level_rows
+from ccopt.formulations.threshold_rows import ThresholdRows, threshold_rows
 from ccopt.methods.method import Method
 from ccopt.program import parts
 from ccopt.program.chance import Chance
@@ -35,7 +35,9 @@ class Parts:
     def __init__(self, chance: Chance, method: Method, width: int, closed: bool) -> None:
         assert chance.parts is not None
         self.chance, self.takes_bands = chance, False
-        self._forms = level_rows(chance, method.cvar_risk) if closed else LevelRows.none(width)
+        self._forms = (
+            threshold_rows(chance, method.cvar_risk) if closed else ThresholdRows.none(width)
+        )
         self._closed = np.unique(chance.parts.of_row[self._forms.rows])
         self.left_out = np.setdiff1d(np.arange(len(chance.spans)), self._closed)
         self.included: dict[int, Chance] = {}
@@ -56,7 +58,7 @@ class Parts:
             )
         self.included |= {k: self.chance.part(k) for k in which.tolist()}
 
-    def stand_in(self, rows: LevelRows) -> None:
+    def stand_in(self, rows: ThresholdRows) -> None:
         self.rows = self._forms + rows
 
     def give_up_bands(self) -> None:

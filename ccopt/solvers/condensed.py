@@ -194,7 +194,7 @@ class Condensed:
 
 
 def _block(matrix: csr_array, lower: Floats, upper: Floats) -> RowBlock:
-    return RowBlock(matrix.indptr, matrix.indices, matrix.data, lower, upper, lasting=True)
+    return RowBlock(matrix.indptr, matrix.indices, matrix.data, lower, upper, persistent=True)
 
 
 def _worst(excess: Floats, eligible: Mask) -> Ints:

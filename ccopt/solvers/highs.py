@@ -145,7 +145,7 @@ class WarmHighs:
                 raise SolverError(f"HiGHS refused solver_options[{name!r}] = {value!r}.")
 
     def _guess_basis(self, model: WorkingModel, sent: list[RowBlock], basis: Any) -> None:
-        """Lasting rows and columns keep their status in `basis`. The others follow the hints."""
+        """Persistent rows and columns keep their status in `basis`. The others follow the hints."""
         columns = np.full(model.size, _NONBASIC, dtype=object)
         known = basis.col_status
         columns[: len(known)] = known

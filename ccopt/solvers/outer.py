@@ -154,7 +154,7 @@ class OuterApproximation:
         self._entries = Slots.stack([self._entries, entries])
         self._heads = Slots.stack([self._heads, heads])
         self._owners = np.concatenate([self._owners, owners])
-        shares = self._model.add_columns(len(entries), lasting=True)
+        shares = self._model.add_columns(len(entries), persistent=True)
         self._shares = np.concatenate([self._shares, shares])
         return np.arange(first, len(self._shares))
 
@@ -165,7 +165,7 @@ class OuterApproximation:
         pieces = self._add_pieces(entries, slots[starts[owners]], self._cone_count + 1 + owners)
         self._cone_count += len(sizes)
         total = Affine.of(self._shares[pieces]).summed(owners, len(sizes))
-        self._model.require(slots[starts].affine() - total, lasting=True)
+        self._model.require(slots[starts].affine() - total, persistent=True)
         even = 1 / np.sqrt(sizes[owners] - 1)
         self._add_tangents(np.tile(pieces, 2), np.concatenate([even, -even]))
 

@@ -17,13 +17,13 @@ _OVERSPENT = 1e-6  # Well beyond the solver's tolerance.
 
 
 class Penalised:
-    """A `Backend` that frees the model's `overspends`, and answers as if they were held at 0."""
+    """A `Backend` that prices the `elastic_columns`, and answers as if they were fixed at 0."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self.is_warm, self.is_conic = backend, backend.is_warm, backend.is_conic
 
     def solve(self, model: WorkingModel, request: Request) -> Solution:
-        if columns := model.overspends:
+        if columns := model.elastic_columns:
             solution = self._priced(model, model.cost, 1 + np.abs(model.cost).sum(), request)
             if solution.ending is not Ending.UNBOUNDED:
                 if solution.x is None or solution.x[columns].max() <= 0:
@@ -38,5 +38,5 @@ class Penalised:
     ) -> Solution:
         view = copy.copy(model)
         view.cost, view.upper, model.hints = cost.copy(), model.upper.copy(), []
-        view.cost[model.overspends], view.upper[model.overspends] = price, np.inf
+        view.cost[model.elastic_columns], view.upper[model.elastic_columns] = price, np.inf
         return self._backend.solve(view, request)

@@ -27,7 +27,7 @@ class RowBlock:
     values: Floats
     lower: Floats
     upper: Floats
-    lasting: bool
+    persistent: bool
     is_tangent: bool = False  # Whether the cones imply them.
 
     def __len__(self) -> int:
@@ -35,7 +35,7 @@ class RowBlock:
 
 
 class WorkingModel:
-    """The model that a solver sees. `clear` removes whatever was not added as lasting."""
+    """The model that a solver sees. `clear` removes whatever was not added as persistent."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -45,11 +45,13 @@ class WorkingModel:
         self.integer = host.integer.copy()
         matrix = host.matrix
         rows = (matrix.indptr, matrix.indices, matrix.data, host.row_lower, host.row_upper)
-        self.blocks = [RowBlock(*rows, lasting=True)]
-        self.cones: list[Slots] = []  # Each v means v[0] >= ‖v[1:]‖₂. All are lasting.
+        self.blocks = [RowBlock(*rows, persistent=True)]
+        self.cones: list[Slots] = []  # Each v means v[0] >= ‖v[1:]‖₂. All are persistent.
         self.within_cones: Floats | None = None  # A conic solver's point: it needs no tangents.
         self.states: Mask | None = None  # Host's columns that each cost the solver a dense row.
-        self.overspends: list[int] = []  # Passing columns at 0, which would relax the hardest rows.
+        self.elastic_columns: list[
+            int
+        ] = []  # Passing columns at 0, which would relax the hardest rows.
         self.hints: list[tuple[Ints, dict[RowBlock, Mask]]] = []
         self.is_factored = False  # Whether each step of its solver factors the whole model.
         self.held = np.zeros(0, dtype=np.intp)  # Columns kept at 0 until they would lower the cost.
@@ -67,8 +69,8 @@ class WorkingModel:
         return np.concatenate([*self._passing, self._spare])
 
     @contextmanager
-    def lasting(self) -> Iterator[None]:
-        """Every column and row that is added within this is lasting."""
+    def persistent(self) -> Iterator[None]:
+        """Every column and row that is added within this is persistent."""
         before, self._all_last = self._all_last, True
         try:
             yield
@@ -82,7 +84,7 @@ class WorkingModel:
         upper: Any = np.inf,
         *,
         integer: bool = False,
-        lasting: bool = False,
+        persistent: bool = False,
     ) -> Ints:
         # Cleared columns are used again, so that no index ever shifts.
         reused, self._spare = self._spare[:count], self._spare[count:]
@@ -94,30 +96,30 @@ class WorkingModel:
             )
             self.integer = np.concatenate([self.integer, np.zeros(extra, dtype=bool)])
         self.lower[columns], self.upper[columns], self.integer[columns] = lower, upper, integer
-        if not (lasting or self._all_last):
+        if not (persistent or self._all_last):
             self._passing.append(columns)
         return columns
 
-    def require(self, rows: Affine, *, equal: bool = False, lasting: bool = False) -> RowBlock:
+    def require(self, rows: Affine, *, equal: bool = False, persistent: bool = False) -> RowBlock:
         """Add `rows >= 0`, or `rows == 0`."""
         lower = -rows.offset
         upper = lower if equal else np.full(len(lower), np.inf)
-        block = RowBlock(*rows.compressed(self.size), lower, upper, lasting or self._all_last)
+        block = RowBlock(*rows.compressed(self.size), lower, upper, persistent or self._all_last)
         if len(block):
             self.blocks.append(block)
         return block
 
     def add_tangents(self, rows: Affine) -> RowBlock:
-        """Add lasting `rows >= 0` that only a solver without cones needs."""
-        block = self.require(rows, lasting=True)
+        """Add persistent `rows >= 0` that only a solver without cones needs."""
+        block = self.require(rows, persistent=True)
         if len(block):
             block = self.blocks[-1] = replace(block, is_tangent=True)
         return block
 
     def define(self, rows: Affine) -> tuple[Ints, RowBlock]:
-        """A lasting column equal to each of `rows`, and the block that says so."""
-        columns = self.add_columns(len(rows), -np.inf, lasting=True)
-        return columns, self.require(rows - Affine.of(columns), equal=True, lasting=True)
+        """A persistent column equal to each of `rows`, and the block that says so."""
+        columns = self.add_columns(len(rows), -np.inf, persistent=True)
+        return columns, self.require(rows - Affine.of(columns), equal=True, persistent=True)
 
     def shorten(self, rows: Affine) -> Slots:
         """`rows` with one column each: a new one for every row that has several."""
@@ -165,11 +167,11 @@ class WorkingModel:
         self.blocks = [block for block in self.blocks if block not in unwanted]
 
     def clear(self) -> None:
-        self.blocks = [block for block in self.blocks if block.lasting]
+        self.blocks = [block for block in self.blocks if block.persistent]
         freed, self.held = self.passing, self.held[:0]
         self.cost[freed] = self.lower[freed] = self.upper[freed] = 0.0
         self.integer[freed] = False
-        self._passing, self._spare, self.hints, self.overspends = [], freed, [], []
+        self._passing, self._spare, self.hints, self.elastic_columns = [], freed, [], []
 
     def move_to(self, host: Host) -> None:
         """Take the costs, bounds and limits of a host with the same coefficients."""
@@ -221,4 +223,4 @@ def stack(blocks: list[RowBlock]) -> RowBlock:
         np.concatenate([getattr(block, part) for block in blocks])
         for part in ("columns", "values", "lower", "upper")
     )
-    return RowBlock(np.cumsum(counts), columns, values, lower, upper, lasting=False)
+    return RowBlock(np.cumsum(counts), columns, values, lower, upper, persistent=False)

@@ -10,7 +10,7 @@ import pytest
 import ccopt
 import ccopt.cvxpy as cc
 import ccopt.pyomo as cy
-from ccopt.formulations.pools import pruned
+from ccopt.formulations.partition_tree import pruned
 
 SIZE, DIMENSION = 4, 3
 KINDS = ["constant", "one row", "joint"]

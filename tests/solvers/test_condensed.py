@@ -122,7 +122,7 @@ def test_a_model_that_fills_up_is_solved_whole(monkeypatch):
 def test_overspending_is_never_part_of_an_answer(output, is_feasible):
     model, solve = begin(network(4))
     dearest, spare = model.cost.argmax(), model.add_columns(1, 0.0, 0.0)
-    model.overspends.append(spare[0])
+    model.elastic_columns.append(spare[0])
     # So flat a row is cheaper to overspend than to meet.
     model.require((Affine.of(np.array([dearest])) - output) * 1e-4 + Affine.of(spare))
     if is_feasible:

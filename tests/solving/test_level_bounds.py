@@ -14,7 +14,7 @@ from benchmarks.instances import wind_instance
 from ccopt import Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from ccopt.cvxpy.lowering import Lowering
-from ccopt.geometry.floors import Caps, Segments
+from ccopt.geometry.limit_bounds import DistanceBounds, Segments
 from ccopt.methods.exact.level_search import LevelSearch
 from ccopt.methods.method import Method
 from ccopt.methods.refine.search import Refinement
@@ -45,10 +45,12 @@ def _segment(seed, width):
     a1[1, :, 0] = width * change
     rows = {"a0": np.array([fixed, start]), "a1": a1, "b0": np.array([limit, 0])}
     chance = replace(chance, **rows, b1=np.array([[0, 0], [0, 1.0]]))
-    caps = Caps.nearest(ball, distances(chance.with_rows([0]), np.zeros((1, 2)))[0], chance.risk)
+    caps = DistanceBounds.nearest(
+        ball, distances(chance.with_rows([0]), np.zeros((1, 2)))[0], chance.risk
+    )
     ends = np.array([[start], [start + width * change]])
     places = np.linspace(0, 1, 9)
-    floors = Segments(ball, chance.risk, ends).floors(caps)[:, 0]
+    floors = Segments(ball, chance.risk, ends).lower_bounds(caps)[:, 0]
     return chance, np.column_stack([places, np.interp(places, [0, 1], floors)])
 
 

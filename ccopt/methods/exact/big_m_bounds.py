@@ -137,7 +137,7 @@ class BigMBounds:
         host, model = self._program.host, self._generator.model
         room = Affine.of(np.arange(host.size), -host.cost).summed() + (cutoff - host.offset)
         if host.quadratic is None:
-            model.require(room, lasting=True)
+            model.require(room, persistent=True)
             return
         # ‖v‖² <= room, as the cone ‖(2 v, room - 1)‖ <= room + 1.
         slot = model.shorten(room).affine()

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from ccopt.data.arrays import Floats
+from ccopt.formulations.aggregated_cvar import AggregatedCVaR
+from ccopt.formulations.aggregated_rows import CVaRTerms
 from ccopt.formulations.formulation import Formulation
-from ccopt.formulations.pooled_cvar import PooledCVaR
-from ccopt.formulations.pooled_rows import CVaRTerms
 from ccopt.formulations.thresholds import ClosedForm, Thresholds
 from ccopt.methods.incumbent import Incumbent
 from ccopt.methods.refine.lazy import LazyConstraint
@@ -193,7 +193,7 @@ class Descent:
             clearances = np.full(chance.samples.count, shift) if shift else None
             prices = chance.samples.masses / chance.risk
             terms = CVaRTerms(chance.magnitudes / chance.unit, prices, 0.0, False, clearances)
-            parts.append(PooledCVaR(sample_rows, terms, elastic=True))
+            parts.append(AggregatedCVaR(sample_rows, terms, elastic=True))
         return parts
 
     def _closed_forms(self, generator: RowGenerator) -> list[Formulation]:
@@ -239,7 +239,7 @@ class Descent:
         for place, tail in zip(self._open, tails, strict=True):
             chance, soft = (
                 generator.sample_rows[place].chance,
-                tail if isinstance(tail, PooledCVaR) else None,
+                tail if isinstance(tail, AggregatedCVaR) else None,
             )
             aimed = soft.distances(x) if soft and is_linearised(chance) else None
             if aimed is not None and chance.ball.is_counting:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.formulations.aggregated_cvar import AggregatedCVaR, PreviousOptimum
+from ccopt.formulations.aggregated_rows import CVaRTerms
 from ccopt.formulations.clearance import FixedClearance
 from ccopt.formulations.formulation import Formulation
-from ccopt.formulations.moved_cvar import MovedCVaR
-from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
-from ccopt.formulations.pooled_rows import CVaRTerms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.shared_levels import Links, shared_levels, sharing_rows
+from ccopt.formulations.support_cvar import SupportCVaR
 from ccopt.geometry.slacks import least_distances
 from ccopt.geometry.tail import Tail, power_mean
 from ccopt.program.chance import Chance
@@ -138,12 +138,12 @@ class Pattern:
     def soft(
         self,
         sample_rows: SampleRows,
-        settled: Mapping[SampleRows, Settled],
+        settled: Mapping[SampleRows, PreviousOptimum],
         *,
         elastic: bool = False,
         looseness: float = 0.0,
     ) -> list[Formulation]:
-        """The model in which samples may trade clearances. Any `PooledCVaR` is first."""
+        """The model in which samples may trade clearances. Any `AggregatedCVaR` is first."""
         chance, row_norms = self.chance, self.view.row_norms
         x, is_moved = self.view.x, chance.ball.support is not None
         parts: list[Formulation] = []
@@ -166,7 +166,7 @@ class Pattern:
                 row_norms, self.prices, self.premium, False, self.clearances, credit=True
             )
         if row_norms.any():
-            kind = MovedCVaR if is_moved else PooledCVaR
+            kind = SupportCVaR if is_moved else AggregatedCVaR
             parts.insert(0, tail := kind(sample_rows, terms, elastic=elastic, looseness=looseness))
             tail.carry(x, self.tail_count, settled.get(sample_rows))
         if len(flat):

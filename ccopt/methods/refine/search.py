@@ -112,7 +112,7 @@ class Refinement:
             return self._without_support(explore)
         if self.descent.has_integers:
             return None
-        if any(sample_rows.sieve for sample_rows in self.descent.generator.sample_rows):
+        if any(sample_rows.screening for sample_rows in self.descent.generator.sample_rows):
             if (x := ellipsoid_point(self.incumbent)) is not None:
                 self.incumbent.offer(x)
             return x

@@ -12,7 +12,7 @@ from ccopt.formulations.formulation import Formulation
 from ccopt.formulations.smoothed import Ellipsoids, Smoothed
 from ccopt.formulations.tail_cuts import is_dense
 from ccopt.formulations.thresholds import Thresholds
-from ccopt.geometry.outset import Outset
+from ccopt.geometry.backoff import Backoff
 from ccopt.methods.branching import best_points, can_branch
 from ccopt.methods.exact.search import solve_refine
 from ccopt.methods.incumbent import Incumbent
@@ -83,7 +83,7 @@ def _obstacle(host: Host, chances: list[Chance]) -> str:
 class _Point:
     x: Floats
     objective: float
-    outsets: list[Outset]
+    outsets: list[Backoff]
     moves: Floats  # By constraint, in deviations: how far the model had moved it since its fit.
 
     @property
@@ -248,8 +248,8 @@ class _Fit:
         return True
 
 
-def _outset(chance: Chance, x: Floats) -> Outset:
+def _outset(chance: Chance, x: Floats) -> Backoff:
     """Rows that hold next to no uncertainty are left to the certificate and its repair."""
     A, b = map(np.asarray, chance.safe_set(x))
     live = (np.abs(A) > 1e-6 * chance.rows.reference).any(axis=1) & (chance.ball.norms(A) > 0)
-    return Outset.of(chance.ball, A, b, live, chance.risk)
+    return Backoff.of(chance.ball, A, b, live, chance.risk)

@@ -1,4 +1,4 @@
-"""`PooledCVaR` with each sample at the worst point that it can reach, by cuts.
+"""`AggregatedCVaR` with each sample at the worst point that it can reach, by cuts.
 
 That takes in a support, which rows at the means of the samples themselves would ignore. Given
 clearances, a sample moves by its own. Otherwise the `Adversary` prices the moves, ν is that price,
@@ -12,21 +12,21 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.adversary import CUT_TOL, Adversary, Pools, moved_slacks
+from ccopt.formulations.aggregated_cvar import AggregatedCVaR, PreviousOptimum
+from ccopt.formulations.aggregated_rows import Depth, cvar_terms
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.multipliers import priced_slacks
-from ccopt.formulations.pooled_cvar import PooledCVaR, Settled
-from ccopt.formulations.pooled_rows import Depth, cvar_terms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.geometry.sparse_rows import row_products
 from ccopt.program.affine import Affine, spans, totals
 
 
-class MovedCVaR(PooledCVaR):
+class SupportCVaR(AggregatedCVaR):
     _adversary: Adversary | None = None
     _is_rough = True  # Whether no sample has been moved yet.
     _cut_groups = 0  # Later groups have no row yet.
 
-    def resume(self, settled: Settled) -> bool:
+    def resume(self, settled: PreviousOptimum) -> bool:
         return False  # Its rows were at other samples' worst points.
 
     def seed(self, x: Floats, count: int, margin: float = 0.02, *, then: bool = False) -> None:
@@ -35,7 +35,7 @@ class MovedCVaR(PooledCVaR):
         self._is_rough = False
         super().seed(x, count, margin, then=then)
 
-    def carry(self, x: Floats, count: int, settled: Settled | None) -> None:
+    def carry(self, x: Floats, count: int, settled: PreviousOptimum | None) -> None:
         self._is_rough = False
         super().carry(x, count, settled)
 
@@ -108,7 +108,7 @@ class MovedCVaR(PooledCVaR):
         for part in chunks(count, len(near)):
             block = (b[near] - self._values[part] @ A[near].T) / row_norms[near]
             if self._adversary is None:  # So far every move is free, and these are bounds.
-                is_hemmed = self._values[part, -1] > self._chance.ball.rooms[part]
+                is_hemmed = self._values[part, -1] > self._chance.ball.support_margins[part]
                 doubtful = (block < level) & is_hemmed[:, None]
             else:
                 most = gains[near] / row_norms[near]
@@ -183,7 +183,7 @@ class RowCVaRs:
 
     def __init__(self, sample_rows: SampleRows, risk: float, rows: Ints) -> None:
         self._sample_rows, self._risk, self._waiting = sample_rows, risk, rows
-        self._parts: list[MovedCVaR] = []
+        self._parts: list[SupportCVaR] = []
 
     def separate(self, x: Floats) -> bool:
         added = sum(part.separate(x) for part in self._parts) > 0
@@ -204,8 +204,8 @@ class RowCVaRs:
         for row in self._waiting:
             self._alone(row).complete()
 
-    def _alone(self, row: int) -> MovedCVaR:
+    def _alone(self, row: int) -> SupportCVaR:
         chance = self._sample_rows.chance
         row_norms = (np.arange(chance.size) == row) * chance.magnitudes / chance.unit
         terms = replace(cvar_terms(chance, self._risk), row_norms=row_norms)
-        return MovedCVaR(self._sample_rows, terms)
+        return SupportCVaR(self._sample_rows, terms)

@@ -12,8 +12,8 @@ import numpy as np
 
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.data.samples import Samples
-from ccopt.formulations.pooled_rows import CVaRTerms, PooledRows
-from ccopt.formulations.pools import pruned
+from ccopt.formulations.aggregated_rows import AggregatedRows, CVaRTerms
+from ccopt.formulations.partition_tree import pruned
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.thresholds import require_quantiles
 from ccopt.geometry.sparse_rows import row_products
@@ -26,10 +26,10 @@ _SPARE_RELIEFS = 8  # Under a sieve, these many beyond the tail start free.
 
 
 @dataclass(frozen=True, eq=False)
-class Settled:
-    """A `PooledCVaR` at the optimum of an earlier solve on the same sample rows."""
+class PreviousOptimum:
+    """A `AggregatedCVaR` at the optimum of an earlier solve on the same sample rows."""
 
-    pooled: "PooledCVaR"
+    pooled: "AggregatedCVaR"
     x: Floats
     basic: Mask
     tight: dict[RowBlock, Mask]
@@ -52,7 +52,7 @@ class Settled:
         return np.concatenate([np.zeros(0, dtype=np.intp), *labels])
 
 
-class PooledCVaR(PooledRows):
+class AggregatedCVaR(AggregatedRows):
     def __init__(
         self,
         sample_rows: SampleRows,
@@ -115,7 +115,7 @@ class PooledCVaR(PooledRows):
         self._add_rows(chosen, A, b, depth, thin=False)
         self._bound_norms(A[:, : self._chance.samples.dimension], 0.0)
 
-    def carry(self, x: Floats, count: int, settled: Settled | None) -> None:
+    def carry(self, x: Floats, count: int, settled: PreviousOptimum | None) -> None:
         """Start as `seed` does, and from the groups and basis of an optimum at other prices."""
         chance = self._chance
         leaves = None if settled is None else settled.leaves(chance.samples)
@@ -149,7 +149,7 @@ class PooledCVaR(PooledRows):
         self._bound_norms(A[:, : chance.samples.dimension], 0.0)
         self._inherit(settled, leaves[members], groups * chance.size + rows)
 
-    def resume(self, settled: Settled) -> bool:
+    def resume(self, settled: PreviousOptimum) -> bool:
         """Start with that optimum's binding rows and basis, if most samples are the same."""
         earlier, chance = settled.pooled, self._chance
         leaves = settled.leaves(chance.samples)
@@ -246,7 +246,7 @@ class PooledCVaR(PooledRows):
             np.maximum.at(reaches, samples[stops], np.take_along_axis(each, stops, axis=1))
         return reaches
 
-    def _inherit(self, settled: Settled, origins: Ints, pairs: Ints) -> None:
+    def _inherit(self, settled: PreviousOptimum, origins: Ints, pairs: Ints) -> None:
         """Hint that each group is as its origin was, whose binding rows are among the `pairs`."""
         earlier, tied = settled.pooled, settled.binding(settled.pooled._ties)
         tight = {block: np.isin(rows, tied) for block, rows in self._ties}

@@ -13,7 +13,7 @@ inequality that is a relaxation, which is exact once all of a group's samples ar
 same row. Only groups that are wrong at the solver's point are split, so the model stays small
 however many samples there are (adaptive partitions: Song and Luedtke).
 
-Policies on an interior point have a `Sieve` instead. Each sample is then a group, whose relief is
+Policies on an interior point use `Screening` instead. Each sample is then a group, whose relief is
 held at 0 until its reduced cost is negative. Few ever are, and each relief that is free ties all
 the rows together, which makes the solver's factors dense.
 """
@@ -60,7 +60,7 @@ def cvar_terms(chance: Chance, risk: float) -> CVaRTerms:
     return CVaRTerms(row_norms, chance.samples.masses / risk, chance.ball.tail_shift(risk))
 
 
-class PooledRows:
+class AggregatedRows:
     def __init__(
         self,
         sample_rows: SampleRows,
@@ -86,7 +86,7 @@ class PooledRows:
         self._level, root, self._norm, self._overspend = columns
         model.cost[self._overspend] = float(elastic)
         if not elastic:
-            model.overspends.append(self._overspend)
+            model.elastic_columns.append(self._overspend)
         self._least_relief = -np.inf if terms.is_mean else 0.0
         if terms.is_mean:
             model.upper[self._level], model.lower[root] = 0.0, -np.inf
@@ -104,7 +104,7 @@ class PooledRows:
         factors = np.array([1.0, -self._masses[1], -terms.premium / chance.unit, 1.0])
         self._budget = Affine.of(columns, factors).summed()
         self._budget_row = model.require(self._budget)
-        self._sieve = None if terms.is_mean else sample_rows.sieve
+        self._sieve = None if terms.is_mean else sample_rows.screening
         self._alone = np.zeros(0, dtype=np.intp)  # Under a sieve, the sample of each leaf.
         if self._sieve is not None:
             self._alone = np.flatnonzero(self._group)

@@ -26,19 +26,19 @@ _SLOWEST = 1e-6  # The least rate that a move is expected to have, over its row'
 
 
 @dataclass(frozen=True, eq=False)
-class Caps:
+class DistanceBounds:
     """Samples that are known to be no farther from failure than these signed distances."""
 
     samples: Ints
     distances: Floats
 
     @staticmethod
-    def nearest(ball: AmbiguitySet, distances: Floats, risk: float) -> "Caps":
+    def nearest(ball: AmbiguitySet, distances: Floats, risk: float) -> "DistanceBounds":
         """Those that a plan can use: the tail, and the sample after it."""
         near = np.flatnonzero(
             (distances <= ball.tail(distances, risk).beyond) & (distances < np.inf)
         )
-        return Caps(near, distances[near])
+        return DistanceBounds(near, distances[near])
 
 
 class Segments:
@@ -57,7 +57,7 @@ class Segments:
         steps = ball.worst_points(flat, np.zeros_like(flat), 1.0).reshape(ends.shape)
         self._drifts = (steps * self._change).sum(axis=2, keepdims=True)
 
-    def floors(self, caps: Caps, known: Floats | None = None) -> Floats:
+    def lower_bounds(self, caps: DistanceBounds, known: Floats | None = None) -> Floats:
         """Values at the ends, whose chord no feasible b is below. `known` are earlier ones."""
         best = np.full(self.spreads.shape, -np.inf) if known is None else known
         limits = np.where(np.isfinite(best), best, self.demands.min(axis=2))
@@ -81,7 +81,7 @@ class Segments:
                 break
         return best
 
-    def _choose(self, distances: Floats, caps: Caps) -> tuple[Floats, Floats]:
+    def _choose(self, distances: Floats, caps: DistanceBounds) -> tuple[Floats, Floats]:
         """Plan on the nearest samples: the masses that go to the row, and the budget left for them.
 
         Budgets are shares of `radius**p`.
@@ -144,7 +144,7 @@ class Segments:
         gains, drifts = lengths * self._norms, lengths * self._drifts
         if ball.support is None:
             return gains, drifts
-        hemmed = np.nonzero(lengths > ball.rooms[self.samples])
+        hemmed = np.nonzero(lengths > ball.support_margins[self.samples])
         self.work += dimension * len(hemmed[0]) // 2
         for part in chunks(len(hemmed[0]), max(PATH_WIDTH, dimension)):
             pairs = end, segment, place = tuple(index[part] for index in hemmed)

@@ -1,7 +1,7 @@
 """Leads a dense CVaR near its optimum by single cuts, so that pooling starts from good groups.
 
 Any distribution in the ball gives a valid cut: the rows' mean slack over a tail of it. Such cuts
-need no columns, but converge slowly near the end, where a `PooledCVaR` takes over.
+need no columns, but converge slowly near the end, where a `AggregatedCVaR` takes over.
 """
 
 import math
@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.formulations.aggregated_cvar import AggregatedCVaR
+from ccopt.formulations.aggregated_rows import CVaRTerms
 from ccopt.formulations.formulation import VIOLATION_TOL
-from ccopt.formulations.pooled_cvar import PooledCVaR
-from ccopt.formulations.pooled_rows import CVaRTerms
 from ccopt.formulations.sample_rows import SampleRows
 from ccopt.formulations.tail_cuts import STRIDE
 from ccopt.geometry.slacks import nearest_rows
@@ -22,8 +22,10 @@ _SHORTLIST, _SHORTLIST_ROUNDS = 3, 16  # Its mass over the risk, and how long it
 _HANDOVER = 0.03
 
 
-class LeadingCuts:
-    def __init__(self, sample_rows: SampleRows, terms: CVaRTerms, pooled: type[PooledCVaR]) -> None:
+class InitialCuts:
+    def __init__(
+        self, sample_rows: SampleRows, terms: CVaRTerms, pooled: type[AggregatedCVaR]
+    ) -> None:
         chance = self._chance = sample_rows.chance
         self._sample_rows, self._terms, self._pooled = sample_rows, terms, pooled
         share = len(chance.rows.term_row) / (chance.size * chance.risk * chance.samples.count)
@@ -31,7 +33,7 @@ class LeadingCuts:
         self._centre: Floats | None = None  # The running mean of the decisions.
         self._last, self._rounds = np.zeros(0), 0
         self._shortlist = chance.samples, chance.risk
-        self._finisher: PooledCVaR | None = None
+        self._finisher: AggregatedCVaR | None = None
         self._require(*self._tail_at(np.ones(chance.rows.width), listed=False))
 
     def separate(self, x: Floats) -> bool:

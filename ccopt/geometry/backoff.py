@@ -17,7 +17,7 @@ _ALIKE, _ACCURACY = 1.001, 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Outset:
+class Backoff:
     A: Floats
     b: Floats  # Once moved.
     shift: float  # In deviations. It is negative if there was room to spare.
@@ -25,11 +25,11 @@ class Outset:
     caps: Floats  # No row gains from a higher limit.
 
     @staticmethod
-    def of(ball: AmbiguitySet, A: Floats, b: Floats, live: Mask, risk: float) -> "Outset":
+    def of(ball: AmbiguitySet, A: Floats, b: Floats, live: Mask, risk: float) -> "Backoff":
         """Only the `live` rows count, and move."""
         deviations, caps = np.zeros(len(b)), np.full(len(b), np.inf)
         if not live.any():
-            return Outset(A, b, 0.0, deviations, caps)
+            return Backoff(A, b, 0.0, deviations, caps)
         own, norms = A[live], ball.norms(A[live])
         losses, reach = Losses.of(ball.samples, own), ball.tail_shift(risk) * norms
         sizes = np.maximum(losses.deviations, 1e-6 * reach)
@@ -55,4 +55,4 @@ class Outset:
                 shift = brentq(lacking, low, high, xtol=_ACCURACY)
                 shift = shift if shift * lacking(0.0) > 0 else np.copysign(_ACCURACY, lacking(0.0))
         deviations[live], caps[live] = sizes, tops
-        return Outset(A, np.minimum(b + shift * deviations, caps), float(shift), deviations, caps)
+        return Backoff(A, np.minimum(b + shift * deviations, caps), float(shift), deviations, caps)

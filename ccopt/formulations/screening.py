@@ -22,7 +22,7 @@ def has_policies(chance: Chance) -> bool:
     return count >= _FEWEST_ROWS and len(chance.rows.term_row) >= _FEWEST_TERMS * count
 
 
-class Sieve:
+class Screening:
     def __init__(self, chance: Chance) -> None:
         self._size, self._counts = chance.size, chance.rows.term_counts
         self._pairs = np.zeros(0, dtype=np.intp)

@@ -31,7 +31,7 @@ _FEW_SEARCHES = 8
 
 
 @dataclass(frozen=True, eq=False)
-class LevelRows:
+class ThresholdRows:
     """`matrix @ x >= lower`. Each is one of the constraint's `rows`, at a critical point."""
 
     rows: Ints
@@ -39,15 +39,15 @@ class LevelRows:
     lower: Floats
 
     @staticmethod
-    def none(width: int) -> "LevelRows":
-        return LevelRows(np.zeros(0, dtype=np.intp), csr_array((0, width)), np.zeros(0))
+    def none(width: int) -> "ThresholdRows":
+        return ThresholdRows(np.zeros(0, dtype=np.intp), csr_array((0, width)), np.zeros(0))
 
-    def __add__(self, other: "LevelRows") -> "LevelRows":
+    def __add__(self, other: "ThresholdRows") -> "ThresholdRows":
         matrix = vstack([self.matrix, other.matrix], format="csr")
-        return LevelRows(np.r_[self.rows, other.rows], matrix, np.r_[self.lower, other.lower])
+        return ThresholdRows(np.r_[self.rows, other.rows], matrix, np.r_[self.lower, other.lower])
 
 
-def level_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> LevelRows:
+def threshold_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> ThresholdRows:
     """A part has all its rows among these, or none."""
     assert chance.parts is not None
     rows, counts = chance.rows, chance.rows.term_counts
@@ -68,14 +68,14 @@ def level_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> LevelRows:
     if is_ray.any():
         terms = rows.term_matrix[np.where(is_ray, rows.term_starts[chosen], 0)]
         matrix = matrix - csr_array(terms.multiply((levels * is_ray)[:, None]))
-    return LevelRows(chosen, matrix, levels * ~is_ray - rows.rhs_offset[chosen])
+    return ThresholdRows(chosen, matrix, levels * ~is_ray - rows.rhs_offset[chosen])
 
 
 def _levels(chance: Chance, A: Floats, by_cvar: bool) -> Floats:
     """The least b at which each `a @ ξ <= b` holds alone. NaN where that is not quickly known."""
     ball, risk, levels = chance.ball, chance.risk, np.full(len(A), np.nan)
     is_free = ball.support is None or ball.radius == 0
-    known = np.ones(len(A), dtype=bool) if is_free else ball.are_straight(A)
+    known = np.ones(len(A), dtype=bool) if is_free else ball.are_unobstructed(A)
     if by_cvar:
         means = np.array([tail.masses @ tail.distances for tail in ball.row_tails(A, risk)]) / risk
         free = ball.tail_shift(risk) * ball.norms(A) - means

@@ -14,7 +14,7 @@ _FIRST_POINTS = 7
 _MOST_POINTS = 60
 
 
-def frontier_cuts(chance: Chance, floors: Floats) -> Floats:
+def two_row_cuts(chance: Chance, floors: Floats) -> Floats:
     """Rows (c₁, c₂, γ) with `c₁ b₁ + c₂ b₂ >= γ`. `floors` are the rows' own thresholds."""
     norms = chance.ball.norms(chance.rows.fixed)
     if not norms.all():
