@@ -5,7 +5,7 @@ import argparse
 import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MultipleLocator, PercentFormatter
 
 from benchmarks.table import Table
 from ccopt.models.backtest import Backtest, backtest
@@ -18,6 +18,16 @@ COLUMNS = {
     "failure_rate": ("Failure rate", "{:.1%}"),
     "unserved": ("Not served (MWh/h)", "{:.2f}"),
     "spilled": ("Spilled (MWh/h)", "{:.2f}"),
+}
+OURS = ("ccopt default", "Radius tracker")
+LABEL_OFFSETS = {  # In points, for the labels that would otherwise overlap.
+    "Fixed 25% of capacity": (6, -6),
+    "Gaussian formula": (-6, 0),
+    "Scenario approach": (-2, 7),
+    "Wasserstein CVaR": (4, 4),
+    "Radius σ/√n": (-4, -11),
+    "ccopt default": (-6, -7),
+    "Radius tracker": (-6, -9),
 }
 
 
@@ -38,19 +48,23 @@ def print_tables(replay: Backtest) -> None:
 
 def plot(replay: Backtest, path: str) -> None:
     summary: pd.DataFrame = replay.summary()
-    months = replay.summary("month")["failure_rate"].groupby("rule").agg(["min", "max"])
-    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    figure = Figure(figsize=(7.5, 3.1), layout="constrained")
     axes = figure.subplots()
-    axes.axhline(replay.risk, color="grey", linestyle="--", linewidth=1, label="Risk allowed")
+    axes.axhspan(0, replay.risk, color="#e6f2e6")
+    across = axes.get_yaxis_transform()
+    axes.text(0.01, 0.004, f"Within the {replay.risk:.0%} risk", color="#2d6a2d", transform=across)
     for rule, row in summary.iterrows():
-        rate = row["failure_rate"]
-        spread = [[rate - months.at[rule, "min"]], [months.at[rule, "max"] - rate]]
-        axes.errorbar(row["cost"], rate, spread, fmt="o", capsize=3, elinewidth=1, label=rule)
-    axes.set(xlabel="Mean cost of reserves ($/h)", ylabel="Hours in which reserves failed")
-    axes.set_title("The year's failure rate, with its best and worst month")
+        point, is_ours = (row["cost"], row["failure_rate"]), rule in OURS
+        colour, weight = ("#0b5cad", "bold") if is_ours else ("#555555", "normal")
+        axes.plot(*point, "o", color=colour, clip_on=False)
+        right, up = LABEL_OFFSETS.get(str(rule), (6, 2))
+        place = {"textcoords": "offset points", "ha": "left" if right > 0 else "right"}
+        axes.annotate(str(rule), point, (right, up), color=colour, weight=weight, **place)
+    axes.set(xlabel="Mean cost of reserves ($/h)", ylabel="Hours that failed", ylim=(0, None))
+    axes.set_title(f"Wind reserves on RTS-GMLC, over {summary['hours'].iloc[0]:,} unseen hours")
+    axes.yaxis.set_major_locator(MultipleLocator(0.05))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "ccopt"}):
         figure.savefig(path, metadata={"Date": None})
 
