@@ -214,7 +214,8 @@ def _objective(study: Study) -> tuple[str, str, str]:
     if study.approximation and study.gap is not None:
         gap += " within the approximation"
     sense = "maximised" if study.maximize else "minimised"
-    return ("Objective of this solve", number(study.objective, 6), f"{sense}; {gap}")
+    note = f"{sense}; {gap}" if study.is_priced else "not optimised"
+    return ("Objective of this solve", number(study.objective, 6), note)
 
 
 def rule_of(advice: ModelAdvice) -> str:

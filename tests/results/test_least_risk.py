@@ -42,6 +42,12 @@ def test_one_row_by_hand(method, cap, ball, bounds, risk):
     assert result.bound is result[served].duals is None
 
 
+def test_the_report_does_not_call_the_objective_minimised():
+    problem, served, _ = stock(15.5, Wasserstein(0.1))
+    text = least_risk(problem, served).report(calibrate=False).text()
+    assert "not optimised" in text and "minimised" not in text
+
+
 def test_cvar_reaches_the_risk_whose_tail_has_that_mean():
     problem, served, _ = stock(18, Wasserstein(0))
     result = least_risk(problem, served, method="cvar")
