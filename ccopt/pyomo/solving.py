@@ -1,6 +1,5 @@
 """Reads a Pyomo model for a solve, and writes the decision back into it."""
 
-import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,7 +11,7 @@ from ccopt.frontend.records import Record
 from ccopt.frontend.solving import FrontEnd
 from ccopt.methods.outcome import Status
 from ccopt.program.program import Decision, Duals
-from ccopt.pyomo.components import active_constraints, check_model
+from ccopt.pyomo.components import check_model
 from ccopt.pyomo.constraint import ChanceConstraint
 from ccopt.pyomo.evaluation import PyomoModel
 from ccopt.pyomo.lowering import Link, lower
@@ -21,23 +20,8 @@ from ccopt.pyomo.uncertain import Uncertain
 from ccopt.results.result import Result
 
 
-def _keeping_radii(inherited: Any) -> Any:
-    """Leave each calibrated radius on its constraint, where a term that shares it can find it."""
-
-    @functools.wraps(inherited.__func__)
-    def kept(cls: type, model: Any, *args: Any, **options: Any) -> Result:
-        result: Result = inherited.__func__(cls, model, *args, **options)
-        if result.terms:
-            for data, found in zip(active_constraints(model)[0], result.constraints, strict=True):
-                data.last_radius = found.radius
-        return result
-
-    return classmethod(kept)
-
-
 class Pyomo(FrontEnd):
     named_solver = NamedSolver
-    solve, least_risk = _keeping_radii(FrontEnd.solve), _keeping_radii(FrontEnd.least_risk)
 
     def __init__(self, model: Any, record: Record) -> None:
         self.model, self._lowered = model, lower(model)
@@ -57,11 +41,18 @@ class Pyomo(FrontEnd):
         ]
         return [(block, component.mark) for component in marked]
 
+    def finish(self, result: Result, decision: Decision | None) -> Result:
+        """Also leave each radius on its constraint, where a term that shares the ball finds it."""
+        for rows, found in zip(self._lowered.chances, result.constraints, strict=True):
+            rows.constraint.last_radius = found.radius
+        return super().finish(result, decision)
+
     def write_back(self, status: Status, decision: Decision | None) -> None:
-        if decision is None and status is not Status.UNKNOWN:
-            return
+        """Without a decision, values and duals are cleared.
+
+        Pyomo's own solvers keep the old values, but they raise or warn, which `solve` does not.
+        """
         variables = [(k, v) for k, v in enumerate(self._lowered.variables) if v is not None]
-        # Without a decision, an earlier answer must not pass for this one's.
         values = (
             [None] * self.program.host.size if decision is None else (decision.x + 0.0).tolist()
         )

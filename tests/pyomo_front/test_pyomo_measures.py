@@ -209,6 +209,16 @@ def test_a_shared_ball_has_the_radius_of_its_constraint(radius):
     assert pyo.value(m.mean) == pytest.approx(expected)
 
 
+def test_a_term_outside_the_solve_has_the_calibrated_radius():
+    demand = np.random.default_rng(1).normal(10, 2, 200)
+    m = pyo.ConcreteModel()
+    m.xi, m.x = Uncertain(demand), pyo.Var()
+    m.safe = ChanceConstraint(m.xi <= m.x, risk=0.2)
+    m.cost = pyo.Objective(expr=m.x)
+    radius = solve(m)[m.safe].radius
+    assert pyo.value(Expectation(m.xi, ball=m.safe)) == pytest.approx(demand.mean() + radius)
+
+
 def test_the_result_has_a_concave_mean_with_its_own_sign():
     m = portfolio()
     m.mean = Expectation(minimum(m.gain, 1))

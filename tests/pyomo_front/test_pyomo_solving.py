@@ -11,7 +11,7 @@ from pyomo.core.expr import differentiate
 from pyomo.gdp import Disjunction
 
 from ccopt import CcoptWarning, InputError, ModelError, SolverError, Wasserstein
-from ccopt.pyomo import ChanceConstraint, Uncertain, reformulate, solve
+from ccopt.pyomo import ChanceConstraint, Expectation, Uncertain, reformulate, solve
 from ccopt.pyomo.lowering import lower
 from ccopt.pyomo.named import NamedSolver
 from ccopt.solvers.interface import Ending, Request
@@ -162,12 +162,21 @@ def test_a_slack_convex_term_does_not_count_as_risk():
     assert result[m.cc].worst_case_risk == pytest.approx(0.05 / 19)
 
 
-def test_no_values_without_a_decision():
+@pytest.mark.parametrize("status", ["infeasible", "unbounded", "unknown"])
+def test_no_earlier_answer_outlives_a_solve_without_a_decision(status):
     m = toy()
-    m.x.value = 1
-    m.x.setub(9)
-    assert solve(m).status == "infeasible"
-    assert m.x.value == 1
+    m.dual, m.rc = (pyo.Suffix(direction=pyo.Suffix.IMPORT) for _ in range(2))
+    m.surplus = Expectation(m.x - m.xi)
+    m.y.fix(3)
+    earlier = solve(m)
+    assert m.dual and m.rc and m.surplus.value == pytest.approx(9.5 - 5.5)
+    m.x.setub({"infeasible": 9, "unbounded": None, "unknown": 100}[status])
+    m.cost = -m.x
+    assert solve(m, time_limit=1e-9 if status == "unknown" else None).status == status
+    assert (m.x.value, m.surplus.value, len(m.dual), len(m.rc)) == (None, None, 0, 0)
+    with pytest.raises(ModelError, match="no event yet"):
+        m.cc.event()
+    assert m.y.value == 3 and earlier[m.cc].event.b == pytest.approx([9.5])
 
 
 def test_unused_columns_warn():
