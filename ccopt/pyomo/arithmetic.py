@@ -84,6 +84,7 @@ class Arithmetic:
         return "an array of expressions"
 
     def _misfit(self) -> str:
+        """The remedy for an operand of the wrong shape."""
         return "Give operands whose shapes fit."
 
     def _check_caller(self, frame: Any) -> None:
@@ -119,7 +120,7 @@ class Arithmetic:
             axes = broadcast_axes(ours.axes, theirs.axes, values.shape)
         is_whole = values.shape == ours.values.shape and ufunc is not np.matmul
         is_keyed = is_keyed or self._is_keyed
-        is_direct = isinstance(self, IndexedComponent) and not is_reflected
+        is_direct = isinstance(self, ComponentArithmetic) and not is_reflected
         is_ours = is_whole and (axes == ours.axes or (is_direct and ufunc in _COMPARISONS))
         labels = self._labels() if is_ours else _flat_labels(axes)
         if ufunc in _COMPARISONS:
@@ -159,6 +160,26 @@ class Arithmetic:
             )
         table = _read(frame.f_locals["self"])[0]
         return ours.meeting(table.axes, "ours @ theirs", "the table").values
+
+
+class ComponentArithmetic(Arithmetic):
+    """For an indexed component, whose labels are its indices."""
+
+    _data: dict[Any, Any]
+    name: Any
+
+    def _shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def _operand(self) -> Operand:
+        entries = np.fromiter(self._data.values(), dtype=object, count=len(self._data))
+        return Operand.labelled(entries.reshape(self._shape()), self._labels())
+
+    def _labels(self) -> Labels:
+        return tuple(self._data)
+
+    def _title(self) -> str:
+        return str(self.name)
 
 
 class Entries(Arithmetic):

@@ -16,6 +16,7 @@ from ccopt.methods.outcome import Outcome, Status
 from ccopt.methods.settings import Settings
 from ccopt.program.program import Decision, Program
 from ccopt.program.robust import with_whole_supports
+from ccopt.pyomo.emit import column_values
 from ccopt.pyomo.named import solver_named
 from ccopt.pyomo.reformulation import Reformulator
 
@@ -93,10 +94,8 @@ class _Fits:
                     "solver_options."
                 )
             plain.solutions.load_from(results)
-        host = program.host
-        x = np.array([variable.value for variable in new.columns[: host.size]], dtype=float)
-        x = np.where(np.isnan(x), np.clip(0, host.lower, host.upper), x)
-        x = np.where(host.integer, x.round(), x)
+        x = column_values(new.columns, program.host)
+        x = np.where(program.host.integer, x.round(), x)
         objectives = plain.component_data_objects(pyo.Objective, active=True)
         cost = float(sum(objective.sense * pyo.value(objective) for objective in objectives))
         decision = Decision(x, cost, None, np.where(x == 0, 1.0, np.abs(x)))

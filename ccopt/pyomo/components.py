@@ -17,6 +17,19 @@ OTHER_SOLVER = (
 )
 
 
+class KeptRule:
+    """A rule that clones share and pickles leave out, since a lambda cannot be pickled."""
+
+    def __init__(self, rule: Any = None) -> None:
+        self.rule = rule
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "KeptRule":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeptRule, ()
+
+
 @contextmanager
 def removed_on_error(component: Any) -> Iterator[None]:
     """Take a component off its block if building it fails: Pyomo would leave it half built."""

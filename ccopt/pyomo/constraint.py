@@ -20,8 +20,8 @@ from ccopt.data.parameters import UnsetParameter
 from ccopt.frontend.errors import equality_error
 from ccopt.frontend.rows import Heading, check_joint, label_rows
 from ccopt.geometry.events import LinearEvent
-from ccopt.pyomo.components import OTHER_SOLVER, removed_on_error
-from ccopt.pyomo.growth import KeptRule, check_spans, grown_error, spanned_sets
+from ccopt.pyomo.components import OTHER_SOLVER, KeptRule, removed_on_error
+from ccopt.pyomo.growth import check_spans, grown_error, spanned_sets
 from ccopt.pyomo.rows import Row, current_event
 
 
@@ -29,12 +29,12 @@ class ChanceConstraintData(ConstraintData):
     """One chance constraint. To Pyomo it is a constraint that no solver can read."""
 
     __slots__ = ("last_radius", "rows", "spans")
-    is_chance = True
+    is_chance = True  # For the modules that this one imports, which cannot test its class.
 
     def __init__(self, component: Any) -> None:
         ConstraintData.__init__(self, component=component)
         self.rows: list[Row] = []
-        self.spans: list[tuple[Any, int]] = []
+        self.spans: list[tuple[Any, int]] = []  # From `spanned_sets`.
         self.last_radius: float | None = None  # What "auto" came to, for the terms that share it.
 
     @property
@@ -114,7 +114,8 @@ class ChanceConstraint(Constraint):
         Constraint.__init__(self, *sets, doc=doc)
         self.risk, self.ball = risk, ball if isinstance(ball, Mapping) else check_ball(ball)
         self.joint = check_joint(joint)
-        self.title, self.token = name, uuid.uuid4().hex
+        self.title = name
+        self.token = uuid.uuid4().hex  # Copies keep it: see `key`.
         self._kept = KeptRule(Initializer(rule))
         self._settled: set[Any] = set()  # The indices that got rows or were left without any.
         self._warned = {float(risk)} if _is_single(risk) else set()
@@ -144,7 +145,8 @@ class ChanceConstraint(Constraint):
             return
         with removed_on_error(self):
             super().construct(data)
-            self.mark = uuid.uuid4().hex  # Unlike the token, it differs between instances.
+            # For `FrontEnd.marks`. Unlike the token, it differs between instances of one model.
+            self.mark = uuid.uuid4().hex
             indices = self.index_set()
             if self._kept.rule is not None:
                 for index in indices:

@@ -15,11 +15,12 @@ from ccopt.program.host import Cones, Host
 
 # Keeps a smooth cone's divisor above 0: Ipopt relaxes bounds by 1e-8. Entries are of size 1.
 _APEX = 1e-7
-# The size of a quadratic cone's row. At the apex, a solver's tolerance of 1e-6 on the squares then
-# lets the norm exceed its limit by 4e-6 of the entries' size, where it would be 1e-3.
-_SQUARES = 2.0**16
-# The same in the user's units, where SCIP stalls on squares held more finely than its 1e-9.
-_USERS_SQUARES = 2.0**10
+# The factor on a quadratic cone's row. At the apex, a solver's tolerance of 1e-6 on the squares
+# then lets the norm exceed its limit by 4e-6 of the entries' size, where it would be 1e-3.
+_CONE_WEIGHT = 2.0**16
+# The size of that row where its entries are in the user's units. It is smaller, because
+# SCIP stalls on squares held more finely than its 1e-9.
+_UNSCALED_CONE_SIZE = 2.0**10
 
 
 def emit(
@@ -53,6 +54,12 @@ def linear_expressions(matrix: csr_array, offset: Floats, columns: Sequence[Any]
         LinearExpression(terms[start:stop] + ([constant] if constant or start == stop else []))
         for start, stop, constant in zip(starts, starts[1:], offset.tolist(), strict=False)
     ]
+
+
+def column_values(columns: Sequence[Any], host: Host) -> Floats:
+    """After a solve. A variable that no row mentions has no value, and gets that nearest to 0."""
+    values = np.array([variable.value for variable in columns[: host.size]], dtype=float)
+    return np.where(np.isnan(values), np.clip(0, host.lower, host.upper), values)
 
 
 def _add_variables(block: Any, host: Host, variables: Sequence[Any]) -> list[Any]:
@@ -90,9 +97,9 @@ def _add_rows(block: Any, host: Host, columns: Sequence[Any]) -> None:
 def _weights(cones: Cones, sizes: Floats | None) -> list[float]:
     """The factor on each quadratic cone's row."""
     if sizes is None:
-        return [_SQUARES] * len(cones.sizes)
+        return [_CONE_WEIGHT] * len(cones.sizes)
     largest = np.maximum.reduceat(abs(cones.matrix) @ sizes + abs(cones.offset), cones.starts)
-    return list(map(float, np.maximum(_USERS_SQUARES / np.maximum(largest, 1) ** 2, 1)))
+    return list(map(float, np.maximum(_UNSCALED_CONE_SIZE / np.maximum(largest, 1) ** 2, 1)))
 
 
 def _add_cones(

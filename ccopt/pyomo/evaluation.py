@@ -26,7 +26,7 @@ _SUMS = (nodes.LinearExpression, nodes.SumExpression)
 
 
 class PyomoModel:
-    """A `UserModel`. It is told only whose the columns are: of x, and of the samples."""
+    """A `UserModel`. It takes only the order of the columns from the lowering, and no number."""
 
     def __init__(self, model: Any, lowered: Lowered) -> None:
         self.objective = next(model.component_data_objects(Objective, active=True), None)
@@ -100,7 +100,7 @@ class Values:
         self._known.update(terms or {})
         self._outcomes: dict[str, list[Any]] = {}  # By the name of an Uncertain.
         self._uncertain: dict[int, Any] = {}  # Like `_known`, for the present outcomes.
-        self._held: list[Any] = []  # Keeps the ids of expressions that are made on demand taken.
+        self._held: list[Any] = []  # Expressions made on demand, so that no id is reused.
         self.roots: list[tuple[Any, float]] = []  # With how far each one's argument is below 0.
 
     def sides(self, constraint: Any) -> tuple[float, float]:
@@ -176,7 +176,7 @@ class Values:
         return value
 
     def _coordinate(self, node: UncertainData) -> Any:
-        component = node.parent_component()
+        component = node.parent_component()  # Its key is negated: a scalar is its own component.
         if (outcomes := self._uncertain.get(-id(component))) is None:
             outcomes = self._uncertain[-id(component)] = self._outcomes.get(component.name, ())
         return outcomes[node.position] if outcomes else 0.0  # As in a term with the factor 0.

@@ -19,6 +19,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ccopt.data.arrays import Floats, Ints
+from ccopt.data.errors import ModelError
 
 SHIFT = 32
 MASK = (1 << SHIFT) - 1
@@ -33,12 +34,17 @@ class Unsupported(Exception):
 class BadNumber(Unsupported):
     """A part that should be a number has no value, or none that is real."""
 
+    def at(self, place: str) -> ModelError:
+        return ModelError(f"{place} cannot be read: {self}. Correct the data.")
+
 
 @dataclass(frozen=True)
 class Atom:
+    """A nonlinear function of certain forms, or an `Expectation` or a `CVaR` (a "term")."""
+
     kind: Literal["square", "root", "max", "ratio", "term"]
     arguments: tuple[Form, ...]
-    loss: Any = None  # The `ReadLoss` of an `Expectation` or a `CVaR`.
+    loss: Any = None  # The `ReadLoss` of a term.
 
     @property
     def is_nonnegative(self) -> bool:
@@ -111,6 +117,7 @@ def multiply(first: Form, second: Form) -> Form:
 
 
 def merge(source: Form, scale: float, form: Form) -> None:
+    """Add `scale * source` to `form`, in place."""
     if not form and scale == 1:
         form.update(source)
         return

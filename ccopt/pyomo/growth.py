@@ -8,19 +8,6 @@ from pyomo.core.expr import identify_variables
 from ccopt.data.errors import ModelError
 
 
-class KeptRule:
-    """A rule that clones share and pickles leave out, since a lambda cannot be pickled."""
-
-    def __init__(self, rule: Any = None) -> None:
-        self.rule = rule
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "KeptRule":
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return KeptRule, ()
-
-
 def grown_error(name: str, missing: list[Any], has_rule: bool) -> ModelError:
     more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
     remedy = f"call {name}.to_dense_data()" if has_rule else "assign rows or Skip to each new index"

@@ -24,10 +24,10 @@ _NO_ROW: Row = [], 0.0, 0.0
 
 
 class Guard(ScalarConstraint):
-    """A row that holds, but that no solver can read once the rows beside it are out of date."""
+    """A trivial constraint. Reading it, as any solver must, raises once the model is stale."""
 
-    read: Iterable[tuple[Any, Any]] = ()  # Components, with their `content`.
-    signs: Iterable[tuple[Any, float]] = ()
+    read: Iterable[tuple[Any, Any]] = ()  # Components, with the `content` that was built in.
+    signs: Iterable[tuple[Any, float]] = ()  # The factors of terms, with the sign that they had.
     # Big-Ms come from these variables' `extent`s and constraints' rows, which may only tighten.
     extents: Iterable[tuple[Any, tuple[float, float]]] = ()
     rows: Sequence[tuple[Any, Row]] = ()

@@ -135,7 +135,10 @@ class Builder:
         return linear
 
     def keep_domains(self, skipped: int = 0) -> None:
-        """Keep the argument of every root at 0 or above, even where its row always holds."""
+        """Keep the argument of every root at 0 or above, even where its row always holds.
+
+        The first `skipped` atoms are left to the user's own constraints.
+        """
         for key, atom in enumerate(self.reader.atoms[skipped:], skipped + 1):
             if atom.kind == "root" and not self._estimates.keys() & {(-key, True), (-key, False)}:
                 squares = completed_squares(atom.arguments[0], self.reader)
@@ -172,14 +175,17 @@ class Builder:
         return not pairs or is_semidefinite(symmetric_matrix(pairs, self.width + 1))
 
     def _estimate(self, key: int, is_above: bool) -> Form:
+        """A linear form for an atom: its epigraph variable if `is_above`, else its hypograph's."""
         if (key, is_above) not in self._estimates:
             atom = self.reader.atom(key)
             if atom.kind == "term":
                 return atom.loss.estimate(is_above)
-            self._estimates[key, is_above] = self._above(atom) if is_above else self._below(atom)
+            self._estimates[key, is_above] = (
+                self._epigraph(atom) if is_above else self._hypograph(atom)
+            )
         return self._estimates[key, is_above]
 
-    def _above(self, atom: Atom) -> Form:
+    def _epigraph(self, atom: Atom) -> Form:
         for argument in atom.arguments:
             _check_finite(argument)
         if atom.kind == "max":
@@ -198,7 +204,7 @@ class Builder:
             raise Unsupported("it divides by something that the bounds do not keep at 0 or above")
         return self._ratio(squares.added, divisor)
 
-    def _below(self, atom: Atom) -> Form:
+    def _hypograph(self, atom: Atom) -> Form:
         if atom.kind != "root":
             raise Unsupported("it has an absolute value, a maximum or a ratio on the larger side")
         root = {self.reader.new_column(): 1.0}
@@ -216,7 +222,7 @@ class Builder:
         if all(map(is_constant, entries)):
             return {0: math.hypot(*(entry.get(0, 0.0) for entry in entries))}
         if len(entries) == 1:
-            return self._above(Atom("max", (entries[0], combine((-1.0, entries[0])))))
+            return self._epigraph(Atom("max", (entries[0], combine((-1.0, entries[0])))))
         top = {self.reader.new_column(): 1.0}
         self._cones.append([top, *entries])
         return top

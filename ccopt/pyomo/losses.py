@@ -36,7 +36,7 @@ from ccopt.pyomo.present import PresentReader
 from ccopt.pyomo.products import with_squares
 from ccopt.pyomo.reader import Reader
 from ccopt.pyomo.recursion import deep_expressions
-from ccopt.pyomo.rows import ReadRows, UncertainForms, unreadable_error
+from ccopt.pyomo.rows import ReadRows, UncertainForms
 
 Linearise = Callable[[Form], Form]
 
@@ -53,7 +53,11 @@ class WrongSide(Unsupported):
 
 
 class ReadLoss:
-    """A term that is `sign` times the sum of its `columns`, once its side is known."""
+    """An `Expectation` or a `CVaR`, read as far as the form of its loss.
+
+    Its first `estimate` says whether the model bounds it from above or from below, and so sets
+    `sign`, which is 0 until then. The term is then `sign` times the sum of its `columns`.
+    """
 
     def __init__(
         self,
@@ -66,11 +70,13 @@ class ReadLoss:
     ) -> None:
         self.term, self.name, self._reader, self._linearise = term, name, reader, linearise
         self.risk, self.ball = term.numbers()
-        self.sign, self.columns, self._model = 0.0, list[int](), model
+        self._model, self.sign = model, 0.0
+        self.columns: list[int] = []
         try:
             self.form = with_squares(reader.read_loss(term.loss, read_inner), reader)
         except Unsupported as cause:
             raise self._error(cause) from None
+        # The maxima and squares of the uncertainty in it, each after its weight.
         self._curved = [(w, s) for k, w in self.form.items() if w and (s := self._stand_in(k))]
 
     @property
@@ -85,22 +91,19 @@ class ReadLoss:
     def estimate(self, is_above: bool) -> Form:
         """A form that is at least the term, or at most, and that a solver can make equal to it."""
         sign = 1.0 if is_above or self.is_affine else -1.0
-        is_against = self._curved and all(sign * weight < 0 for weight, _ in self._curved)
-        is_barred = is_against if self.is_plain else sign < 0
-        if is_barred or self.sign == -sign:
+        is_nonconvex = self._curves_against(sign) if self.is_plain else sign < 0
+        if is_nonconvex or self.sign == -sign:
             raise WrongSide(self.name, is_concave=sign > 0)
         if not self.sign:
             self._lower(sign)
         return {column + 1: sign for column in self.columns}
 
     def settle(self) -> None:
-        """Give a side to a term that needed none, such as one with the factor 0."""
+        """Give a sign to a term that no estimate was needed of, such as one with the factor 0."""
         if self.sign:
             return
         try:
-            self.estimate(
-                not (self.is_plain and self._curved and all(w < 0 for w, _ in self._curved))
-            )
+            self.estimate(is_above=not (self.is_plain and self._curves_against(1.0)))
         except ModelError:
             if not self.is_plain or self._curved:
                 raise
@@ -117,12 +120,14 @@ class ReadLoss:
             uncertains, ball = shared[0].forms.uncertains(), shared[1]
             check_covered(self.name, forms.uncertains(), ball.name, uncertains)
         samples, rows = forms.assembled(width, joint.of, uncertains)
-        maxima, heading = (
-            forms.maxima(rows),
-            TermHeading(self.name, self.term.key, self.risk, ball, self.sign),
-        )
+        maxima = forms.maxima(rows)
+        heading = TermHeading(self.name, self.term.key, self.risk, ball, self.sign)
         column, *others = self.columns
         return heading.measure(samples, *maxima.as_sum(), column, maxima.squares(), *others)
+
+    def _curves_against(self, sign: float) -> bool:
+        """Whether `sign` times the loss is concave in the uncertainty, and not affine."""
+        return bool(self._curved) and all(sign * weight < 0 for weight, _ in self._curved)
 
     def _lower(self, sign: float) -> None:
         self._forms = UncertainForms(
@@ -142,7 +147,7 @@ class ReadLoss:
 
     def _error(self, cause: Unsupported) -> ModelError:
         if isinstance(cause, BadNumber):
-            return unreadable_error(self.name, cause)
+            return cause.at(self.name)
         return not_convex_error(self.name, str(cause))
 
 
@@ -157,7 +162,7 @@ class Losses:
 
     @property
     def uncertain(self) -> list[ReadLoss]:
-        """A term whose loss is certain is just that loss."""
+        """Those that become a `RiskMeasure`. A term whose loss is certain is just that loss."""
         return [loss for loss in self._read.values() if is_uncertain(loss.form)]
 
     @property
@@ -174,7 +179,7 @@ class Losses:
         return self._read[id(term)]
 
     def form(self, term: Any) -> Form:
-        """The term in a host. As an atom, it learns its side when the host is made linear."""
+        """The term in a host. As an atom, it gets its sign when the host is made linear."""
         if id(term) not in self._forms:
             if not is_uncertain(form := (loss := self.of(term)).form):
                 self._forms[id(term)] = form

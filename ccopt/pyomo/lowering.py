@@ -32,7 +32,7 @@ from ccopt.pyomo.host import Builder
 from ccopt.pyomo.losses import Losses, ReadLoss, WrongSide
 from ccopt.pyomo.measures import Term
 from ccopt.pyomo.recursion import deep_expressions
-from ccopt.pyomo.rows import ReadRows, unreadable_error
+from ccopt.pyomo.rows import ReadRows
 from ccopt.pyomo.uncertain import Uncertain, UncertainData
 
 _UNDERSTOOD = (
@@ -45,7 +45,10 @@ _HARMLESS = ("ContinuousSet", "Port")  # By name, so that their packages need no
 
 @dataclass(frozen=True)
 class Link:
-    """Where a constraint's dual is: `sign` times that of `row`, over twice `head` if it has one."""
+    """The host's row for a constraint, whose dual is `sign` times that of the row.
+
+    Where `‖v‖² <= h²` became `‖v‖ <= h`, `head` is h, and the dual is also divided by 2h.
+    """
 
     constraint: Any
     row: int | None  # None for a constraint that always holds.
@@ -138,7 +141,7 @@ def keep_domains(builder: Builder, skipped: int = 0) -> None:
 
 
 def add_matched(equalities: Equalities, builder: Builder) -> list[Link]:
-    """An equality's dual is that of its constants."""
+    """Add the rows that match coefficients. An equality's dual is that of its constants' row."""
     first = builder.height
     rows = [
         None if always_holds(form, 0.0, 0.0) else builder.add_row(form, 0.0, 0.0)
@@ -227,7 +230,7 @@ def _set_objective(objective: Any, builder: Builder) -> None:
 
 
 def check_certain(component: Any, kind: str, cause: Unsupported | None = None) -> None:
-    """`cause` is why it could not be read."""
+    """Refuse a constraint or an objective that holds uncertainty. `cause` kept it unread."""
     for variable in identify_variables(component.expr, include_fixed=True):
         if not isinstance(variable, UncertainData):
             continue
@@ -235,7 +238,7 @@ def check_certain(component: Any, kind: str, cause: Unsupported | None = None) -
             raise misplaced_error(variable.name, f"the {kind} {component.name}") from None
         place = f"The equality {component.name}"
         if isinstance(cause, BadNumber):
-            raise unreadable_error(place, cause) from None
+            raise cause.at(place) from None
         raise not_matchable_error(place, str(cause)) from None
 
 
@@ -245,7 +248,7 @@ def _explain(component: Any, kind: str, cause: Unsupported) -> ModelError:
     if isinstance(cause, WrongSide):
         return cause.at(f"the {kind} {component.name}")
     if isinstance(cause, BadNumber):
-        return unreadable_error(f"The {kind} {component.name}", cause)
+        return cause.at(f"The {kind} {component.name}")
     return ModelError(
         f"The {kind} {component.name} cannot be solved: {cause}. `solve` takes linear, convex "
         f"quadratic and second-order cone models. For others, {OTHER_SOLVER}."

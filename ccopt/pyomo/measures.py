@@ -13,9 +13,8 @@ from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import InputError, ModelError
 from ccopt.data.parameters import is_parameter
 from ccopt.frontend.measures import check_own_ball, check_tail_share
-from ccopt.pyomo.components import OTHER_SOLVER, as_scalar, removed_on_error
+from ccopt.pyomo.components import OTHER_SOLVER, KeptRule, as_scalar, removed_on_error
 from ccopt.pyomo.constraint import ChanceConstraintData, IndexedChanceConstraint
-from ccopt.pyomo.growth import KeptRule
 from ccopt.pyomo.losses import current_value
 
 
@@ -35,7 +34,7 @@ class Term(VarData, IndexedComponent):
     no bounds to read, so no solver can take it for a decision.
     """
 
-    is_term = True
+    is_term = True  # For the modules that this one imports, which cannot test its class.
     _constructed: bool
 
     def __init__(self, expr: Any, rule: Any, risk: Any, ball: Any, options: dict[str, Any]) -> None:

@@ -18,7 +18,7 @@ from ccopt.data.arrays import Floats
 from ccopt.data.errors import InputError, SolverError
 from ccopt.program.host import Host
 from ccopt.program.program import Duals
-from ccopt.pyomo.emit import emit, linear_expressions
+from ccopt.pyomo.emit import column_values, emit, linear_expressions
 from ccopt.solvers.dialect import Dialect, Options
 from ccopt.solvers.interface import Ending, Solution
 from ccopt.solvers.named import Named
@@ -45,9 +45,9 @@ _DIALECTS = {
     ),
     "scip": Dialect("limits/time", "limits/gap", strict={"numerics/feastol": 1e-8}),
 }
+_SCIP_LIBRARY = ("scip_direct", "scip_persistent")  # No duals, but a bound of any model.
 # These put the dual bound of an integer model in `lower_bound`. Others, such as "cbc", "cplex" and
 # "scip", may put the incumbent's value there.
-_SCIP_LIBRARY = ("scip_direct", "scip_persistent")  # No duals, but a bound of any model.
 _BOUNDING = (
     *_SCIP_LIBRARY,
     *("highs", "appsi_highs", "cplex_direct", "cplex_persistent", "appsi_cplex"),
@@ -109,8 +109,7 @@ class NamedSolver(Named):
             return claim
         results.solver.status = SolverStatus.ok  # Else Pyomo warns of, or refuses, a stopped solve.
         model.solutions.load_from(results)
-        values = np.array([variable.value for variable in columns], dtype=float)
-        x = np.where(np.isnan(values), np.clip(0, host.lower, host.upper), values)
+        x = column_values(columns, host)
         if has_duals:  # The `lower_bound` of a continuous model is its primal value.
             return replace(claim, x=x, bound=None, duals=_duals(model, host))
         return replace(claim, x=x)

@@ -12,12 +12,17 @@ from pyomo.core.expr.visitor import identify_mutable_parameters
 from ccopt.pyomo.bounds import LinearRow
 from ccopt.pyomo.forms import Form
 from ccopt.pyomo.guard import Guard, content, extent, over_variables
+from ccopt.pyomo.monotonicity import split_factor
 from ccopt.pyomo.reader import Reader
 from ccopt.pyomo.rows import ReadRows
 
 
 class Parameters:
-    """What ties a reformulation to the model's parameters."""
+    """What ties a reformulation to the model's parameters.
+
+    With `keep_limits`, a parameter that only shifts a row's limit stays live. Any other is built
+    in: its value is read now, and a `Guard` refuses a solve once it has changed.
+    """
 
     def __init__(self, *, keep_limits: bool) -> None:
         self._keep_limits = keep_limits
@@ -29,7 +34,7 @@ class Parameters:
         self._limits = pyo.VarList()
         self._limits.construct()
 
-    def take_from(self, rows: ReadRows, reader: Reader) -> None:
+    def take_chance(self, rows: ReadRows, reader: Reader) -> None:
         risk, ball = rows.constraint.parent_component().arguments(rows.constraint.index())
         self.build_in([risk, ball.radius])
         pairs = [pair for _, row in rows.constraint.rows for pair in itertools.pairwise(row.args)]
@@ -68,7 +73,7 @@ class Parameters:
                 self._built_in |= {id(p): p for p in identify_mutable_parameters(shift)}
 
     def add_to(self, block: Any) -> None:
-        """With `keep_limits`, to only one block."""
+        """Add the live limits and the guard. The limits can stand on only one block."""
         if self._keep_limits:
             block.limits = self._limits
         if self._built_in:
@@ -99,12 +104,10 @@ class Parameters:
             return sum(map(self._shift, node.args))
         if isinstance(node, nodes.NegationExpression):
             return -self._shift(node.args[0])
-        is_division = isinstance(node, nodes.DivisionExpression)
-        if is_division or isinstance(node, nodes.ProductExpression):
-            for term, factor in (node.args, node.args[::-1])[: 1 if is_division else 2]:
-                if not pyo.is_potentially_variable(factor):
-                    self.build_in([factor])
-                    number = pyo.value(factor)
-                    return self._shift(term) * (1 / number if is_division else number)
-        self.build_in(node.args)
-        return 0
+        if (split := split_factor(node)) is None:
+            self.build_in(node.args)
+            return 0
+        rest, factor = split
+        self.build_in([factor])
+        number, is_division = pyo.value(factor), isinstance(node, nodes.DivisionExpression)
+        return self._shift(rest) * (1 / number if is_division else number)

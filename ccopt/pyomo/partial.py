@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 from pyomo import core as pyo
 from pyomo.core.expr import EqualityExpression, polynomial_degree
+from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
 
 from ccopt.data.errors import ModelError
 from ccopt.program.host import Host
@@ -19,9 +20,9 @@ from ccopt.pyomo.lowering import (
     keep_domains,
     read_constraint,
 )
+from ccopt.pyomo.monotonicity import terms_in
 from ccopt.pyomo.parameters import Parameters
 from ccopt.pyomo.recursion import deep_expressions
-from ccopt.pyomo.sides import check_no_extremes, terms_in
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,21 @@ class Partial:
     lowered: Lowered  # Its host is the linear part of the model.
     convex_terms: Host  # What the convex terms of rows and losses add to the model.
     with_terms: list[Any]  # The constraints and objectives that hold an Expectation or a CVaR.
-    certain_terms: list[Any]
-    is_quadratic: bool  # Whether the rest of the model is no more than that.
+    certain_terms: list[Any]  # Those terms whose loss holds no uncertainty.
+    is_quadratic: bool  # Whether the rest of the model is at most quadratic.
 
 
 def lower_uncertain_parts(model: Any, parameters: Parameters, uses_host: bool) -> Partial:
+    """`parameters` notes what was read. With `uses_host`, big-Ms come from the linear rows."""
     chances, constraints = active_constraints(model)
     with deep_expressions():
         parts = Lowering(model, chances)
-        builder, reader, linear, unread = parts.builder, parts.builder.reader, [], []
+        builder, reader = parts.builder, parts.builder.reader
         keep_domains(builder)
         for rows in parts.chances:
-            parameters.take_from(rows, reader)
-        reader.read_term, curved = _leave_unread, []
+            parameters.take_chance(rows, reader)
+        reader.read_term = _leave_unread
+        linear, curved, unread = [], [], []
         for constraint in constraints:
             try:
                 form, low, high = read_constraint(constraint, builder)
@@ -61,7 +64,7 @@ def lower_uncertain_parts(model: Any, parameters: Parameters, uses_host: bool) -
             check_certain(objective, "objective")
             unread.append(objective)
         for data in curved + unread:
-            check_no_extremes(data, data.name)
+            _check_no_maximum(data)
         host_atoms = len(reader.atoms)
         with_terms = [data for data in unread if _place_terms(data, parts.losses, parameters)]
         keep_domains(builder, host_atoms)
@@ -85,7 +88,7 @@ def _leave_unread(term: Any) -> NoReturn:
 
 
 def _place_terms(data: Any, losses: Losses, parameters: Parameters) -> bool:
-    """Give each term of a constraint or an objective its side, and say whether there are any."""
+    """Bound each term of a constraint or an objective on the safe side. False if it has none."""
     is_objective, found = data.ctype is pyo.Objective, False
     place = f"the {'objective' if is_objective else 'constraint'} {data.name}"
     for node, sign in [(data.expr, float(data.sense))] if is_objective else _sides(data.expr):
@@ -113,3 +116,18 @@ def _sides(relation: Any) -> list[tuple[Any, float]]:
     if isinstance(relation, EqualityExpression):
         return [(side, sign) for side in sides for sign in (1.0, -1.0)]
     return [(side, 1.0) for side in sides[:-1]] + [(side, -1.0) for side in sides[1:]]
+
+
+def _check_no_maximum(data: Any) -> None:
+    """No solver's interface in Pyomo takes a maximum of decisions."""
+    pending, seen = [data.expr], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, MaxExpression | MinExpression) and not node.is_fixed():
+            raise ModelError(
+                f"A maximum or minimum in {data.name} is outside any loss, and Pyomo cannot pass "
+                "it to a solver. Use a variable in its place, with a Constraint for each argument."
+            )
+        if hasattr(node, "args") and not hasattr(node, "is_term") and id(node) not in seen:
+            seen.add(id(node))
+            pending += node.args

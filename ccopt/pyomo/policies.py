@@ -16,10 +16,10 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.data.errors import InputError, ModelError
-from ccopt.data.labels import Labels, grid_axes, split_axes
+from ccopt.data.labels import grid_axes, split_axes
 from ccopt.data.operands import Operand
 from ccopt.frontend.policies import free_gains
-from ccopt.pyomo.arithmetic import Arithmetic
+from ccopt.pyomo.arithmetic import ComponentArithmetic
 from ccopt.pyomo.components import removed_on_error
 from ccopt.pyomo.uncertain import Uncertain
 
@@ -146,22 +146,15 @@ class ScalarDecisionRule(DecisionRule, ScalarExpression):
         self._index = None
 
 
-class IndexedDecisionRule(Arithmetic, DecisionRule, IndexedExpression):  # type: ignore[misc]
+class IndexedDecisionRule(ComponentArithmetic, DecisionRule, IndexedExpression):  # type: ignore[misc]
     def _getitem_when_not_present(self, index: Any) -> Any:
         raise ModelError(
             f"The DecisionRule {self.name} has no member {index!r}, because its set grew after it "
             "was built. Declare it once the set is complete."
         )
 
-    def _operand(self) -> Operand:
-        entries = np.fromiter(self._data.values(), dtype=object, count=len(self._data))
-        return Operand.labelled(entries.reshape(self.shape), self._labels())
-
-    def _labels(self) -> Labels:
-        return tuple(self._data)
-
-    def _title(self) -> str:
-        return str(self.name)
+    def _shape(self) -> tuple[int, ...]:
+        return self.shape
 
 
 def _axes(shape: Any) -> list[Any]:

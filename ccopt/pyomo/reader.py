@@ -27,7 +27,8 @@ from ccopt.pyomo.forms import (
 )
 from ccopt.pyomo.uncertain import UncertainData
 
-_PRODUCT, _VARIABLE, _SUM, _NEGATION, _NUMBER, _PARAMETER, _OTHER = range(7)
+_PRODUCT, _VARIABLE, _SUM, _NEGATION, _NUMBER, _PARAMETER, _OTHER = range(7)  # Kinds of nodes.
+# What a factor depends on. Only the middle two have the product 2, which is a quick test.
 _CONSTANT, _DECISIONS, _UNCERTAIN, _MIXED = 0, 1, 2, 3
 _LONG_SUM = 8  # A longer sum is cheaper to remember at once than to read twice.
 
@@ -41,15 +42,15 @@ class Reader:
         self.directions: list[Form] = []  # Each as a form in those.
         self.atoms: list[Atom] = []
         self.stand_ins: dict[int, StandIn] = {}  # By direction.
-        self.read_term: Callable[[Any], Form] = refuse_terms("a chance constraint")
-        self._keys: dict[int, int] = {}
+        self.read_term: Callable[[Any], Form] = _refuse_term
+        self._keys: dict[int, int] = {}  # By the id of a variable or a coordinate.
         self._direction_keys: dict[tuple[tuple[int, float], ...], int] = {}
         self._kinds: dict[type, int] = {}
-        self._seen: set[int] = set()
+        self._seen: set[int] = set()  # The ids of the short sums that were read once.
         # These two are by id, and hold their nodes so that no id is reused.
         self._forms: dict[int, tuple[Form, Any]] = {}
         self._factors: dict[int, tuple[int, Form, Any]] = {}
-        self._within_losses: Any = {}, {}  # The same two, where only a plain mean may stand.
+        self._within_losses: Any = {}, {}  # The same two inside losses, which refuse most terms.
 
     def read(self, node: Any) -> Form:
         form: Form = {}
@@ -241,36 +242,17 @@ class Reader:
             return {self.new_stand_in(StandIn((first,), node, is_square=True)): 1.0}
         if power == 2:
             return self._square(first)
-        if any(map(is_uncertain, forms)):
-            self._forms[id(node)] = self._piecewise(node, forms), node
-            return self._forms[id(node)][0]
-        return self._nonlinear(node, forms, power)
-
-    def _piecewise(self, node: Any, forms: list[Form]) -> Form:
-        negated = [combine((-1.0, form)) for form in forms]
-        if isinstance(node, nodes.AbsExpression):
-            return {self.new_stand_in(StandIn((*forms, *negated), node)): 1.0}
-        if isinstance(node, MaxExpression):
-            return {self.new_stand_in(StandIn(tuple(forms), node)): 1.0}
-        if isinstance(node, MinExpression):
-            return {self.new_stand_in(StandIn(tuple(negated), node)): -1.0}
-        raise Unsupported(f"{short(node)} is nonlinear in the uncertainty")
-
-    def _nonlinear(self, node: Any, forms: list[Form], power: float | None) -> Form:
-        first, negated = forms[0], tuple(combine((-1.0, form)) for form in forms)
-        if power == 0.5 or node.getname() == "sqrt":
-            return {self.new_atom(Atom("root", (first,))): 1.0}
-        if isinstance(node, nodes.AbsExpression):
-            return {self.new_atom(Atom("max", (first, *negated))): 1.0}
-        if isinstance(node, MaxExpression):
-            return {self.new_atom(Atom("max", tuple(forms))): 1.0}
-        if isinstance(node, MinExpression):
-            return {self.new_atom(Atom("max", negated)): -1.0}
-        if power == -1:
-            return {self.new_atom(Atom("ratio", ({0: 1.0}, first))): 1.0}
-        if isinstance(node, nodes.DivisionExpression):
-            return {self.new_atom(Atom("ratio", tuple(forms))): 1.0}
-        raise Unsupported(f"{short(node)} is not a function that ccopt can reformulate")
+        is_certain = not any(map(is_uncertain, forms))
+        if (maximum := _as_maximum(node, forms)) is None:
+            if not is_certain:
+                raise Unsupported(f"{short(node)} is nonlinear in the uncertainty")
+            return {self.new_atom(_root_or_ratio(node, forms, power)): 1.0}
+        sign, pieces = maximum
+        if is_certain:
+            return {self.new_atom(Atom("max", pieces)): sign}
+        form = {self.new_stand_in(StandIn(pieces, node)): sign}
+        self._forms[id(node)] = form, node
+        return form
 
     def _square(self, form: Form) -> Form:
         if len(form) > 1 and is_linear(form) and not is_uncertain(form):
@@ -278,11 +260,29 @@ class Reader:
         return multiply(form, form)
 
 
-def refuse_terms(place: str) -> Callable[[Any], Form]:
-    def refuse(term: Any) -> Form:
-        raise nested_error(term.name, place)
+def _refuse_term(term: Any) -> Form:
+    """Chance rows are read first. The lowering then installs its own `read_term`."""
+    raise nested_error(term.name, "a chance constraint")
 
-    return refuse
+
+def _as_maximum(node: Any, forms: list[Form]) -> tuple[float, tuple[Form, ...]] | None:
+    """An absolute value, a maximum or a minimum, as a sign times the maximum of some forms."""
+    negated = tuple(combine((-1.0, form)) for form in forms)
+    if isinstance(node, nodes.AbsExpression):
+        return 1.0, (*forms, *negated)
+    if isinstance(node, MaxExpression):
+        return 1.0, tuple(forms)
+    return (-1.0, negated) if isinstance(node, MinExpression) else None
+
+
+def _root_or_ratio(node: Any, forms: list[Form], power: float | None) -> Atom:
+    if power == 0.5 or node.getname() == "sqrt":
+        return Atom("root", (forms[0],))
+    if power == -1:
+        return Atom("ratio", ({0: 1.0}, forms[0]))
+    if isinstance(node, nodes.DivisionExpression):
+        return Atom("ratio", tuple(forms))
+    raise Unsupported(f"{short(node)} is not a function that ccopt can reformulate")
 
 
 def _kind(node: Any) -> int:

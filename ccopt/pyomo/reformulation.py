@@ -70,6 +70,8 @@ class _Origin:
 
 @dataclass(frozen=True)
 class Replacement:
+    """The block that stands for a model's uncertain parts, before it is added to a model."""
+
     model: Any
     block: Any  # Of ordinary constraints.
     columns: list[Any]  # The variable of each of the program's columns, and then of further ones.
@@ -95,10 +97,8 @@ class Replacement:
             if isinstance(component, ChanceConstraint):
                 component.parent_block().del_component(component)
         if not all(variable.is_continuous() for variable in block.x.values()):
-            for name in (
-                "dual",
-                "rc",
-            ):  # Pyomo raises if it is to load these from an integer model.
+            # Pyomo raises if it is to load these from an integer model.
+            for name in ("dual", "rc"):
                 if isinstance(plain.component(name), pyo.Suffix):
                     plain.del_component(name)
         block.origin = _Origin(model)

@@ -59,7 +59,7 @@ class UncertainForms:
         self._name, self._model = name, model
         self.names: list[str] = []
         self.written: list[Form] = []
-        self.stand_ins: dict[int, StandIn] = {}  # By direction, in increasing order of their place.
+        self.stand_ins: dict[int, StandIn] = {}  # By direction, in the order of their columns.
         self._pieces: list[Form] = []
         self._owners: list[int] = []
 
@@ -189,7 +189,7 @@ class ReadRows:
             except Unsupported as cause:
                 place = f"The row {label!r} of {self.heading.name}"
                 if isinstance(cause, BadNumber):
-                    raise unreadable_error(place, cause) from None
+                    raise cause.at(place) from None
                 raise not_affine_error(place, str(cause)) from None
 
     def chance(self, width: int, joint: JointSamples) -> Chance:
@@ -198,14 +198,12 @@ class ReadRows:
         if self.forms.stand_ins:
             rows, written = self.forms.maxima(rows).as_rows()
         labels = [label for label, _ in self.constraint.rows]
-        of_row = (
-            np.array(self._owners) if written is None else np.array(self._owners)[written.of_row]
-        )
+        of_row = np.array(self._owners)
+        if written is not None:
+            of_row = of_row[written.of_row]
         given = Grouping(of_row, labels)  # In these, the two sides of a range are one row.
-        parts = (
-            named_by_labels(rows, given, list(map(stem_of, labels)), samples.sources)[1] or given
-        )
-        if parts is not given:
+        _, parts = named_by_labels(rows, given, list(map(stem_of, labels)), samples.sources)
+        if parts is not None and parts is not given:  # The labels renamed some rows.
             sides = zip(self._owners, self.forms.names, strict=True)
             names = [parts.names[k] + name.removeprefix(labels[k]) for k, name in sides]
             written = written and replace(written, names=names)
@@ -223,7 +221,3 @@ def current_event(constraint: Any) -> LinearEvent:
     except NoValue as cause:
         raise no_event_error(cause.variable, constraint.heading.name) from None
     return read.chance(len(x), JointSamples()).event(x)
-
-
-def unreadable_error(place: str, cause: BadNumber) -> ModelError:
-    return ModelError(f"{place} cannot be read: {cause}. Correct the data.")

@@ -16,12 +16,11 @@ from pyomo.core.base.var import VarData
 
 from ccopt.data.bounds import with_bounds, with_cap
 from ccopt.data.errors import ModelError, SampleError
-from ccopt.data.labels import Labels, match
-from ccopt.data.operands import Operand
+from ccopt.data.labels import match
 from ccopt.data.samples import Samples, Source, as_samples
 from ccopt.frontend.errors import misplaced_error, new_samples_error
 from ccopt.frontend.samples import Sampled, own_copy
-from ccopt.pyomo.arithmetic import Arithmetic
+from ccopt.pyomo.arithmetic import ComponentArithmetic
 from ccopt.pyomo.components import removed_on_error
 from ccopt.pyomo.support import has_parameters, present_bounds
 
@@ -106,7 +105,7 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
         self._samples = own_copy(as_samples(samples, weights, options.get("name", "Uncertain")))
         self._is_labelled = index is not None
         self._bounds = bounds  # Once constructed, it is kept only if it holds parameters.
-        self._bounds_read: Any = None
+        self._bounds_read: Any = None  # Their numbers when last read.
         self._cap = cap
         # The clock keeps the order of declaration across pickling, and the count breaks its ties.
         self.declared = (time.time_ns(), next(_declarations))
@@ -143,7 +142,8 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
     def construct(self, data: Any = None) -> None:
         if self._constructed:
             return
-        self._constructed, self.mark = True, uuid.uuid4().hex
+        self._constructed = True
+        self.mark = uuid.uuid4().hex  # Tells its model from others: see `FrontEnd.marks`.
         with removed_on_error(self):
             for index_set in self._anonymous_sets or ():
                 index_set.construct()
@@ -176,7 +176,7 @@ class ScalarUncertain(UncertainData, Uncertain):
         Uncertain.__init__(self, samples, **options)
 
 
-class IndexedUncertain(Arithmetic, Uncertain):  # type: ignore[misc]
+class IndexedUncertain(ComponentArithmetic, Uncertain):  # type: ignore[misc]
     def set_value(self, value: Any) -> NoReturn:
         raise new_samples_error(self.name)
 
@@ -201,15 +201,8 @@ class IndexedUncertain(Arithmetic, Uncertain):  # type: ignore[misc]
                 f"{labels[-1]!r}, and {_describe(self.samples)} For other labels, give index=."
             ) from None
 
-    def _operand(self) -> Operand:
-        entries = np.fromiter(self._data.values(), dtype=object, count=len(self._data))
-        return Operand.labelled(entries.reshape(self.samples.sources[0].shape or 1), self._labels())
-
-    def _labels(self) -> Labels:
-        return tuple(self._data)
-
-    def _title(self) -> str:
-        return str(self.name)
+    def _shape(self) -> tuple[int, ...]:
+        return self.samples.sources[0].shape or (1,)
 
     def _misfit(self) -> str:
         return f"{self.name} does not fit, because {_describe(self.samples)}"
