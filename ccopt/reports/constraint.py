@@ -10,7 +10,7 @@ from ccopt.postsolve.worst_case import worst_case
 from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Figure, Mark, Paragraph, Series, Table
 from ccopt.reports.event_figures import Rate, ball_figures, risk_figure, sample_size_figure
-from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.formats import number, percent, quoted, shorten
 from ccopt.reports.records import Basis, ConstraintStudy, FrontierPoint, HeldOutRisk, RowRisk
 
 _ROWS_SHOWN = 20
@@ -21,7 +21,7 @@ _OF_FOLDS = (
 )
 
 
-def evidence(study: ConstraintStudy) -> list[Block]:
+def evidence_on(study: ConstraintStudy) -> list[Block]:
     """Plots, then tables: as many as the study has the records for."""
     advice, target = study.advice, Mark(f"Target {percent(study.risk)}", "y", study.risk)
     figures = [*_frontier_figures(study, target), *_decision_figures(study)]
@@ -49,7 +49,7 @@ def evidence(study: ConstraintStudy) -> list[Block]:
     if figures and study.event is not None and not study.joint:
         text = (
             "Each row holds by itself, and risks are those of the worst row. The plots of the "
-            f"worst case are of “{shorten(study.event.names[0], 80)}”."
+            f"worst case are of {quoted(study.event.names[0], 80)}."
         )
         return [Paragraph(text), *figures, *tables]
     return [*figures, *tables]

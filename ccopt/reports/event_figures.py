@@ -10,7 +10,7 @@ from ccopt.postsolve.curve import Curve
 from ccopt.postsolve.expansion import LeadingTerm
 from ccopt.postsolve.worst_case import WorstCase
 from ccopt.reports.blocks import Figure, Mark, Series
-from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.formats import number, percent, quoted
 
 MAX_POINTS = 500  # Of each kind in a scatter plot, which keeps the page small.
 MAX_BARS = 12
@@ -118,7 +118,7 @@ def moved_figure(case: WorstCase) -> Figure:
     if len(case.moved):
         caption += f" to the boundary, from at most {number(case.distances[case.moved[-1]])} away"
     if len(case.event.names) > 1 and case.by_row:
-        caption += f", most often to “{shorten(next(iter(case.by_row)), 80)}”"
+        caption += f", most often to {quoted(next(iter(case.by_row)), 80)}"
     caption += (
         f". The plot shows {'a selection of ' * is_thinned}the samples nearest to the boundary."
     )
@@ -138,7 +138,7 @@ def risk_figure(title: str, kind: str, rates: Sequence[Rate], mark: Mark, whiske
     worst = highest[0]
     caption = f"No {kind} has a failure."
     if worst.risk > 0:
-        caption = f"The highest is {percent(worst.risk)}, for “{shorten(worst.label, 80)}”."
+        caption = f"The highest is {percent(worst.risk)}, for {quoted(worst.label, 80)}."
     if len(rates) > MAX_BARS:
         caption += f" The plot shows the highest {MAX_BARS} of {len(rates):,}."
         rates = highest[:MAX_BARS]

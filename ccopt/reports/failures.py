@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
 
 from ccopt.postsolve import intervals
 from ccopt.postsolve.validation import Validation
-from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.formats import number, percent, quoted
 
 
 class Tested(StrEnum):
@@ -62,8 +61,6 @@ class Failure:
         so they share the confidence of `lower`.
         """
         on = Tested.HELD_OUT if held_out else Tested.IN_SAMPLE
-        bound = (found.upper_bound, found.confidence) if held_out else (None, None)
-        excess = (found.mean_excess, found.max_excess) if found.failures else (None, None)
         rows, row = found.by_row, getattr(found, "row", None)
         lower = None
         if held_out and found.n:
@@ -72,8 +69,21 @@ class Failure:
             lower = min(intervals.lower_bound(found.unseen_rate, found.n, level), found.rate)
         if row is None and found.failures and len(rows) > 1:
             row = max(rows, key=lambda key: rows[key].max_excess)
-        figures: Any = (*bound, *excess, on, row, unit, lower)
-        return cls(name, allowed, found.rate, on, found.count, *figures)
+        return cls(
+            name,
+            allowed,
+            found.rate,
+            on,
+            found.count,
+            upper=found.upper_bound if held_out else None,
+            confidence=found.confidence if held_out else None,
+            mean_excess=found.mean_excess if found.failures else None,
+            max_excess=found.max_excess if found.failures else None,
+            excess_on=on,
+            row=row,
+            unit=unit,
+            lower=lower,
+        )
 
     @property
     def is_excessive(self) -> bool:
@@ -123,7 +133,7 @@ class Failure:
         if self.max_excess is None:
             return self.finding + " No sample shows how large a failure would be."
         where = " in-sample" * (self.excess_on is not self.tested_on)
-        row = f" (“{shorten(self.row, 60)}”)" if self.row else ""
+        row = f" ({quoted(self.row, 60)})" if self.row else ""
         return self.finding + (
             f" Failures{where} miss the limit by {self.amount(self.mean_excess)} on average, and "
             f"by {self.amount(self.max_excess)} at worst{row}"

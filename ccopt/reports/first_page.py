@@ -119,7 +119,7 @@ class FirstPage:
         if self.objective is None or other is None:
             return None
         extra = (self.objective - other) * (-1 if self.maximize else 1)
-        return 0.0 if abs(extra) <= 1e-7 * abs(other) else extra
+        return 0.0 if abs(extra) <= 1e-7 * abs(other) else extra  # A solver's tolerance.
 
     def _money(self, value: float | None, digits: int = 6) -> str:
         return f"{number(value, digits)} {self.unit}".rstrip()
@@ -131,10 +131,8 @@ class FirstPage:
             note = self.unit or ("maximised" if self.maximize else "minimised")
             facts.append((label, number(self.objective, 6), note))
             if (base := self.baseline) is not None:
-                label, extra = (
-                    f"{'Below' if self.maximize else 'Above'} deterministic",
-                    self.extra_cost,
-                )
+                label = f"{'Below' if self.maximize else 'Above'} deterministic"
+                extra = self.extra_cost
                 note = "unavailable" if extra is None else self.unit
                 if extra is not None and base.objective:
                     share = f"{percent(extra / abs(base.objective))} of {number(base.objective, 6)}"
@@ -214,10 +212,8 @@ class FirstPage:
             return "Not known, since the samples carry no times." * has_samples
         if not self.gaps:
             return "No long ones."
-        gaps, is_mixed = (
-            sorted(self.gaps, key=lambda g: -g.hours),
-            len({g.source for g in self.gaps}) > 1,
-        )
+        gaps = sorted(self.gaps, key=lambda gap: -gap.hours)
+        is_mixed = len({gap.source for gap in gaps}) > 1
         shown = [f"{gap}{f' ({gap.source})' * is_mixed}" for gap in gaps[:_GAPS_SHOWN]]
         rest = len(gaps) - len(shown)
         return f"No samples for {'; '.join(shown)}{f'; and {rest:,} more' * (rest > 0)}."

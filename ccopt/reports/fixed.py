@@ -19,8 +19,9 @@ from ccopt.reports import wording
 from ccopt.reports.blocks import Facts, Figure, Mark, Paragraph, Section, Series, Table
 from ccopt.reports.document import Document
 from ccopt.reports.event_figures import Rate, ball_figures, risk_figure, sample_size_figure
-from ccopt.reports.first_page import Failure, FirstPage
-from ccopt.reports.formats import moments, number, percent, shorten
+from ccopt.reports.failures import Failure
+from ccopt.reports.first_page import FirstPage
+from ccopt.reports.formats import listed, moments, number, percent, shorten
 from ccopt.reports.records import ASSUMPTION
 from ccopt.reports.summary import record_of
 
@@ -106,8 +107,8 @@ def _first_page(page: FirstPage, advice: RadiusAdvice, rates: Validation) -> Fir
         proved = "It never fails, if the stated bounds on the outcomes are right."
         failure, measured = replace(failure, upper=None, confidence=None), []
     text = (
-        f"Nothing was optimised. The event {_quoted(rates)} is taken to have been fixed before the "
-        "samples were seen."
+        f"Nothing was optimised. The event {_event_name(rates)} is taken to have been fixed "
+        "before the samples were seen."
     )
     return replace(
         page,
@@ -119,7 +120,7 @@ def _first_page(page: FirstPage, advice: RadiusAdvice, rates: Validation) -> Fir
 
 
 def _certain_verdict(rates: Validation, notes: Sequence[str]) -> Section:
-    text = f"No radius is needed: the event {_quoted(rates)} holds on the whole support."
+    text = f"No radius is needed: the event {_event_name(rates)} holds on the whole support."
     facts = [
         ("Radius", "0", "any other gives the same worst case"),
         ("Risk at most", percent(0.0), "if the support is right"),
@@ -127,15 +128,13 @@ def _certain_verdict(rates: Validation, notes: Sequence[str]) -> Section:
     return Section("Verdict", (Paragraph(text, "good"), Facts(facts), *map(Paragraph, notes)))
 
 
-def _quoted(rates: Validation) -> str:
-    names = list(rates.by_row)
-    event = " and ".join(f"“{shorten(name, 120)}”" for name in names[:3])
-    return event + f" and {len(names) - 3:,} more rows" * (len(names) > 3)
+def _event_name(rates: Validation) -> str:
+    return listed(list(rates.by_row), 120, " and ", "more rows")
 
 
 def _verdict(advice: RadiusAdvice, rates: Validation, notes: Sequence[str], doubts: int) -> Section:
     risk, confidence = 1 - advice.probability_bound, percent(advice.confidence, 6)
-    event = _quoted(rates)
+    event = _event_name(rates)
     text = (
         f"Use a radius of {number(advice.radius)}. With {confidence} confidence, the event {event} "
         f"fails at most {percent(risk)} of the time, and this is the smallest radius whose worst "

@@ -3,9 +3,11 @@
 import math
 import numbers
 import re
+from collections.abc import Sequence
 from typing import Any
 
 MISSING = "–"
+_NAMES_SHOWN = 3
 _FIGURE = r"[-+<]?[\d.,]+(e[-+]\d+)?%?"
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -62,3 +64,13 @@ def shorten(text: str, limit: int) -> str:
     """Cut in the middle, since long names tend to differ at their ends."""
     half = (limit - 1) // 2
     return text if len(text) <= limit else f"{text[:half]}…{text[-half:]}"
+
+
+def quoted(name: str, limit: int) -> str:
+    return f"“{shorten(name, limit)}”"
+
+
+def listed(names: Sequence[str], limit: int, separator: str = ", ", more: str = "more") -> str:
+    """The first few names in quotes, and a count of the rest."""
+    shown, rest = names[:_NAMES_SHOWN], len(names) - _NAMES_SHOWN
+    return separator.join(quoted(n, limit) for n in shown) + f" and {rest:,} {more}" * (rest > 0)

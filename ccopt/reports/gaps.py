@@ -8,7 +8,7 @@ import numpy as np
 from ccopt.reports.formats import moments, number
 
 _LEAST_STEPS = 6  # So a long weekend in daily prices is no gap.
-_LEAST_HOURS, _LEAST_SHARE = 6, 0.01  # Either will do: of time itself, or of the whole series.
+_LEAST_HOURS, _LEAST_SHARE = 6, 0.01  # A gap lasts these hours, or this share of the series.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ccopt.reports.formats import printable, shorten
 from ccopt.reports.layout import layout
 
 _NAMED_NODES = 40  # In a larger network, names would hide the lines.
-_LINKS = {  # Colour, width in points at the least, and dashes. None differs by colour alone.
+_LINKS = {  # Colour, width in points (0 is thin), and dashes. No two differ by colour alone.
     "plain": ("#a3acb8", 0.0, "-"),
     "dashed": ("#55606e", 1.3, (0, (3, 2))),
     "notice": ("#e08a00", 1.9, "-"),

@@ -99,7 +99,7 @@ class ModelAdvice(RadiusRule):
     joint: bool = True  # If not, `held_out` and `by_fold` are those of the worst row.
     basis: Basis = Basis.FOLDS
     proved: bool = False  # Whether `confidence` is a theorem, on the `ASSUMPTION`.
-    is_of_decision: bool = False  # Whether that is in the returned decision, and not in its radius.
+    is_of_decision: bool = False  # Whether the returned decision was tested, and not its radius.
 
     @property
     def guarantee(self) -> str:
@@ -109,6 +109,11 @@ class ModelAdvice(RadiusRule):
         if not self.proved:
             return f"{which} {promise}. That is measured, not proved."
         return f"{which} {promise}. That is proved ({self.basis}), {ASSUMPTION}."
+
+    @property
+    def risk_bound(self) -> float:
+        """At `confidence`. A proof is of the target: the bound was picked for being within it."""
+        return self.risk if self.proved else self.held_out.upper
 
     @property
     def tested_on(self) -> str:
@@ -171,6 +176,11 @@ class ConstraintStudy:
     @property
     def radius(self) -> float | None:
         return None if self.ball.is_auto else self.ball.numeric_radius
+
+    @property
+    def is_too_small(self) -> bool:
+        """Whether the radius is known to be."""
+        return self.advice is not None and self.advice.verdict is Verdict.TOO_SMALL
 
     @property
     def is_proved(self) -> bool:
@@ -238,12 +248,16 @@ class Study:
     gap: float | None
     constraints: tuple[ConstraintStudy, ...]
     notes: tuple[str, ...] = ()
-    approximation: bool = False  # Whether the status, bound and gap concern one.
+    approximation: bool = False  # Whether the status, bound and gap are a convex approximation's.
     terms: tuple[TermStudy, ...] = ()
     variables: Sequence[tuple[str, Any]] = ()  # The user's own, each with its number or array.
     baseline: Baseline | None = None  # None if it was not asked for.
     held_out: tuple[Samples, ...] = ()  # Those that the constraints were `tested` on.
     is_priced: bool = True  # Whether the objective was optimised, which `least_risk` does not do.
+
+    @property
+    def has_decision(self) -> bool:
+        return self.status in ("optimal", "feasible")
 
     def unproved(self, *doubts: str) -> "Study":
         """With no confidence called proved. Those that were get the `doubts`."""

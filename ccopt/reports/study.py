@@ -5,17 +5,11 @@ from typing import Any
 
 from ccopt.reports import wording
 from ccopt.reports.blocks import Paragraph, Section
-from ccopt.reports.constraint import evidence
+from ccopt.reports.constraint import evidence_on
 from ccopt.reports.document import Document
 from ccopt.reports.first_page import DOUBTS_SHOWN, FirstPage
-from ccopt.reports.formats import shorten
-from ccopt.reports.records import (
-    Basis,
-    ConstraintStudy,
-    ModelAdvice,
-    Study,
-    Verdict,
-)
+from ccopt.reports.formats import quoted
+from ccopt.reports.records import Basis, ConstraintStudy, ModelAdvice, Study
 from ccopt.reports.study_data import study_data
 from ccopt.reports.summary import first_page
 from ccopt.reports.variables import ON_FIRST_PAGE, grouped, variable_blocks
@@ -81,11 +75,11 @@ def _evidence(study: Study, page: FirstPage) -> list[Section]:
     detailed = sorted(constraints, key=_urgency, reverse=True)[:MAX_DETAILED]
     sections = [Section("Verdict", verdict(study, page))]
     for constraint in (each for each in constraints if each in detailed):
-        if blocks := evidence(constraint):
+        if blocks := evidence_on(constraint):
             if len(constraints) > 1 and constraint.advice is not None:
                 blocks.insert(0, Paragraph(rule_of(constraint.advice)))
             blocks = [*[Paragraph(_OLD_SAMPLES, "warning")] * page.is_refuted, *blocks]
-            sections.append(Section(f"Evidence on “{shorten(constraint.name, 120)}”", blocks))
+            sections.append(Section(f"Evidence on {quoted(constraint.name, 120)}", blocks))
     support = wording.support(
         *(each.samples for each in constraints), *(t.samples for t in study.terms)
     )
@@ -128,6 +122,5 @@ def _confidence(advice: ModelAdvice | None) -> str:
 
 def _urgency(constraint: ConstraintStudy) -> tuple[bool, float]:
     """A radius that is too small comes first, and then the constraints that bind."""
-    advice = constraint.advice
-    is_unsafe = advice is not None and advice.verdict is Verdict.TOO_SMALL
-    return is_unsafe, round((constraint.worst_case_risk or 0) / (constraint.risk or 1), 3)
+    share = (constraint.worst_case_risk or 0) / (constraint.risk or 1)
+    return constraint.is_too_small, round(share, 3)

@@ -3,10 +3,7 @@
 from typing import Any
 
 from ccopt.reports import wording
-from ccopt.reports.records import (
-    ConstraintStudy,
-    Study,
-)
+from ccopt.reports.records import ConstraintStudy, Study
 
 
 def study_data(study: Study, *, is_refuted: bool) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from ccopt.data.errors import InputError
 from ccopt.data.samples import Samples
 from ccopt.postsolve.validation import validate
 from ccopt.reports import wording
-from ccopt.reports.first_page import Failure, FirstPage, Tested
-from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.failures import Failure, Tested
+from ccopt.reports.first_page import FirstPage
+from ccopt.reports.formats import number, percent, quoted
 from ccopt.reports.gaps import Gap, long_gaps
 from ccopt.reports.provenance import Input, input_files, name_of
 from ccopt.reports.records import ASSUMPTION, Basis, ConstraintStudy, ModelAdvice, Study, Verdict
@@ -37,7 +38,7 @@ def first_page(
     given = {name: value for name, value in parts.items() if value is not None}
     samples = [each.samples for each in study.constraints] + [t.samples for t in study.terms]
     record = record_of(samples, inputs, leaves_out, omissions, study.held_out)
-    if study.status not in ("optimal", "feasible"):
+    if not study.has_decision:
         alert = f"There is no decision to sign. The solve ended as “{study.status}”."
         kept = {name: given[name] for name in given.keys() & {"alerts", "command", "gaps"}}
         return replace(record, **{"alerts": [f"{alert} {study.message}".rstrip()], **kept})
@@ -95,7 +96,7 @@ def _own_advice(constraint: ConstraintStudy) -> ModelAdvice | None:
 
 
 def _failure(constraint: ConstraintStudy, tests: int) -> Failure:
-    name = f"“{shorten(constraint.name, 60)}”"
+    name = quoted(constraint.name, 60)
     if not constraint.joint:
         name = f"the worst row of {name}"
     if constraint.tested is not None:
@@ -111,19 +112,18 @@ def _failure(constraint: ConstraintStudy, tests: int) -> Failure:
         rate=advice.held_out.risk,
         tested_on=_TESTED[advice.basis],
         count=None if advice.basis is Basis.HOLDOUT else found.count,
-        # A proof is about the target: the bound was picked for being within it.
-        upper=constraint.risk if advice.proved else advice.held_out.upper,
+        upper=advice.risk_bound,
         confidence=advice.confidence,
     )
 
 
 def _alerts(study: Study) -> list[str]:
-    small = [c for c in study.constraints if c.advice and c.advice.verdict is Verdict.TOO_SMALL]
+    small = [c for c in study.constraints if c.is_too_small]
     if not small:
         return []
     more = f" and {len(small) - 1:,} more" * (len(small) > 1)
     return [
-        f"The safety margin of “{shorten(small[0].name, 60)}”{more} is too small: tests on the "
+        f"The safety margin of {quoted(small[0].name, 60)}{more} is too small: tests on the "
         "samples do not show that it keeps its risk. Solve again with the recommended radius."
     ]
 
@@ -132,12 +132,10 @@ def _proved(study: Study, unit: str) -> list[str]:
     constraints = study.constraints
     claims = ["The decision meets the model’s constraints, as checked again after the solve."]
     if risky := [each for each in constraints if each.risk]:
-        each = " of each row" * (not any(c.joint for c in risky))
         risks = {percent(c.risk) for c in risky}
         allowed = f"at most {risks.pop()}" if len(risks) == 1 else "within its target"
-        whose = (
-            f"The risk{each}" if len(risky) == 1 else f"In each chance constraint, the risk{each}"
-        )
+        whose = "The risk" if len(risky) == 1 else "In each chance constraint, the risk"
+        whose += " of each row" * (not any(c.joint for c in risky))
         where = "on the samples themselves, with no safety margin"
         if any(c.ball.radius for c in risky):
             size = f" of {number(risky[0].ball.numeric_radius)}" * (len(risky) == 1)
@@ -146,7 +144,7 @@ def _proved(study: Study, unit: str) -> list[str]:
             )
         claims.append(f"{whose} is {allowed} {where}.")
     if certain := [c for c in constraints if not c.risk]:
-        claims.append(f"“{shorten(certain[0].name, 60)}” holds {wording.extent(certain[0])}")
+        claims.append(f"{quoted(certain[0].name, 60)} holds {wording.extent(certain[0])}")
         if len(certain) > 1:
             claims.append(f"{len(certain):,} constraints in all hold at a risk of 0.")
     if any(term.radius for term in study.terms):
@@ -187,9 +185,7 @@ def _measured(study: Study, failures: Sequence[Failure]) -> list[str]:
     risky = [each for each in study.constraints if each.risk]
     untested = [each for each in risky if each.advice is None]
     passed = [
-        each
-        for each in risky
-        if each.advice and each.advice.verdict is not Verdict.TOO_SMALL and not each.is_proved
+        each for each in risky if each.advice and not each.is_too_small and not each.is_proved
     ]
 
     def margin(own: Sequence[ConstraintStudy]) -> str:

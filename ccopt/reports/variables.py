@@ -18,7 +18,7 @@ Values = Sequence[tuple[str, Any]]  # A name, and its number or array.
 ON_FIRST_PAGE = 6
 _IN_DATA = 1000  # Entries of each variable.
 _WIDTH = 120  # Characters for the entries of one variable.
-_NOISE = 1e-7  # Of a variable's largest entry. An interior point leaves such crumbs for 0.
+_NOISE = 1e-7  # Of a variable's largest entry. An interior point leaves this in place of 0.
 _INDEX = re.compile(r"\[(.*?)\](?=\.|$)")
 _UNNAMED = re.compile(r"var\d+")  # As CVXPY numbers them.
 
@@ -30,40 +30,39 @@ class Variable:
     label: Callable[[int], str]
 
     @property
-    def used(self) -> Any:
+    def nonzero(self) -> Any:
         """The positions of the entries that are not 0, the largest first."""
         sizes = np.abs(self.values)
         order = np.argsort(-sizes, kind="stable")
         return order[sizes[order] > _NOISE * sizes.max()]
 
     def __str__(self) -> str:
-        values, used = self.values, self.used
+        values, nonzero = self.values, self.nonzero
         if len(values) == 1:
             return number(values[0], 6)
-        if not len(used):
+        if not len(nonzero):
             return "all 0"
         if np.ptp(values) <= _NOISE * abs(values[0]):
             return f"all {number(values[0], 6)}"
-        lead = f"{len(used):,} are not 0. " * (len(used) < len(values))
-        if len(used) <= _WIDTH // 6 and len(whole := self._listed(np.sort(used))) <= _WIDTH:
+        lead = f"{len(nonzero):,} are not 0. " * (len(nonzero) < len(values))
+        if len(nonzero) <= _WIDTH // 6 and len(whole := self._listed(np.sort(nonzero))) <= _WIDTH:
             return whole + "; the others are 0" * bool(lead)
-        if np.ptp(values[used]) <= _NOISE * abs(values[used[0]]):
-            first = ", ".join(f"[{shorten(self.label(k), 24)}]" for k in np.sort(used)[:4])
-            return f"{len(used):,} are {number(values[used[0]])}, and the others 0: {first}, …"
-        low, high = (number(v if abs(v) >= abs(values[used[-1]]) else 0) for v in self._range)
+        if np.ptp(values[nonzero]) <= _NOISE * abs(values[nonzero[0]]):
+            first = ", ".join(f"[{shorten(self.label(k), 24)}]" for k in np.sort(nonzero)[:4])
+            return (
+                f"{len(nonzero):,} are {number(values[nonzero[0]])}, and the others 0: {first}, …"
+            )
+        least = abs(values[nonzero[-1]])
+        low, high = (number(v if abs(v) >= least else 0) for v in (values.min(), values.max()))
         total = f"From {low} to {high}, with a sum of {number(values.sum(), 6)}."
-        return f"{lead}{total} The largest: {self._listed(used[:3])}"
-
-    @property
-    def _range(self) -> tuple[float, float]:
-        return self.values.min(), self.values.max()
+        return f"{lead}{total} The largest: {self._listed(nonzero[:3])}"
 
     def _listed(self, places: Any) -> str:
         return ", ".join(f"[{shorten(self.label(k), 24)}] {number(self.values[k])}" for k in places)
 
     def data(self) -> dict[str, Any]:
         size = len(self.values)
-        places = range(size) if size <= _IN_DATA else np.sort(self.used[:_IN_DATA])
+        places = range(size) if size <= _IN_DATA else np.sort(self.nonzero[:_IN_DATA])
         entries = {self.label(k): self.values[k] for k in places}
         return {"name": self.name, "size": size, "sum": self.values.sum(), "entries": entries}
 

@@ -7,7 +7,7 @@ from ccopt.reports import wording
 from ccopt.reports.blocks import Block, Facts, Paragraph, Table
 from ccopt.reports.failures import Failure, ranked
 from ccopt.reports.first_page import FirstPage
-from ccopt.reports.formats import number, percent, shorten
+from ccopt.reports.formats import number, percent, quoted, shorten
 from ccopt.reports.records import (
     ASSUMPTION,
     Basis,
@@ -24,34 +24,33 @@ MAX_DETAILED = 4  # Constraints that get plots. All are in the summary table and
 
 def verdict(study: Study, page: FirstPage) -> list[Block]:
     constraints = study.constraints
-    has_decision = study.status in ("optimal", "feasible")
     status = f"The solve ended as “{study.status}”. {study.message}".rstrip()
     if study.approximation:
         status += f" {caveat(study.method)}"
-    if not has_decision:
+    if not study.has_decision:
         blocks: list[Block] = [Paragraph(f"There is no decision. {status}", "warning")]
         blocks += [Paragraph(rule_of(c.advice)) for c in constraints[:MAX_DETAILED] if c.advice]
     else:
-        # A calibration's own test is not news to it.
+        # The rates on the user's held-out samples. Only those have a lower bound.
         new = [f for f in ranked(page.failures) if f.lower is not None and f.allowed is not None]
         if page.is_refuted:
             blocks = _refuted_verdict(study, new[0])
         elif len(constraints) == 1:
-            blocks = _one_verdict(study, constraints[0], is_tested=bool(new))
+            blocks = _verdict_on_one(study, constraints[0], is_tested=bool(new))
         else:
-            blocks = _joint_verdict(study, is_tested=bool(new))
+            blocks = _verdict_on_several(study, is_tested=bool(new))
         if new and not page.is_refuted:
             tone: Any = "warning" if new[0].is_excessive else "plain"
             blocks.insert(int(tone == "plain"), Paragraph(new[0].finding, tone))
         blocks += [Paragraph(status), *_other_objective(study, page)]
     blocks += [Paragraph(note, "warning") for note in study.notes]
-    if len(constraints) > 1 or (constraints and not has_decision):
+    if len(constraints) > 1 or (constraints and not study.has_decision):
         blocks.append(_summary(constraints, is_refuted=page.is_refuted))
     if study.terms:
         blocks.append(_terms(study.terms))
     if len(constraints) > 1 and any(constraint.frontier for constraint in constraints):
         blocks.append(Paragraph("Along each frontier below, all the radii move together."))
-    if len(constraints) > MAX_DETAILED and has_decision:
+    if len(constraints) > MAX_DETAILED and study.has_decision:
         text = f"Plots follow for the {MAX_DETAILED} constraints that are nearest to their limits."
         blocks.append(Paragraph(text))
     return blocks
@@ -64,19 +63,15 @@ def _refuted_verdict(study: Study, worst: Failure) -> list[Block]:
         ("Failure rate", percent(worst.rate), f"held out; the target is {percent(worst.allowed)}"),
         _objective(study),
     ]
-    small = [
-        (c, own)
-        for c in study.constraints
-        if (own := c.advice) and own.verdict is Verdict.TOO_SMALL
-    ]
+    small = next((each for each in study.constraints if each.is_too_small), None)
     why = (
         "Add samples like the new ones, and solve again. Then test that decision on others that it "
         "has not seen."
     )
-    if small:
+    if small is not None and small.advice is not None:
         why = (
-            f"The solve’s own samples call for a radius of {number(small[0][1].radius)} for "
-            f"{wording.names([small[0][0]])}, in place of {number(small[0][0].radius)}. Solve "
+            f"The solve’s own samples call for a radius of {number(small.advice.radius)} for "
+            f"{wording.names([small])}, in place of {number(small.radius)}. Solve "
             "again with the recommended radius, and test that decision too: it may not be enough."
         )
     return [Paragraph(text, "warning"), Facts(facts), Paragraph(why)]
@@ -91,9 +86,9 @@ def _other_objective(study: Study, page: FirstPage) -> list[Paragraph]:
     return [Paragraph(text)] * (page.objective is not None and own != shown)
 
 
-def _one_verdict(study: Study, constraint: ConstraintStudy, *, is_tested: bool) -> list[Block]:
+def _verdict_on_one(study: Study, constraint: ConstraintStudy, *, is_tested: bool) -> list[Block]:
     advice, radius = constraint.advice, number(constraint.radius)
-    name, target = f"“{shorten(constraint.name, 120)}”", percent(constraint.risk)
+    name, target = quoted(constraint.name, 120), percent(constraint.risk)
     if not constraint.joint:
         name = f"the worst of the {len(constraint.by_row):,} rows of {name}"
     certified = (
@@ -114,7 +109,7 @@ def _one_verdict(study: Study, constraint: ConstraintStudy, *, is_tested: bool) 
             )
         facts = [("Radius", radius, wording.units(constraint.ball)), certified, _objective(study)]
         if constraint.risk == 0:
-            text = f"“{shorten(constraint.name, 120)}” holds {wording.extent(constraint)}"
+            text = f"{quoted(constraint.name, 120)} holds {wording.extent(constraint)}"
             return [Paragraph(text), Facts(facts)]
         return [Paragraph(text, "plain" if is_tested else "warning"), Facts(facts)]
     text = f"Use a radius of {number(advice.radius)}."
@@ -125,8 +120,7 @@ def _one_verdict(study: Study, constraint: ConstraintStudy, *, is_tested: bool) 
     text += (
         f" {'Expect' if advice.is_of_decision else 'At that radius, expect'} {name} to fail "
         f"{percent(advice.held_out.risk)} of the time, and at most "
-        # A proof is about the target: the bound was picked for being within it.
-        f"{target if advice.proved else percent(advice.held_out.upper)} with "
+        f"{percent(advice.risk_bound)} with "
         f"{percent(advice.confidence, 6)} confidence. The target is {target}. {_kind(advice)}"
     )
     facts = [
@@ -160,7 +154,7 @@ def _terms(terms: Sequence[TermStudy]) -> Table:
     return Table("Uncertain terms", ("Term", "Mean of", "Radius", "Value", "Which is"), rows)
 
 
-def _joint_verdict(study: Study, *, is_tested: bool) -> list[Block]:
+def _verdict_on_several(study: Study, *, is_tested: bool) -> list[Block]:
     count = len(study.constraints)
     advised = [(each, each.advice) for each in study.constraints if each.advice is not None]
     if not count:
@@ -199,7 +193,7 @@ def _joint_verdict(study: Study, *, is_tested: bool) -> list[Block]:
         counts = [f"{n:,} {'radius is' if n == 1 else 'radii are'} {fault}" for n, fault in faults]
         text += f" In this solve, {' and '.join(counts)}."
     tightest, advice = max(advised, key=lambda pair: pair[1].held_out.upper / pair[1].risk)
-    note = f"for “{shorten(tightest.name, 40)}”, whose target is {percent(tightest.risk)}"
+    note = f"for {quoted(tightest.name, 40)}, whose target is {percent(tightest.risk)}"
     facts = [
         ("Confidence", confidence, "for the constraints together"),
         ("Risk to expect", percent(advice.held_out.risk), note),
@@ -244,24 +238,20 @@ def _cost(study: Study, advised: Sequence[tuple[ConstraintStudy, ModelAdvice]]) 
         )
         return [Paragraph(text)]
     # Along the frontier all radii move together, so any constraint's points carry the whole cost.
-    points = [
-        (point.held_out != advice.held_out, abs(point.radius - advice.radius), point, constraint)
-        for constraint, advice in advised[:1]
-        for point in constraint.frontier
-        if point.objective is not None
-    ]
-    if not points:
+    constraint, advice = advised[0]
+    if not (points := [point for point in constraint.frontier if point.objective is not None]):
         return []
-    *_, chosen, constraint = min(points, key=lambda entry: entry[:2])
-    least = next(point for point in constraint.frontier if point.objective is not None)
+    least = points[0]
+    chosen = min(
+        points, key=lambda p: (p.held_out != advice.held_out, abs(p.radius - advice.radius))
+    )
     if not least.held_out or chosen is least:
         return []
-    advice = advised[0][1]
     where = "in the folds, " * (advice.basis is Basis.FOLDS)
     extra = ((chosen.objective or 0) - (least.objective or 0)) * (-1 if study.maximize else 1)
     text = (
         f"What it costs: {where}the objective is {_change(extra, least.objective)} at the "
-        f"smallest radius tried, {number(least.radius)}, where “{shorten(constraint.name, 80)}” "
+        f"smallest radius tried, {number(least.radius)}, where {quoted(constraint.name, 80)} "
         f"fails on {percent(least.held_out.risk)} of {advice.tested_on}."
     )
     return [Paragraph(text)]

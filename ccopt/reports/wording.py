@@ -11,7 +11,7 @@ from ccopt.data.ball import Wasserstein
 from ccopt.data.samples import Samples
 from ccopt.postsolve.advice import RadiusAdvice
 from ccopt.reports.blocks import Block, Paragraph, Section, Table
-from ccopt.reports.formats import number, shorten
+from ccopt.reports.formats import listed, number, shorten
 from ccopt.reports.records import ConstraintStudy, ModelAdvice
 
 STABLE = (
@@ -45,8 +45,7 @@ def sentence(text: Any) -> str:
 
 
 def names(constraints: Sequence[ConstraintStudy]) -> str:
-    shown, rest = (f"“{shorten(each.name, 60)}”" for each in constraints[:3]), len(constraints) - 3
-    return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)
+    return listed([each.name for each in constraints], 60)
 
 
 def doubts_of(constraints: Sequence[ConstraintStudy]) -> list[str]:

@@ -24,7 +24,7 @@ class Adviser:
     solved: Program  # With the radii that were used.
     decision: Decision | None
     own: Calibration | None  # The solve's, if it had an "auto" radius.
-    asked: Program | None = None  # Before that.
+    asked: Program | None = None  # The same with every "auto" kept. None after `least_risk`.
     # By position, for a radius from a tracker: its identity, and the regularizer that it asked for.
     tracked: dict[int, tuple[str, float]] = field(default_factory=dict)
     is_priced: bool = True  # Whether the objective was optimised.
@@ -57,10 +57,8 @@ class Adviser:
             self.options.calibrate_on if calibrate_on is None else calibrate_on,
             self.options.calibration if calibration is None else calibration,
         )
-        known, is_same = (
-            self._complete,
-            replace(options, n_jobs=self.options.n_jobs) == self.options,
-        )
+        known = self._complete
+        is_same = replace(options, n_jobs=self.options.n_jobs) == self.options
         if known is None or known.interrupted or not is_same:
             settings = self.settings
             if time_limit is not None:
@@ -71,12 +69,8 @@ class Adviser:
         return known
 
     def advice(self, position: int) -> ModelAdvice:
-        check_calibrable(self.program.chances[position])
-        if (
-            self.own is not None
-            and self.program.chances[position].asked.is_auto
-            and self.own.advice
-        ):
+        check_calibrable(chance := self.program.chances[position])
+        if self.own is not None and self.own.advice and chance.asked.is_auto:
             return self.own.at(position)
         return self.calibrate().at(position)
 

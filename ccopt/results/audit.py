@@ -21,12 +21,17 @@ from ccopt.program.chance import Chance
 from ccopt.program.program import Program
 from ccopt.program.worst_means import mean_squares, worst_mean
 
-# The least size of a decision over the size that it was expected to have, if it is 0 and if not.
-_FLOORS = 1e-6, 1e-3
+# A decision's error is relative to its value, plus this share of the size that it was expected to
+# have. Otherwise a decision near 0 could explain no excess at all.
+_FLOOR, _FLOOR_AT_ZERO = 1e-3, 1e-6
 _FINE_TOL = 1e-9  # Like HOST_TOL, for curved rows: `(x - 1e6)**2 <= 1` needs more digits of x.
-_PLAIN_SHARE = 1e-4  # Of its sides. A row that is broken by more is broken for all to see.
-_MOST_STEPS = 8
-_PIECEWISE_PROBES = 6
+_GROSS_SHARE = 1e-4  # Of a row's sides. No cancellation excuses a larger excess.
+# Random moves of the decision. An excess that its error explains outlasts 8 in under 1 of 2,000.
+_PERTURBATIONS = 8
+_PIECEWISE_PROBES = 6  # Outcomes at which maxima are compared, so that several pieces are met.
+# Our value of a row or a loss, and the user's, may differ by HOST_TOL of its range over the
+# outcomes plus this share of its level, and by the rounding of a long sum of its terms.
+_LEVEL_SHARE, _SUM_TOL = 1e-3, 100 * ROUNDING_TOL
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,34 +81,18 @@ class Audit:
     objective: float = math.inf  # Minimised.
     findings: tuple[Finding, ...] = ()
     measured: Floats | None = None  # The decision, with each measure's columns at their values.
-    is_rough: bool = False  # Whether a curved row holds to so few digits that a repair is due.
+    needs_digits: bool = False  # Whether a curved row holds to so few that a repair is due.
 
 
 def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit:
     """`sizes` are those that the decisions were expected to have."""
-    random = cache(lambda: np.random.default_rng(0))  # Seldom needed, and slow to make.
     points = [_probes(chance, chance.written is not None) for chance in program.chances]
     with np.errstate(all="ignore"):
         x = _measured(model, program, x)
         if wrong := [m.loss.name for m in program.measures if np.isnan(x[m.column])]:
             return Audit(f"gives {wrong[0]} another value than ccopt computed for it")
         found = model.evaluate(x, points)
-        scales = (np.abs(x) + np.where(x == 0, *_FLOORS) * sizes) * ~program.host.integer
-        for measure in program.measures:  # Their columns hold true values, whatever was expected.
-            slopes, own = np.abs(measure.loss.rows.at(x)[0]), measure.columns
-            scales[own] = np.abs(x[own]) + (slopes @ measure.loss.ball.spread).max()
-        sides = np.where(np.isfinite(found.sizes), found.sizes, 0.0)
-        doubtful = np.flatnonzero(~(found.excesses <= HOST_TOL * sides))
-        # A cost of exactly 0 may be one that was too small for its units: it explains nothing.
-        # If all are 0, only rounding may excuse a row.
-        priced = program.host.cost != 0
-        share = _FINE_TOL if x[priced].any() else ROUNDING_TOL
-        fine = np.where(priced & (x == 0), 0.0, share * scales)
-        rough = _unexplained(model, found, doubtful, x, fine, random)
-        broken = _unexplained(model, found, rough, x, HOST_TOL * scales, random)
-        plain = np.flatnonzero(found.excesses > np.maximum(_PLAIN_SHARE * sides, HOST_TOL))
-        if len(plain) and hides_digits(program.host, x, HOST_TOL):
-            broken = plain  # Errors in x of that share would explain the model itself away.
+        inexact, broken = _broken_rows(model, program, found, x, sizes)
     if len(broken):
         return Audit(f"breaks {model.describe(broken[0])} by {found.excesses[broken[0]]:.3g}")
     if not math.isfinite(found.objective):
@@ -122,13 +111,32 @@ def audit(model: UserModel, program: Program, x: Floats, sizes: Floats) -> Audit
                 return Audit(f"breaks the chance constraint {name}")
             risks.append(parts.risks(chance, distances))
         findings.append(Finding(event, *np.transpose(risks)))
-    return Audit(
-        None,
-        program.reported(found.objective),
-        tuple(findings),
-        x,
-        not all(map(model.is_linear, rough.tolist())),
-    )
+    needs_digits = not all(map(model.is_linear, inexact.tolist()))
+    return Audit(None, program.reported(found.objective), tuple(findings), x, needs_digits)
+
+
+def _broken_rows(
+    model: UserModel, program: Program, found: Evaluation, x: Floats, sizes: Floats
+) -> tuple[Ints, Ints]:
+    """The ordinary rows that are broken beyond errors in x of _FINE_TOL, and of HOST_TOL."""
+    random = cache(lambda: np.random.default_rng(0))  # Seldom needed, and slow to make.
+    scales = (np.abs(x) + np.where(x == 0, _FLOOR_AT_ZERO, _FLOOR) * sizes) * ~program.host.integer
+    for measure in program.measures:  # Their columns hold true values, whatever was expected.
+        slopes, own = np.abs(measure.loss.rows.at(x)[0]), measure.columns
+        scales[own] = np.abs(x[own]) + (slopes @ measure.loss.ball.spread).max()
+    sides = np.where(np.isfinite(found.sizes), found.sizes, 0.0)
+    doubtful = np.flatnonzero(~(found.excesses <= HOST_TOL * sides))
+    # A cost of exactly 0 may be one that was too small for its units: it explains nothing.
+    # If all are 0, only rounding may excuse a row.
+    priced = program.host.cost != 0
+    share = _FINE_TOL if x[priced].any() else ROUNDING_TOL
+    fine = np.where(priced & (x == 0), 0.0, share * scales)
+    inexact = _unexplained(model, found, doubtful, x, fine, random)
+    broken = _unexplained(model, found, inexact, x, HOST_TOL * scales, random)
+    gross = np.flatnonzero(found.excesses > np.maximum(_GROSS_SHARE * sides, HOST_TOL))
+    if len(gross) and hides_digits(program.host, x, HOST_TOL):
+        return inexact, gross  # Where terms cancel, errors in x would explain any excess.
+    return inexact, broken
 
 
 def _probes(chance: Chance, has_maxima: bool) -> Floats:
@@ -144,8 +152,8 @@ def _measured(model: UserModel, program: Program, x: Floats) -> Floats:
         program.measures, points, model.losses(x, points), strict=True
     ):
         ours, (A, b) = measure.losses(x, where), measure.loss.rows.at(x)
-        rounding = 100 * ROUNDING_TOL * (np.abs(A) @ np.abs(where).max(axis=0) + np.abs(b)).sum()
-        allowed = HOST_TOL * (np.ptp(ours) + 1e-3 * np.abs(ours).max()) + rounding
+        rounding = _SUM_TOL * (np.abs(A) @ np.abs(where).max(axis=0) + np.abs(b)).sum()
+        allowed = HOST_TOL * (np.ptp(ours) + _LEVEL_SHARE * np.abs(ours).max()) + rounding
         shift = _common_rise(ours[:, None], theirs[:, None], allowed, measure.loss.size > 1)[0]
         measured[measure.column] = worst_mean(measure, x) + shift
         if measure.squares is not None:
@@ -174,7 +182,7 @@ def _unexplained(
     random: Callable[[], np.random.Generator],
 ) -> Ints:
     """Those of the rows whose excess is more than such errors in the decisions would cause."""
-    for _ in range(_MOST_STEPS):
+    for _ in range(_PERTURBATIONS):
         if not len(rows):
             break
         excesses = found.excesses[rows]
@@ -207,8 +215,8 @@ def _limits(chance: Chance, x: Floats, points: Floats, excesses: Floats) -> Floa
         else np.abs(A)
     )
     sizes = terms @ np.abs(points).max(axis=0) + rows.rhs_sizes(x) + np.abs(rows.rhs_offset)
-    allowed = HOST_TOL * (np.abs(A) @ chance.ball.spread + 1e-3 * np.abs(b))
-    ours, allowed = points @ A.T - b, allowed + 100 * ROUNDING_TOL * sizes
+    allowed = HOST_TOL * (np.abs(A) @ chance.ball.spread + _LEVEL_SHARE * np.abs(b))
+    ours, allowed = points @ A.T - b, allowed + _SUM_TOL * sizes
     if (written := chance.written) is None:
         return b - _common_rise(ours, excesses, allowed, False)
     ours, allowed = (np.maximum.reduceat(v, written.starts, axis=-1) for v in (ours, allowed))

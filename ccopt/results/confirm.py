@@ -17,7 +17,7 @@ from ccopt.program.cancellation import hides_digits, may_hide_digits
 from ccopt.program.program import Decision, Program
 from ccopt.results.audit import Audit, UserModel, audit
 
-_HIDDEN_SIZES = 1e-10, 1e-16
+_TINY_SHARES = 1e-10, 1e-16  # Of its expected size: the units tried for a costly decision at 0.
 _UNPROVED = "Certified, but not proved best: the solver's value of the objective was not exact."
 _HIDDEN_DIGITS = (
     "Terms in the model cancel to more digits than a solver keeps. Subtract their common level "
@@ -45,9 +45,9 @@ def confirm(
             if _stands(repaired, first, candidates[-1][1], settings.gap):
                 candidates = candidates[-1:]
                 break
-    outcome, best = min(
+    outcome, best = min(  # Of equals, the latest repair.
         reversed(candidates),
-        key=lambda pair: (pair[1].flaw is not None, pair[1].is_rough, pair[1].objective),
+        key=lambda pair: (pair[1].flaw is not None, pair[1].needs_digits, pair[1].objective),
     )
     assert outcome.decision is not None
     if best.flaw is not None:
@@ -69,10 +69,10 @@ def confirm(
     return _restated(outcome, best.objective, settings.gap), best
 
 
-def confirm_unrefitted(
+def confirm_tested(
     model: UserModel, program: Program, tested: list[int], outcome: Outcome, settings: Settings
 ) -> tuple[Outcome, Audit | None]:
-    """`confirm`, where no repair may move the rows of the `tested` constraints."""
+    """`confirm` after a holdout test. No repair may move the rows of the `tested` constraints."""
     assert outcome.decision is not None
     found, audited = confirm(model, pinned(program, tested, outcome.decision), outcome, settings)
     if found.decision is not None:
@@ -87,7 +87,7 @@ def confirm_unrefitted(
 
 def _stands(outcome: Outcome, first: Decision, audited: Audit, gap: float) -> bool:
     """Whether the audit leaves the status as it is, and the objective as it was first found."""
-    if audited.flaw is not None or audited.is_rough:
+    if audited.flaw is not None or audited.needs_digits:
         return False
     claimed = outcome.bound if outcome.status is Status.OPTIMAL else first.objective
     return claimed is not None and _is_within(audited.objective, claimed, first, gap)
@@ -118,7 +118,7 @@ def _repairs(
     yield run(program, settings, Workspace(first), like=first.x, accepts=accepts)
     # A cost of exactly 0 may be one that was too small for its units, and taken for noise.
     if (is_zero := (first.x == 0) & (host.cost != 0) & ~host.integer).any():
-        for share in _HIDDEN_SIZES:
+        for share in _TINY_SHARES:
             like = np.where(is_zero, share * first.sizes, first.x)
             yield run(program, settings, Workspace(first), like=like, accepts=accepts)
 

@@ -48,7 +48,7 @@ class ConstraintResult:
     worst_case_risk: float | None
     empirical_risk: float | None
     event: LinearEvent | None = field(repr=False)
-    _rows: Chance = field(repr=False)
+    _chance: Chance = field(repr=False)
     _finding: Finding | None = field(repr=False)
     _duals: Floats | None = field(repr=False)
     _adviser: Adviser = field(repr=False)
@@ -56,17 +56,17 @@ class ConstraintResult:
 
     @property
     def joint(self) -> bool:
-        return self._rows.parts is None
+        return self._chance.parts is None
 
     @property
     def ball(self) -> Wasserstein:
         """With the final radius and support. It is still "auto" if calibration found no radius."""
-        return final_ball(self._rows)
+        return final_ball(self._chance)
 
     @cached_property
     def by_row(self) -> dict[str, RowRisk] | None:
         """By row name, the risks of that row alone. None without a decision."""
-        chance, finding = self._rows, self._finding
+        chance, finding = self._chance, self._finding
         if finding is None:
             return None
         risks = zip(
@@ -94,8 +94,8 @@ class ConstraintResult:
         """
         if self._duals is None:
             return None
-        names, duals = distinct((self._rows.written or self._rows.rows).names), self._duals
-        return dict(zip(names, self._rows.by_written_row(duals).tolist(), strict=True))
+        names, duals = distinct((self._chance.written or self._chance.rows).names), self._duals
+        return dict(zip(names, self._chance.by_written_row(duals).tolist(), strict=True))
 
     @property
     def duals_of(self) -> str:
@@ -130,22 +130,20 @@ class ConstraintResult:
                 f"There is no decision to validate for {self.name}. See `result.message`."
             )
         data, by = split_off_labels(samples, by)
-        observed = self._rows.samples.like(data, weights)
-        check_one_order(by, [index_of(part) for part in self._rows.samples.split(data) or ()])
+        observed = self._chance.samples.like(data, weights)
+        check_one_order(by, [index_of(part) for part in self._chance.samples.split(data) or ()])
         return validate_rows(
-            self._rows, self.event, observed, by, confidence=confidence, independent=independent
+            self._chance, self.event, observed, by, confidence=confidence, independent=independent
         )
 
     def __str__(self) -> str:
         if self.radius is None:
             return f"{self.name}: risk {self.risk:.4g} allowed, no radius was calibrated"
-        calibrated = (
-            " (calibrated)" if self._adviser.program.chances[self._position].asked.is_auto else ""
-        ) or " (tracked)" * (self._position in self._adviser.tracked)
-        each = "" if self.joint else f" in each of {len(self._rows.spans)} rows"
-        text = (
-            f"{self.name}: risk {self.risk:.4g} allowed{each}, radius {self.radius:.4g}{calibrated}"
-        )
+        origin = " (tracked)" * (self._position in self._adviser.tracked)
+        if self._adviser.program.chances[self._position].asked.is_auto:
+            origin = " (calibrated)"
+        each = "" if self.joint else f" in each of {len(self._chance.spans)} rows"
+        text = f"{self.name}: risk {self.risk:.4g} allowed{each}, radius {self.radius:.4g}{origin}"
         if self.event is None:
             return text
         risks = f"worst case {self.worst_case_risk:.4g}, empirical {self.empirical_risk:.4g}"

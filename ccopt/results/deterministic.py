@@ -51,4 +51,5 @@ def _certain(loss: Chance) -> Chance:
 
 def _mean(samples: Samples) -> np.ndarray:
     mean = samples.masses @ samples.values
-    return np.where(np.abs(mean) > 1e-12 * samples.box[1], mean, 0.0)  # Of centred samples.
+    # That of centred samples is only rounding, which a solver must not take for a coefficient.
+    return np.where(np.abs(mean) > 1e-12 * samples.box[1], mean, 0.0)

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from ccopt.reports.document import Document
     from ccopt.results.adviser import Adviser
 
-_LOOSE_GAP = 0.05
+_LOOSE_GAP = 0.05  # Above it, a printed result suggests a method that can narrow it.
 CONSTRAINTS_SHOWN = 10
-BASELINE_SECONDS = 3.0
+BASELINE_SECONDS = 3.0  # A report waits no longer for the deterministic model.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,13 +152,8 @@ class Result:
         from ccopt.reports.provenance import input_files
 
         files, adviser = input_files(inputs), self._adviser
-        is_uncertain = bool(self.constraints or self.terms)
-        if (
-            is_uncertain
-            and self.objective is not None
-            and adviser.is_priced
-            and not adviser.baseline
-        ):
+        has_cost = self.objective is not None and adviser.is_priced
+        if has_cost and (self.constraints or self.terms) and adviser.baseline is None:
             self.deterministic()
         study = self.study(calibrate=calibrate, held_out=held_out)
         document = _render(study, inputs=files, leaves_out=leaves_out, command=command)

@@ -16,7 +16,7 @@ from ccopt.program.robust import with_whole_supports
 from ccopt.reports.records import Basis
 from ccopt.results.adviser import Adviser
 from ccopt.results.audit import Audit, Finding, UserModel
-from ccopt.results.confirm import confirm, confirm_unrefitted
+from ccopt.results.confirm import confirm, confirm_tested
 from ccopt.results.constraint import ConstraintResult
 from ccopt.results.result import Result
 from ccopt.results.term import TermResult, bounds_caveat
@@ -61,16 +61,12 @@ def solve_program(
         )
 
     found = solve_tracked(program, trackers, left, solve) if trackers else solve(program, left)
-    asked, calibration, solved, outcome = (
-        found.program,
-        found.calibration,
-        found.solved,
-        found.outcome,
-    )
+    asked, calibration = found.program, found.calibration
+    solved, outcome = found.solved, found.outcome
     program = with_whole_supports(asked)
     left = settings.left_since(began, grace=True)
     if calibration is not None and calibration.basis is Basis.HOLDOUT and calibration.advice:
-        outcome, audited = confirm_unrefitted(model, solved, [*calibration.advice], outcome, left)
+        outcome, audited = confirm_tested(model, solved, [*calibration.advice], outcome, left)
     else:
         outcome, audited = confirm(model, solved, outcome, left)
     if is_late and outcome.interrupted and outcome.decision is None:
@@ -119,7 +115,7 @@ def _constraint_result(
         worst_case_risk=None if finding is None else float(finding.worst_case_risks.max()),
         empirical_risk=None if finding is None else float(finding.empirical_risks.max()),
         event=None if finding is None else finding.event,
-        _rows=chance,
+        _chance=chance,
         _finding=finding,
         _duals=duals,
         _adviser=adviser,

@@ -92,7 +92,7 @@ class RadiusTracker(Tracker):
             )
         met = outcomes
         if not isinstance(met, Validation):
-            outcomes = _as_period(outcomes, decided._rows.samples)
+            outcomes = _as_period(outcomes, decided._chance.samples)
             met = decided.validate(outcomes, weights=weights, independent=True)
         elif weights is not None:
             raise InputError("A Validation has counted its outcomes. Give `validate` the weights.")

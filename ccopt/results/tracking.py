@@ -27,9 +27,11 @@ UNCALIBRATED = (
 
 @dataclass(frozen=True, eq=False)
 class Solved:
+    """One solve before its audit."""
+
     program: Program  # With a number or "auto" in place of each tracker.
     calibration: Calibration | None
-    solved: Program
+    solved: Program  # With the radii that were used.
     outcome: Outcome
     tracked: dict[int, tuple[str, float]] = field(default_factory=dict)  # As in `Adviser`.
 
@@ -74,7 +76,8 @@ def solve_tracked(
     def wanted() -> dict[int, float]:
         return {j: terms[j].radius_for(known[j]) for j in sorted(known)}
 
-    found, notes, short = None, [], []
+    found, notes = None, []
+    lapsed: list[int] = []  # The positions whose radius the model cannot meet.
     if new := [j for j in trackers if j not in known]:
         with suppress(SampleError):  # The bound does not rest on the number of samples.
             found = at(wanted(), is_last_resort=True)
@@ -94,14 +97,14 @@ def solve_tracked(
             top,
             powers_of(chances.values()),
         )
-        short = [j for j, gap in zip(trackers, top - radii, strict=True) if gap > 0]
-        short = short if _is_settled(found.outcome) else list(trackers)
+        lapsed = [j for j, gap in zip(trackers, top - radii, strict=True) if gap > 0]
+        lapsed = lapsed if _is_settled(found.outcome) else list(trackers)
     has_decision = found.outcome.decision is not None
     for j, tracker in trackers.items():
-        if has_decision or j in short:
-            tracker._note_solve(known[j] if has_decision else None, lapsed=j in short)
+        if has_decision or j in lapsed:
+            tracker._note_solve(known[j] if has_decision else None, lapsed=j in lapsed)
     notes = notes * has_decision
-    for j in short:
+    for j in lapsed:
         lapse = (
             f"The bound of {chances[j].name}'s tracker has lapsed: the model cannot meet its radius"
         )
