@@ -1,7 +1,8 @@
-"""Each kept sample at a given distance from failure: `b_k - a_k @ ξ_i >= c_i ‖a_k‖`.
+"""A scenario model with margins: `b_k - a_k @ ξ_i >= c_i ‖a_k‖` for each kept sample i.
 
-Convex for any rows, and it implies the exact constraint whenever the clearances c do. Where a
-support is nearer than c_i, the row must hold at the worst point within it.
+The *clearance* c_i is the distance from failure that sample i must have. The model is convex for
+any rows. It is conservative: it implies the chance constraint if distances c would keep the risk.
+On a support, the row must hold at the worst point of the support within c_i of the sample.
 """
 
 import math
@@ -11,21 +12,23 @@ import numpy as np
 from ccopt.data.arrays import Floats, Ints, Mask, chunks
 from ccopt.formulations.adversary import moved_slacks
 from ccopt.formulations.formulation import VIOLATION_TOL
-from ccopt.formulations.multipliers import cleared_slacks
+from ccopt.formulations.multipliers import robust_slacks
 from ccopt.formulations.sample_rows import SampleRows
 
 _OVERSHOOT = 1e-5  # A cut at a worst point asks this share more clearance, so that few are needed.
 
 
 class FixedClearance:
+    """These rows for given clearances, added as they are violated."""
+
     def __init__(self, sample_rows: SampleRows, clearances: Floats, kept: Mask, rows: Ints) -> None:
         self._sample_rows, self._rows, self._samples = sample_rows, rows, np.flatnonzero(kept)
         self._points = np.column_stack([sample_rows.chance.samples.values[kept], clearances[kept]])
-        self._is_hemmed = (clearances > sample_rows.chance.ball.support_margins)[kept]
+        self._is_obstructed = (clearances > sample_rows.chance.ball.support_margins)[kept]
         self._pairs: set[int] = set()
 
     def seed(self, x: Floats) -> None:
-        """Start with the rows that nearly bind at x, or would if an idle row woke up."""
+        """Start with the rows that nearly bind at x. A row with a(x) = 0 is tried at a small a."""
         chance = self._sample_rows.chance
         A, b = self._sample_rows.at(x)
         idle = chance.idle(A)
@@ -37,25 +40,25 @@ class FixedClearance:
         return self._add_worst(*self._sample_rows.at(x), VIOLATION_TOL)
 
     def _add_worst(self, whole: Floats, b: Floats, tolerance: float) -> bool:
-        """For each row, add the samples that violate it most: as many as it takes to pin it."""
+        """For each row, add the samples that violate it most: one more than a row has terms."""
         chance, rows, count = self._sample_rows.chance, self._rows, len(self._points)
         A = np.column_stack([whole[rows], chance.ball.norms(whole[rows])])
         limits, lengths = b[rows] + tolerance * chance.magnitudes[rows], self._points[:, -1]
         is_near = self._sample_rows.least_slacks(A, limits, lengths) < 0
-        if is_hemmed := self._is_hemmed.any():
+        if is_obstructed := self._is_obstructed.any():
             is_near &= chance.ball.highest(whole[rows]) > limits
         near, keys = np.flatnonzero(is_near), []
         most = min(1 + int(chance.rows.term_counts.max()), count)
         for part in (near[span] for span in chunks(len(near), count)):
             slacks = limits[part, None] - A[part] @ self._points.T
-            if is_hemmed and tolerance > 0:  # A seed can be rough.
-                own, at = np.nonzero((slacks < 0) & self._is_hemmed)
+            if is_obstructed and tolerance > 0:  # A seed can be rough.
+                own, at = np.nonzero((slacks < 0) & self._is_obstructed)
                 rises = chance.ball.rises(whole, rows[part[own]], self._samples[at], lengths[at])
                 slacks[own, at] += A[part[own], -1] * lengths[at] - rises
-            if (sieve := self._sample_rows.screening) is not None:
+            if (screening := self._sample_rows.screening) is not None:
                 depths = -slacks.T / chance.magnitudes[rows[part]]
-                ahead = depths.max() > 0 and not is_hemmed
-                chosen = sieve.choose(
+                ahead = depths.max() > 0 and not is_obstructed
+                chosen = screening.choose(
                     self._samples, rows[part], depths, ahead=ahead, every_row=True
                 )
                 at, own = np.nonzero(chosen)
@@ -67,7 +70,7 @@ class FixedClearance:
         fresh = np.array([key for key in keys if key not in self._pairs], dtype=np.intp)
         if len(fresh):
             own, at = np.divmod(fresh, count)
-            is_final = ~self._is_hemmed[at] | (chance.rows.term_counts[own] == 0)
+            is_final = ~self._is_obstructed[at] | (chance.rows.term_counts[own] == 0)
             self._pairs.update(fresh[is_final].tolist())
             moves = self._samples[at], lengths[at] * (1 + _OVERSHOOT * ~is_final)
             self._sample_rows.model.require(moved_slacks(self._sample_rows, whole, own, *moves))
@@ -75,7 +78,7 @@ class FixedClearance:
 
 
 class RobustCounterpart:
-    """A constraint of risk 0: every row holds as far from every sample as the ball can move it."""
+    """A constraint of risk 0, exactly: each row holds wherever the ball can move a sample."""
 
     def __init__(self, sample_rows: SampleRows) -> None:
         chance = sample_rows.chance
@@ -95,6 +98,7 @@ class RobustCounterpart:
             self._require(*self._every_pair(np.arange(self._sample_rows.chance.samples.count)))
 
     def _deciding_pairs(self) -> tuple[Ints, Ints]:
+        """Pairs that imply all the others, for constant rows or moves of any length."""
         chance, ball = self._sample_rows.chance, self._sample_rows.chance.ball
         if self._length < math.inf:
             tails = ball.row_tails(chance.rows.fixed, 0.5 * ball.samples.masses.min(), self._length)
@@ -108,5 +112,5 @@ class RobustCounterpart:
         return np.tile(np.arange(size), len(samples)), np.repeat(samples, size)
 
     def _require(self, rows: Ints, samples: Ints) -> None:
-        slacks = cleared_slacks(self._sample_rows, rows, samples, self._length)
+        slacks = robust_slacks(self._sample_rows, rows, samples, self._length)
         self._sample_rows.model.require(slacks)

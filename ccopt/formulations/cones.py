@@ -1,4 +1,4 @@
-"""Norms and geometric means, as rows and second-order cones of a working model."""
+"""Epigraphs of norms and hypographs of geometric means, as rows and second-order cones."""
 
 import math
 from fractions import Fraction
@@ -42,7 +42,8 @@ def bound_norms(
 def require_below_mean(model: WorkingModel, z: Affine, u: Affine, v: Affine, share: float) -> None:
     """`0 <= z <= u**share * v**(1 - share)`, entry by entry, by a tower of square roots.
 
-    With share = a / b, that is `z**(2**k) <= u**a * v**(b - a) * z**(2**k - b)`.
+    With `share` rounded to a fraction a / b, that is
+    `z**(2**k) <= u**a * v**(b - a) * z**(2**k - b)`.
     """
     a, b = Fraction(share).limit_denominator(2**14).as_integer_ratio()
     total, count = 1 << (b - 1).bit_length(), len(z)

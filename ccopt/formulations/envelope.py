@@ -1,9 +1,10 @@
-"""The convex envelope of a row's threshold, where its coefficients stay in a plane.
+"""A convex underestimator of a row's threshold, where its coefficients stay in a plane.
 
-The row is `y(x) @ (basis @ ξ) <= b(x)`, with two numbers y. Spokes y_j cut the plane into narrow
-cones, and `Segments` proves a floor under b in each, which is linear since a row may be scaled.
-Let v have `y_j @ v` below the floors at every spoke. Then `b >= y @ v` in every cone: the row
-must hold at the point v. Those points make a polygon, and its corners are the cuts.
+The row is `y(x) @ (basis @ ξ) <= b(x)`, with two numbers y. Unit normals y_j cut the plane into
+narrow sectors. In each, `Segments` proves a lower bound on b, which is linear in y since a row may
+be scaled. Let v have `y_j @ v` below those bounds at every normal. Then `b >= y @ v` in every
+sector: the row must hold at the point v. Those points make a polygon, and its corners are valid
+cuts. See "Shared levels" in docs/theory.md.
 """
 
 import numpy as np
@@ -12,10 +13,12 @@ from ccopt.data.arrays import Floats
 from ccopt.geometry.limit_bounds import Segments
 from ccopt.program.chance import Chance
 
-_CONES = 48  # In half a turn. The floors lose about the square of a cone's angle.
+_SECTORS = 48  # In half a turn. The bounds lose about the square of a sector's angle.
 
 
 class Envelope:
+    """That of one row."""
+
     def __init__(self, chance: Chance, row: int, plane: Floats) -> None:
         """`plane` has two orthonormal rows."""
         rows, ball = chance.rows, chance.ball
@@ -26,30 +29,30 @@ class Envelope:
             across = np.array([-along[1], along[0]])
             across *= np.copysign(1, across @ plane @ rows.fixed[row])
             plane = np.array([along, across]) @ plane / np.hypot(*along)
-        # Spokes are even where the samples are round. A triangular mixing keeps that side.
+        # Normals are evenly spaced once the samples are whitened. Cholesky keeps that side.
         sizes = plane * np.where(ball.spread > 0, ball.spread, 1.0)
-        blur = plane * ball.scales * ball.tail_shift(chance.risk)
-        shape = np.cov(plane @ chance.samples.values.T, bias=True) + blur @ blur.T
+        reach = plane * ball.scales * ball.tail_shift(chance.risk)
+        shape = np.cov(plane @ chance.samples.values.T, bias=True) + reach @ reach.T
         shape += np.eye(2) * 1e-6 * (np.trace(shape) + (sizes**2).sum())
         mixing = np.linalg.cholesky(shape)
         self._to_points = mixing.T @ plane
-        angles = np.arange(_CONES * (2 - is_half) + 1) * np.pi / _CONES
-        self._spokes = np.column_stack([np.cos(angles), np.sin(angles)])
-        A = self._spokes @ np.linalg.solve(mixing, plane)
+        angles = np.arange(_SECTORS * (2 - is_half) + 1) * np.pi / _SECTORS
+        self._normals = np.column_stack([np.cos(angles), np.sin(angles)])
+        A = self._normals @ np.linalg.solve(mixing, plane)
         self.segments = Segments(ball, chance.risk, np.array([A[:-1], A[1:]]))
 
-    def corners(self, floors: Floats) -> Floats:
-        """Points at which the row must hold, given its segments' floors."""
-        limits = np.minimum(np.append(floors[0], np.inf), np.append(np.inf, floors[1]))
+    def corners(self, bounds: Floats) -> Floats:
+        """Points at which the row must hold, given its segments' lower bounds."""
+        limits = np.minimum(np.append(bounds[0], np.inf), np.append(np.inf, bounds[1]))
         if not np.isfinite(limits).all():
             return self._to_points[:0]
-        spokes = self._spokes
+        normals = self._normals
         # Edge j runs along `limits[j] * spokes[j] + s * edges[j]`, for the s that all others allow.
-        edges = spokes[:, ::-1] * [-1, 1]
-        speeds, rooms = edges @ spokes.T, limits - limits[:, None] * (spokes @ spokes.T)
+        edges = normals[:, ::-1] * [-1, 1]
+        speeds, slacks = edges @ normals.T, limits - limits[:, None] * (normals @ normals.T)
         with np.errstate(divide="ignore", invalid="ignore"):
-            ends = np.where(speeds > 1e-9, rooms / speeds, np.inf).min(axis=1)
+            ends = np.where(speeds > 1e-9, slacks / speeds, np.inf).min(axis=1)
         found = np.isfinite(ends)
-        points = limits[found, None] * spokes[found] + ends[found, None] * edges[found]
+        points = limits[found, None] * normals[found] + ends[found, None] * edges[found]
         rounding = 1e-12 * np.abs(limits).max()
-        return points[(points @ spokes.T <= limits + rounding).all(axis=1)] @ self._to_points
+        return points[(points @ normals.T <= limits + rounding).all(axis=1)] @ self._to_points

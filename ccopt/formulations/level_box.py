@@ -1,11 +1,14 @@
 """A linear relaxation of a joint constraint, for the decisions whose levels lie in a box.
 
 The rays `z_k(x) * (u @ ξ) <= b_k(x)` that share a direction u hold together on an interval of
-`u @ ξ`. Each of its two *sides*, u and -u, has a level: its largest value at which they hold.
+`u @ ξ`. Each of its two *sides*, u and -u, has a *level*: its largest value at which they hold. A
+*planar* row is one whose a(x) stays in a plane.
 
 - The levels' lower ends give two points in that interval, at which every such ray holds.
-- Their upper ends cap the samples' distances to failure, and so use up some of the risk. That
-  raises the lower ends, and the envelope of every planar row.
+- Their upper ends bound the samples' distances to failure, and so use up some of the risk. That
+  raises the lower ends, and the `Envelope` of every planar row.
+
+See "Shared levels" in docs/theory.md.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,7 +29,7 @@ from ccopt.solvers.working_model import RowBlock
 
 # In units of a row's magnitude. An envelope is not so exact that a smaller violation matters.
 _CUT_TOL, _NEARLY_BINDING = 1e-4, 0.05
-_CORNERS_AT_ONCE = 3
+_CORNERS_AT_ONCE = 3  # For each row in a round: more rows against more rounds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,7 @@ class Box:
 
     lower: Floats
     upper: Floats
-    floors: dict[int, Floats] = field(default_factory=dict)  # Of the planar rows' envelopes.
+    bounds: dict[int, Floats] = field(default_factory=dict)  # Of the planar rows' envelopes.
     cuts: tuple[Ints, Floats, Mask] | None = None  # Planar rows, their points, and which bind.
 
     def halves(self, side: int, level: float) -> tuple["Box", "Box"]:
@@ -62,7 +65,7 @@ class Sides:
         self.segments = Segments(chance.ball, chance.risk, np.array([self.vectors] * 2))
         self.of_rays = 2 * which + np.arange(2)[:, None]
         self.root = Box(np.full(2 * len(used), -np.inf), np.full(2 * len(used), np.inf))
-        # What the next model starts with.
+        # The rays that the next model starts with, and those of them that are guessed to bind.
         self.is_wanted = np.array([sample_rows.are_short[directions.rays]] * 2)
         self.was_tight = np.zeros(self.of_rays.shape, dtype=bool)
         self._envelopes: dict[int, Envelope] = {}
@@ -77,8 +80,8 @@ class Sides:
         """What the radius adds to each side's least level, if there is no support."""
         ball = self.chance.ball
         tails = ball.row_tails(self.vectors, self.chance.risk)
-        lacks = Tails.of(tails).shortfalls(ball.radius * ball.norms(self.vectors), ball.p)
-        return np.asarray(lacks + [tail.beyond for tail in tails])
+        shifts = Tails.of(tails).shortfalls(ball.radius * ball.norms(self.vectors), ball.p)
+        return np.asarray(shifts + [tail.beyond for tail in tails])
 
     @property
     def work(self) -> int:
@@ -115,16 +118,18 @@ class LevelBox:
     """The relaxation as a `Formulation`, unless the box `is_empty` of feasible decisions."""
 
     def __init__(self, sides: Sides, box: Box, is_spent: Callable[[], bool]) -> None:
-        """Once the effort `is_spent`, it raises no more envelopes."""
+        """Once the effort `is_spent`, it tightens no more envelopes."""
         chance = sides.chance
         self._sides, self._sample_rows, self._is_spent = sides, sides.sample_rows, is_spent
         self._distances = sides.distances(box.upper)
-        self._caps = DistanceBounds.nearest(chance.ball, self._distances, chance.risk)
+        self._distance_bounds = DistanceBounds.nearest(chance.ball, self._distances, chance.risk)
         self.is_empty = not chance.ball.keeps(self._distances, chance.risk)
         if self.is_empty:
             return
-        lower = sides.segments.lower_bounds(self._caps, np.array([box.lower] * 2)).min(axis=0)
-        self._box = replace(box, lower=lower, floors=dict(box.floors))
+        lower = sides.segments.lower_bounds(self._distance_bounds, np.array([box.lower] * 2)).min(
+            axis=0
+        )
+        self._box = replace(box, lower=lower, bounds=dict(box.bounds))
         self.is_empty = bool((lower > box.upper).any())
         self._corners: dict[int, Floats] = {}
         self._cuts: list[tuple[RowBlock, Ints, Floats]] = []
@@ -133,7 +138,7 @@ class LevelBox:
         self._is_missing = (lower[::2] + lower[1::2] >= 0)[sides.of_rays // 2]
         tight = {}
         if (chosen := sides.is_wanted & self._is_missing).any():
-            tight[self._hold_rays(chosen)] = sides.was_tight[chosen]
+            tight[self._require_rays(chosen)] = sides.was_tight[chosen]
         if box.cuts is not None:
             tight[self._cut(*box.cuts[:2])] = box.cuts[2]
         self._sample_rows.model.hint(np.zeros(0, dtype=np.intp), tight)
@@ -143,8 +148,8 @@ class LevelBox:
         limits = (b + VIOLATION_TOL * sides.chance.magnitudes)[sides.directions.rays]
         lower = np.where(self._is_missing, self._box.lower[sides.of_rays], 0.0)
         if is_broken := (broken := self._is_missing & (sides.factors(A) * lower > limits)).any():
-            self._hold_rays(broken)
-        return self._cut_corners(A, b) or bool(is_broken) or self._raise_envelopes(A, b)
+            self._require_rays(broken)
+        return self._cut_corners(A, b) or bool(is_broken) or self._tighten_envelopes(A, b)
 
     def proved(self, x: Floats, tight: dict[RowBlock, Mask]) -> Box:
         """The box for its halves to start from, given its optimum and the rows that bind there."""
@@ -161,24 +166,24 @@ class LevelBox:
             self._box, cuts=(rows[kept], points[kept], binds[kept]) if kept.any() else None
         )
 
-    def _hold(self, rows: Ints, points: Floats) -> RowBlock:
+    def _require_at(self, rows: Ints, points: Floats) -> RowBlock:
         return self._sample_rows.model.require(self._sample_rows.slacks(rows, points))
 
-    def _hold_rays(self, chosen: Mask) -> RowBlock:
+    def _require_rays(self, chosen: Mask) -> RowBlock:
         sides, own = self._sides, self._sides.of_rays[chosen]
         rows = sides.directions.rays[np.nonzero(chosen)[1]]
-        block = self._hold(rows, sides.units[own] * self._box.lower[own, None])
+        block = self._require_at(rows, sides.units[own] * self._box.lower[own, None])
         self._rays.append((block, chosen))
         sides.is_wanted |= chosen
         self._is_missing &= ~chosen
         return block
 
     def _cut(self, rows: Ints, points: Floats) -> RowBlock:
-        self._cuts.append((block := self._hold(rows, points), rows, points))
+        self._cuts.append((block := self._require_at(rows, points), rows, points))
         return block
 
     def _cut_corners(self, A: Floats, b: Floats) -> bool:
-        """Hold each planar row that fails at a corner of its envelope at the worst few."""
+        """Require each planar row at the few corners of its envelope that it violates most."""
         rows, points = [], []
         for row, corners in self._corners.items():
             excess = (corners @ A[row] - b[row]) / self._sides.chance.magnitudes[row]
@@ -189,18 +194,20 @@ class LevelBox:
             self._cut(np.array(rows), np.vstack(points))
         return bool(rows)
 
-    def _raise_envelopes(self, A: Floats, b: Floats) -> bool:
-        """Prove the envelope, under these caps, of each planar row that may break the risk."""
-        for place in self._suspects(A, b):
+    def _tighten_envelopes(self, A: Floats, b: Floats) -> bool:
+        """Compute the envelope in this box of each planar row that may break the risk."""
+        for place in self._violated_rows(A, b):
             if self._is_spent():
                 break
             row, envelope = self._sides.directions.planar[place], self._sides.envelope(place)
-            floors = envelope.segments.lower_bounds(self._caps, self._box.floors.get(row))
-            self._box.floors[row], self._corners[row] = floors, envelope.corners(floors)
+            bounds = envelope.segments.lower_bounds(
+                self._distance_bounds, self._box.bounds.get(row)
+            )
+            self._box.bounds[row], self._corners[row] = bounds, envelope.corners(bounds)
         return self._cut_corners(A, b)
 
-    def _suspects(self, A: Floats, b: Floats) -> Iterator[int]:
-        """The planar rows, not yet proved, that break the risk if the support is ignored."""
+    def _violated_rows(self, A: Floats, b: Floats) -> Iterator[int]:
+        """The planar rows, with no envelope yet, that break the risk if the support is ignored."""
         chance, planar = self._sides.chance, self._sides.directions.planar
         ball, A, b = chance.ball, A[planar], b[planar]
         # A row that is farther than this from every sample leaves the constraint as it is.

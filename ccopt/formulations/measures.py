@@ -1,4 +1,8 @@
-"""Holds the column of an `Expectation` or a `CVaR` above its value, throughout a model's life."""
+"""The epigraph of a worst-case `Expectation` or `CVaR`: its column is at least its value.
+
+The rows are persistent. They are written in full for a small model, and otherwise added by
+separation. The size tests here choose between the two, and affect only speed.
+"""
 
 from dataclasses import replace
 
@@ -21,10 +25,12 @@ from ccopt.program.measures import RiskMeasure
 from ccopt.program.program import Program
 from ccopt.solvers.working_model import WorkingModel
 
-_FEW_PIECES = 16
+_FEW_PIECES = 16  # With more, a maximum is aggregated from the start, without `InitialCuts`.
+# Entries of a model written in full: the usual limit, and that where cuts would be slowest.
 _WHOLE_ENTRIES, _MOST_ENTRIES = 20_000, 3e6
 _SIMPLEX_ENTRIES, _SHORT_SUM_ROWS = 30_000, 1500  # Set on the models of benchmarks/support.py.
-_FEW_TERMS, _SAMPLES_PER_FREE_TERM = 20, 80
+_FEW_TERMS = 20  # Beyond this, the usual limit grows with the square of a piece's terms.
+_SAMPLES_PER_FREE_TERM = 80  # Cuts are slowest with fewer in the tail, per term of either sign.
 
 
 def is_small(measure: RiskMeasure, host: Host) -> bool:
@@ -33,7 +39,7 @@ def is_small(measure: RiskMeasure, host: Host) -> bool:
     terms, count = int(rows.term_counts.max()), loss.samples.count
     if ball.support and not (measure.is_lipschitz or ball.is_separable):
         return 9 * count * loss.size * loss.samples.dimension <= _WHOLE_ENTRIES
-    # Cuts take more rounds the more ways a piece can turn, and most where no bound stops it.
+    # Cuts take more rounds the more terms a piece has, and most where those may be negative.
     entries = _entries(loss)
     free = min(int((host.bounds[0][np.unique(rows.term_matrix.indices)] < 0).sum()), terms)
     if is_dense(loss) and not measure.is_sum and count * loss.risk <= _SAMPLES_PER_FREE_TERM * free:

@@ -4,7 +4,8 @@ With multipliers γ >= 0 on the support's faces `C η <= d`, every η in the sup
 
     a @ η  <=  a @ ξ + γ @ (d - C ξ) + ‖a - Cᵀγ‖ ‖η - ξ‖,
 
-and some γ makes that exact for the worst η, whether its distance is limited or priced.
+and some γ makes that exact for the worst η, whether its distance is limited or priced (Mohajerin
+Esfahani and Kuhn).
 """
 
 import math
@@ -67,10 +68,10 @@ class Multipliers:
         """
         owners = np.repeat(np.arange(self._count), np.diff(self._starts))
         normals = Affine.of_matrix(self._faces, 0, self._face)
-        loads = normals.values * points[owners[normals.rows], normals.columns]
-        rooms = self._limits[self._face] - np.bincount(normals.rows, loads, len(owners))
+        lhs = normals.values * points[owners[normals.rows], normals.columns]
+        slacks = self._limits[self._face] - np.bincount(normals.rows, lhs, len(owners))
         most = length * self._norms[self._face]
-        return Affine(owners, self._columns, rooms.clip(0, most), np.zeros(self._count))
+        return Affine(owners, self._columns, slacks.clip(0, most), np.zeros(self._count))
 
 
 def dualised(sample_rows: SampleRows) -> SampleRows:
@@ -109,7 +110,7 @@ def dualised(sample_rows: SampleRows) -> SampleRows:
     return sample_rows.dualised
 
 
-def cleared_slacks(sample_rows: SampleRows, rows: Ints, samples: Ints, length: float) -> Affine:
+def robust_slacks(sample_rows: SampleRows, rows: Ints, samples: Ints, length: float) -> Affine:
     """Each row's least slack within `length` of its sample. That may be inf: the whole support."""
     chance, model, ball = sample_rows.chance, sample_rows.model, sample_rows.chance.ball
     points, count = ball.samples.values[samples], len(rows)
@@ -120,10 +121,10 @@ def cleared_slacks(sample_rows: SampleRows, rows: Ints, samples: Ints, length: f
     if len(own := np.flatnonzero(is_constant)):
         rises = ball.rises(chance.rows.fixed, rows[own], samples[own], length)
         slacks -= np.bincount(own, rises / chance.magnitudes[rows[own]], count)
-    is_hemmed = (ball.support_margins[samples] < length) | (length == math.inf)
-    if len(own := np.flatnonzero(~is_constant & ~is_hemmed)):
+    is_obstructed = (ball.support_margins[samples] < length) | (length == math.inf)
+    if len(own := np.flatnonzero(~is_constant & ~is_obstructed)):
         slacks -= sample_rows.norms(rows[own]).affine(length / chance.unit).summed(own, count)
-    if len(own := np.flatnonzero(~is_constant & is_hemmed)):
+    if len(own := np.flatnonzero(~is_constant & is_obstructed)):
         if length == math.inf:
             multipliers = Multipliers(sample_rows, rows[own])
             model.require(multipliers.residuals, equal=True)
@@ -147,7 +148,7 @@ def priced_slacks(
     """
     model, ball = sample_rows.model, sample_rows.chance.ball
     if ball.p == math.inf:
-        return cleared_slacks(sample_rows, rows, samples, ball.radius)
+        return robust_slacks(sample_rows, rows, samples, ball.radius)
     points = ball.samples.values[samples]
     with model.persistent():
         multipliers = Multipliers(sample_rows, rows)
@@ -178,7 +179,7 @@ def with_free_moves(sample_rows: SampleRows, row_norms: Floats, pays: Mask) -> S
 
 
 def _gains(model: WorkingModel, slopes: Affine, price: int, p: float) -> Affine:
-    """At least the most of `slope * ℓ - ν * ℓ**p` over the lengths ℓ, for the column ν."""
+    """An upper bound on `max(slope * ℓ - ν * ℓ**p)` over ℓ >= 0, for the column ν."""
     prices = Affine.of(np.full(len(slopes), price))
     if p == 1:
         model.require(prices - slopes)

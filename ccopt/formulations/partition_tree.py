@@ -1,4 +1,4 @@
-"""Pruning a tree of sample groups, to carry it over to other samples.
+"""Pruning the tree of groups of an `AggregatedCVaR`, to carry it over to other samples.
 
 Group 0 holds the dropped samples and group 1 is the root. A parent comes before its children.
 """
@@ -12,7 +12,7 @@ from ccopt.data.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
-class Pools:
+class PartitionTree:
     parents: Ints
     leaves: Ints  # Each sample's group.
     kept: Ints  # The old numbers of the first groups. The others are new leaves.
@@ -20,7 +20,9 @@ class Pools:
     means: Floats
 
 
-def pruned(parents: Ints, wanted: Ints, leaves: Ints, prices: Floats, values: Floats) -> Pools:
+def pruned(
+    parents: Ints, wanted: Ints, leaves: Ints, prices: Floats, values: Floats
+) -> PartitionTree:
     """The tree of the `wanted` groups that still have samples, given each sample's old leaf."""
     count = len(parents)
     owners = parents.copy()  # Will be each group's nearest wanted ancestor, or itself.
@@ -43,7 +45,7 @@ def pruned(parents: Ints, wanted: Ints, leaves: Ints, prices: Floats, values: Fl
     homes = numbers.copy()
     homes[mixed] = len(kept) + np.arange(len(mixed))
     totals = np.concatenate([totals[kept], own[mixed]])
-    return Pools(
+    return PartitionTree(
         numbers[np.concatenate([parents[kept], mixed])],
         homes[leaves],
         kept,

@@ -13,12 +13,12 @@ from ccopt.program.affine import Affine, Slots, spans
 from ccopt.program.chance import Chance
 from ccopt.solvers.working_model import RowBlock, WorkingModel
 
-_SHORT_ROW = 8
+_SHORT_ROW = 8  # Entries of b(x). A longer row is added only once it is violated.
 _CANCELLING = 100  # Decisions of size 1 cancel no constant that is this many times their terms.
 
 
-def _base(chance: Chance) -> Floats:
-    """The constant in each row's column, which is b(x) less the usual demand.
+def _rhs_constants(chance: Chance) -> Floats:
+    """The constant in each row's column, which is b(x) less the usual `a @ ξ`.
 
     A far limit stays out of it: a solver copes with a slack row, but not with a huge column.
     """
@@ -38,13 +38,13 @@ class SampleRows:
         self.chance = chance
         self.model = model
         self.padding = np.zeros(chance.size)  # Taken off b(x), to repair a near miss.
-        self.rise = np.zeros(chance.size)  # Of the limits, since the last solve.
+        self.rhs_change = np.zeros(chance.size)  # Since the last solve.
         self.is_reusable = True  # Until cones are added that other samples would not need.
         self.dualised: SampleRows | None = None  # With the ball's dual taken into the rows.
-        self.reduced: tuple[SampleRows, Ints] | None = None  # Stand-ins, first for these rows.
+        self.reduced: tuple[SampleRows, Ints] | None = None  # See `SharedLevels`.
         self.screening = Screening(chance) if model.is_factored and has_policies(chance) else None
-        self._base = _base(chance)
-        self._levels = np.full(chance.size, -1)
+        self._rhs_constants = _rhs_constants(chance)
+        self._rhs_columns = np.full(chance.size, -1)
         self._definitions: list[tuple[RowBlock, Ints]] = []
         self._terms = Slots.constant(np.zeros(len(chance.rows.term_row)))
         self._forms = Slots.constant(np.zeros(len(chance.rows.term_row)))
@@ -53,7 +53,7 @@ class SampleRows:
 
     @cached_property
     def are_short(self) -> Mask:
-        """The rows that cost a solver less to have than to wait for."""
+        """The rows that are cheaper to add at once than to separate."""
         rows, states = self.chance.rows, self.model.states
         lengths = np.diff(rows.rhs_matrix.indptr)
         if states is None:
@@ -72,11 +72,11 @@ class SampleRows:
         ):
             return False
         ratios = np.append(chance.magnitudes / own.magnitudes, chance.unit / own.unit)
-        drift = np.abs(_base(chance) - self._base)
+        drift = np.abs(_rhs_constants(chance) - self._rhs_constants)
         return bool((np.abs(np.log2(ratios)) < 4).all() and (drift < 1e4 * own.magnitudes).all())
 
     def move_to(self, chance: Chance) -> None:
-        self.rise = chance.rows.rhs_offset - self.chance.rows.rhs_offset
+        self.rhs_change = chance.rows.rhs_offset - self.chance.rows.rhs_offset
         self.chance = replace(chance, units=(self.chance.magnitudes, self.chance.unit))
         self.padding = np.zeros(chance.size)
 
@@ -99,12 +99,12 @@ class SampleRows:
             centre, half_width = np.append(centre, half), np.append(half_width, half)
         return b - A @ centre - np.abs(A) @ half_width
 
-    def surplus(self, rows: Ints, demands: Floats) -> Affine:
-        """`b_k(x) - demand` for each row k."""
+    def surplus(self, rows: Ints, lhs: Floats) -> Affine:
+        """`b_k(x) - lhs` for each row k."""
         chance = self.chance
         self._activate(rows)
-        demands = demands + self.padding[rows] + (self._base - chance.rows.rhs_offset)[rows]
-        return Affine.of(self._levels[rows]) - demands / chance.magnitudes[rows]
+        lhs = lhs + self.padding[rows] + (self._rhs_constants - chance.rows.rhs_offset)[rows]
+        return Affine.of(self._rhs_columns[rows]) - lhs / chance.magnitudes[rows]
 
     def slacks(self, rows: Ints, points: Floats, which: Ints | None = None) -> Affine:
         """`b_k(x) - a_k(x) @ point` for each pair of a row k and a point, or `points[which]`."""
@@ -163,15 +163,15 @@ class SampleRows:
 
     def _activate(self, rows: Ints) -> None:
         chance = self.chance
-        rows = rows[self._levels[rows] < 0]
+        rows = rows[self._rhs_columns[rows] < 0]
         if not len(rows):
             return
         rows = np.unique(rows)
-        offset = self._base[rows]
-        levels = Affine.of_matrix(chance.rows.rhs_matrix, offset, rows) * (
+        offset = self._rhs_constants[rows]
+        limits = Affine.of_matrix(chance.rows.rhs_matrix, offset, rows) * (
             1 / chance.magnitudes[rows]
         )
-        self._levels[rows], block = self.model.define(levels)
+        self._rhs_columns[rows], block = self.model.define(limits)
         self._definitions.append((block, rows))
         if not chance.rows.are_constant:
             _, terms = spans(chance.rows.term_starts, rows)

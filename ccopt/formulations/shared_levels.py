@@ -1,8 +1,10 @@
-"""Rows `z_k(x) * (u @ ξ) <= b_k(x)` that share a direction u, held through one level.
+"""Rows `z_k(x) * (u @ ξ) <= b_k(x)` that share a direction u, written through one level.
 
-With ‖u‖ = 1 and z_k >= 0, the nearest of them fails where `u @ ξ` passes L = min(b_k / z_k). So one
-constant row `u @ ξ <= L` stands for them all, and each is linked to it by `b_k >= z_k L`: K + n
-rows in place of K × n. Rows with z_k <= 0 share another level, that of -u.
+With ‖u‖ = 1 and z_k >= 0, the nearest of them fails where `u @ ξ` passes the *level* L = min(b_k /
+z_k). So one constant row `u @ ξ <= L` stands for them all, and each has a *link* `b_k >= z_k L`: K
++ n rows in place of K × n. Rows with z_k <= 0 share the level of the other *side*, -u. The links
+are bilinear. They are exact with L fixed, and otherwise linearised, so that only the certificate
+vouches for the result.
 """
 
 from dataclasses import replace
@@ -21,7 +23,7 @@ _FEW_SHARING = 6  # Fewer rows cost no more by themselves.
 
 
 def sharing_rows(chance: Chance) -> Ints:
-    """The rows that are held through a level."""
+    """The rows that are written through a level."""
     rows = chance.rows
     if len(rows.term_row) < _FEW_SHARING or chance.size < _FEW_SHARING:
         return np.zeros(0, dtype=np.intp)
@@ -50,13 +52,13 @@ class SharedLevels(SampleRows):
         ]
         may[0] |= ~may[1]
         is_down, places = np.nonzero(may)
-        faces, self.faces = np.unique(
+        sides, self.sides = np.unique(
             2 * rows.term_direction[terms[places]] + is_down, return_inverse=True
         )
-        directions = rows.directions[faces // 2].toarray() * np.where(faces % 2, -1, 1)[:, None]
+        directions = rows.directions[sides // 2].toarray() * np.where(sides % 2, -1, 1)[:, None]
         self.directions = directions / chance.ball.norms(directions)[:, None]
         self.linked = members[places]
-        self.columns = model.add_columns(len(faces), -np.inf, persistent=True)
+        self.columns = model.add_columns(len(sides), -np.inf, persistent=True)
         self.is_wanted = whole.are_short[self.linked]  # The links that a model starts with.
         self.was_tight = np.zeros(len(places), dtype=bool)
         super().__init__(self._reduced(), model)
@@ -70,12 +72,12 @@ class SharedLevels(SampleRows):
     def reaches(self, clearances: Floats, kept: Mask) -> Floats:
         """The least levels at which the kept samples have these clearances."""
         ball, samples = self.chance.ball, np.flatnonzero(kept)
-        loads = self.directions @ ball.samples.values[samples].T
+        lhs = self.directions @ ball.samples.values[samples].T
         if ball.support is None:
-            return (loads + clearances[samples]).max(axis=1)
-        faces, at = np.nonzero(loads + clearances[samples] >= loads.max(axis=1, keepdims=True))
-        loads[faces, at] += ball.rises(self.directions, faces, samples[at], clearances[samples[at]])
-        return loads.max(axis=1)
+            return (lhs + clearances[samples]).max(axis=1)
+        sides, at = np.nonzero(lhs + clearances[samples] >= lhs.max(axis=1, keepdims=True))
+        lhs[sides, at] += ball.rises(self.directions, sides, samples[at], clearances[samples[at]])
+        return lhs.max(axis=1)
 
     def extended(self, x: Floats, levels: Floats) -> Floats:
         """A point of the host, with these levels."""
@@ -86,12 +88,12 @@ class SharedLevels(SampleRows):
     def slopes(self, x: Floats, row_norms: Floats) -> Floats:
         """How fast each link's b must rise with its level: the row's norm, if z has that sign."""
         A = self.whole.chance.rows.at(x)[0][self.linked]
-        facing = np.einsum("ij,ij->i", A, self.directions[self.faces]) > 0
+        facing = np.einsum("ij,ij->i", A, self.directions[self.sides]) > 0
         return row_norms[self.linked] * facing
 
     def reduced_norms(self, row_norms: Floats, slopes: Floats) -> Floats:
         """The norms of these rows, from the whole's. A level that nothing follows has norm 0."""
-        return np.r_[row_norms[self.others], np.bincount(self.faces, slopes) > 0]
+        return np.r_[row_norms[self.others], np.bincount(self.sides, slopes) > 0]
 
     def _reduced(self) -> Chance:
         chance = self._source = self.whole.chance
@@ -126,11 +128,11 @@ class Links:
         shared = self._shared
         if not len(waiting := np.flatnonzero(~shared.is_wanted)):
             return False
-        rows, faces, chance = shared.linked[waiting], shared.faces[waiting], shared.whole.chance
+        rows, sides, chance = shared.linked[waiting], shared.sides[waiting], shared.whole.chance
         A, b = shared.whole.at(x)
         rises = x[shared.columns] * chance.unit - self._levels
-        loads = np.einsum("ij,ij->i", A[rows], self._points[faces])
-        excess = loads + self._slopes[waiting] * rises[faces] - b[rows]
+        lhs = np.einsum("ij,ij->i", A[rows], self._points[sides])
+        excess = lhs + self._slopes[waiting] * rises[sides] - b[rows]
         if len(chosen := waiting[excess > VIOLATION_TOL * chance.magnitudes[rows]]):
             self._add(chosen)
         return bool(len(chosen))
@@ -142,9 +144,9 @@ class Links:
 
     def _add(self, chosen: Ints) -> RowBlock:
         shared, chance = self._shared, self._shared.whole.chance
-        rows, faces = shared.linked[chosen], shared.faces[chosen]
-        rises = Affine.of(shared.columns[faces], chance.unit) - self._levels[faces]
-        slacks = shared.whole.slacks(rows, self._points[faces])
+        rows, sides = shared.linked[chosen], shared.sides[chosen]
+        rises = Affine.of(shared.columns[sides], chance.unit) - self._levels[sides]
+        slacks = shared.whole.slacks(rows, self._points[sides])
         block = shared.model.require(
             slacks - rises * (self._slopes[chosen] / chance.magnitudes[rows])
         )

@@ -3,9 +3,13 @@
     b_k(x) - a_k(x) @ centre_k - z_k ‖F a_k(x)‖  >=  deviation_k * shift_g        row k of group g
     sum(share_g * risk_g(shift_g))  <=  budget
 
-The ellipsoid has a normal law's curvature, and its centre gives it the kernel's gradient. Parallel
-rows form a group, and share a shift. `risk_g` is the group's own risk, made convex and piecewise
-linear, and `share_g` the part of it that no other group's covers.
+The first row holds on an ellipsoid, which has a normal law's curvature, and whose centre gives it
+the kernel estimate's gradient. The second is a risk allocation. Parallel rows form a group, and
+share a shift. `risk_g` is the group's own risk, made convex and piecewise linear, and `share_g` the
+part of it that no other group's covers.
+
+This is neither a relaxation nor a restriction: the method tightens it until the exact constraint
+holds. Levels, widths and deviations are as in `geometry.kernel`.
 """
 
 from dataclasses import replace
@@ -27,8 +31,8 @@ from ccopt.program.affine import Affine
 from ccopt.solvers.working_model import WorkingModel
 
 _NEGLIGIBLE, _NOTABLE = 1e-4, 0.02  # A row's own risk, as a share of the constraint's.
-_LEAST_CURVATURE = 0.5
-_RELUCTANCE = 0.1  # In deviations: how far beyond the others a row without risk is held.
+_LEAST_CURVATURE = 0.5  # Of z_k. At 0 or below, the row would not be strictly convex.
+_FAR_ROW_MARGIN = 0.1  # In deviations: how far beyond the others a row without risk is held.
 # The shifts between which a group's risk is linear, in its deviations. Narrow kernels shrink them.
 _OUTWARD = np.array([0.02, 0.06, 0.12, 0.2, 0.32, 0.5, 0.8, 1.3, 2.2, 4.0, 8.0, 16.0])
 _SHIFTS, _MIDDLE = np.r_[-_OUTWARD[::-1], 0, _OUTWARD], len(_OUTWARD)
@@ -81,16 +85,16 @@ class Ellipsoids:
 
 
 class Smoothed:
-    """It has no rows until `as_normal` or `fit` is called."""
+    """The model above. It has no rows until `as_normal` or `fit` is called."""
 
     def __init__(self, ellipsoids: Ellipsoids) -> None:
         self._ellipsoids, chance = ellipsoids, ellipsoids.chance
         self._model, self._missing = ellipsoids.sample_rows.model, np.ones(chance.size, dtype=bool)
         self._centres = np.tile(ellipsoids.mean, (chance.size, 1))
         self._radii = np.zeros(chance.size)
-        self._allocation: _Allocation | None = None
+        self._allocation: _RiskAllocation | None = None
         # The rows that have no risk at the fit follow this column, each by so much.
-        self._shift, self._paces = self._model.add_columns(1, 0.0, 0.0), np.zeros(chance.size)
+        self._shift, self._shift_rates = self._model.add_columns(1, 0.0, 0.0), np.zeros(chance.size)
 
     def as_normal(self) -> None:
         """Hold each varying row alone at the constraint's risk, were the samples normal."""
@@ -109,8 +113,8 @@ class Smoothed:
         if not self._missing.any():
             return False
         (A, b), chance = self._ellipsoids.sample_rows.at(x), self._ellipsoids.chance
-        loads = np.vecdot(A, self._centres) + self._radii * self._ellipsoids.steepest(A)[0]
-        excess = loads + self._paces * x[self._shift] - b
+        lhs = np.vecdot(A, self._centres) + self._radii * self._ellipsoids.steepest(A)[0]
+        excess = lhs + self._shift_rates * x[self._shift] - b
         rows = np.flatnonzero(self._missing & (excess > VIOLATION_TOL * chance.magnitudes))
         self._add(rows)
         return bool(len(rows))
@@ -119,37 +123,44 @@ class Smoothed:
         if not len(rows):
             return
         if shifts is None:
-            factors = (self._paces / self._ellipsoids.chance.magnitudes)[rows]
+            factors = (self._shift_rates / self._ellipsoids.chance.magnitudes)[rows]
             shifts = Affine.of(self._shift.repeat(len(rows)), factors)
         self._missing[rows] = False
         slacks = self._ellipsoids.slacks(rows, self._centres[rows], self._radii[rows])
         self._model.require(slacks - shifts)
 
-    def fit(self, outset: Backoff, trust: float) -> None:
-        """Model the constraint about these rows. None may come in by over `trust` deviations."""
+    def fit(self, backoff: Backoff, trust: float) -> None:
+        """Model the constraint about these limits. None may fall by over `trust` deviations."""
         ellipsoids, chance = self._ellipsoids, self._ellipsoids.chance
-        A, b, ball = outset.A, outset.b, chance.ball
-        tops = ball.highest(A) if ball.support else np.full(len(b), np.inf)
-        self._paces = np.where(tops < np.inf, 0, outset.deviations)
-        inner = b - self._inset(outset)
-        rows, losses, risks = self._near(A, inner, outset.deviations > 0)
+        A, b, ball = backoff.A, backoff.b, chance.ball
+        highest = ball.highest(A) if ball.support else np.full(len(b), np.inf)
+        self._shift_rates = np.where(highest < np.inf, 0, backoff.deviations)
+        inner = b - self._inward_shift(backoff)
+        rows, losses, risks = self._near(A, inner, backoff.deviations > 0)
         if not len(rows):
             level = max(-float(ndtri(chance.risk / 2)), 0.0)
-            self._hold_far_rows(A, tops, level, level)
+            self._place_far_rows(A, highest, level, level)
             return
         levels = losses.levels(b[rows])
-        leaders, groups = np.unique(losses.leaders(levels.argsort()), return_inverse=True)
-        own, rooms = rows[leaders], (outset.caps - b)[rows[leaders]]
-        self._allocation = _Allocation(
-            self._model, losses.take(leaders), inner[own], rooms, risks[leaders], trust
+        representatives, groups = np.unique(
+            losses.representatives(levels.argsort()), return_inverse=True
         )
-        levels, risks = levels[leaders][groups], risks[leaders][groups]
+        own, headroom = rows[representatives], (backoff.caps - b)[rows[representatives]]
+        self._allocation = _RiskAllocation(
+            self._model,
+            losses.take(representatives),
+            inner[own],
+            headroom,
+            risks[representatives],
+            trust,
+        )
+        levels, risks = levels[representatives][groups], risks[representatives][groups]
         sizes, moves = (each[rows] for each in ellipsoids.steepest(A))
         radii = levels * losses.deviations / np.where(sizes > 0, sizes, np.inf)
         notable = risks >= min(_NOTABLE * chance.risk, risks.max())
         level = levels[notable].max()
-        self._hold_far_rows(
-            A, tops, level + _RELUCTANCE, max(radii[notable].max(), level) + _RELUCTANCE
+        self._place_far_rows(
+            A, highest, level + _FAR_ROW_MARGIN, max(radii[notable].max(), level) + _FAR_ROW_MARGIN
         )
         points = (
             losses.boundary_means(levels, risks, ellipsoids.inliers)
@@ -164,22 +175,22 @@ class Smoothed:
         shifts = self._allocation.shifts[groups]
         self._add(rows, Affine.of(shifts, losses.deviations / chance.magnitudes[rows]))
 
-    def _inset(self, outset: Backoff) -> Floats | float:
+    def _inward_shift(self, backoff: Backoff) -> Floats | float:
         """At a large radius few samples fail, so the risks are compared this much further in."""
-        chance, live = self._ellipsoids.chance, outset.deviations > 0
+        chance, live = self._ellipsoids.chance, backoff.deviations > 0
         if chance.size == 1 or not live.any():
             return 0.0
-        norms = chance.ball.norms(outset.A)
+        norms = chance.ball.norms(backoff.A)
         distances = least_distances(
-            outset.A[live], outset.b[live], norms[live], chance.samples.values
+            backoff.A[live], backoff.b[live], norms[live], chance.samples.values
         )
         return max(chance.ball.tail(distances, chance.risk / 3).beyond, 0.0) * norms
 
-    def _hold_far_rows(self, A: Floats, tops: Floats, level: float, radius: float) -> None:
+    def _place_far_rows(self, A: Floats, highest: Floats, level: float, radius: float) -> None:
         """Their risk is not counted, so they must not seem cheaper to rely on than the others."""
         constant, self._radii[:] = ~self._ellipsoids.varies, radius
-        rooms = tops[constant] - A[constant] @ self._ellipsoids.mean
-        rises = np.minimum(level * self._ellipsoids.deviations, rooms)
+        headroom = highest[constant] - A[constant] @ self._ellipsoids.mean
+        rises = np.minimum(level * self._ellipsoids.deviations, headroom)
         self._centres[constant] += _along(A[constant], rises)
 
     def _near(self, A: Floats, b: Floats, is_live: Mask) -> tuple[Ints, Losses, Floats]:
@@ -197,7 +208,7 @@ class Smoothed:
         return rows[near], losses.take(near), risks[near]
 
 
-class _Allocation:
+class _RiskAllocation:
     """A column for each group's shift, as a sum of steps that each lower the risk less."""
 
     def __init__(
@@ -205,7 +216,7 @@ class _Allocation:
         model: WorkingModel,
         losses: Losses,
         b: Floats,
-        rooms: Floats,
+        headroom: Floats,
         risks: Floats,
         trust: float,
     ) -> None:
@@ -213,15 +224,15 @@ class _Allocation:
         widths = losses.best_widths(risks) if is_joint else np.ones(1)
         shifts = _SHIFTS * np.minimum(2 * widths, 1)[:, None]
         self._model, self._starts, lengths = model, shifts[:, :-1], np.diff(shifts)
-        gains, rooms = np.ones_like(lengths), rooms / losses.deviations
+        gains, headroom = np.ones_like(lengths), headroom / losses.deviations
         if is_joint:
-            rooms = np.minimum(rooms, losses.edges(widths) - levels)
+            headroom = np.minimum(headroom, losses.endpoints(widths) - levels)
             gains = -np.diff(losses.risks(levels[:, None] + shifts, widths)) / lengths
-            gains *= losses.sole_shares(levels, widths)[:, None]
+            gains *= losses.exclusive_shares(levels, widths)[:, None]
         gains[:, _MIDDLE:] = np.minimum.accumulate(gains[:, _MIDDLE:], axis=1)
         gains[:, _MIDDLE::-1] = np.maximum.accumulate(gains[:, _MIDDLE::-1], axis=1)
         self._gains = np.maximum(gains / max(gains[:, _MIDDLE].sum(), 1e-300), 1e-7)
-        self._lengths = np.clip(rooms[:, None] - self._starts, 0, lengths)
+        self._lengths = np.clip(headroom[:, None] - self._starts, 0, lengths)
         steps = model.add_columns(
             gains.size,
             np.clip(-trust - self._starts, 0, self._lengths).ravel(),

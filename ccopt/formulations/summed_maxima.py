@@ -2,9 +2,10 @@
 
     column >= τ + premium * ν + sum(mass_g * r_g) / ε,     r_g >= max(sum(y_gm) - τ, 0)
 
-Here y_gm is the mean of maximum m over a group g of samples. A cut on it takes for each sample the
-piece that is largest now. Groups are split along the edge of the tail, or else to need fewer cuts.
-ν bounds the slope of the sum.
+Here τ is the value at risk, and y_gm the mean of maximum m over a group g of samples. A cut on y_gm
+takes for each sample the piece that is largest now. Groups are split along the edge of the tail, or
+else to need fewer cuts. That gives the samples' own CVaR exactly. ν is an upper bound on the sum's
+Lipschitz constant, so the ball's part may be conservative.
 """
 
 import numpy as np
@@ -30,13 +31,13 @@ class SummedMaxima:
         self._loss, self._model = loss, model
         self._is_mean, self._size = loss.risk == 1, len(measure.starts)
         free = 0.0 if self._is_mean else np.inf
-        self._level, self._steepness, self._top = model.add_columns(
+        self._level, self._lipschitz, self._mean_excess = model.add_columns(
             3, [-free, 0, -np.inf], [free, np.inf, np.inf]
         )
         self._slope = float(loss.magnitudes.max() / loss.unit)
         self._premium = loss.ball.tail_shift(loss.risk) * self._slope
         self._tolerance = VIOLATION_TOL * loss.magnitudes.sum()
-        columns = np.array([measure.column, self._level, self._steepness, self._top])
+        columns = np.array([measure.column, self._level, self._lipschitz, self._mean_excess])
         self._budget = Affine.of(
             columns, np.array([1, -1, -self._premium, -1 / loss.risk])
         ).summed()
@@ -45,7 +46,7 @@ class SummedMaxima:
         if self._premium:
             self._bound_slope()
         self._group = np.zeros(loss.samples.count, dtype=np.intp)
-        self._reliefs, self._means = np.zeros(0, dtype=np.intp), np.zeros((0, self._size), np.intp)
+        self._excesses, self._means = np.zeros(0, dtype=np.intp), np.zeros((0, self._size), np.intp)
 
     def begin(self) -> None:
         """Start with every piece at the mean of the samples."""
@@ -63,19 +64,19 @@ class SummedMaxima:
     def separate(self, x: Floats) -> bool:
         A, b = self._sample_rows.at(x)
         loss, masses = self._loss, self._loss.samples.masses
-        tops, choices = self._largest(A, b)
-        excess = tops.sum(axis=1) - x[self._level]
+        largest, choices = self._largest(A, b)
+        excess = largest.sum(axis=1) - x[self._level]
         in_tail = self._is_mean | (excess > 0)
-        spent = masses @ (excess * in_tail) - x[self._top]
-        if spent / loss.risk - self._budget.at(x)[0] <= self._tolerance:
+        shortfall = masses @ (excess * in_tail) - x[self._mean_excess]
+        if shortfall / loss.risk - self._budget.at(x)[0] <= self._tolerance:
             return False
-        count = len(self._reliefs)
+        count = len(self._excesses)
         members, sizes = self._members(count)
         short = (
-            members @ (excess * in_tail) - x[self._reliefs] * (sizes > 0)
+            members @ (excess * in_tail) - x[self._excesses] * (sizes > 0)
             > self._tolerance / 2 * loss.risk
         )
-        gaps = members @ tops - x[self._means]
+        gaps = members @ largest - x[self._means]
         inside = np.bincount(self._group, in_tail * 1.0, count)
         is_mixed = (inside > 0) & (inside < np.bincount(self._group, minlength=count))
         worst = choices[np.arange(len(choices)), gaps.argmax(axis=1)[self._group]]
@@ -92,17 +93,17 @@ class SummedMaxima:
     def _largest(self, A: Floats, b: Floats) -> tuple[Floats, Ints]:
         """Samples by maxima: the value, and the piece that has it."""
         values, starts, count = self._loss.samples.values, self._measure.starts, self._loss.size
-        tops = np.empty((self._size, len(values)))
-        choices, lengths = np.empty(tops.shape, dtype=np.intp), np.diff(starts, append=count)
+        largest = np.empty((self._size, len(values)))
+        choices, lengths = np.empty(largest.shape, dtype=np.intp), np.diff(starts, append=count)
         matrix = cheapest_form(A, len(values))
         for part in chunks(len(values), count // 8):
             pieces = matrix @ values[part].T - b[:, None]
-            tops[:, part] = -np.inf
+            largest[:, part] = -np.inf
             for step in range(lengths.max()):
                 rows = starts + np.minimum(step, lengths - 1)
-                np.copyto(choices[:, part], rows[:, None], where=pieces[rows] > tops[:, part])
-                np.maximum(tops[:, part], pieces[rows], out=tops[:, part])
-        return tops.T, choices.T
+                np.copyto(choices[:, part], rows[:, None], where=pieces[rows] > largest[:, part])
+                np.maximum(largest[:, part], pieces[rows], out=largest[:, part])
+        return largest.T, choices.T
 
     def _members(self, count: int) -> tuple[csr_array, Floats]:
         """Each group's weights on its samples, and its mass. A group that was split has none."""
@@ -118,7 +119,7 @@ class SummedMaxima:
         if is_new.any():
             masses = np.bincount(children, self._loss.samples.masses)
             shares = masses / np.bincount(parents, masses)[parents]
-            self._group = np.where(is_new, len(self._reliefs) + is_new.cumsum() - 1, parents)[
+            self._group = np.where(is_new, len(self._excesses) + is_new.cumsum() - 1, parents)[
                 children
             ]
             self._add_groups(shares[is_new], parents[is_new])
@@ -126,19 +127,24 @@ class SummedMaxima:
     def _add_groups(self, shares: Floats, parents: Ints | None = None) -> None:
         """With these shares of their parents' mass, or else of all of it."""
         model, count, size = self._model, len(shares), self._size
-        reliefs = model.add_columns(count, -np.inf if self._is_mean else 0.0)
+        excesses = model.add_columns(count, -np.inf if self._is_mean else 0.0)
         means = model.add_columns(count * size, -np.inf).reshape(count, size)
         sums = Affine.of(means.ravel()).summed(np.repeat(np.arange(count), size), count)
-        model.require(Affine.of(reliefs) + Affine.of(np.full(count, self._level)) - sums)
+        model.require(Affine.of(excesses) + Affine.of(np.full(count, self._level)) - sums)
         if parents is None:
-            model.require(Affine.of(np.array([self._top])) - Affine.of(reliefs, shares).summed())
+            model.require(
+                Affine.of(np.array([self._mean_excess])) - Affine.of(excesses, shares).summed()
+            )
         else:
             split, owners = np.unique(parents, return_inverse=True)
-            old = np.column_stack([self._reliefs, self._means])[split].ravel()
-            new = Affine.of(np.column_stack([reliefs, means]).ravel(), np.repeat(shares, size + 1))
+            old = np.column_stack([self._excesses, self._means])[split].ravel()
+            new = Affine.of(np.column_stack([excesses, means]).ravel(), np.repeat(shares, size + 1))
             places = (owners[:, None] * (size + 1) + np.arange(size + 1)).ravel()
             model.require(Affine.of(old) - new.summed(places, len(old)))
-        self._reliefs, self._means = np.r_[self._reliefs, reliefs], np.vstack([self._means, means])
+        self._excesses, self._means = (
+            np.r_[self._excesses, excesses],
+            np.vstack([self._means, means]),
+        )
 
     def _add_cuts(self, samples: Ints, rows: Ints) -> None:
         """One for each group and maximum that these pairs fill."""
@@ -164,7 +170,7 @@ class SummedMaxima:
         """By coordinate and sign, the maxima's largest slopes add up to at most the sum's."""
         measure, loss, model = self._measure, self._loss, self._model
         if loss.rows.are_constant:
-            model.lower[self._steepness] = measure.slope(loss.rows.fixed) / self._slope
+            model.lower[self._lipschitz] = measure.slope(loss.rows.fixed) / self._slope
             return
         used = np.logical_or.reduceat(loss.rows.reference > 0, measure.starts)
         maxima, coordinates = np.nonzero(used)
@@ -178,4 +184,4 @@ class SummedMaxima:
             model.require(Affine.of(largest[pairs]) - slopes * sign)
             model.require(sizes - Affine.of(largest).summed(which, len(seen)))
         bound = bound_norms(model, sizes, 0 * seen, 1, loss.ball.dual_norm)
-        model.require(Affine.of(np.array([self._steepness])) - Affine.of(bound))
+        model.require(Affine.of(np.array([self._lipschitz])) - Affine.of(bound))

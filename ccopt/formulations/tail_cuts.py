@@ -1,4 +1,4 @@
-"""Each row's own worst-case CVaR, by cuts.
+"""Each row's own worst-case CVaR without a support, exactly, by cutting planes.
 
 The worst-case CVaR of `a @ ξ` is the largest `a @ z` over a convex set of points z: means of the
 tail, moved by the premium. So a cut is the row at one such point, and needs no columns.
@@ -11,16 +11,17 @@ from ccopt.formulations.aggregated_cvar import AggregatedCVaR
 from ccopt.formulations.aggregated_rows import cvar_terms
 from ccopt.formulations.formulation import VIOLATION_TOL
 from ccopt.formulations.sample_rows import SampleRows
-from ccopt.geometry.sparse_rows import pooled, row_products, seen_by
+from ccopt.geometry.sparse_rows import group_sums, masked_points, row_products
 from ccopt.program.chance import Chance
 
-# Cuts at the solver's own points zigzag. Those at a running mean, which moves this far, do not.
-STRIDE = 0.12
-_DENSE_TERMS = 4
+# Cuts at the solver's own points zigzag. In-out stabilisation separates a running mean instead,
+# which moves this share of the way to each new point.
+IN_OUT_STEP = 0.12
+_DENSE_TERMS = 4  # With fewer, plain cuts converge in a few rounds.
 
 
 def is_dense(chance: Chance) -> bool:
-    """Whether some row can turn in so many directions that plain cuts would zigzag."""
+    """Whether some row has so many terms that plain cuts would zigzag."""
     return bool(chance.rows.term_counts.max() >= _DENSE_TERMS)
 
 
@@ -31,7 +32,7 @@ def suits_cuts(chance: Chance) -> bool:
 
 class TailCuts:
     def __init__(
-        self, sample_rows: SampleRows, risk: float, rows: Ints, stride: float = STRIDE
+        self, sample_rows: SampleRows, risk: float, rows: Ints, stride: float = IN_OUT_STEP
     ) -> None:
         self._sample_rows, self._risk, self._rows, self._stride = sample_rows, risk, rows, stride
         chance = sample_rows.chance
@@ -87,6 +88,6 @@ class TailCuts:
             owners = np.arange(len(rows)).repeat([len(tail.samples) for tail in tails])
             samples = np.concatenate([tail.samples for tail in tails])
             shares = np.concatenate([tail.masses for tail in tails]) / risk
-            points = seen_by(chance.rows.reference, rows[owners], values, samples)
-            means = pooled(owners, shares, points)
+            points = masked_points(chance.rows.reference, rows[owners], values, samples)
+            means = group_sums(owners, shares, points)
         return chance.ball.worst_points(A, means, self._premium)

@@ -1,9 +1,12 @@
 """The parts of a `joint=False` constraint that have a closed form, as linear rows all at once.
 
+Let T(a) be the least b at which `a @ ξ <= b` holds alone: exactly, or by its worst-case CVaR if
+that is the method.
+
 | Part | Holds iff |
 |---|---|
-| `a @ ξ <= b(x)` | b(x) is at least level(a) |
-| `z(x) * (u @ ξ) <= b(x)` | b(x) is at least z(x) level(u) and -z(x) level(-u) |
+| `a @ ξ <= b(x)` | b(x) is at least T(a) |
+| `z(x) * (u @ ξ) <= b(x)` | b(x) is at least z(x) T(u) and -z(x) T(-u), if T(u) >= -T(-u) |
 | Constant rows that move out alike, as in `abs(a @ ξ) <= b(x)` | They have moved far enough |
 """
 
@@ -26,7 +29,7 @@ from ccopt.program.parts import narrowed
 
 CVaRRisk = Callable[[Chance], float | None]  # As in `Method`.
 
-# Within a support a level takes a search. Of more rows than this, most never need theirs.
+# On a support a threshold takes a search. Of more rows than this, most never need theirs.
 _FEW_SEARCHES = 8
 
 
@@ -55,7 +58,7 @@ def threshold_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> ThresholdRows:
     kinds = (
         (np.flatnonzero(is_alone & (counts == 0)), _constant),
         (np.flatnonzero(is_alone & (counts == 1) & ~rows.fixed.any(axis=1)), _rays),
-        (_moving_alike(chance, ~is_alone), _shifted),
+        (_with_common_shift(chance, ~is_alone), _shifted),
     )
     found = [(np.zeros(0, dtype=np.intp), np.zeros(0))]
     for chosen, find in kinds:
@@ -63,46 +66,45 @@ def threshold_rows(chance: Chance, cvar_risk: CVaRRisk | None) -> ThresholdRows:
             risk = cvar_risk and cvar_risk(chance.part(chance.parts.of_row[chosen[0]]))
             if risk in (None, chance.risk):
                 found.append(find(chance, chosen, risk is not None))
-    chosen, levels = map(np.concatenate, zip(*found, strict=True))
+    chosen, limits = map(np.concatenate, zip(*found, strict=True))
     matrix, is_ray = rows.rhs_matrix[chosen], counts[chosen] > 0
     if is_ray.any():
         terms = rows.term_matrix[np.where(is_ray, rows.term_starts[chosen], 0)]
-        matrix = matrix - csr_array(terms.multiply((levels * is_ray)[:, None]))
-    return ThresholdRows(chosen, matrix, levels * ~is_ray - rows.rhs_offset[chosen])
+        matrix = matrix - csr_array(terms.multiply((limits * is_ray)[:, None]))
+    return ThresholdRows(chosen, matrix, limits * ~is_ray - rows.rhs_offset[chosen])
 
 
-def _levels(chance: Chance, A: Floats, by_cvar: bool) -> Floats:
+def _least_limits(chance: Chance, A: Floats, by_cvar: bool) -> Floats:
     """The least b at which each `a @ ξ <= b` holds alone. NaN where that is not quickly known."""
-    ball, risk, levels = chance.ball, chance.risk, np.full(len(A), np.nan)
-    is_free = ball.support is None or ball.radius == 0
-    known = np.ones(len(A), dtype=bool) if is_free else ball.are_unobstructed(A)
+    ball, risk, limits = chance.ball, chance.risk, np.full(len(A), np.nan)
+    ignores_support = ball.support is None or ball.radius == 0
+    known = np.ones(len(A), dtype=bool) if ignores_support else ball.are_unobstructed(A)
     if by_cvar:
-        means = np.array([tail.masses @ tail.distances for tail in ball.row_tails(A, risk)]) / risk
-        free = ball.tail_shift(risk) * ball.norms(A) - means
-        if is_free:
+        free = ball.row_cvars(A, risk)
+        if ignores_support:
             return free
-        return np.where(known & (ball.p == 1), np.minimum(free, ball.highest(A)), levels)
+        return np.where(known & (ball.p == 1), np.minimum(free, ball.highest(A)), limits)
     known |= np.count_nonzero(~known) <= _FEW_SEARCHES
     if known.any():
-        levels[known] = thresholds(chance, A[known], ball.row_tails(A[known], risk), risk)
-    return levels
+        limits[known] = thresholds(chance, A[known], ball.row_tails(A[known], risk), risk)
+    return limits
 
 
 def _constant(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
-    levels = _levels(chance, chance.rows.fixed[rows], by_cvar)
-    return rows[~np.isnan(levels)], levels[~np.isnan(levels)]
+    limits = _least_limits(chance, chance.rows.fixed[rows], by_cvar)
+    return rows[~np.isnan(limits)], limits[~np.isnan(limits)]
 
 
 def _rays(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
     directions = chance.rows.term_direction[chance.rows.term_starts[rows]]
     used, which = np.unique(directions, return_inverse=True)
     A = in_form(chance.rows.directions[used], like=chance.rows.fixed)
-    up, down = (sign * _levels(chance, sign * A, by_cvar)[which] for sign in (1, -1))
+    up, down = (sign * _least_limits(chance, sign * A, by_cvar)[which] for sign in (1, -1))
     convex = up >= down
     return np.tile(rows[convex], 2), np.concatenate([up[convex], down[convex]])
 
 
-def _moving_alike(chance: Chance, eligible: Mask) -> Ints:
+def _with_common_shift(chance: Chance, eligible: Mask) -> Ints:
     """The rows of the parts whose limits are all their norms times one function, plus constants."""
     assert chance.parts is not None
     rows, of_row, starts = chance.rows, chance.parts.of_row, chance.parts.starts
@@ -119,7 +121,7 @@ def _moving_alike(chance: Chance, eligible: Mask) -> Ints:
 
 def _shifted(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
     assert chance.parts is not None
-    ball, risk, levels = chance.ball, chance.risk, []
+    ball, risk, limits = chance.ball, chance.risk, []
     if by_cvar and ball.support is not None and ball.radius:
         return rows[:0], np.zeros(0)
     for part in np.unique(chance.parts.of_row[rows]):
@@ -132,5 +134,5 @@ def _shifted(chance: Chance, rows: Ints, by_cvar: bool) -> tuple[Ints, Floats]:
         else:
             own, A = narrowed(ball, A)
             shift = least_shift(own, A, b, risk)
-        levels.append(b + shift * norms)
-    return rows, np.concatenate(levels)
+        limits.append(b + shift * norms)
+    return rows, np.concatenate(limits)

@@ -1,9 +1,8 @@
-"""The closed form: a row whose direction is fixed holds iff b(x) is above a threshold.
+"""The closed form: a row whose direction is fixed holds iff b(x) is at least a *threshold*.
 
-Exact for one row, at every p. For a joint constraint, each row's threshold is a valid bound.
+That is the least shift at which the row's tail keeps the risk (Yang and Gao, Lemma 1). It is exact
+for one row, at every p. For a joint constraint, each row's threshold is a valid bound.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -15,41 +14,20 @@ from ccopt.formulations.two_row_cuts import two_row_cuts
 from ccopt.geometry.shortfall import least_shift
 from ccopt.geometry.sparse_rows import in_form, of_entries, row_products
 from ccopt.geometry.tail import Tail, Tails
-from ccopt.program.affine import Affine
 from ccopt.program.chance import Chance
-
-
-def tail_pairs(tails: list[Tail]) -> tuple[Ints, Ints, Floats]:
-    """The sample, the row and `a @ ξ` of every pair that lies beyond its row's quantile."""
-    return (
-        np.concatenate([tail.samples[: tail.whole] for tail in tails]),
-        np.repeat(np.arange(len(tails)), [tail.whole for tail in tails]),
-        -np.concatenate([tail.distances[: tail.whole] for tail in tails]),
-    )
-
-
-def require_quantiles(
-    sample_rows: SampleRows, tails: list[Tail], level: int, row_norms: Floats, bonus: Any = 0.0
-) -> None:
-    """`b_k - q_k >= N_k t`, which stands for all the samples within each row's quantile q_k.
-
-    Nothing is lost, as the best level t is itself a quantile of the distances.
-    """
-    surplus = sample_rows.surplus(np.arange(len(tails)), -np.array([tail.beyond for tail in tails]))
-    sample_rows.model.require(surplus + bonus - Affine.of(np.full(len(tails), level), row_norms))
 
 
 def thresholds(chance: Chance, A: Floats, tails: list[Tail], risk: float) -> Floats:
     """The least b at which each `a @ ξ <= b` alone keeps the risk, at which `tails` were cut."""
     ball, norms = chance.ball, chance.ball.norms(A)
-    levels = Tails.of(tails).shortfalls(ball.radius * norms, ball.p)
+    limits = Tails.of(tails).shortfalls(ball.radius * norms, ball.p)
     if ball.support is None or not len(A):
-        return levels
+        return limits
     if ball.is_counting:
         return -np.array([tail.beyond for tail in ball.row_tails(A, risk, ball.radius)])
     for row in np.flatnonzero(~ball.are_unobstructed(A) & (norms > 0)):
-        levels[row] = least_shift(ball, A[[row]], np.zeros(1), risk) * norms[row]
-    return np.minimum(levels, ball.highest(A))
+        limits[row] = least_shift(ball, A[[row]], np.zeros(1), risk) * norms[row]
+    return np.minimum(limits, ball.highest(A))
 
 
 class Thresholds:
@@ -58,6 +36,11 @@ class Thresholds:
     If `joint`, `risk` is that of all rows together, and two more kinds of bound are found. A row
     `z(x) * (u @ ξ) <= b(x)` has one threshold for each sign of z, if they make a convex set. Two
     constant rows have cuts that tie their right-hand sides together.
+
+    Attributes:
+        is_robust: Whether the risk is 0. Then it has no rows, points or cuts.
+        is_exact: Whether these bounds are the constraint itself.
+        is_tight: Whether they are exact, or close to the constraint's convex hull.
     """
 
     def __init__(self, chance: Chance, risk: float, *, joint: bool = True) -> None:
@@ -88,17 +71,14 @@ class Thresholds:
 
 
 class ClosedForm:
-    """Rows that must hold at given points."""
+    """`Thresholds` as a `Formulation`: rows that must hold at given points."""
 
     def __init__(self, sample_rows: SampleRows, thresholds: Thresholds) -> None:
         self._robust = RobustCounterpart(sample_rows) if thresholds.is_robust else None
         if self._robust is not None:
             return
-        self._sample_rows, self._rows, self._points = (
-            sample_rows,
-            thresholds.rows,
-            thresholds.points,
-        )
+        self._sample_rows = sample_rows
+        self._rows, self._points = thresholds.rows, thresholds.points
         self._missing = np.ones(len(self._rows), dtype=bool)
         self._add(np.flatnonzero(sample_rows.are_short[self._rows]))
         if len(cuts := thresholds.cuts):
@@ -137,6 +117,6 @@ class ClosedForm:
 
 def _critical_points(chance: Chance, A: Floats, risk: float) -> Floats:
     """For each row a of A, a point where `a @ ξ` equals its threshold."""
-    levels = thresholds(chance, A, chance.ball.row_tails(A, risk), risk)
+    limits = thresholds(chance, A, chance.ball.row_tails(A, risk), risk)
     rows, largest = np.arange(len(A)), np.abs(A).argmax(axis=1)
-    return of_entries(rows, largest, levels / A[rows, largest], A.shape, like=A)
+    return of_entries(rows, largest, limits / A[rows, largest], A.shape, like=A)

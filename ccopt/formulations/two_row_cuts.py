@@ -1,7 +1,8 @@
-"""Cuts from the convex hull of a constraint with two constant rows, such as a two-sided reserve.
+"""Valid cuts for a constraint with two constant rows, such as a two-sided reserve.
 
-Its feasible (b₁, b₂) lie above a falling curve. The closed form gives the curve's point on any
-diagonal, and between two points the curve stays above and to the right of their lower corner.
+Its feasible (b₁, b₂) lie above a decreasing curve. `least_shift` gives the curve's exact point on
+any diagonal, and between two points the curve stays above and to the right of their lower corner.
+The lower convex hull of those corners is a relaxation. Points are added where it is loosest.
 """
 
 import numpy as np
@@ -10,28 +11,27 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.geometry.shortfall import least_shift
 from ccopt.program.chance import Chance
 
-_FIRST_POINTS = 7
-_MOST_POINTS = 60
+_FIRST_POINTS, _MOST_POINTS = 7, 60  # Each costs a pass over the samples, and tightens the hull.
 
 
-def two_row_cuts(chance: Chance, floors: Floats) -> Floats:
-    """Rows (c₁, c₂, γ) with `c₁ b₁ + c₂ b₂ >= γ`. `floors` are the rows' own thresholds."""
+def two_row_cuts(chance: Chance, least: Floats) -> Floats:
+    """Rows (c₁, c₂, γ) with `c₁ b₁ + c₂ b₂ >= γ`. `least` are the rows' own thresholds."""
     norms = chance.ball.norms(chance.rows.fixed)
     if not norms.all():
         return np.zeros((0, 3))
-    demands, floors = chance.rows.fixed @ chance.samples.values.T / norms[:, None], floors / norms
+    lhs, least = chance.rows.fixed @ chance.samples.values.T / norms[:, None], least / norms
 
     def point(skew: float) -> Floats:
         limits = np.array([skew, -skew])
         return limits + least_shift(chance.ball, chance.rows.fixed, limits * norms, chance.risk)
 
-    tops = np.maximum(demands.max(axis=1), floors) + chance.ball.radius / chance.risk
-    skews = np.linspace(floors[0] - tops[1], tops[0] - floors[1], _FIRST_POINTS) / 2
+    highest = np.maximum(lhs.max(axis=1), least) + chance.ball.radius / chance.risk
+    skews = np.linspace(least[0] - highest[1], highest[0] - least[1], _FIRST_POINTS) / 2
     points = {skew: point(skew) for skew in skews}
     while True:
         skews = np.array(sorted(points))
         curve = np.array([points[skew] for skew in skews])
-        corners = np.column_stack([np.r_[floors[0], curve[:, 0]], np.r_[curve[:, 1], floors[1]]])
+        corners = np.column_stack([np.r_[least[0], curve[:, 0]], np.r_[curve[:, 1], least[1]]])
         hull = _lower_hull(corners)
         # Corner j lies between points j - 1 and j. Those far from the curve get a point between.
         inner = hull[(hull > 0) & (hull < len(skews))]

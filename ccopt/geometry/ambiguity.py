@@ -1,4 +1,13 @@
-"""The ambiguity set: the one place that knows how far a sample is from a row."""
+"""The Wasserstein ball around the samples, and each sample's distance to failure in its metric.
+
+A sample ξ *fails* the rows `A @ z <= b` if it violates one. Its signed distance to failure is
+`min_k (b_k - a_k @ ξ) / ‖a_k‖`, where a row's norm is always the dual of the ground norm. On a
+support, a safe sample's distance is that to the nearest failing point of the support, which is at
+least as large. Both are exact (docs/theory.md).
+
+A row's *rise* is the increase of `a @ z` as z moves from a sample. A move is *obstructed* if it is
+longer than the sample's distance to the boundary of the support. Only then is a `Paths` needed.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -53,18 +62,18 @@ class AmbiguitySet:
 
     @cached_property
     def support_margins(self) -> Floats:
-        """How far each sample can move in every direction."""
+        """Each sample's distance to the boundary of the support."""
         if self.support is None:
             return np.full(self.samples.count, np.inf)
         support, values, moving = self.support, self.samples.values, self.scales > 0
-        rooms = np.minimum(support.upper - values, values - support.lower)[:, moving]
-        rooms = (rooms / self.scales[moving]).min(axis=1, initial=np.inf)
+        margins = np.minimum(support.upper - values, values - support.lower)[:, moving]
+        margins = (margins / self.scales[moving]).min(axis=1, initial=np.inf)
         if not support.is_box:
             norms = self.norms(support.matrix)
-            rooms = np.minimum(
-                rooms, least_distances(support.matrix, support.limits, norms, values)
+            margins = np.minimum(
+                margins, least_distances(support.matrix, support.limits, norms, values)
             )
-        return np.maximum(rooms, 0)
+        return np.maximum(margins, 0)
 
     @property
     def dual_norm(self) -> float:
@@ -72,30 +81,33 @@ class AmbiguitySet:
 
     @property
     def is_counting(self) -> bool:
-        """Whether the worst case only counts the samples nearer to failure than the radius."""
+        """Whether p = inf or the radius is 0.
+
+        The worst-case risk is then just the mass of the samples nearer to failure than the radius.
+        """
         return self.radius == 0 or self.p == math.inf
 
     @cached_property
     def spread(self) -> Floats:
-        """A typical deviation per coordinate, by chance or within the ball."""
+        """Each coordinate's typical deviation: the samples', or the radius if that is larger."""
         return np.maximum(self.samples.typical[1], self.radius * self.scales)
 
     @property
     def diameter(self) -> float:
-        """No two samples are farther apart in the coordinates that can move."""
+        """A bound on the distance between two samples, over the coordinates that can move."""
         moving = self.scales > 0
         return float(
             np.linalg.norm(2 * self.samples.box[1][moving] / self.scales[moving], self.norm)
         )
 
     def tail_shift(self, risk: float) -> float:
-        """How far the ball can move a tail of this mass, all of it alike."""
+        """`radius * risk**(-1/p)`: how far the ball can move all of a mass `risk`."""
         if self.is_counting:
             return self.radius
         return float(self.radius * risk ** (-1 / self.p)) if risk else math.inf
 
     def norms(self, A: Any) -> Floats:
-        """How fast each row of `A @ z` can change per unit of distance."""
+        """Each row's dual norm: how fast `A @ z` can change per unit of distance."""
         if isinstance(A, np.ndarray):
             return np.linalg.norm(A * self.scales, self.dual_norm, axis=1)
         sizes = abs(SparseRows(A.tocsr()) * self.scales)
@@ -113,17 +125,17 @@ class AmbiguitySet:
         return PolyhedronPaths(*metric, dense(A[used]), rows, values[samples])
 
     def rises(self, A: Floats, rows: Ints, samples: Ints, lengths: Any) -> Floats:
-        """How much each of these rows gains as its sample moves that far, at most."""
+        """For each pair of a row and a sample, the largest rise over moves of that length."""
         lengths = np.broadcast_to(lengths, len(rows))
         with np.errstate(invalid="ignore"):
             rises = np.nan_to_num(lengths * self.norms(A)[rows], posinf=np.inf)
-        hemmed = np.flatnonzero(lengths > self.support_margins[samples])
-        for part in (hemmed[span] for span in chunks(len(hemmed), PATH_WIDTH)):
+        obstructed = np.flatnonzero(lengths > self.support_margins[samples])
+        for part in (obstructed[span] for span in chunks(len(obstructed), PATH_WIDTH)):
             rises[part] = self.paths(A, rows[part], samples[part]).rises(lengths[part])
         return rises
 
     def escape_rates(self, A: Floats) -> Floats:
-        """How fast each row can rise for ever: its norm over the support's unbounded directions."""
+        """Each row's largest rise per unit of distance in the support's recession cone."""
         if (support := self.support) is None:
             return self.norms(A)
         lower, upper = (np.where(np.isinf(e), e, 0.0) for e in (support.lower, support.upper))
@@ -133,7 +145,7 @@ class AmbiguitySet:
         return replace(self, samples=origin).paths(A, rows, 0 * rows).rises(1.0)
 
     def highest(self, A: Floats) -> Floats:
-        """A bound on each row over the support, which is exact if every coordinate can move."""
+        """An upper bound on `A @ z` over the support. Exact if every coordinate can move."""
         support = self.support or Support.everything(self.samples.dimension)
         (centre, half_width), moving = self.samples.box, self.scales > 0
         lower = np.where(moving, support.lower, centre - half_width)
@@ -148,10 +160,15 @@ class AmbiguitySet:
         return np.minimum(tops, A @ self.samples.values[0] + rises)
 
     def are_unobstructed(self, A: Floats) -> Mask:
-        """Which rows' distances the support leaves alone, until the row holds on all of it."""
+        """The rows whose distances are as without a support, unless the row holds on all of it.
+
+        In a box, those are the rows on one coordinate, and those that rise towards no finite bound.
+        """
         support = self.support or Support.everything(self.samples.dimension)
-        is_hemmed = ((A > 0) & np.isfinite(support.upper)) | ((A < 0) & np.isfinite(support.lower))
-        is_free = ~(is_hemmed & (self.scales > 0)).any(axis=1)
+        meets_bound = ((A > 0) & np.isfinite(support.upper)) | (
+            (A < 0) & np.isfinite(support.lower)
+        )
+        is_free = ~(meets_bound & (self.scales > 0)).any(axis=1)
         is_free &= self.highest(A) == np.inf
         is_single = (np.count_nonzero(A, axis=1) == 1) & (self.norms(A) > 0)
         return np.asarray((is_free | is_single) & support.is_box)
@@ -159,7 +176,7 @@ class AmbiguitySet:
     def distances(self, A: Any, b: Floats, risk: float | None = None) -> Floats:
         """Each sample's signed distance to failure. It is inf if no point of the support fails.
 
-        Given a `risk`, those beyond its tail may be bounds from below.
+        Given a `risk`, those beyond its tail may be only lower bounds.
         """
         if self.support is None:
             return least_distances(A, b, self.norms(A), self.samples.values)
@@ -185,19 +202,19 @@ class AmbiguitySet:
         distances, rows = nearest_rows(
             A, b if b.ndim == 1 else b[which], self.norms(A), self.samples.values[which]
         )
-        # So far these ignore the support, which is right for a sample that has the room.
-        doubtful = (distances >= self.support_margins[samples]) & (distances < np.inf)
-        while doubtful.any():
+        # So far these ignore the support: where a move is obstructed, they are lower bounds.
+        is_bound = (distances >= self.support_margins[samples]) & (distances < np.inf)
+        while is_bound.any():
             level = np.inf if risk is None else self.tail(distances, risk).beyond
-            if not len(chosen := np.flatnonzero(doubtful & (distances <= level))):
+            if not len(chosen := np.flatnonzero(is_bound & (distances <= level))):
                 break
-            # Some more at once, since those in the tail are about to move out.
-            spare = np.flatnonzero(doubtful)
-            if len(spare) > (count := 2 * len(chosen) + 16):
-                spare = spare[np.argpartition(distances[spare], count)[:count]]
-            for part in (spare[span] for span in chunks(len(spare), len(A))):
+            # Correct more than the tail's, since others enter it as those grow.
+            batch = np.flatnonzero(is_bound)
+            if len(batch) > (count := 2 * len(chosen) + 16):
+                batch = batch[np.argpartition(distances[batch], count)[:count]]
+            for part in (batch[span] for span in chunks(len(batch), len(A))):
                 found = self._nearest_within(A, b, tolerance, samples[part], rows[part])
-                distances[part], rows[part], doubtful[part] = *found, False
+                distances[part], rows[part], is_bound[part] = *found, False
         return distances, live[rows]
 
     def _nearest_within(
@@ -225,7 +242,7 @@ class AmbiguitySet:
         return self.keeps(self.distances(A, b, risk), risk)
 
     def worst_points(self, A: Floats, points: Floats, lengths: Any) -> Floats:
-        """For each row, the point within that length of its own point at which it is highest.
+        """For each row a, the maximiser of `a @ z` within that length of the row's own point.
 
         This ignores the support: see `paths`.
         """
@@ -258,6 +275,11 @@ class AmbiguitySet:
             tails += self.tails(block, risk)
         return tails
 
+    def row_cvars(self, A: Floats, risk: float) -> Floats:
+        """The worst-case CVaR of each `a @ ξ` without the support: an upper bound with it."""
+        means = np.array([tail.masses @ tail.distances for tail in self.row_tails(A, risk)]) / risk
+        return self.tail_shift(risk) * self.norms(A) - means
+
     def tails(self, distances: Floats, risk: float) -> list[Tail]:
         if self.samples.weights is None:
             return even_tails(distances, risk)
@@ -268,6 +290,7 @@ class AmbiguitySet:
         return self.tail(distances, risk).tolerated_radius(self.p)
 
     def keeps(self, distances: Floats, risk: float) -> bool:
+        """Whether the worst-case risk is at most `risk`, given the samples' signed distances."""
         # At p = inf the risk jumps at the tolerated radius, so nothing may be forgiven there.
         forgiven = 0.0 if self.p == math.inf else RADIUS_TOL
         return self.tolerated_radius(distances, risk) >= self.radius * (1 - forgiven)

@@ -1,6 +1,7 @@
-"""Rows moved out until they just keep a risk, each in proportion to its own deviation.
+"""The back-off that makes rows `A @ ξ <= b` just keep a risk: b + shift × each row's deviation.
 
-A common distance would not do: it would move a narrow row far beyond its samples.
+One shift serves all the rows, and is found by root finding on the exact constraint. A common
+distance would not do: it would move a narrow row far beyond its samples.
 """
 
 from dataclasses import dataclass
@@ -13,13 +14,16 @@ from ccopt.geometry.ambiguity import AmbiguitySet
 from ccopt.geometry.kernel import Losses
 from ccopt.geometry.shortfall import least_shift
 
-_ALIKE, _ACCURACY = 1.001, 1e-5
+_ALIKE = 1.001  # Rows whose deviations per unit of norm are this close need no root finding.
+_ACCURACY = 1e-5  # Of the shift.
 
 
 @dataclass(frozen=True, eq=False)
 class Backoff:
+    """Rows with the least limits of that form at which the chance constraint holds."""
+
     A: Floats
-    b: Floats  # Once moved.
+    b: Floats  # With the back-off.
     shift: float  # In deviations. It is negative if there was room to spare.
     deviations: Floats  # 0 for the rows that were left alone.
     caps: Floats  # No row gains from a higher limit.
@@ -38,21 +42,23 @@ class Backoff:
         tops = np.maximum(np.minimum(tops, ball.highest(own)) if ball.support else tops, b[live])
 
         @cache
-        def lacking(shift: float) -> float:
+        def shortfall(shift: float) -> float:
             return least_shift(ball, own, np.minimum(b[live] + shift * sizes, tops), risk)
 
-        low, high = np.sort(lacking(0.0) * norms / sizes)[[0, -1]]
+        low, high = np.sort(shortfall(0.0) * norms / sizes)[[0, -1]]
         shift = high
         if not (np.isfinite(low) and np.isfinite(high)):
             shift = 0.0
         elif (sizes / norms).max() > _ALIKE * (sizes / norms).min():
             from scipy.optimize import brentq
 
-            if lacking(high) > 0:  # Some rows have stopped at their caps.
+            if shortfall(high) > 0:  # Some rows have stopped at their caps.
                 high = max(high, ((tops - b[live]) / sizes).max())
-            shift = high if lacking(high) >= 0 else low
-            if lacking(high) < 0 < lacking(low):
-                shift = brentq(lacking, low, high, xtol=_ACCURACY)
-                shift = shift if shift * lacking(0.0) > 0 else np.copysign(_ACCURACY, lacking(0.0))
+            shift = high if shortfall(high) >= 0 else low
+            if shortfall(high) < 0 < shortfall(low):
+                shift = brentq(shortfall, low, high, xtol=_ACCURACY)
+                shift = (
+                    shift if shift * shortfall(0.0) > 0 else np.copysign(_ACCURACY, shortfall(0.0))
+                )
         deviations[live], caps[live] = sizes, tops
         return Backoff(A, np.minimum(b + shift * deviations, caps), float(shift), deviations, caps)

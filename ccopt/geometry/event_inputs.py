@@ -70,6 +70,7 @@ def in_sample_order(values: Floats, index: Any, samples: Samples, name: str) -> 
 
 
 def positive_class(labels: Any, positive: Any) -> Any:
+    """Which of the labels are of the positive class."""
     labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
     classes = set(labels.tolist()) if labels.ndim == 1 else set()
     missing = any(name is None or str(name) in ("nan", "<NA>") for name in classes)

@@ -1,7 +1,9 @@
-"""The best move of every length within a polyhedron, by pivoting, for many samples at once.
+"""The steepest move of every length within a polyhedron, as a parametric program.
 
 Each path maximises `slopes @ v` over `-below <= v <= above` and `faces @ v <= slacks`, as the limit
-on the norm of v grows from 0. Every array but `faces` has a row per path. Rows have size 1.
+on the norm of v grows from 0. The solution is piecewise linear, and is traced exactly by pivoting,
+for many paths at once. Every array but `faces` has a row per path. The largest entry in each row of
+`slopes` and `faces` has size 1.
 """
 
 from collections.abc import Iterator
@@ -15,7 +17,7 @@ from ccopt.geometry.paths import FAR
 _ZERO = 1e-12  # Smaller rates and pivots are rounding.
 
 
-class Stretch(NamedTuple):
+class Piece(NamedTuple):
     """One straight piece of some paths, as in `Paths`. The moves are `origins + u * directions`."""
 
     pairs: Ints
@@ -29,49 +31,50 @@ class Stretch(NamedTuple):
 
 def projected_path(
     faces: Floats, slopes: Floats, below: Floats, above: Floats, slacks: Floats
-) -> Iterator[Stretch]:
-    """Under the 2-norm: the projection of `time * slopes`, by an active-set method.
+) -> Iterator[Piece]:
+    """Under the 2-norm: the projection of `time * slopes`, by a parametric active-set method.
 
-    Each bound and face has a level: its multiplier if it is active, and else its slack. A level
-    that falls to 0 switches. Ties go to the least index, which is Murty's rule against cycling.
+    Each bound and face has a *margin*: its multiplier if it is active, and else its slack. One
+    whose margin falls to 0 enters or leaves the active set. Ties go to the least index, which is
+    Murty's rule against cycling.
     """
     count, width = slopes.shape
     pairs, time, moves = np.arange(count), np.zeros(count), np.zeros_like(slopes)
-    levels = np.hstack([above, below, slacks])
-    active = np.zeros(levels.shape, dtype=bool)
+    margins = np.hstack([above, below, slacks])
+    active = np.zeros(margins.shape, dtype=bool)
     while len(pairs):
         free, every = ~(active[:, :width] | active[:, width : 2 * width]), np.arange(len(pairs))
-        speeds, prices = _project(slopes * free, faces, free, active[:, 2 * width :])
-        pushes = slopes - prices @ faces
+        speeds, multipliers = _project(slopes * free, faces, free, active[:, 2 * width :])
+        bound_multipliers = slopes - multipliers @ faces
         rates = np.where(
             active,
-            np.hstack([pushes, -pushes, prices]),
+            np.hstack([bound_multipliers, -bound_multipliers, multipliers]),
             np.hstack([-speeds, speeds, -speeds @ faces.T]),
         )
-        waits = _waits(levels, -rates)
-        switched = waits.argmin(axis=1)
-        steps, H = waits[every, switched], np.linalg.norm(speeds, axis=1)
+        ratios = _ratios(margins, -rates)
+        switched = ratios.argmin(axis=1)
+        steps, H = ratios[every, switched], np.linalg.norm(speeds, axis=1)
         at = np.flatnonzero((steps > 0) & (H > _ZERO))
         origins, u = moves[at] - time[at, None] * speeds[at], (time + steps)[at] * H[at]
         G, R = np.einsum("ij,ij->i", slopes[at], origins), np.linalg.norm(origins, axis=1)
-        yield Stretch(pairs[at], G, H[at], R, u.clip(0, FAR), origins, speeds[at] / H[at, None])
+        yield Piece(pairs[at], G, H[at], R, u.clip(0, FAR), origins, speeds[at] / H[at, None])
         active[every, switched] ^= True
         going, steps = steps < np.inf, np.where(steps < np.inf, steps, 0)
         time += steps
         moves += (steps * (H > _ZERO))[:, None] * speeds
-        levels += steps[:, None] * rates * (np.abs(rates) > _ZERO)
-        levels[every, switched] = 0
+        margins += steps[:, None] * rates * (np.abs(rates) > _ZERO)
+        margins[every, switched] = 0
         if not going.all():
-            state = pairs, time, moves, levels, active, slopes
-            pairs, time, moves, levels, active, slopes = (array[going] for array in state)
+            state = pairs, time, moves, margins, active, slopes
+            pairs, time, moves, margins, active, slopes = (array[going] for array in state)
 
 
 def _project(slopes: Floats, faces: Floats, free: Mask, active: Mask) -> tuple[Floats, Floats]:
     """The slopes' part along the active faces, and the multipliers of those. By Gram-Schmidt."""
     (count, width), most = slopes.shape, active.sum(axis=1).max()
-    prices = np.zeros(active.shape)
+    multipliers = np.zeros(active.shape)
     if not most:
-        return slopes, prices
+        return slopes, multipliers
     slots = np.arange(count)[:, None], np.argsort(~active, axis=1)[:, :most]
     Q, R = np.empty((count, most + 1, width)), np.zeros((count, most + 1, most + 1))
     Q[:, :most], Q[:, most] = faces[slots[1]] * free[:, None] * active[slots][..., None], slopes
@@ -88,13 +91,13 @@ def _project(slopes: Floats, faces: Floats, free: Mask, active: Mask) -> tuple[F
     for k in reversed(range(most)):
         found[:, k] /= R[:, k, k]
         found[:, :k] -= R[:, :k, k] * found[:, k, None]
-    prices[slots] = found
-    return Q[:, most], prices
+    multipliers[slots] = found
+    return Q[:, most], multipliers
 
 
 def linear_path(
     norm: float, faces: Floats, slopes: Floats, below: Floats, above: Floats, slacks: Floats
-) -> Iterator[Stretch]:
+) -> Iterator[Piece]:
     """Under the 1-norm or the ∞-norm: the dual simplex method, with the length as parameter.
 
     No coordinate moves by more than the length. The 1-norm splits each into its two signs, and
@@ -111,15 +114,15 @@ def linear_path(
     # The basic variables and the gain change by `tableau` times the others and the length.
     tableau = np.zeros((count, m + 1, n + 1))
     tableau[:, :m], tableau[:, m, :n] = np.column_stack([-faces, growth]), slopes
-    # By place, with the basic variables last: which each is, its value and its two rooms.
-    names = np.tile(np.arange(n + m), (count, 1))
+    # By place, with the basic variables last: which each is, its value and its two bounds.
+    variables = np.tile(np.arange(n + m), (count, 1))
     values = np.hstack([np.zeros_like(slopes), slacks])
     below, above = np.hstack([below, 0 * slacks]), np.hstack([above, slacks + np.inf])
     pairs, sides = np.arange(count), np.sign(slopes)
     length, gain, ties = np.zeros(count), np.zeros(count), np.random.default_rng(0)
-    if norm == 1:  # The steepest coordinate that has room takes all the length.
+    if norm == 1:  # The steepest coordinate that can move takes all the length.
         steepest = np.where(above[:, :n] > 0, slopes, -np.inf).argmax(axis=1)
-        _exchange(tableau, (names, values, below, above), pairs, np.full(count, m - 1), steepest)
+        _pivot(tableau, (variables, values, below, above), pairs, np.full(count, m - 1), steepest)
         sides[:] = -1
     while len(pairs):
         every, now = np.arange(len(pairs)), length[:, None]
@@ -129,19 +132,19 @@ def linear_path(
         inner, H = changes[:, :m], changes[:, m]
         rising, speeds = inner > 0, np.abs(inner)
         ahead = np.where(rising, values[:, n:], -values[:, n:])
-        waits = np.minimum(
-            _waits(np.where(rising, above[:, n:], below[:, n:]) - ahead, speeds),
-            _waits(now - ahead, (speeds - 1) * (names[:, n:] < n)),
+        ratios = np.minimum(
+            _ratios(np.where(rising, above[:, n:], below[:, n:]) - ahead, speeds),
+            _ratios(now - ahead, (speeds - 1) * (variables[:, n:] < n)),
         )
-        leaving = waits.argmin(axis=1)
-        blocked = waits[every, leaving]
+        leaving = ratios.argmin(axis=1)
+        blocked = ratios[every, leaving]
         steps = np.minimum(blocked, np.where(outer != 0, ends - now, np.inf).min(axis=1))
         rates = np.hstack([outer, inner])
         at = np.flatnonzero((steps > 0) & (H > _ZERO))
         both = np.empty((2, len(at), n + m))
-        both[:, np.arange(len(at))[:, None], names[at]] = values[at], rates[at]
+        both[:, np.arange(len(at))[:, None], variables[at]] = values[at], rates[at]
         both = both[..., :width] - (both[..., width:n] if norm == 1 else 0)
-        yield Stretch(pairs[at], gain[at], H[at], length[at], steps[at].clip(0, FAR), *both)
+        yield Piece(pairs[at], gain[at], H[at], length[at], steps[at].clip(0, FAR), *both)
         going = (steps < np.inf) & (H > _ZERO)
         steps = np.where(going, steps, 0)
         length, gain, values = length + steps, gain + steps * H, values + steps[:, None] * rates
@@ -152,17 +155,17 @@ def linear_path(
         pulls = tableau[at, out, :n] * side[:, None]
         pulls = np.where(sides[at] == 0, np.abs(pulls), pulls * sides[at])
         costs = np.abs(tableau[at, m, :n]) + 1e-15 * ties.uniform(1, 2, n)
-        entering = _waits(costs, pulls * (above[at, :n] + below[at, :n] > 0)).argmin(axis=1)
-        _exchange(tableau, (names, values, below, above), at, out, entering)
+        entering = _ratios(costs, pulls * (above[at, :n] + below[at, :n] > 0)).argmin(axis=1)
+        _pivot(tableau, (variables, values, below, above), at, out, entering)
         sides[at, entering] = side
         if not going.all():
-            state = pairs, tableau, names, values, below, above, sides, length, gain
-            pairs, tableau, names, values, below, above, sides, length, gain = (
+            state = pairs, tableau, variables, values, below, above, sides, length, gain
+            pairs, tableau, variables, values, below, above, sides, length, gain = (
                 array[going] for array in state
             )
 
 
-def _exchange(tableau: Floats, by_place: Any, at: Ints, rows: Ints, columns: Ints) -> None:
+def _pivot(tableau: Floats, by_place: Any, at: Ints, rows: Ints, columns: Ints) -> None:
     """A pivot in each of the tableaux `at`."""
     places = tableau.shape[2] - 1 + rows
     for array in by_place:
@@ -175,7 +178,7 @@ def _exchange(tableau: Floats, by_place: Any, at: Ints, rows: Ints, columns: Int
     tableau[at, rows] = row
 
 
-def _waits(gaps: Floats, speeds: Floats) -> Floats:
-    """How long each gap takes to close."""
-    waits = np.full(gaps.shape, np.inf)
-    return np.divide(np.maximum(gaps, 0), speeds, out=waits, where=speeds > _ZERO)
+def _ratios(gaps: Floats, speeds: Floats) -> Floats:
+    """The ratio test: how long each gap takes to close at its speed."""
+    ratios = np.full(gaps.shape, np.inf)
+    return np.divide(np.maximum(gaps, 0), speeds, out=ratios, where=speeds > _ZERO)

@@ -1,7 +1,11 @@
-"""Kernel estimates of how the risk of rows `A @ ξ <= b` changes with A and b.
+"""Gaussian kernel estimates of how the risk of rows `A @ ξ <= b` changes with A and b.
 
 The exact constraint sees only the samples at its boundary, and so follows their noise. These
-estimates see far more of them. With a kernel of infinite width they are a normal law's.
+estimates use far more of them. They only guide the method "smooth", and prove nothing.
+
+A *score* is a sample's `a @ ξ`, and a *level* is b, both less the row's mean and divided by its
+deviation. A kernel's *width* is its bandwidth in those units. Scores are shrunk so that smoothing
+keeps their variance, and so an infinite width gives a normal law.
 """
 
 from dataclasses import dataclass
@@ -15,13 +19,14 @@ from ccopt.data.samples import Samples
 
 # Widths are in each row's deviations, and were set on benchmarks/coverage.py.
 _WIDTHS = np.array([2.0, 1.1, 0.6, 0.33, 0.18, 0.1, 0.05, 0.025])
-_DOUBT = 2.0  # In log likelihood: what a narrower kernel must gain.
+_LIKELIHOOD_MARGIN = 2.0  # In log likelihood: what a narrower kernel must gain.
 _REGRESSION_WIDTH = 1.8  # For a single failing sample.
 _LEAST_TAIL, _TAIL_OVER_RISK = 25, 3  # The samples on which a width is judged.
-_EDGE_WIDTH, _EDGE_SAMPLES = 0.2, 6
-_GROWTH = 1.07  # Of the ranks, from one pool of samples to the next.
+# A law that needs a narrower kernel is taken as bounded. Its top samples then locate its end.
+_ENDPOINT_WIDTH, _ENDPOINT_SAMPLES = 0.2, 6
+_BIN_GROWTH = 1.07  # Of the ranks from one bin of scores to the next: the top ones stay single.
 _PARALLEL = 0.98  # Rows that are more correlated than this fail together.
-_FREEDOM = 5  # Of the Student law whose weights keep outliers from the scatter.
+_DEGREES_OF_FREEDOM = 5  # Of the Student law whose weights keep outliers from the scatter.
 
 
 def inlier_weights(samples: Samples) -> Floats:
@@ -29,7 +34,7 @@ def inlier_weights(samples: Samples) -> Floats:
     middle, spread = samples.typical
     scores = (((samples.values - middle) / np.where(spread > 0, spread, 1)) ** 2).sum(axis=1)
     scores *= samples.dimension / (np.median(scores) or scores.mean() or 1.0)
-    weights = samples.masses / (_FREEDOM + scores)
+    weights = samples.masses / (_DEGREES_OF_FREEDOM + scores)
     return np.asarray(weights / weights.sum())
 
 
@@ -45,7 +50,7 @@ def scatter_factor(samples: Samples, weights: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Losses:
-    """`A @ ξ` by row and sample, less its mean, in a deviation that outliers hardly move."""
+    """The scores of `A @ ξ`, by row and sample. Deviations are from the mean absolute one."""
 
     samples: Samples
     scores: Floats
@@ -57,7 +62,7 @@ class Losses:
         losses = A @ samples.values.T
         means = losses @ samples.masses
         losses -= means[:, None]
-        # For a normal law this is the standard deviation.
+        # The factor is sqrt(π / 2), so that for a normal law this is the standard deviation.
         deviations = np.maximum(1.2533 * np.abs(losses) @ samples.masses, 1e-300)
         return Losses(samples, losses / deviations[:, None], means, deviations)
 
@@ -69,15 +74,16 @@ class Losses:
 
     def risks(self, levels: Floats, widths: Floats) -> Floats:
         """Each row's risk alone, at each of its levels."""
-        scores, masses, _ = self._pools
+        scores, masses, _ = self._bins
         return np.asarray(np.vecdot(ndtr(-_gaps(levels, scores, widths)), masses[:, None]))
 
     def best_widths(self, risks: Floats) -> Floats:
         """For each row, the widest kernel that predicts its tail about as well as any.
 
-        The tail is a few times these risks. Each value in it is predicted from the other values.
+        This is leave-one-out likelihood cross-validation on a tail of a few times these risks, with
+        the other scores censored.
         """
-        scores, masses, ends = self._pools
+        scores, masses, ends = self._bins
         size = np.clip(_TAIL_OVER_RISK * risks.mean() * ends[-1], _LEAST_TAIL, ends[-1] / 3)
         count = int(ends.searchsorted(size)) + 1
         tested, fits = scores[:, :count], []
@@ -85,31 +91,35 @@ class Losses:
         for width in _WIDTHS:
             gaps = _gaps(tested, scores, np.full(len(scores), width))
             densities = np.vecdot(np.exp(-(gaps**2) / 2), others) * np.hypot(1, width) / width
-            # The floor forgives an outlier, which no kernel predicts.
+            # The added constant forgives an outlier, which no kernel predicts.
             densities = densities / np.sqrt(2 * np.pi) + 0.03 / ends[-1]
             below = np.maximum(np.vecdot(ndtr(gaps[:, -1]), masses), 1e-9)
             inside = masses[:, :count]
             fits.append(np.vecdot(np.log(densities), inside) + np.log(below) * (1 - inside.sum(1)))
         likelihoods = np.array(fits) / (self.samples.masses @ self.samples.masses)
-        return np.asarray(_WIDTHS[(likelihoods >= likelihoods.max(axis=0) - _DOUBT).argmax(axis=0)])
+        return np.asarray(
+            _WIDTHS[(likelihoods >= likelihoods.max(axis=0) - _LIKELIHOOD_MARGIN).argmax(axis=0)]
+        )
 
-    def edges(self, widths: Floats) -> Floats:
-        """Where each law ends, if its narrow kernel says that it does (Robson and Whitlock)."""
-        top = self._pools[0][:, :_EDGE_SAMPLES]
+    def endpoints(self, widths: Floats) -> Floats:
+        """Each law's upper endpoint (Robson and Whitlock), or inf unless its kernel is narrow."""
+        top = self._bins[0][:, :_ENDPOINT_SAMPLES]
         spacing = (top[:, 0] - top[:, -1]) / top.shape[1]
-        return np.where(widths < _EDGE_WIDTH, top[:, 0] + spacing, np.inf)
+        return np.where(widths < _ENDPOINT_WIDTH, top[:, 0] + spacing, np.inf)
 
-    def leaders(self, order: Ints) -> Ints:
+    def representatives(self, order: Ints) -> Ints:
         """For each row, the first in this order of those that are nearly parallel to it."""
         products = (self.scores * self.samples.masses) @ self.scores.T
         lengths = np.sqrt(products.diagonal()) + 1e-300
         is_parallel = products / lengths / lengths[:, None] >= _PARALLEL
-        leaders = order[(is_parallel | np.eye(len(order), dtype=bool))[:, order].argmax(axis=1)]
-        while (leaders != leaders[leaders]).any():
-            leaders = leaders[leaders]
-        return np.asarray(leaders)
+        representatives = order[
+            (is_parallel | np.eye(len(order), dtype=bool))[:, order].argmax(axis=1)
+        ]
+        while (representatives != representatives[representatives]).any():
+            representatives = representatives[representatives]
+        return np.asarray(representatives)
 
-    def sole_shares(self, levels: Floats, widths: Floats) -> Floats:
+    def exclusive_shares(self, levels: Floats, widths: Floats) -> Floats:
         """Of the outcomes near each row's boundary, the share in which no other row fails."""
         scores = self.scores[:, near := np.flatnonzero(self.scores.max(axis=0) >= 0)]
         holds = np.maximum(ndtr(_gaps(levels[:, None], scores, widths)[:, 0]), 1e-12)
@@ -147,11 +157,11 @@ class Losses:
         return np.asarray(weights * (1 + slopes[:, None] * centred))
 
     @cached_property
-    def _pools(self) -> tuple[Floats, Floats, Ints]:
-        """Each row's scores from the top, in ever larger pools; their masses; their last ranks."""
+    def _bins(self) -> tuple[Floats, Floats, Ints]:
+        """Each row's scores from the top, in ever larger bins: means, masses and last ranks."""
         count, order = self.samples.count, (-self.scores).argsort(axis=1)
-        steps = np.arange(np.log(count + 1) / np.log(_GROWTH))
-        starts = np.unique((_GROWTH**steps).astype(np.intp)) - 1
+        steps = np.arange(np.log(count + 1) / np.log(_BIN_GROWTH))
+        starts = np.unique((_BIN_GROWTH**steps).astype(np.intp)) - 1
         weights, scores = self.samples.masses[order], np.take_along_axis(self.scores, order, axis=1)
         masses = np.add.reduceat(weights, starts, axis=1)
         means = np.add.reduceat(weights * scores, starts, axis=1) / masses

@@ -1,8 +1,9 @@
-"""How a row rises as a sample moves, within the support, in the way that raises it most.
+"""The largest rise of `a @ z` as z moves from a sample within the support, by the move's length.
 
-The path is straight until it meets or leaves a face. On each such stretch, a move of length δ gains
-`G + H u`, where `δ^e = R^e + u^e`, with e = 2 under the 2-norm and else 1. In a box, G and R are
-the gain and length of the coordinates that have stopped, and H is the dual norm of those that move.
+The maximiser follows a piecewise linear path, which turns where it meets or leaves a face. On each
+*piece*, a move of length δ gains `G + H u`, where `δ^e = R^e + u^e`, with e = 2 under the 2-norm
+and else 1. In a box, G and R are the gain and length of the coordinates that have reached their
+bounds, and H is the dual norm of a over the others. All of this is exact.
 """
 
 from functools import cached_property
@@ -14,15 +15,16 @@ from ccopt.data.arrays import Floats, Ints
 from ccopt.data.support import Support
 from ccopt.geometry.sparse_rows import of_entries, packed
 
-FAR = 1e60  # Stands for an infinite room, so that squares and sums stay finite.
-_BISECTIONS = 45
+FAR = 1e60  # Stands for an infinite distance, so that squares and sums stay finite.
+_BISECTIONS = 45  # They leave 3e-14 of the bracket.
 _FEW = 8  # Up to this many coordinates, comparing them all is quicker than sorting.
+_MANY_PAIRS = 256  # From here on, a Python loop over the coordinates beats NumPy's own.
 
 
 class Paths:
     """One path for each pair of a row and a point. Queries take a number per pair, or one.
 
-    G, H, R and the last u have a row per stretch, which keeps NumPy's loops long.
+    G, H, R and the last u have a row per piece, which keeps NumPy's loops long.
     Gains are in units of `sizes`.
     """
 
@@ -45,18 +47,18 @@ class Paths:
     def lengths(self, rises: Floats) -> Floats:
         """The least length beyond which the gain exceeds `rises`, or inf."""
         gains, ends = rises / self._sizes, self._G + self._H * self._u
-        at = self._stretch(ends <= gains)
+        at = self._piece(ends <= gains)
         u = ((gains - self._G.take(at)) / np.maximum(self._H.take(at), 1e-200)).clip(
             0, self._u.take(at)
         )
         return np.where(ends[-1] > gains, self._joined(self._R.take(at), u), np.inf)
 
-    def best(self, prices: Any, p: float) -> Floats:
+    def optimal_lengths(self, prices: Any, p: float) -> Floats:
         """The length that maximises the gain less `price * length**p`."""
         costs = np.maximum(p * prices / self._sizes, 1 / FAR)
         with np.errstate(all="ignore"):
             slopes = self._H * (self._lengths / self._u if self._norm == 2 else 1)
-            at = self._stretch(~(slopes <= costs * self._lengths ** (p - 1)))
+            at = self._piece(~(slopes <= costs * self._lengths ** (p - 1)))
             H, R, last = self._H.take(at), self._R.take(at), self._lengths.take(at)
             first = np.where(at >= len(at), self._lengths.take(at - len(at)), 0.0)
             if p == 1:
@@ -75,16 +77,17 @@ class Paths:
             return np.hypot(R, free if p == 2 else high).clip(first, last)
 
     def _locate(self, lengths: Any) -> tuple[Ints, Floats]:
+        """The piece on which a move of each length ends, and its u there."""
         lengths = np.minimum(lengths, FAR)
-        at = self._stretch(self._lengths < lengths)
+        at = self._piece(self._lengths < lengths)
         R = self._R.take(at)
         u = np.maximum(lengths - R, 0)
         return at, np.minimum(
             np.sqrt(u * (lengths + R)) if self._norm == 2 else u, self._u.take(at)
         )
 
-    def _stretch(self, passed: Any) -> Ints:
-        """The flat place of each pair's first stretch that is not passed, or else of its last."""
+    def _piece(self, passed: Any) -> Ints:
+        """The flat place of each pair's first piece that is not passed, or else of its last."""
         return passed[:-1].sum(axis=0) * len(self._pairs) + self._pairs
 
     def _joined(self, R: Floats, u: Floats) -> Floats:
@@ -115,8 +118,8 @@ class BoxPaths(Paths):
             by_row.T.take(rows, axis=1) for by_row in (steps, np.abs(scaled), ends, inverses)
         )
         starts = values[samples, self._columns]
-        self._rooms = ((ends - starts) * inverses).clip(0, FAR)
-        super().__init__(norm, sizes[rows], *_box_stretches(norm, self._rooms, self._slopes))
+        self._gaps = ((ends - starts) * inverses).clip(0, FAR)
+        super().__init__(norm, sizes[rows], *_box_pieces(norm, self._gaps, self._slopes))
 
     def moves(self, lengths: Any) -> Floats:
         """The moves themselves, a row for each pair."""
@@ -125,32 +128,30 @@ class BoxPaths(Paths):
             wanted = u / np.maximum(self._H.take(at), 1e-200) * self._slopes
         else:
             wanted = lengths - self._R
-        moves, shape = (
-            wanted.clip(0, self._rooms) * self._steps,
-            (len(self._pairs), self._A.shape[1]),
-        )
+        moves = wanted.clip(0, self._gaps) * self._steps
+        shape = len(self._pairs), self._A.shape[1]
         pairs = np.tile(self._pairs, len(moves))
         return of_entries(pairs, self._columns.ravel(), moves.ravel(), shape, like=self._A)
 
 
-def _box_stretches(norm: float, rooms: Floats, slopes: Floats) -> tuple[Floats, ...]:
+def _box_pieces(norm: float, gaps: Floats, slopes: Floats) -> tuple[Floats, ...]:
     """G, H, R and u, from the coordinates in order of their slopes."""
     if norm == 1:
-        return _before(rooms * slopes), slopes, _before(rooms), rooms
-    times = rooms / np.maximum(slopes, 1 / FAR) if norm == 2 else rooms
+        return _prefix_sums(gaps * slopes), slopes, _prefix_sums(gaps), gaps
+    times = gaps / np.maximum(slopes, 1 / FAR) if norm == 2 else gaps
     order = _order(times)
-    rooms, slopes = rooms.take(order), slopes.take(order)
-    G = _before(rooms * slopes)
+    gaps, slopes = gaps.take(order), slopes.take(order)
+    G = _prefix_sums(gaps * slopes)
     if norm != 2:
-        return G, _from(slopes), np.zeros_like(rooms), rooms
-    H = np.sqrt(_from(slopes**2))
-    return G, H, np.sqrt(_before(rooms**2)), times.take(order) * H
+        return G, _suffix_sums(slopes), np.zeros_like(gaps), gaps
+    H = np.sqrt(_suffix_sums(slopes**2))
+    return G, H, np.sqrt(_prefix_sums(gaps**2)), times.take(order) * H
 
 
 def _order(times: Floats) -> Ints:
     """The flat places that sort each column."""
     width, count = times.shape
-    if width > _FEW or count < 256:
+    if width > _FEW or count < _MANY_PAIRS:
         return times.argsort(axis=0) * count + np.arange(count)
     ranks = np.zeros(times.shape, dtype=np.int8)
     for k in range(1, width):
@@ -162,22 +163,23 @@ def _order(times: Floats) -> Ints:
     return order.reshape(times.shape)
 
 
-def _before(values: Floats) -> Floats:
+def _prefix_sums(values: Floats) -> Floats:
     """The sum of the earlier entries in each column."""
     sums = np.zeros_like(values)
     sums[1:] = values[:-1]
-    return _running(sums)
+    return _cumsum(sums)
 
 
-def _from(values: Floats) -> Floats:
+def _suffix_sums(values: Floats) -> Floats:
+    """The sum of each entry and the later ones in its column."""
     sums = values.copy()
-    _running(sums[::-1])
+    _cumsum(sums[::-1])
     return sums
 
 
-def _running(values: Floats) -> Floats:
+def _cumsum(values: Floats) -> Floats:
     """`cumsum` down the columns, in place. NumPy's own is slow on short ones."""
-    if values.shape[1] < 256:
+    if values.shape[1] < _MANY_PAIRS:
         return np.cumsum(values, axis=0, out=values)
     for k in range(1, len(values)):
         values[k] += values[k - 1]

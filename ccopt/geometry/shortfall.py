@@ -1,4 +1,8 @@
-"""How far rows must move out to keep a risk, on a support."""
+"""The least common distance by which rows must move out for a chance constraint to hold.
+
+Without a support every distance grows by the shift, and `Tail.shortfall` is exact. With one, that
+is an upper bound, and the exact shift is a root of the tolerated radius less the ball's.
+"""
 
 from bisect import bisect_left
 
@@ -19,21 +23,21 @@ def least_shift(ball: AmbiguitySet, A: Floats, b: Floats, risk: float) -> float:
     if ball.support is None or not least < most < np.inf:
         return most
     # With a fixed coordinate, the samples beyond the tail may all be unable to fail.
-    is_plain = ball.scales.all() and not ball.is_counting
-    if is_plain and (tail.distances + most < ball.support_margins[tail.samples]).all():
+    all_can_fail = ball.scales.all() and not ball.is_counting
+    if all_can_fail and (tail.distances + most < ball.support_margins[tail.samples]).all():
         return most
     A, b = A[norms > 0], b[norms > 0]
     count = 2 * len(tail.samples) + 8
     while True:
-        nearest = _Nearest(ball, A, b, risk, min(count, len(values)))
+        nearest = _NearestSamples(ball, A, b, risk, min(count, len(values)))
         shift = _root(nearest, least, most)
-        if count >= len(values) or nearest.decides(shift):
+        if count >= len(values) or nearest.is_exact_at(shift):
             return shift
         count *= 4
 
 
-class _Nearest:
-    """True distances for each row's `count` nearest samples, and bounds from below for the rest."""
+class _NearestSamples:
+    """Exact distances for each row's `count` nearest samples, and lower bounds for the rest."""
 
     def __init__(self, ball: AmbiguitySet, A: Floats, b: Floats, risk: float, count: int) -> None:
         self.ball, self._risk, self._norms = ball, risk, ball.norms(A)
@@ -46,11 +50,12 @@ class _Nearest:
         self.step = DISTANCE_TOL * float((spreads / self._norms).max())
 
     def surplus(self, shift: float) -> float:
+        """The tolerated radius over the ball's, less 1. It is clipped, for the root finder."""
         tolerated = self._tail(shift).tolerated_radius(self.ball.p)
         return min(max(tolerated / self.ball.radius, 0), 10) - 1
 
-    def decides(self, shift: float) -> bool:
-        """Whether no bound is in the tail, just short of that shift."""
+    def is_exact_at(self, shift: float) -> bool:
+        """Whether the tail holds only exact distances, just short of that shift."""
         others = self._free.copy()
         others[self._pairs], others[self.jumps <= shift - self.step] = np.inf, np.inf
         short = shift - self.step
@@ -65,8 +70,8 @@ class _Nearest:
         return self.ball.tail(distances.min(axis=0), self._risk)
 
 
-def _root(nearest: _Nearest, least: float, most: float) -> float:
-    """The surplus rises with the shift, but not steadily: so the jumps are tried first."""
+def _root(nearest: _NearestSamples, least: float, most: float) -> float:
+    """The surplus rises with the shift, but has jumps: bisect over those, then between two."""
     from scipy.optimize import brentq
 
     jumps = np.unique(nearest.jumps[(least <= nearest.jumps) & (nearest.jumps < most)]).tolist()

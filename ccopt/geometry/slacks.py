@@ -9,7 +9,7 @@ from ccopt.data.arrays import Floats, Ints, chunks
 
 FEW_ROWS = 48  # Up to here, NumPy's loops are quicker along the samples than along the rows.
 SPARSE_WORK = 2**22  # Multiplications from which it pays to look for zeros in a dense A.
-ROW_BLOCK_ENTRIES = 2**22
+ROW_BLOCK_ENTRIES = 2**22  # Slacks that `row_slacks` holds at once: 32 MB.
 
 
 def dense(A: Any) -> Floats:

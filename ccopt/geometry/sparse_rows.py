@@ -19,6 +19,8 @@ _FEWEST_ENTRIES, _SHORTEST_SIDE, _DENSITY = 2**16, 64, 1 / 16  # Else dense arra
 
 
 class SparseRows(NDArrayOperatorsMixin):
+    """A sparse matrix that answers NumPy's functions and operators as a dense one would."""
+
     ndim = 2
 
     def __init__(self, matrix: Any) -> None:
@@ -142,6 +144,7 @@ def of_entries(rows: Ints, columns: Ints, values: Floats, shape: tuple[int, int]
 
 
 def in_form(matrix: csr_array, like: Any) -> Any:
+    """The matrix as `SparseRows` if `like` is, and else dense."""
     return SparseRows(matrix) if isinstance(like, SparseRows) else matrix.toarray()
 
 
@@ -181,17 +184,17 @@ def packed(A: Any) -> tuple[Ints, Floats]:
     return columns, values
 
 
-def seen_by(A: Any, rows: Ints, points: Floats, which: Ints) -> Any:
+def masked_points(A: Any, rows: Ints, points: Floats, which: Ints) -> Any:
     """`points[which]`, each with only the coordinates that its row of the sparse A holds."""
     entries = A.tocsr()[rows].tocoo()
     values = points[which[entries.row], entries.col]
     return of_entries(entries.row, entries.col, values, entries.shape, like=A)
 
 
-def pooled(pools: Ints, weights: Floats, points: Any) -> Any:
-    """The weighted sum of each pool's sparse points. `pools` is sorted, and skips no number."""
-    shape = pools.max(initial=-1) + 1, len(pools)
-    return SparseRows(csr_array((weights, (pools, np.arange(len(pools)))), shape)) @ points
+def group_sums(groups: Ints, weights: Floats, points: Any) -> Any:
+    """The weighted sum of each group's sparse points. `groups` is sorted, and skips no number."""
+    shape = groups.max(initial=-1) + 1, len(groups)
+    return SparseRows(csr_array((weights, (groups, np.arange(len(groups)))), shape)) @ points
 
 
 def _product(left: Any, right: Any) -> Any:

@@ -1,8 +1,9 @@
-"""The samples nearest to failure: the kernel behind certificates and closed forms.
+"""The *tail*: the share ε of the mass that is nearest to failure. It decides the constraint.
 
 The worst distribution in the ball moves the nearest samples to the boundary first, at a cost of
-`mass * distance**p` each (Yang and Gao, Lemma 1). So a chance constraint at risk ε is decided by
-the nearest ε of mass alone.
+`mass * distance**p` each (Yang and Gao, Lemma 1). So, for p < inf and ρ > 0, a chance constraint at
+risk ε holds iff the tail has `sum(w_i * max(d_i, 0)**p) >= ρ**p`. For p = inf or ρ = 0 it holds iff
+no sample beyond the tail is nearer than ρ.
 """
 
 import math
@@ -78,28 +79,30 @@ class Tails:
         if p == math.inf or not radii.any():
             return radii - self.beyond
         farthest = self.distances[:, -1]
-        lacks = np.where(radii > 0, -farthest, -self.beyond)
-        paying = ((radii > 0) & np.isfinite(farthest)).nonzero()[0]
-        behind = self.distances[paying, ::-1] - farthest[paying, None]
-        lacks[paying] += _least_shifts(behind, self.masses[paying, ::-1], radii[paying, None], p)
-        return lacks
+        shifts = np.where(radii > 0, -farthest, -self.beyond)
+        finite = ((radii > 0) & np.isfinite(farthest)).nonzero()[0]
+        behind = self.distances[finite, ::-1] - farthest[finite, None]
+        shifts[finite] += _least_shifts(behind, self.masses[finite, ::-1], radii[finite, None], p)
+        return shifts
 
 
 def _least_shifts(behind: Floats, masses: Floats, radii: Floats, p: float) -> Floats:
     """For each row, the distance that its farthest sample needs, with the rest so far `behind`."""
-    if p == 1:  # The farthest few pay for the radius: however many that takes.
-        paid = (masses * behind).cumsum(axis=1)
+    if p == 1:  # The cost is the largest, over k, of that of the k farthest samples.
+        costs = (masses * behind).cumsum(axis=1)
         with np.errstate(divide="ignore"):
-            return np.asarray(((radii - paid) / masses.cumsum(axis=1)).min(axis=1))
+            return np.asarray(((radii - costs) / masses.cumsum(axis=1)).min(axis=1))
     # The tolerated radius is convex and increasing in the shift, so Newton's method descends
-    # to the root from this start, at which the farthest sample pays for the radius alone.
+    # to the root from this start, at which moving the farthest sample costs all the radius.
     shifts = radii / np.vecdot(masses, behind == 0)[:, None] ** (1 / p)
     for _ in range(100):
-        clear = np.maximum(behind / shifts + 1, 0)  # Over the shift, so that no power overflows.
-        prices = masses * clear ** (p - 1)
-        paid = np.vecdot(prices, clear)[:, None]
-        tolerated = paid ** (1 / p)
-        steps = (shifts * tolerated - radii) * paid / (tolerated * prices.sum(1, keepdims=True))
+        distances = np.maximum(
+            behind / shifts + 1, 0
+        )  # Over the shift, so that no power overflows.
+        slopes = masses * distances ** (p - 1)
+        costs = np.vecdot(slopes, distances)[:, None]
+        tolerated = costs ** (1 / p)
+        steps = (shifts * tolerated - radii) * costs / (tolerated * slopes.sum(1, keepdims=True))
         shifts = shifts - steps
         if (steps <= 1e-14 * shifts).all():
             break
@@ -127,10 +130,8 @@ def nearest_tail(distances: Floats, weights: Floats | None, risk: float) -> Tail
 def even_tails(distances: Floats, risk: float) -> list[Tail]:
     """`nearest_tail` of each row of a matrix, with equal weights."""
     masses, whole = _even_masses(distances.shape[1], risk)
-    rows, nearest = (
-        np.arange(len(distances))[:, None],
-        distances.argpartition(whole)[:, : whole + 1],
-    )
+    rows = np.arange(len(distances))[:, None]
+    nearest = distances.argpartition(whole)[:, : whole + 1]
     nearest = nearest[rows, distances[rows, nearest].argsort(kind="stable")]
     return [
         Tail(samples[: len(masses)], own[: len(masses)], masses, whole, float(own[whole]))

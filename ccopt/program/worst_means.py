@@ -82,7 +82,7 @@ def _moves(ball: AmbiguitySet, A: Floats) -> Moves:
             return lengths * norms, 0 * norms if p == math.inf else lengths**p
         rises, costs = np.zeros((2, len(rows)))
         for part, path in zip(parts, paths, strict=True):
-            lengths = ball.radius if p == math.inf else path.best(price, p)
+            lengths = ball.radius if p == math.inf else path.optimal_lengths(price, p)
             rises[part], costs[part] = path.rises(lengths), 0.0 if p == math.inf else lengths**p
         return rises.reshape(count, size), costs.reshape(count, size)
 

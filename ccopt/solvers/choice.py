@@ -30,7 +30,10 @@ class Solvers:
             )
 
     def backends(self, *, integer: bool, curved: bool, cones: Cones | None = None) -> list[Backend]:
-        """The one to use, and then any that take over if it fails."""
+        """The one to use, and then any that take over if it fails.
+
+        `curved`: whether a continuous model should go to a conic solver.
+        """
         others = curved_cones(cones)
         own = {name: value for name, value in self.options.items() if is_clarabel_option(name)}
         linear: Backend
@@ -45,6 +48,6 @@ class Solvers:
             return [ConicAndLinear(conic, linear)]
         if integer or not curved or named is not None:
             return [linear]
-        # Tangents settle too slowly on a large cone to take over for more than one step.
+        # Tangents converge too slowly on a large cone to take over for more than one step.
         is_large = any(group.sizes[0] > 3 for group in others)
         return [conic, ConicAndLinear(conic, linear) if is_large else linear]

@@ -27,7 +27,7 @@ _ENDINGS = {
     "PrimalInfeasible": Ending.INFEASIBLE,
     "DualInfeasible": Ending.UNBOUNDED,
 }
-# An interior point is never exactly idle, so aim far below the noise that a certificate forgives.
+# An interior point never gives an exact 0, so aim far below the noise that a certificate forgives.
 # "Almost solved" then means what "solved" does by default.
 _OPTIONS = {
     "verbose": False,
@@ -51,9 +51,9 @@ _FORMS: dict[type[Kind], Callable[[int, float], Any]] = {
     Exponential: lambda *_: clarabel.ExponentialConeT(),
     Power: lambda _, exponent: clarabel.PowerConeT(exponent),
 }
-_HUGE = 1e6
-_WORTH_REDUCING = 4000  # Entries, or 100 equalities. With fewer, that takes longer than it saves.
-_CANCELLING = 100  # The most that a reduced cost may have in its constant, over its true size.
+_HUGE = 1e6  # For a limit or a value, in a model that is scaled to size 1.
+_WORTH_PRESOLVE = 4000  # Entries, or 100 equalities. With fewer, that takes longer than it saves.
+_MOST_CANCELLATION = 100  # Of the constant that presolve adds, over the objective's terms.
 _BOUND_TOL = 1e-6  # The share of the cost that the duals may leave unexplained.
 
 
@@ -63,6 +63,8 @@ def is_clarabel_option(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Clarabel:
+    """A `ColdSolver`. It presolves large models, and checks Clarabel's claims by their duals."""
+
     options: dict[str, Any] = field(default_factory=dict)
 
     def is_conic(self, integer: bool) -> bool:
@@ -73,13 +75,13 @@ class Clarabel:
 
     def solve(self, host: Host, request: Request) -> Solution:
         equalities = np.count_nonzero(host.row_lower == host.row_upper)
-        if min(host.matrix.nnz, 40 * equalities) >= _WORTH_REDUCING:
+        if min(host.matrix.nnz, 40 * equalities) >= _WORTH_PRESOLVE:
             smaller, restore = reduced(host)
             solution = self._solve_with_retries(smaller, request)
             if solution.duals is not None:
                 x, duals = restore(solution.x, solution.duals)
                 # Squares that are multiplied out may cancel, and lose the objective's digits.
-                if x is None or abs(smaller.offset - host.offset) <= _CANCELLING * (
+                if x is None or abs(smaller.offset - host.offset) <= _MOST_CANCELLATION * (
                     1 + host.spending(x)
                 ):
                     return replace(solution, x=x, duals=duals)
@@ -103,13 +105,14 @@ class Clarabel:
         near = np.where(lower < -_HUGE, -np.inf, lower), np.where(upper > _HUGE, np.inf, upper)
         solution = self._solve_within(host, request, *near)
         if solution.x is not None:
-            levels = np.concatenate([host.matrix @ solution.x, solution.x])
-            if np.abs(levels).max() <= _HUGE:
+            activities = np.concatenate([host.matrix @ solution.x, solution.x])
+            if np.abs(activities).max() <= _HUGE:
                 return solution
         whole = np.array_equal(near, (lower, upper)) or solution.ending is Ending.INFEASIBLE
         return solution if whole else self._solve_within(host, request, lower, upper)
 
     def _solve_within(self, host: Host, request: Request, lower: Floats, upper: Floats) -> Solution:
+        """With these limits on the rows and then the columns, in the form `A @ x + s = b`."""
         sides = [
             (np.flatnonzero(lower == upper), 1.0, lower),
             (np.flatnonzero((lower != upper) & (lower > -np.inf)), 1.0, lower),
@@ -127,20 +130,18 @@ class Clarabel:
             cones += _forms(host.cones)
         slacks = Affine.stack(parts)
         found = self._run(host, request, slacks, cones)
-        ending, message = (
-            _ENDINGS.get(str(found.status), Ending.STOPPED),
-            f"Clarabel: {found.status}",
-        )
-        if _is_doubtful(ending, found, host, slacks):
+        ending = _ENDINGS.get(str(found.status), Ending.STOPPED)
+        message = f"Clarabel: {found.status}"
+        if _is_inaccurate(ending, found, host, slacks):
             return Solution(Ending.STOPPED, message=f"{message}, but not to enough digits")
         if ending not in (Ending.OPTIMAL, Ending.INFEASIBLE):
             return Solution(ending, message=message)
         *multipliers, cone_duals = np.split(np.array(found.z), ends)
-        prices = np.zeros(len(lower))
+        limit_duals = np.zeros(len(lower))
         for (rows, sign, _), multiplier in zip(sides, multipliers, strict=True):
-            prices[rows] += sign * multiplier
+            limit_duals[rows] += sign * multiplier
         count = len(host.row_lower)
-        duals = Duals(prices[:count], prices[count:], cone_duals)
+        duals = Duals(limit_duals[:count], limit_duals[count:], cone_duals)
         if ending is Ending.INFEASIBLE:
             return Solution(ending, duals=duals, message=message)
         bound = min(found.obj_val, found.obj_val_dual) + host.offset
@@ -164,15 +165,17 @@ def _forms(cones: Cones) -> list[Any]:
     return [_FORMS[KINDS[kind]](size, exponent) for kind, size, exponent in parts]
 
 
-def _is_doubtful(ending: Ending, found: Any, host: Host, slacks: Affine) -> bool:
+def _is_inaccurate(ending: Ending, found: Any, host: Host, slacks: Affine) -> bool:
     """Clarabel's tolerances are relative to its largest numbers, which may hide all the rest."""
     if ending not in (Ending.OPTIMAL, Ending.INFEASIBLE):
         return False
     x, z = np.array(found.x), np.array(found.z)
-    forces = totals(slacks.columns, slacks.values * z[slacks.rows], host.size)
+    explained = totals(slacks.columns, slacks.values * z[slacks.rows], host.size)
     if ending is Ending.INFEASIBLE:  # By Farkas, z rules out every point that is not huge.
-        return bool(_HUGE * np.abs(forces).max(initial=0) >= -slacks.offset @ z)
-    return bool(np.abs(host.gradient(x) - forces) @ np.abs(x) > _BOUND_TOL * (1 + host.spending(x)))
+        return bool(_HUGE * np.abs(explained).max(initial=0) >= -slacks.offset @ z)
+    return bool(
+        np.abs(host.gradient(x) - explained) @ np.abs(x) > _BOUND_TOL * (1 + host.spending(x))
+    )
 
 
 def _settings(options: dict[str, Any]) -> Any:
@@ -186,7 +189,7 @@ def _settings(options: dict[str, Any]) -> Any:
 
 
 def _lower_triangle(host: Host) -> csr_array:
-    """Of the quadratic cost."""
+    """The lower triangle of the quadratic cost's matrix."""
     if (whole := host.quadratic) is None:
         return csr.empty(host.size, host.size)
     whole.sum_duplicates()

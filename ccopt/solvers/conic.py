@@ -20,6 +20,8 @@ _MOST_ROUNDS = 50  # Of tangents, to confirm that a model is infeasible.
 
 @dataclass(frozen=True)
 class Cold:
+    """A `Backend` that gives the solver the whole model each time."""
+
     solver: Solve
     is_conic: bool
     is_warm = False
@@ -31,7 +33,7 @@ class Cold:
 class ConicAndLinear:
     """Clarabel while no column is an integer, and a linear solver with tangents while some are.
 
-    Tangents alone take thousands of rounds to settle on a point of a semidefinite cone. Clarabel
+    Tangents alone take thousands of rounds to converge to a point of a semidefinite cone. Clarabel
     finds that point, and its duals give the few tangents that the integer model needs there.
     """
 
@@ -64,7 +66,7 @@ class ConicAndLinear:
         solution = self._conic.solve(view, request)
         if (duals := solution.duals) is None:
             return solution
-        self._pending, model.within_cones = duals.cones, solution.x
+        self._pending, model.conic_point = duals.cones, solution.x
         is_seen = np.concatenate([np.full(len(b), not b.is_tangent) for b in model.blocks])
         rows = np.zeros(len(is_seen))
         rows[is_seen] = duals.rows
@@ -72,7 +74,10 @@ class ConicAndLinear:
 
 
 def confirmed(solver: ColdSolver, host: Host, request: Request) -> Solution:
-    """A conic solver calls `exp(x) <= z` infeasible once x must be 40. Tangents know better."""
+    """Solve, and accept "infeasible" on curved cones only if an outer approximation agrees.
+
+    A conic solver calls `exp(x) <= z` infeasible once x must be 40.
+    """
     solution = solver.solve(host, request)
     if (
         solution.ending is not Ending.INFEASIBLE

@@ -19,7 +19,7 @@ class Dialect:
     group: str = ""  # The option whose dict holds ours, if any.
     ticks: Callable[[float], float] = float  # Seconds in the solver's own unit.
     defaults: Options = field(default_factory=dict)  # Ours, where the solver's own are too rough.
-    strict: Options = field(default_factory=dict)  # More of those, where a big-M has leaked.
+    strict: Options = field(default_factory=dict)  # More of those, for a strict `Request`.
     retries: tuple[Options, ...] = ()  # More, to try in turn where it stalls on its harder cones.
     serial: Options = field(default_factory=dict)  # Spares a continuous model a pool of threads.
     # For a solver that reports no bound: the absolute gap that its "optimal" leaves.

@@ -27,7 +27,7 @@ def dual_bound(
     forgiven &= np.abs(ends - x) > _FAR * (1 + np.abs(x))
     ends = np.where(forgiven, x - np.sign(reduced) * np.abs(x), ends)
     limits = np.where(duals.rows > 0, host.row_lower, host.row_upper)
-    bound = host.offset + _priced(reduced, ends) + _priced(duals.rows, limits)
+    bound = host.offset + _product(reduced, ends) + _product(duals.rows, limits)
     if host.quadratic is not None:
         bound -= float(x @ (host.quadratic @ x)) / 2
     if host.cones is not None:
@@ -61,5 +61,6 @@ def _reduced_cost_sizes(host: Host, x: Floats, duals: Duals) -> Floats:
     return sizes + min(unit or 1.0, 1.0)
 
 
-def _priced(prices: Floats, limits: Floats) -> float:
-    return float(prices @ np.where(prices == 0, 0.0, limits))
+def _product(multipliers: Floats, limits: Floats) -> float:
+    """Their inner product, with 0 × inf = 0."""
+    return float(multipliers @ np.where(multipliers == 0, 0.0, limits))

@@ -52,7 +52,7 @@ _LARGE_ROWS = 3000  # Smaller models solve too quickly for presolve, or polling 
 
 
 def is_highs_option(name: str) -> bool:
-    return bool(_quiet().getOptionType(name)[0] == highspy.HighsStatus.kOk)
+    return bool(quiet_highs().getOptionType(name)[0] == highspy.HighsStatus.kOk)
 
 
 @contextmanager
@@ -68,13 +68,13 @@ def own_threads() -> Iterator[None]:
         highspy.Highs.resetGlobalScheduler(True)
 
 
-def _quiet() -> Any:
+def quiet_highs() -> Any:
     highs = highspy.Highs()
     highs.setOptionValue("output_flag", False)
     return highs
 
 
-def _ceiling(model: WorkingModel) -> float:
+def _cost_upper_bound(model: WorkingModel) -> float:
     """Well above the cost of any point within the bounds. A dual bound past it shows infeasibility.
 
     Without it, the dual simplex may climb for minutes in search of a ray.
@@ -85,7 +85,7 @@ def _ceiling(model: WorkingModel) -> float:
 
 
 class WarmHighs:
-    """A `Backend`."""
+    """A `Backend` that keeps one HiGHS model, and so its simplex basis, between solves."""
 
     is_warm, is_conic = True, False
 
@@ -99,7 +99,7 @@ class WarmHighs:
 
     def solve(self, model: WorkingModel, request: Request) -> Solution:
         if self._highs is None:
-            self._highs = _quiet()
+            self._highs = quiet_highs()
             self._set(_OPTIONS | self._options)
         sent = [*model.blocks[:1], *self._blocks[1:]]
         was_empty = not self._highs.getNumRow()
@@ -114,9 +114,11 @@ class WarmHighs:
         highs, integer = self._highs, bool(self._integer.any())
         # The limit counts from the first run for a linear model, and from this one otherwise.
         highs.setOptionValue("time_limit", request.seconds + (0 if integer else highs.getRunTime()))
-        ceiling = np.inf if integer or self._options else _ceiling(model)  # They may scale costs.
+        upper_bound = (
+            np.inf if integer or self._options else _cost_upper_bound(model)
+        )  # They may scale costs.
         highs.setOptionValue(
-            "objective_bound", ceiling if request.cutoff is None else request.cutoff
+            "objective_bound", upper_bound if request.cutoff is None else request.cutoff
         )
         large = integer or highs.getNumRow() > _LARGE_ROWS
         highs.setOptionValue(
@@ -125,7 +127,7 @@ class WarmHighs:
         pivots = highspy.kHighsIInf if integer else _PIVOTS_EACH * (highs.getNumRow() + model.size)
         self._set({(name := "simplex_iteration_limit"): self._options.get(name, max(pivots, 2000))})
         if integer:
-            self._prepare_search(request)
+            self._prepare_mip(request)
         status = self._run(request, integer)
         for fallback in _FALLBACKS:
             if status in _ENDINGS or status in _LIMITS:
@@ -149,7 +151,7 @@ class WarmHighs:
         columns = np.full(model.size, _NONBASIC, dtype=object)
         known = basis.col_status
         columns[: len(known)] = known
-        columns[model.passing] = _NONBASIC
+        columns[model.temporary] = _NONBASIC
         statuses = iter(basis.row_status)
         rows = {block: list(islice(statuses, len(block))) for block in sent}
         for basic, tight in model.hints:
@@ -159,10 +161,10 @@ class WarmHighs:
         basis.row_status = [
             status for block in self._blocks for status in rows.get(block, [_BASIC] * len(block))
         ]
-        basis.col_status, basis.alien = list(columns), True  # HiGHS mends an alien basis.
+        basis.col_status, basis.alien = list(columns), True  # HiGHS repairs an alien basis.
         self._highs.setBasis(basis)
 
-    def _prepare_search(self, request: Request) -> None:
+    def _prepare_mip(self, request: Request) -> None:
         highs = self._highs
         limits = {"mip_rel_gap": request.gap, "mip_max_nodes": request.nodes or highspy.kHighsIInf}
         limits["mip_feasibility_tolerance"] = 1e-10 if request.strict else 1e-7
@@ -184,8 +186,8 @@ class WarmHighs:
         polled = integer or highs.getNumRow() > _LARGE_ROWS
         if polled:
             hook.subscribe(poll)
-        # A pool of threads takes longer to start than a small model to solve, and only a search
-        # for integers uses it, unless the user's options ask for more.
+        # A pool of threads takes longer to start than a small model to solve, and only branch
+        # and bound uses it, unless the user's options ask for more.
         is_serial = not (integer or self._options)
         highs.setOptionValue("threads", self._options.get("threads", int(is_serial)))
         with own_threads() if is_serial else nullcontext():

@@ -38,7 +38,7 @@ class Request:
     start: Floats | None = None  # A hint for integer models; NaN where unknown.
     cutoff: float | None = None  # A hint: integer solutions above this are of no interest.
     nodes: int | None = None  # A hint: the most branch-and-bound nodes worth exploring.
-    strict: bool = False  # A hint: the usual tolerance on integers let a big-M leak.
+    strict: bool = False  # A hint: a big-M magnified the usual tolerance on integers.
     stop: Callable[[], bool] = bool  # Polled during a long solve.
 
 

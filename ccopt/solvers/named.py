@@ -1,4 +1,8 @@
-"""What is believed of a solver that the user names, whichever library reaches it."""
+"""The adapter for a solver that the user names, whichever library reaches it.
+
+Its status is not taken on trust. A bound comes from its duals by weak duality, from the dual bound
+that it reports, or from the gap at which it is known to stop.
+"""
 
 import time
 from abc import ABC, abstractmethod
@@ -27,7 +31,7 @@ _INFINITE = 1e20  # Solvers' stand-in for no bound.
 
 @dataclass(frozen=True)
 class Named(ABC):
-    """A `ColdSolver`. A front end asks the solver, and this class judges the answer."""
+    """A `ColdSolver`. A front end asks the solver, and this class checks the answer."""
 
     solver: Any
     options: Options = field(default_factory=dict)
@@ -51,8 +55,8 @@ class Named(ABC):
         """The solver's claims, unchecked. A bound must be its dual bound, never a primal value."""
 
     def solve(self, host: Host, request: Request) -> Solution:
-        tidy = _without_empty_rows(host)
-        if tidy is None:
+        cleaned = _without_empty_rows(host)
+        if cleaned is None:
             return Solution(Ending.INFEASIBLE, message="a row without variables fails")
         deadline, dialect = time.monotonic() + request.seconds, self.dialect
 
@@ -60,10 +64,10 @@ class Named(ABC):
             left = deadline - time.monotonic()
             return self._attempt(host, replace(request, seconds=left), dialect)
 
-        solution = self._attempt(tidy, request, dialect)
+        solution = self._attempt(cleaned, request, dialect)
         # A model without a cost is never unbounded, which settles "infeasible or unbounded".
         either = solution.ending is Ending.UNBOUNDED and "infeasible" in solution.message
-        if either and again(tidy.without_cost(), dialect).ending in _WITHOUT_OPTIMUM:
+        if either and again(cleaned.without_cost(), dialect).ending in _WITHOUT_OPTIMUM:
             return replace(solution, ending=Ending.INFEASIBLE)
         if host.integer.any() or not dialect.defaults:
             return solution
@@ -74,7 +78,7 @@ class Named(ABC):
         for defaults in (*retries, {}):
             if solution.ending is not Ending.STOPPED or time.monotonic() >= deadline:
                 break
-            solution = again(tidy, replace(dialect, defaults=defaults))
+            solution = again(cleaned, replace(dialect, defaults=defaults))
         return solution
 
     def _attempt(self, host: Host, request: Request, dialect: Dialect) -> Solution:
@@ -101,9 +105,9 @@ class Named(ABC):
         if claim.ending in _WITHOUT_OPTIMUM:
             # CBC calls a model infeasible if its time runs out in preprocessing.
             return Solution(claim.ending if spent() < 1 else Ending.STOPPED, message=message)
-        return replace(self._judged(host, claim, gap, early=spent() < 0.5), message=message)
+        return replace(self._checked(host, claim, gap, early=spent() < 0.5), message=message)
 
-    def _judged(self, host: Host, claim: Solution, gap: float, *, early: bool) -> Solution:
+    def _checked(self, host: Host, claim: Solution, gap: float, *, early: bool) -> Solution:
         """What stands of an answer. `early`: the time limit cannot be what stopped the solver."""
         x, integer = claim.x, bool(host.integer.any())
         if x is None or not np.isfinite(x).all():
@@ -170,7 +174,7 @@ def _with_dual_bound(host: Host, x: Floats, claim: Solution) -> Solution:
 
 
 def _is_plausible(host: Host, x: Floats) -> bool:
-    """Whether x roughly meets the rows, bounds and cones, and is whole where it must be."""
+    """Whether x roughly meets the rows, bounds and cones, and is integer where it must be."""
     if np.any(np.abs(x - np.round(x))[host.integer] > _ROUGH_TOL):
         return False
     if host.cones is not None:

@@ -21,9 +21,10 @@ from ccopt.solvers.working_model import WorkingModel
 
 Solve = Callable[[Host, Request], Solution]
 
-_FEWEST_TERMS = 30
+_FEWEST_TERMS = 30  # An interior point copes with fewer.
 _MOST_PRODUCTS = 2e8  # Multiplications for one Hessian.
-_MOST_STEPS, _MOST_FAILURES = 12, 3
+_MOST_STEPS = 12  # Then the conic solver gets the cones after all.
+_MOST_FAILURES = 3  # In a row. Then Newton's method is no longer tried.
 _GAP = 1e-10  # Relative to the terms' weights.
 _LONGEST_STEP = 1.5  # In a term's logarithm, or its exponent.
 
@@ -37,14 +38,14 @@ class Newton:
         self._solve, self._failures = solve, 0
         self._cones: Cones | None = None  # Those that the terms were found in.
         self._terms: _Terms | None = None
-        self._slopes = np.zeros(0)
+        self._exponents = np.zeros(0)
 
     def solve(self, model: WorkingModel, request: Request) -> Solution:
         if model.host.cones is not self._cones:
             self._cones, self._terms = model.host.cones, _Terms.of(model.host)
         if (terms := self._terms) is not None and self._failures < _MOST_FAILURES:
             host = model.view(cones=terms.other_cones).snapshot(conic=True)
-            if _are_pushed(host, terms.columns, terms.is_log, terms.floors).all():
+            if _are_epigraphs(host, terms.columns, terms.is_log, terms.origins).all():
                 solution = self._iterate(terms, host, request)
                 self._failures = 0 if solution is not None else self._failures + 1
                 if solution is not None:
@@ -54,11 +55,11 @@ class Newton:
     def _iterate(self, terms: "_Terms", host: Host, request: Request) -> Solution | None:
         """`host` is the whole model but for the terms' cones."""
         kept, count = np.delete(np.arange(host.size), terms.columns), len(terms.columns)
-        rest, used = _only(host, kept), kept.searchsorted(terms.used)
+        rest, used = _on_columns(host, kept), kept.searchsorted(terms.used)
         weights = np.abs(host.cost[terms.columns] / terms.factors)
-        slopes = self._slopes if len(self._slopes) == count else np.zeros(count)
+        exponents = self._exponents if len(self._exponents) == count else np.zeros(count)
         for _ in range(_MOST_STEPS):
-            expansion = terms.expansion(weights, slopes)
+            expansion = terms.expansion(weights, exponents)
             model = terms.quadratic_model(rest, used, expansion)
             found = self._solve(model, request)
             if found.ending is Ending.INFEASIBLE:
@@ -66,32 +67,32 @@ class Newton:
             if found.x is None or found.bound is None or found.duals is None:
                 return None
             with np.errstate(all="ignore"):  # Outside the domain, the gap is NaN.
-                entries, multipliers = terms.pair(found.x[used], weights, expansion)
+                entries, multipliers = terms.primal_and_dual(found.x[used], weights, expansion)
                 gap, reached = float(np.sum(entries * multipliers)), entries[:, 0] / terms.y
             if gap <= _GAP * -(multipliers[:, 0] @ terms.y) < np.inf:
-                self._slopes, x = reached, np.zeros(host.size)
+                self._exponents, x = reached, np.zeros(host.size)
                 x[kept], x[terms.columns] = found.x, terms.values(entries)
                 bound = host.objective(x) - (model.objective(found.x) - found.bound) - gap
                 duals = terms.duals(found.duals, kept, multipliers)
                 return replace(found, x=x, bound=bound, duals=duals)
-            step = np.nan_to_num(reached - slopes, nan=-_LONGEST_STEP)
-            slopes = slopes + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+            step = np.nan_to_num(reached - exponents, nan=-_LONGEST_STEP)
+            exponents = exponents + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
         return None
 
 
 @dataclass(frozen=True, eq=False)
 class _Terms:
-    """Cones `y * exp(x / y) <= z` with a constant y, whose x or z is a column that only costs.
+    """Cones `y * exp(x / y) <= z` with a constant y, whose x or z is an epigraph column.
 
-    The other of the two is the term's argument. A slope is the value of x / y on the cone's edge.
+    The other of the two is the term's argument. Its exponent is x / y, on the cone's boundary.
     """
 
     other_cones: Cones | None
     rows: Ints  # Each term's three, among the host's cones.
     is_log: Mask  # Whether its column is x.
     columns: Ints
-    factors: Floats  # The row is `factor * (column - floor)`.
-    floors: Floats
+    factors: Floats  # The row is `factor * (column - origin)`.
+    origins: Floats
     y: Floats
     arguments: csr_array | Floats  # They are `arguments @ x[used] + shifts`.
     used: Ints
@@ -108,9 +109,9 @@ class _Terms:
         own = np.r_[heads, heads + 2]  # The rows that may be a column of their own.
         own = own[counts[own] == 1]
         columns, factors = matrix.indices[matrix.indptr[own]], matrix.data[matrix.indptr[own]]
-        is_log, floors = own % 3 == 0, -offset[own] / factors
+        is_log, origins = own % 3 == 0, -offset[own] / factors
         good = (factors > 0) & (np.bincount(host.cones.matrix.indices)[columns] == 1)
-        good &= _are_pushed(replace(host, cones=None), columns, is_log, floors)
+        good &= _are_epigraphs(replace(host, cones=None), columns, is_log, origins)
         members, first = np.unique(own[good] // 3, return_index=True)
         good = np.flatnonzero(good)[first]
         places = 3 * members + 2 * is_log[good]
@@ -122,15 +123,15 @@ class _Terms:
         return _Terms(
             host.cones.take(~np.isin(np.arange(len(host.cones.sizes)), group.members[members])),
             group.rows.reshape(-1, 3)[members],
-            *(is_log[good], columns[good], factors[good], floors[good], offset[3 * members + 1]),
+            *(is_log[good], columns[good], factors[good], origins[good], offset[3 * members + 1]),
             *(arguments.toarray() if is_dense else arguments, used, offset[places]),
         )
 
-    def expansion(self, weights: Floats, slopes: Floats) -> Floats:
-        """Each term's argument, and its first two derivatives, at these slopes."""
-        y, growth = self.y, np.exp(slopes)
+    def expansion(self, weights: Floats, exponents: Floats) -> Floats:
+        """Each term's argument, and its first two derivatives, at these exponents."""
+        y, growth = self.y, np.exp(exponents)
         logs = y * growth, -weights / growth, weights / (y * growth**2)
-        return np.where(self.is_log, logs, (y * slopes, weights * growth, weights * growth / y))
+        return np.where(self.is_log, logs, (y * exponents, weights * growth, weights * growth / y))
 
     def quadratic_model(self, rest: Host, used: Ints, expansion: Floats) -> Host:
         """`rest` plus the expanded terms, up to a constant. `used` are their columns in it."""
@@ -143,8 +144,10 @@ class _Terms:
         quadratic = whole if rest.quadratic is None else csr_array(whole + rest.quadratic)
         return replace(rest, cost=cost, quadratic=quadratic)
 
-    def pair(self, x: Floats, weights: Floats, expansion: Floats) -> tuple[Floats, Floats]:
-        """Each cone's point on its edge, and the dual that the quadratic model gives it there."""
+    def primal_and_dual(
+        self, x: Floats, weights: Floats, expansion: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each cone's boundary point, and the dual that the quadratic model gives it there."""
         (centres, gradients, curvatures), y = expansion, self.y
         values = self.arguments @ x + self.shifts
         r = np.where(self.is_log, np.log(values / y), values / y)
@@ -154,7 +157,7 @@ class _Terms:
 
     def values(self, entries: Floats) -> Floats:
         """Of the terms' own columns, at these points of their cones."""
-        return np.where(self.is_log, entries[:, 0], entries[:, 2]) / self.factors + self.floors
+        return np.where(self.is_log, entries[:, 0], entries[:, 2]) / self.factors + self.origins
 
     def duals(self, duals: Duals, kept: Ints, multipliers: Floats | float) -> Duals:
         bounds = np.zeros(len(kept) + len(self.columns))
@@ -164,18 +167,18 @@ class _Terms:
         return Duals(duals.rows, bounds, cones)
 
 
-def _are_pushed(host: Host, columns: Ints, is_log: Mask, floors: Floats) -> Mask:
-    """Which columns the cost raises if logarithms, or else lowers, with nothing to stop it."""
-    is_held = host.integer | (host.upper < np.inf)
+def _are_epigraphs(host: Host, columns: Ints, is_log: Mask, origins: Floats) -> Mask:
+    """Which columns only the cost moves: up for a logarithm, and down for an exponential."""
+    is_constrained = host.integer | (host.upper < np.inf)
     for matrix in (host.matrix, host.quadratic, getattr(host.cones, "matrix", None)):
         if matrix is not None:
-            is_held[matrix.indices] = True
+            is_constrained[matrix.indices] = True
     cost, lower = host.cost[columns], host.lower[columns]
-    is_pushed = np.where(is_log, (cost < 0) & (lower == -np.inf), (cost > 0) & (lower <= floors))
-    return np.asarray(is_pushed & ~is_held[columns])
+    is_epigraph = np.where(is_log, (cost < 0) & (lower == -np.inf), (cost > 0) & (lower <= origins))
+    return np.asarray(is_epigraph & ~is_constrained[columns])
 
 
-def _only(host: Host, kept: Ints) -> Host:
+def _on_columns(host: Host, kept: Ints) -> Host:
     """The host over these columns, which are all that its rows and cones hold."""
     places = np.zeros(host.size, dtype=np.intp)
     places[kept] = np.arange(len(kept))

@@ -1,9 +1,11 @@
-"""Cones and quadratic costs for a linear solver, by tangents added where they are violated.
+"""Outer approximation of cones and quadratic costs, by tangents added where they are violated.
 
-Both are split into pieces `v² <= s * t` of three variables: a cone `t >= ‖v‖` into one per entry
-with `sum(s) <= t` (Vielma, Dunning, Huchette and Lubin), and a cost into one per square with t = 1.
-Tangents to the pieces converge in a few rounds, where tangents to a whole cone need hundreds.
-Cones that are not second-order ones are left to `Tangents`.
+Both are split into *pieces* `v² <= s * t` of an entry v, a head t and a new epigraph column s. A
+cone `t >= ‖v‖` has one per entry, with `sum(s) <= t` (Vielma, Dunning, Huchette and Lubin), and a
+cost one per square, with t = 1. The tangent of slope m is `s >= 2 m v - m² t`. Tangents to the
+pieces converge in a few rounds, where tangents to a whole cone need hundreds.
+
+The linear model is always a relaxation. Cones other than second-order ones are left to `Tangents`.
 """
 
 import numpy as np
@@ -13,27 +15,28 @@ from scipy.sparse.csgraph import connected_components
 from ccopt.data.arrays import Floats, Ints
 from ccopt.program.affine import Affine, Slots
 from ccopt.program.cones import curved_cones, second_order
-from ccopt.solvers.tangents import Tangents
+from ccopt.solvers.tangents import Tangents, tightest
 from ccopt.solvers.working_model import RowBlock, WorkingModel
 
 _CONE_TOL = 5e-8  # Relative.
 _COST_TOL = 1e-10  # Relative to the objective's terms.
-_RESOLVED = 4e-9  # A solver cannot see a smaller violation.
-_FIRST_TANGENTS = 5
-_LOPSIDED, _STEEPEST = 4.0, 1e6  # The range of λ in `_cut_lopsided`.
+_SOLVER_TOL = 4e-9  # A solver cannot see a smaller violation.
+_FIRST_TANGENTS = 5  # For each square of a cost, over a range of 4 within its column's bounds.
+_UNBALANCED, _STEEPEST = 4.0, 1e6  # The range of λ in `_cut_unbalanced`.
 _SHRINK = 30  # How many times smaller one such tangent may make v.
 _MOST_TANGENTS, _KEPT_TANGENTS = 5, 2  # Per piece of a cone.
 
 
 class OuterApproximation:
+    """The tangents that stand for a working model's cones and quadratic cost."""
+
     def __init__(self, model: WorkingModel) -> None:
         self._model = model
         self._entries = self._heads = Slots.constant(np.zeros(0))
-        self._shares = self._owners = np.zeros(0, dtype=np.intp)  # Owner 0 is the cost.
+        self._epigraphs = self._owners = np.zeros(0, dtype=np.intp)  # Owner 0 is the cost.
         self._cone_count = self._model_cones_seen = 0
-        self._cuts: list[
-            tuple[RowBlock, Ints, Floats, Floats]
-        ] = []  # With pieces, slopes and zooms.
+        # Each block of tangents to cones, with its pieces, slopes and row scales.
+        self._cuts: list[tuple[RowBlock, Ints, Floats, Floats]] = []
         self._last = np.zeros(0)
         self._squares: set[Slots] = set()  # The model's cones that only repeat the cost's pieces.
         host = model.host
@@ -46,49 +49,47 @@ class OuterApproximation:
 
     def update(self) -> None:
         """Take in the cones that the working model has gained."""
-        new, self._model_cones_seen = (
-            self._model.cones[self._model_cones_seen :],
-            len(self._model.cones),
-        )
+        new = self._model.cones[self._model_cones_seen :]
+        self._model_cones_seen = len(self._model.cones)
         if cones := [cone for cone in new if cone not in self._squares]:
             self._add_cones(Slots.stack(cones), np.array([len(cone) for cone in cones]))
 
     def separate(self, x: Floats, looseness: float = 0.0) -> bool:
         """Add tangents that cut x off. `looseness` is a relative error that may stay."""
-        if x is self._model.within_cones:
+        if x is self._model.conic_point:
             return False
         self._last = x
         added = [tangents.separate(x, looseness) for tangents in self._others]
         return self._separate_pieces(x, looseness) or any(added)
 
     def _separate_pieces(self, x: Floats, looseness: float) -> bool:
-        if not len(self._shares):
+        if not len(self._epigraphs):
             return False
-        entries, heads, shares = self._entries.at(x), self._heads.at(x), x[self._shares]
+        entries, heads, epigraphs = self._entries.at(x), self._heads.at(x), x[self._epigraphs]
         owners, is_cost = self._owners, self._owners == 0
         norms = np.sqrt(np.bincount(owners, entries**2))[owners]
         # The tangent at the nearest point of the cone; a cost's piece has no such limit on slope.
         slopes = entries / np.where(is_cost, 1.0, np.maximum(np.maximum(norms, heads), 1e-300))
-        excess = 2 * slopes * entries - slopes**2 * heads - shares
-        needed = norms - heads > np.maximum(max(_CONE_TOL, looseness) * norms, _RESOLVED / 100)
+        excess = 2 * slopes * entries - slopes**2 * heads - epigraphs
+        needed = norms - heads > np.maximum(max(_CONE_TOL, looseness) * norms, _SOLVER_TOL / 100)
         if is_cost.any():
             size = np.abs(self._model.cost) @ np.abs(x) + entries[is_cost] @ entries[is_cost]
-            size *= self._model.cost[self._shares[0]]  # Nothing is needed while costs are off.
+            size *= self._model.cost[self._epigraphs[0]]  # Nothing is needed while costs are off.
             needed[is_cost] = size > 0 and excess[is_cost].sum() > max(_COST_TOL, looseness) * size
         largest = np.zeros(self._cone_count + 1)
         np.maximum.at(largest, owners, excess)
         # Small violations are magnified, for the solver to see them.
-        zoom = np.where(is_cost, 1.0, np.clip(10 / np.maximum(norms, 1e-9), 1, 1e3))
+        scales = np.where(is_cost, 1.0, np.clip(10 / np.maximum(norms, 1e-9), 1, 1e3))
         cut = np.flatnonzero(
-            needed & (excess > largest[owners] / 100) & (excess * zoom > _RESOLVED)
+            needed & (excess > largest[owners] / 100) & (excess * scales > _SOLVER_TOL)
         )
-        lopsided = self._cut_lopsided(x, looseness)
+        unbalanced = self._cut_unbalanced(x, looseness)
         if len(costs := cut[is_cost[cut]]):
             self._add_tangents(costs, slopes[costs])
         if len(cones := cut[~is_cost[cut]]):
-            tangents = cones, slopes[cones], zoom[cones]
+            tangents = cones, slopes[cones], scales[cones]
             self._cuts.append((self._add_tangents(*tangents), *tangents))
-        return bool(len(cut)) or lopsided
+        return bool(len(cut)) or unbalanced
 
     def prune(self) -> None:
         """If cones have gathered many tangents, keep those that were tightest at the last point."""
@@ -98,19 +99,17 @@ class OuterApproximation:
         if count <= 100 + _MOST_TANGENTS * np.count_nonzero(self._owners):
             return
         blocks, *columns = zip(*self._cuts, strict=True)
-        pieces, slopes, zoom = map(np.concatenate, columns)
+        pieces, slopes, scales = map(np.concatenate, columns)
         entries, heads = self._entries[pieces].at(self._last), self._heads[pieces].at(self._last)
-        order = np.lexsort((slopes**2 * heads - 2 * slopes * entries, pieces))
-        rank = np.arange(count) - pieces[order].searchsorted(pieces[order])
-        kept = order[rank < _KEPT_TANGENTS]
+        kept = tightest(pieces, slopes**2 * heads - 2 * slopes * entries, _KEPT_TANGENTS)
         self._model.remove(blocks)
-        cuts = pieces[kept], slopes[kept], zoom[kept]
+        cuts = pieces[kept], slopes[kept], scales[kept]
         self._cuts = [(self._add_tangents(*cuts), *cuts)]
 
-    def _cut_lopsided(self, x: Floats, looseness: float) -> bool:
+    def _cut_unbalanced(self, x: Floats, looseness: float) -> bool:
         """Tangents `2 ‖v‖ <= λ u + w / λ` to the host's cones `‖v‖² <= u * w` with u far below w.
 
-        There the tolerance on the whole cone would hide its root in v: 1e-4 for a factor of 0.
+        There a tolerance on the whole cone allows its square root in v: 1e-4 where u is 0.
         """
         cones = second_order(self._model.host.cones)
         if cones is None or not cones.rotated.any():
@@ -124,8 +123,8 @@ class OuterApproximation:
             np.sqrt(w) / np.sqrt(u), 1 / np.maximum(steepest, 1), np.maximum(steepest, 1)
         )
         excess = norms - (slopes * u + w / slopes) / 2
-        cut = (excess > np.maximum(max(_CONE_TOL, looseness) * norms, 10 * _RESOLVED)) & (
-            np.maximum(slopes, 1 / slopes) > _LOPSIDED
+        cut = (excess > np.maximum(max(_CONE_TOL, looseness) * norms, 10 * _SOLVER_TOL)) & (
+            np.maximum(slopes, 1 / slopes) > _UNBALANCED
         )
         if not cut.any():
             return False
@@ -141,22 +140,22 @@ class OuterApproximation:
         self._model.add_tangents(tangents)
         return True
 
-    def _add_tangents(self, pieces: Ints, slopes: Floats, zoom: Floats | float = 1.0) -> RowBlock:
+    def _add_tangents(self, pieces: Ints, slopes: Floats, scales: Floats | float = 1.0) -> RowBlock:
         tangents = (
-            Affine.of(self._shares[pieces])
+            Affine.of(self._epigraphs[pieces])
             + self._entries[pieces].affine(-2 * slopes)
             + self._heads[pieces].affine(slopes**2)
         )
-        return self._model.add_tangents(tangents * zoom)
+        return self._model.add_tangents(tangents * scales)
 
     def _add_pieces(self, entries: Slots, heads: Slots, owners: Ints) -> Ints:
-        first = len(self._shares)
+        first = len(self._epigraphs)
         self._entries = Slots.stack([self._entries, entries])
         self._heads = Slots.stack([self._heads, heads])
         self._owners = np.concatenate([self._owners, owners])
-        shares = self._model.add_columns(len(entries), persistent=True)
-        self._shares = np.concatenate([self._shares, shares])
-        return np.arange(first, len(self._shares))
+        epigraphs = self._model.add_columns(len(entries), persistent=True)
+        self._epigraphs = np.concatenate([self._epigraphs, epigraphs])
+        return np.arange(first, len(self._epigraphs))
 
     def _add_cones(self, slots: Slots, sizes: Ints) -> None:
         starts = np.cumsum(sizes) - sizes
@@ -164,7 +163,7 @@ class OuterApproximation:
         entries = slots[np.delete(np.arange(len(slots)), starts)]
         pieces = self._add_pieces(entries, slots[starts[owners]], self._cone_count + 1 + owners)
         self._cone_count += len(sizes)
-        total = Affine.of(self._shares[pieces]).summed(owners, len(sizes))
+        total = Affine.of(self._epigraphs[pieces]).summed(owners, len(sizes))
         self._model.require(slots[starts].affine() - total, persistent=True)
         even = 1 / np.sqrt(sizes[owners] - 1)
         self._add_tangents(np.tile(pieces, 2), np.concatenate([even, -even]))
@@ -174,10 +173,10 @@ class OuterApproximation:
         entries = model.shorten(square_roots(quadratic / 2))
         count = len(entries)
         pieces = self._add_pieces(entries, Slots.constant(np.ones(count)), np.zeros(count, np.intp))
-        model.cost[self._shares[pieces]] = 1.0
+        model.cost[self._epigraphs[pieces]] = 1.0
         if self._others:  # A conic solver may then see this model, and not its tangents.
-            for piece, share in enumerate(self._shares[pieces]):
-                sides = Slots(np.full(2, share), np.full(2, 0.5), np.array([0.5, -0.5]))
+            for piece, column in enumerate(self._epigraphs[pieces]):
+                sides = Slots(np.full(2, column), np.full(2, 0.5), np.array([0.5, -0.5]))
                 model.cones.append(Slots.stack([sides, entries[piece : piece + 1]]))
             self._squares = set(model.cones[len(model.cones) - count :])
         low = np.maximum(

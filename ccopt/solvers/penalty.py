@@ -1,7 +1,9 @@
 """An exact penalty on the rows that may make a large model infeasible.
 
 The dual simplex shows infeasibility by letting its duals grow without limit, and on a large grid it
-loses its digits long before it ends. A price on overspending those rows caps the duals.
+loses its digits long before it ends. Making those rows elastic, at a price per unit of violation,
+bounds the duals. If the optimum violates none, it is that of the model. Otherwise the least total
+violation decides feasibility, and a feasible model is solved as it stands.
 """
 
 import copy
@@ -13,7 +15,7 @@ from ccopt.data.arrays import Floats
 from ccopt.solvers.interface import Backend, Ending, Request, Solution
 from ccopt.solvers.working_model import WorkingModel
 
-_OVERSPENT = 1e-6  # Well beyond the solver's tolerance.
+_INFEASIBILITY = 1e-6  # Well beyond the solver's tolerance.
 
 
 class Penalised:
@@ -24,16 +26,18 @@ class Penalised:
 
     def solve(self, model: WorkingModel, request: Request) -> Solution:
         if columns := model.elastic_columns:
-            solution = self._priced(model, model.cost, 1 + np.abs(model.cost).sum(), request)
+            solution = self._solve_elastic(model, model.cost, 1 + np.abs(model.cost).sum(), request)
             if solution.ending is not Ending.UNBOUNDED:
                 if solution.x is None or solution.x[columns].max() <= 0:
                     return solution
-                least = self._priced(model, 0 * model.cost, 1.0, replace(request, cutoff=None))
-                if least.x is not None and least.x[columns].sum() > _OVERSPENT:
+                least = self._solve_elastic(
+                    model, 0 * model.cost, 1.0, replace(request, cutoff=None)
+                )
+                if least.x is not None and least.x[columns].sum() > _INFEASIBILITY:
                     return Solution(Ending.INFEASIBLE, message="HiGHS: Infeasible")
         return self._backend.solve(model, request)
 
-    def _priced(
+    def _solve_elastic(
         self, model: WorkingModel, cost: Floats, price: float, request: Request
     ) -> Solution:
         view = copy.copy(model)

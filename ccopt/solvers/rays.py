@@ -1,4 +1,4 @@
-"""Whether a convex model has a direction in which its cost falls for ever.
+"""Whether a convex model has an improving ray: a direction of recession that lowers the cost.
 
 A solver says "unbounded" of any model whose optimum is too far off for it. A ray is the proof.
 """
@@ -22,44 +22,47 @@ _NOISE = 1e-6  # In a step of length 1, and in the sum of its costs.
 
 def has_ray(host: Host, clock: Clock) -> bool:
     """Minimises the cost over the steps of length 1 that never leave the feasible set."""
-    level = [] if host.quadratic is None else [host.quadratic]  # Rows that a ray keeps at 0.
+    zero_rows = [] if host.quadratic is None else [host.quadratic]  # Rows that a ray keeps at 0.
     if (plain := second_order(host.cones)) is not None:
         # In `‖v‖² <= u * 1`, v stays at 0. A solver would find that only to half its digits.
         (u, _), (w, _) = plain.factors
         constant = np.zeros(len(plain.sizes), dtype=bool)
         constant[plain.rotated] = np.minimum(np.diff(u.indptr), np.diff(w.indptr)) == 0
-        level.append(plain.matrix[constant[plain.owners] & plain.in_norm])
+        zero_rows.append(plain.matrix[constant[plain.owners] & plain.in_norm])
     host = replace(host, cones=host.cones and replace(host.cones, offset=0 * host.cones.offset))
-    # Likewise for the mean of two rows of another cone, if one is constant or does not move.
+    # Likewise for a row that another cone holds below the geometric mean of two others, if one of
+    # those is constant or does not move.
     groups = curved_cones(host.cones)
-    falling: list[csr_array] = []
+    nonpositive_rows: list[csr_array] = []
     held = [np.zeros(len(group.means.v), dtype=bool) for group in groups]
     moves = [np.diff(group.matrix.indptr) > 0 for group in groups]
     step = None
     while True:
-        is_settled = step is not None
+        is_final = step is not None
         for group, known, moving in zip(groups, held, moves, strict=True):
             means = group.means
             if (new := ~known & ~(moving[means.u] & moving[means.w])).any():
-                (level if group.is_even else falling).append(group.matrix[means.v[new]])
+                (zero_rows if group.is_even else nonpositive_rows).append(
+                    group.matrix[means.v[new]]
+                )
                 known |= new
-                is_settled = False
-        if is_settled:
+                is_final = False
+        if is_final:
             return True
-        if (step := _falling_step(host, level, falling, clock)) is None:
+        if (step := _descent_direction(host, zero_rows, nonpositive_rows, clock)) is None:
             return False
         moves = [group.at(step) > _NOISE for group in groups]
 
 
-def _falling_step(
-    host: Host, level: list[csr_array], falling: list[csr_array], clock: Clock
+def _descent_direction(
+    host: Host, zero_rows: list[csr_array], nonpositive_rows: list[csr_array], clock: Clock
 ) -> Floats | None:
-    """A step that lowers the cost, keeps the rows `level` at 0, and raises none of `falling`."""
+    """A step that lowers the cost, and keeps these further rows at 0, and at most 0."""
     cones = host.cones
-    matrix = sparse.vstack([host.matrix, *level, *falling], format="csr")
+    matrix = sparse.vstack([host.matrix, *zero_rows, *nonpositive_rows], format="csr")
     largest = abs(matrix).max(axis=1).toarray()
     zeros = np.zeros(matrix.shape[0] - len(host.row_lower))
-    floors = np.where(np.arange(len(zeros)) < sum(part.shape[0] for part in level), 0.0, -np.inf)
+    least = np.where(np.arange(len(zeros)) < sum(part.shape[0] for part in zero_rows), 0.0, -np.inf)
     # Columns without a cost may have to move much further, which the simplex method can follow.
     reach = np.where((host.cost == 0) & (cones is None), np.inf, 1.0)
     steps = Host(
@@ -68,7 +71,7 @@ def _falling_step(
         np.where(np.isfinite(host.upper), 0.0, reach),
         np.zeros(host.size, dtype=bool),
         sparse.diags_array(1 / np.where(largest > 0, largest, 1.0)) @ matrix,
-        np.concatenate([np.where(np.isfinite(host.row_lower), 0.0, -np.inf), floors]),
+        np.concatenate([np.where(np.isfinite(host.row_lower), 0.0, -np.inf), least]),
         np.concatenate([np.where(np.isfinite(host.row_upper), 0.0, np.inf), zeros]),
         cones=cones,
     )

@@ -1,9 +1,9 @@
-"""A smaller and sparser model with the same optimum, for a solver that has no presolve of its own.
+"""Presolve, for a solver that has none: a smaller and sparser model with the same optimum.
 
 An interior point factors the whole model at each step, so it pays for whatever is there: gains that
 an equality fixes at 0, the column that stands for each term of a sum of squares, norms that nothing
-uses any more, and running sums written out in full. Each step here gives the smaller model, and a
-function that takes its solution back, duals included.
+uses any more, and running sums written out in full. Each step here gives the smaller model, and its
+postsolve: a function that takes a solution back, duals included.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,7 @@ _SMALLEST_PIVOT = 1e-3  # Relative to its row.
 
 def reduced(host: Host) -> tuple[Host, Restore]:
     restores: list[Restore] = []
-    for step in (_without_idle_cones, _without_determined_columns, _with_recursions):
+    for step in (_without_unused_cones, _without_determined_columns, _sparsified):
         if (found := step(host)) is not None:
             host, restores = found[0], [found[1], *restores]
 
@@ -41,7 +41,7 @@ def reduced(host: Host) -> tuple[Host, Restore]:
     return host, restore
 
 
-def _without_idle_cones(host: Host) -> tuple[Host, Restore] | None:
+def _without_unused_cones(host: Host) -> tuple[Host, Restore] | None:
     """Drops each `column >= ‖v‖` whose column is free to rise, and is used nowhere else."""
     if (cones := host.cones) is None or cones.kinds is not None:
         return None
@@ -49,21 +49,21 @@ def _without_idle_cones(host: Host) -> tuple[Host, Restore] | None:
     own = np.flatnonzero(np.diff(matrix.indptr)[starts] == 1)
     heads, factors = (part[matrix.indptr[starts[own]]] for part in (matrix.indices, matrix.data))
     uses = sum(_column_counts(m, host.size) for m in (matrix, host.matrix, host.quadratic))
-    is_idle = (factors > 0) & ((uses == 1) & (host.cost == 0) & (host.upper == np.inf))[heads]
-    if not is_idle.any():
+    is_unused = (factors > 0) & ((uses == 1) & (host.cost == 0) & (host.upper == np.inf))[heads]
+    if not is_unused.any():
         return None
-    own, heads, factors = own[is_idle], heads[is_idle], factors[is_idle]
+    own, heads, factors = own[is_unused], heads[is_unused], factors[is_unused]
     kept = ~np.isin(np.arange(len(starts)), own)
     lower, upper = host.lower.copy(), host.upper.copy()
     lower[heads] = upper[heads] = np.maximum(lower[heads], 0.0)
 
     def restore(x: Floats | None, duals: Duals) -> Answer:
-        prices = np.zeros(len(cones.offset))
-        prices[np.repeat(kept, cones.sizes)] = duals.cones
+        multipliers = np.zeros(len(cones.offset))
+        multipliers[np.repeat(kept, cones.sizes)] = duals.cones
         if x is not None:
             has, needs = cones.sides(x)
             x[heads] += np.maximum(needs - has, 0)[own] / factors
-        return x, replace(duals, cones=prices)
+        return x, replace(duals, cones=multipliers)
 
     return replace(host, lower=lower, upper=upper, cones=cones.take(kept)), restore
 
@@ -72,11 +72,13 @@ def _without_determined_columns(host: Host) -> tuple[Host, Restore] | None:
     """Substitutes the columns that are fixed, and the free ones that only one equality holds."""
     entries, cones = Affine.of_matrix(host.matrix), host.cones
     shift, is_live, pivots = _fixed_columns(host, entries)
-    levels = entries.at(shift)
+    activities = entries.at(shift)
     live = is_live[entries.columns]
     counts = np.bincount(entries.rows[live], minlength=len(entries))
     noise = ROUNDING_TOL * (host.absolute_matrix @ np.abs(shift))
-    is_kept = (counts > 0) | (levels < host.row_lower - noise) | (levels > host.row_upper + noise)
+    is_kept = (
+        (counts > 0) | (activities < host.row_lower - noise) | (activities > host.row_upper + noise)
+    )
     pivots.append(last := _definitions(host, entries, live, counts))
     rows, columns, factors = entries.rows[last], entries.columns[last], entries.values[last]
     is_live[columns], is_kept[rows] = False, False
@@ -84,7 +86,7 @@ def _without_determined_columns(host: Host) -> tuple[Host, Restore] | None:
         return None
 
     # The old columns are `basis @ new + shift`.
-    shift[columns] = (host.row_lower - levels)[rows] / factors
+    shift[columns] = (host.row_lower - activities)[rows] / factors
     kept, places = np.flatnonzero(is_live), np.cumsum(is_live) - 1
     defined = Affine.of_matrix(host.matrix, 0.0, rows) * (-1 / factors)
     used = is_live[defined.columns]
@@ -97,8 +99,8 @@ def _without_determined_columns(host: Host) -> tuple[Host, Restore] | None:
         host.upper[kept],
         host.integer[kept],
         host.matrix[is_kept] @ basis,
-        (host.row_lower - levels)[is_kept],
-        (host.row_upper - levels)[is_kept],
+        (host.row_lower - activities)[is_kept],
+        (host.row_upper - activities)[is_kept],
         host.objective(shift),
         quadratic,
         cones
@@ -107,23 +109,23 @@ def _without_determined_columns(host: Host) -> tuple[Host, Restore] | None:
 
     def restore(x: Floats | None, duals: Duals) -> Answer:
         x = None if x is None else basis @ x + shift
-        prices, bounds = np.zeros(len(entries)), np.zeros(host.size)
-        prices[is_kept], bounds[kept] = duals.rows, duals.bounds
+        multipliers, bounds = np.zeros(len(entries)), np.zeros(host.size)
+        multipliers[is_kept], bounds[kept] = duals.rows, duals.bounds
         slope = np.zeros(host.size) if x is None else host.gradient(x)
         if cones is not None:
             slope = slope - duals.cones @ cones.matrix
         for own in reversed(pivots):  # Each such row takes up the reduced cost of its column.
-            left = slope - prices @ host.matrix
-            prices[entries.rows[own]] = left[entries.columns[own]] / entries.values[own]
+            left = slope - multipliers @ host.matrix
+            multipliers[entries.rows[own]] = left[entries.columns[own]] / entries.values[own]
         is_fixed = host.lower == host.upper
-        bounds[is_fixed] = (slope - prices @ host.matrix)[is_fixed]
-        return x, Duals(prices, bounds, duals.cones)
+        bounds[is_fixed] = (slope - multipliers @ host.matrix)[is_fixed]
+        return x, Duals(multipliers, bounds, duals.cones)
 
     return smaller, restore
 
 
 def _fixed_columns(host: Host, entries: Affine) -> tuple[Floats, Mask, list[Ints]]:
-    """The values of the fixed columns, which are the others, and the entries that fixed them."""
+    """The fixed columns' values, a mask of the other columns, and the entries that fixed them."""
     is_live, is_equality = host.lower != host.upper, host.row_lower == host.row_upper
     x, pivots = np.where(is_live, 0.0, host.lower), []
     for _ in range(_MOST_PASSES):
@@ -141,7 +143,7 @@ def _fixed_columns(host: Host, entries: Affine) -> tuple[Floats, Mask, list[Ints
 
 
 def _definitions(host: Host, entries: Affine, live: Mask, counts: Ints) -> Ints:
-    """At most one entry of each equality, whose column is free and in no other row or cone."""
+    """Free column singletons: at most one entry of each equality, in no other row or cone."""
     uses = _column_counts(host.matrix, host.size)
     uses += 2 * _column_counts(host.cones and host.cones.matrix, host.size)
     is_free = (uses == 1) & (host.lower == -np.inf) & (host.upper == np.inf)
@@ -156,8 +158,11 @@ def _definitions(host: Host, entries: Affine, live: Mask, counts: Ints) -> Ints:
     return own[is_good][np.unique(rows[is_good], return_index=True)[1]]
 
 
-def _with_recursions(host: Host) -> tuple[Host, Restore] | None:
-    """Takes from each equality the next shorter one that begins alike, if most of it cancels."""
+def _sparsified(host: Host) -> tuple[Host, Restore] | None:
+    """Subtracts from each equality the next shorter one that begins alike, if most of it cancels.
+
+    That turns running sums into recursions.
+    """
     matrix, count = host.matrix, len(host.row_lower)
     matrix.sort_indices()
     lengths = np.diff(matrix.indptr)

@@ -8,10 +8,11 @@ from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats, Ints
 from ccopt.program.host import Host
+from ccopt.solvers.highs import quiet_highs
 
-_FEW_STATES = 200
+_FEW_STATES = 200  # To eliminate fewer does not pay for the factorisation.
 _NOISE = 1e-11  # The solver drops smaller entries too.
-_ROUND_TRIP = 1e-8
+_ROUND_TRIP = 1e-8  # The error allowed in `B⁻¹ @ B @ v`, for v of size 1.
 
 
 class States:
@@ -35,8 +36,8 @@ class States:
         """x with the states that its other columns lead to."""
         x = x.copy()
         if len(self.rows):
-            demands = limits[self.rows] - self._coupling @ x[self._others]
-            x[self.columns] = self._factors.solve(demands)
+            rhs = limits[self.rows] - self._coupling @ x[self._others]
+            x[self.columns] = self._factors.solve(rhs)
         return x
 
     def definitions(self, columns: Ints, limits: Floats) -> tuple[csr_array, Floats]:
@@ -72,8 +73,8 @@ def find_states(host: Host) -> States:
     """
     lower, upper = host.bounds
     is_free = (lower < 0) & (upper > 0) & (host.cost == 0) & ~host.integer
-    is_tie = (host.row_lower < host.row_upper) & (np.diff(host.matrix.indptr) > 1)
-    is_free &= (np.isinf(lower) & np.isinf(upper)) | (is_tie @ host.absolute_matrix == 0)
+    is_inequality = (host.row_lower < host.row_upper) & (np.diff(host.matrix.indptr) > 1)
+    is_free &= (np.isinf(lower) & np.isinf(upper)) | (is_inequality @ host.absolute_matrix == 0)
     for matrix in (host.quadratic, None if host.cones is None else host.cones.matrix):
         if matrix is not None:
             is_free[matrix.indices] = False
@@ -91,9 +92,8 @@ def find_states(host: Host) -> States:
 
 
 def _square_part(matrix: csr_array) -> tuple[Ints, Ints]:
-    """The rows and columns of a largest regular submatrix, which HiGHS finds to mend a basis."""
-    highs, (height, width) = highspy.Highs(), matrix.shape
-    highs.setOptionValue("output_flag", False)
+    """The rows and columns of a largest nonsingular submatrix, from HiGHS's basis repair."""
+    highs, (height, width) = quiet_highs(), matrix.shape
     highs.addVars(width, np.zeros(width), np.ones(width))
     limits = np.zeros(height)
     highs.addRows(

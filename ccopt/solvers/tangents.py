@@ -11,8 +11,8 @@ from ccopt.solvers.working_model import RowBlock, WorkingModel
 
 # A logarithm near 0 is the small difference of its tangent's terms, so these need many digits.
 _TOLERANCE = 1e-9
-_ZOOM = 32.0  # Lets a solver see a violation of that size.
-_IDLE = 1e-9  # A cone whose multipliers are below this share of the largest has no say.
+_ROW_SCALE = 32.0  # Lets a solver see a violation of that size.
+_NEGLIGIBLE = 1e-9  # A cone whose multipliers are below this share of the largest gets no cut.
 
 
 class Tangents:
@@ -39,12 +39,17 @@ class Tangents:
             return
         blocks, cones, parts = zip(*self._cuts, strict=True)
         owners, rows = np.concatenate(cones), Affine.stack(parts)
-        order = np.lexsort((rows.at(x), owners))
-        rank = np.arange(len(order)) - owners[order].searchsorted(owners[order])
-        kept = order[rank < self._group.sizes[0]]
+        kept = tightest(owners, rows.at(x), self._group.sizes[0])
         self._model.remove(blocks)
         rows = rows.take(kept)
         self._cuts = [(self._model.add_tangents(rows), owners[kept], rows)]
+
+
+def tightest(owners: Ints, slacks: Floats, count: int) -> Ints:
+    """The places of each owner's `count` least slacks."""
+    order = np.lexsort((slacks, owners))
+    ranks = np.arange(len(order)) - owners[order].searchsorted(owners[order])
+    return order[ranks < count]
 
 
 def dual_tangents(cones: Cones, duals: Floats) -> Affine:
@@ -53,7 +58,7 @@ def dual_tangents(cones: Cones, duals: Floats) -> Affine:
     These are the K* cuts of Coey, Lubin and Vielma.
     """
     sizes = np.maximum.reduceat(np.abs(duals), cones.starts)
-    used, parts = np.repeat(sizes > _IDLE * sizes.max(), cones.sizes), []
+    used, parts = np.repeat(sizes > _NEGLIGIBLE * sizes.max(), cones.sizes), []
     for group in cones.groups:
         normals = group.dual_tangents(duals[group.rows])
         parts.append(_rows(group, normals[np.flatnonzero(abs(normals) @ used[group.rows])]))
@@ -62,4 +67,4 @@ def dual_tangents(cones: Cones, duals: Floats) -> Affine:
 
 def _rows(group: Kind, normals: csr_array) -> Affine:
     """The tangents as functions of the columns."""
-    return Affine.of_matrix(csr_array(normals @ group.matrix), normals @ group.offset) * _ZOOM
+    return Affine.of_matrix(csr_array(normals @ group.matrix), normals @ group.offset) * _ROW_SCALE

@@ -1,4 +1,8 @@
-"""A host with the columns, rows and cones that formulations have added to it so far."""
+"""A host with the columns, rows and cones that formulations have added to it so far.
+
+What is added is *persistent* if it is valid for every formulation and any samples, as a column's
+definition or a tangent to a cone is. The rest is *temporary*, and `clear` removes it.
+"""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -14,8 +18,8 @@ from ccopt.program.affine import Affine, Slots
 from ccopt.program.cones import Cones, extended
 from ccopt.program.host import Host, widened_square
 
-_COST_TOL = 1e-9
-_NEARLY = 0.3  # A reduced cost below this share of the largest may soon be negative.
+_COST_TOL = 1e-9  # A reduced cost above minus this is rounding.
+_NEARLY_NEGATIVE = 0.3  # A reduced cost below this share of the largest may soon be negative.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +39,19 @@ class RowBlock:
 
 
 class WorkingModel:
-    """The model that a solver sees. `clear` removes whatever was not added as persistent."""
+    """The model that a solver sees.
+
+    Attributes:
+        blocks: Its rows. The first block is the host's.
+        cones: Second-order cones: each v means `v[0] >= ‖v[1:]‖₂`. All are persistent.
+        conic_point: The last solution of a conic solver, which needs no tangents.
+        states: The host's columns that `Condensed` eliminates. To use one costs a dense row.
+        elastic_columns: Temporary columns fixed at 0 that would relax the rows most likely to be
+            infeasible. `Penalised` may free them.
+        hints: Guesses at the next basis: see `hint`.
+        is_factored: Whether its solver is an interior point, which factors it whole at each step.
+        held: Columns fixed at 0 until their reduced cost is negative, as in column generation.
+    """
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -46,36 +62,34 @@ class WorkingModel:
         matrix = host.matrix
         rows = (matrix.indptr, matrix.indices, matrix.data, host.row_lower, host.row_upper)
         self.blocks = [RowBlock(*rows, persistent=True)]
-        self.cones: list[Slots] = []  # Each v means v[0] >= ‖v[1:]‖₂. All are persistent.
-        self.within_cones: Floats | None = None  # A conic solver's point: it needs no tangents.
-        self.states: Mask | None = None  # Host's columns that each cost the solver a dense row.
-        self.elastic_columns: list[
-            int
-        ] = []  # Passing columns at 0, which would relax the hardest rows.
+        self.cones: list[Slots] = []
+        self.conic_point: Floats | None = None
+        self.states: Mask | None = None
+        self.elastic_columns: list[int] = []
         self.hints: list[tuple[Ints, dict[RowBlock, Mask]]] = []
-        self.is_factored = False  # Whether each step of its solver factors the whole model.
-        self.held = np.zeros(0, dtype=np.intp)  # Columns kept at 0 until they would lower the cost.
-        self._passing: list[Ints] = []
+        self.is_factored = False
+        self.held = np.zeros(0, dtype=np.intp)
+        self._temporary: list[Ints] = []
         self._spare = np.zeros(0, dtype=np.intp)
-        self._all_last = False
+        self._all_persist = False
 
     @property
     def size(self) -> int:
         return len(self.cost)
 
     @property
-    def passing(self) -> Ints:
-        """The columns that do not last."""
-        return np.concatenate([*self._passing, self._spare])
+    def temporary(self) -> Ints:
+        """The columns that are not persistent, in use or not."""
+        return np.concatenate([*self._temporary, self._spare])
 
     @contextmanager
     def persistent(self) -> Iterator[None]:
         """Every column and row that is added within this is persistent."""
-        before, self._all_last = self._all_last, True
+        before, self._all_persist = self._all_persist, True
         try:
             yield
         finally:
-            self._all_last = before
+            self._all_persist = before
 
     def add_columns(
         self,
@@ -96,15 +110,15 @@ class WorkingModel:
             )
             self.integer = np.concatenate([self.integer, np.zeros(extra, dtype=bool)])
         self.lower[columns], self.upper[columns], self.integer[columns] = lower, upper, integer
-        if not (persistent or self._all_last):
-            self._passing.append(columns)
+        if not (persistent or self._all_persist):
+            self._temporary.append(columns)
         return columns
 
     def require(self, rows: Affine, *, equal: bool = False, persistent: bool = False) -> RowBlock:
         """Add `rows >= 0`, or `rows == 0`."""
         lower = -rows.offset
         upper = lower if equal else np.full(len(lower), np.inf)
-        block = RowBlock(*rows.compressed(self.size), lower, upper, persistent or self._all_last)
+        block = RowBlock(*rows.compressed(self.size), lower, upper, persistent or self._all_persist)
         if len(block):
             self.blocks.append(block)
         return block
@@ -122,7 +136,7 @@ class WorkingModel:
         return columns, self.require(rows - Affine.of(columns), equal=True, persistent=True)
 
     def shorten(self, rows: Affine) -> Slots:
-        """`rows` with one column each: a new one for every row that has several."""
+        """`rows` as `factor * column + offset`, defining a column for each row that has several."""
         slots = Slots.constant(rows.offset)
         slots.column[rows.rows], slots.factor[rows.rows] = rows.columns, rows.values
         long = np.flatnonzero(np.bincount(rows.rows, minlength=len(rows)) > 1)
@@ -155,11 +169,14 @@ class WorkingModel:
             self.held = np.setdiff1d(self.held, columns)
 
     def release(self, reduced_costs: Floats | None = None) -> bool:
-        """Free the held columns if any would lower the cost: those that nearly do, or else all."""
+        """Price the held columns, and say whether any was freed.
+
+        If one has a negative reduced cost, those that nearly do go too. Without costs, all go.
+        """
         costs = -np.ones(len(self.held)) if reduced_costs is None else reduced_costs[self.held]
         if costs.min(initial=0) >= -_COST_TOL:
             return False
-        self.free(self.held[costs < _NEARLY * costs.max(initial=0)])
+        self.free(self.held[costs < _NEARLY_NEGATIVE * costs.max(initial=0)])
         return True
 
     def remove(self, blocks: Iterable[RowBlock]) -> None:
@@ -167,11 +184,12 @@ class WorkingModel:
         self.blocks = [block for block in self.blocks if block not in unwanted]
 
     def clear(self) -> None:
+        """Remove the temporary rows, and fix the temporary columns at 0 for reuse."""
         self.blocks = [block for block in self.blocks if block.persistent]
-        freed, self.held = self.passing, self.held[:0]
+        freed, self.held = self.temporary, self.held[:0]
         self.cost[freed] = self.lower[freed] = self.upper[freed] = 0.0
         self.integer[freed] = False
-        self._passing, self._spare, self.hints, self.elastic_columns = [], freed, [], []
+        self._temporary, self._spare, self.hints, self.elastic_columns = [], freed, [], []
 
     def move_to(self, host: Host) -> None:
         """Take the costs, bounds and limits of a host with the same coefficients."""

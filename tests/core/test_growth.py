@@ -54,7 +54,7 @@ def test_work_on_joint_rows_grows_with_their_number(monkeypatch):
 @pytest.mark.parametrize("method", ["cvar", "refine"])
 def test_seeding_by_rows_changes_no_answer(method, monkeypatch):
     found = growth.objective(growth.joint_rows, 300, 1, method)
-    monkeypatch.setattr(aggregated_cvar, "_CROWD", np.inf)
+    monkeypatch.setattr(aggregated_cvar, "_MANY_BINDING", np.inf)
     plain = growth.objective(growth.joint_rows, 300, 1, method)
     assert found == pytest.approx(plain, rel=1e-8 if method == "cvar" else 5e-3)
 

@@ -27,7 +27,7 @@ def tracking():
 
 
 def test_cvar_and_its_duals_are_those_of_the_whole_model(monkeypatch):
-    monkeypatch.setattr(clarabel, "_WORTH_REDUCING", 0)
+    monkeypatch.setattr(clarabel, "_WORTH_PRESOLVE", 0)
     objective, host, level, response = tracking()
     moved = level + response @ Uncertain(GUSTS)
     chance = ChanceConstraint([moved <= 1, moved >= -1], risk=RISK, ball=Wasserstein(RADIUS))

@@ -80,7 +80,7 @@ def test_every_query_of_the_paths(kind, norm):
 
     for p in (1, 1.5, 2, 3):
         prices = np.where((most == np.inf) & (p == 1), 20, 0.6)
-        best = paths.best(prices, p)
+        best = paths.optimal_lengths(prices, p)
         # The worth is concave in the length, so a local maximum is the maximum.
         tried = [best, best + 1e-4, np.maximum(best - 1e-4, 0), best + 1, 0 * best]
         worths = np.array([paths.rises(own) - prices * own**p for own in tried])

@@ -1,4 +1,9 @@
-"""Big-Ms for rows whose coefficients are decisions, from bounds that every good decision obeys."""
+"""Big-Ms for rows whose coefficients are decisions, by optimization-based bound tightening.
+
+Linear programs bound each term's coefficient over the decisions that meet the closed forms and cost
+no more than a cutoff. Those ranges bound `a_k(x) @ z` for any z, and so how far a sample can fail.
+The big-Ms are valid for every decision within the cutoff.
+"""
 
 import math
 from dataclasses import replace
@@ -20,7 +25,7 @@ from ccopt.solvers.interface import Ending
 from ccopt.solvers.outer import square_roots
 
 _MOST_PAIRWISE = 3e8  # Products that comparing every two samples may take.
-_MOST_GROUP_SOLVES = 5000
+_MOST_GROUP_SOLVES = 5000  # Linear programs, before a coefficient is given up as unbounded.
 _SAFETY = 1e-7  # Added to every bound that a solver computed.
 
 
@@ -52,7 +57,7 @@ class BigMBounds:
         ])  # fmt: skip
         levels = (0.0, math.inf)
         largest = part.rows.largest(np.maximum(-lower, upper))
-        if chance.ball.support is not None:  # A safe sample may clear less than a failing one must.
+        if chance.ball.support is not None:  # A safe sample's move may be the more obstructed.
             big_m += chance.ball.tail_shift(chance.risk) * part.ball.norms(largest)[:, None]
         elif chance.shared_norms is not None and not chance.ball.is_counting:
             row_norms = chance.shared_norms[rows]
@@ -99,10 +104,8 @@ class BigMBounds:
         largest = np.full(len(chosen), np.inf)
         known: dict[bytes, float] = {}
         for place, row in enumerate(chosen):
-            used, factors = (
-                columns[starts[row] : starts[row + 1]],
-                values[starts[row] : starts[row + 1]],
-            )
+            span = slice(starts[row], starts[row + 1])
+            used, factors = columns[span], values[span]
             size = np.abs(factors).max(initial=0)
             key = used.tobytes() + (factors / (size or 1)).tobytes()
             if key not in known:
@@ -157,35 +160,34 @@ class BigMBounds:
         )
 
 
-class _Support:
-    """An upper bound on `a_k(x) @ z` over the decisions, for any z."""
+class _SupportFunction:
+    """An upper bound on `a_k(x) @ z` over the decisions, from the terms' ranges and sum."""
 
     def __init__(
         self, chance: Chance, row: int, lower: Floats, upper: Floats, total: float
     ) -> None:
         terms = slice(*chance.rows.term_starts[row : row + 2])
-        directions, values = (
-            chance.rows.directions[chance.rows.term_direction[terms]],
-            chance.samples.values,
-        )
+        directions = chance.rows.directions[chance.rows.term_direction[terms]]
+        values = chance.samples.values
         features = (directions @ values.T).T
         # Each sample as its value at the terms' lower bounds, followed by its features.
         self.points = np.column_stack(
             [values @ chance.rows.fixed[row] + features @ lower[terms], features]
         )
-        self._row_norms = np.maximum(upper[terms] - lower[terms], 0)
-        self._room = min(max(total - lower[terms].sum(), 0), self._row_norms.sum())
+        self._widths = np.maximum(upper[terms] - lower[terms], 0)
+        self._total_width = min(max(total - lower[terms].sum(), 0), self._widths.sum())
 
     def __call__(self, points: Floats) -> Floats:
         gains = np.maximum(points[..., 1:], 0)
-        best = gains.max(axis=-1, initial=0) * self._room
-        return points[..., 0] + np.minimum(gains @ self._row_norms, best)
+        best = gains.max(axis=-1, initial=0) * self._total_width
+        return points[..., 0] + np.minimum(gains @ self._widths, best)
 
 
 def _row_big_ms(
     chance: Chance, row: int, lower: Floats, upper: Floats, total: float, least_rhs: float
 ) -> Floats:
-    support = _Support(chance, row, lower, upper, total)
+    """For each sample, the most that it can violate this row by."""
+    support = _SupportFunction(chance, row, lower, upper, total)
     behind = _behind_quantile(chance, support)
     if (
         (chance.ball.is_counting and chance.ball.radius)
@@ -197,11 +199,14 @@ def _row_big_ms(
 
 
 def _deepest(chance: Chance, lower: Floats, upper: Floats, totals: Floats) -> Floats:
-    supports = (_Support(chance, row, lower, upper, totals[row]) for row in range(chance.size))
+    """For each row, how far any sample can lie beyond the tail's edge, in slack."""
+    supports = (
+        _SupportFunction(chance, row, lower, upper, totals[row]) for row in range(chance.size)
+    )
     return np.array([max(_behind_quantile(chance, one, exact=False).max(), 0) for one in supports])
 
 
-def _behind_quantile(chance: Chance, support: _Support, *, exact: bool = True) -> Floats:
+def _behind_quantile(chance: Chance, support: _SupportFunction, *, exact: bool = True) -> Floats:
     """How much less slack each sample can have than some sample outside the tail.
 
     Among the samples j that minimise the bound on `a @ (ξ_i - ξ_j)`, just over ε of mass cannot

@@ -1,6 +1,8 @@
-"""Bounds for joint rows whose coefficients are decisions: branch on the levels that they share.
+"""Bounds for joint rows whose coefficients are decisions, by spatial branch and bound.
 
-Every feasible decision has its levels in one of the boxes, so the least of their bounds holds.
+It branches on the levels that the rows share, and bounds each box by `LevelBox`. Every feasible
+decision has its levels in one of the boxes, so the least of their bounds holds. The gap need not
+close.
 """
 
 import heapq
@@ -25,14 +27,14 @@ from ccopt.solvers.interface import Ending
 # What `begin` may spend, in rows solved over: a share of the local search's work, but enough for
 # ten nodes of a small model. A node's envelopes may go beyond that by the last figure.
 _SHARE, _LEAST_WORK, _ENVELOPE_WORK = 0.1, 2500, 50_000
-_PAIRS_PER_ROW = 25  # Weighed by the floors' plans, in the time that a solver spends on a row.
+_PAIRS_PER_ROW = 25  # Of `Segments.work`, in the time that a solver spends on a row.
 # From this many nodes on, each doubling must close this share of the gap to earn another.
 _PATIENCE, _PROGRESS = 32, 0.05
-_MOST_NODES = 8192
+_MOST_NODES = 8192  # Even if the bound still rises.
 _LEAST_LOSS = 1e-6  # A share of the risk that is not worth a split.
 _GRID = 17  # Levels to choose a split from.
 _MOST_DIRECTIONS = 8  # Branching gets nowhere with more.
-_INTEGER_NODES = 500
+_INTEGER_NODES = 500  # The solver's own, for one box. Its bound holds wherever it stops.
 
 
 @dataclass(order=True)
@@ -167,12 +169,12 @@ def _best_split(sides: Sides, box: Box, x: Floats) -> tuple[float, int, float]:
     """
     if not len(box.lower):
         return 0.0, 0, 0.0
-    chance, demands = sides.chance, sides.segments.demands[0]
+    chance, lhs = sides.chance, sides.segments.lhs[0]
     # How far beyond a sample the level must be to spare it.
     reach = np.maximum(sides.margins, 1e-3 * sides.segments.spreads[0] + 1e-100)
-    high = np.minimum(np.minimum(box.upper, sides.highest), demands.max(axis=1) + reach)
+    high = np.minimum(np.minimum(box.upper, sides.highest), lhs.max(axis=1) + reach)
     grid = np.linspace(np.minimum(np.maximum(sides.levels(x), box.lower), high), high, _GRID)
-    spared = ((grid[..., None] - demands) / reach[:, None]).clip(0, 1) ** min(chance.ball.p, 8)
+    spared = ((grid[..., None] - lhs) / reach[:, None]).clip(0, 1) ** min(chance.ball.p, 8)
     spared = (spared * chance.samples.masses[sides.segments.samples]).sum(axis=2) / chance.risk
     side = int((spared[-1] - spared[0]).argmax())
     levels, spared = grid[:, side], spared[:, side]

@@ -1,4 +1,8 @@
-"""For each kind of constraint, what the exact search puts in its model."""
+"""For each kind of constraint, the relaxation that `ExactSearch` puts in its model.
+
+A row is *active* once it is in that model. Rows are activated as solutions come near them, and
+leaving one out only relaxes the constraint.
+"""
 
 from dataclasses import replace
 
@@ -16,10 +20,10 @@ from ccopt.program.chance import Chance
 
 Levels = tuple[float, float]
 
-_FEW_ROWS = 8
+_FEW_ROWS = 8  # Up to this many are all active from the start.
 _MOST_PAIRS = 30_000  # In a model that only bounds. A larger one does not get past its root.
-_FIRST_STEPS = 24
-_MOST_STEP_ENTRIES = 2e6
+_FIRST_STEPS = 24  # In each row's staircase, until a node asks for more detail.
+_MOST_STEP_ENTRIES = 2e6  # Of all the staircases: steps × rows × tail samples.
 
 
 class ConstantRows:
@@ -63,13 +67,13 @@ class ConstantRows:
             steps = affordable if integer else min(_FIRST_STEPS << detail, affordable)
             self._staircase.require(sample_rows, levels, rows, integer=integer, most_steps=steps)
 
-    def notice(self, x: Floats, levels: Levels) -> bool:
+    def activate_at(self, x: Floats, levels: Levels) -> bool:
         """Take in the rows that matter at x, and say whether any was missing."""
         missing = (self.chance.rows.at(x)[1] < self._staircase.tops(levels[0])) & ~self._active
         self._active |= missing
         return bool(missing.any())
 
-    def sharpen(self, x: Floats) -> float:
+    def refine_at(self, x: Floats) -> float:
         """Make the staircase exact at x, and return the level that x has."""
         chance = self.chance
         self._staircase.add_levels(chance.rows.at(x)[1])
@@ -89,7 +93,7 @@ class VaryingRows:
         self._active: Mask = np.full(chance.size, few)
         self._big_ms: BigMs | None = None
         self.is_exact = has_exact_form(chance)
-        # The tail's farthest sample is at least this far, or the tail could not pay for the radius.
+        # The tail's farthest sample is at least this far, or the ball could move it all.
         self._shift = chance.ball.tail_shift(chance.risk)
         self._usable = True
         if not self.is_exact:
@@ -122,7 +126,7 @@ class VaryingRows:
             sample_rows, self._big_ms, None if has_exact_form(self.chance) else self._shift
         )
 
-    def notice(self, x: Floats, levels: Levels) -> bool:
+    def activate_at(self, x: Floats, levels: Levels) -> bool:
         chance = self.chance
         if self._active.all() or not self._usable:
             return False

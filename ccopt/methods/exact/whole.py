@@ -1,4 +1,4 @@
-"""The exact constraint as one model, where there is one."""
+"""The exact constraint as one mixed-integer model, for `reformulate`, where there is one."""
 
 import math
 

@@ -1,4 +1,10 @@
-"""Fit the smoothed constraints, then move them out until the exact ones hold."""
+"""Sequential convex programming on the smoothed constraints, then a back-off to the exact ones.
+
+Each *fit* is a `Smoothed` model about the last decision, within a shrinking trust region. Once the
+fits agree, each constraint is moved out by its *shortfall*, the shift of its `Backoff`, until the
+exact constraint just holds. The decision is certified, but is not a local optimum of the exact
+problem.
+"""
 
 import math
 from collections.abc import Sequence
@@ -23,12 +29,15 @@ from ccopt.program.chance import Chance
 from ccopt.program.host import Host
 from ccopt.solvers.interface import Solution
 
-_TRUSTS = (math.inf, 1.0, 0.5, 0.3, 0.2, 0.1, 0.05)  # For each fit, in the rows' deviations.
-_SETTLED = 5e-3  # The variance of a fit's change to the slacks, over their own.
-_NEAR, _ROOM = 0.1, 4e-4  # In deviations: what may lack after the last fit, and be left to spare.
-_MOST_MOVES, _NODES = 8, 150
+_TRUST_RADII = (math.inf, 1.0, 0.5, 0.3, 0.2, 0.1, 0.05)  # For each fit, in the rows' deviations.
+_CONVERGED = 5e-3  # The variance of a fit's change to the slacks, over their own.
+_NEAR = 0.1  # In deviations: the shortfall that the last fit may leave.
+_SPARE = 4e-4  # In deviations: how much safer than needed the decision may be.
+_MOST_MOVES = 8  # Each takes a solve.
+_NODES = 150  # Of branching, for a fit's integers.
+# Relative errors in a fit's cones, and in its integer optimum. A fit is itself only an estimate.
 _LOOSENESS, _INTEGER_GAP = 1e-4, 1e-3
-_MOST_ENTRIES = 4_000_000
+_MOST_ENTRIES = 4_000_000  # Rows × coordinates, which a fit keeps in dense arrays.
 _FEW_VALUES = 20  # A coordinate with no more is taken for discrete.
 OWN_RADIUS = (
     'The radius is calibrated for "smooth", and may be too small for "refine" and "exact", which '
@@ -83,12 +92,12 @@ def _obstacle(host: Host, chances: list[Chance]) -> str:
 class _Point:
     x: Floats
     objective: float
-    outsets: list[Backoff]
+    backoffs: list[Backoff]
     moves: Floats  # By constraint, in deviations: how far the model had moved it since its fit.
 
     @property
     def shortfalls(self) -> Floats:
-        return np.array([outset.shift for outset in self.outsets])
+        return np.array([backoff.shift for backoff in self.backoffs])
 
     @property
     def shortfall(self) -> float:
@@ -112,58 +121,58 @@ class _Fit:
         self._incumbent.enter("smooth")
         if start is None:
             self._formulate(None)
-        point = self._fitted(self._relaxed() if start is None else self._point(start), _TRUSTS)
+        point = self._fitted(self._relaxed() if start is None else self._point(start), _TRUST_RADII)
         if point is None or not self._incumbent.program.host.integer.any():
             return point is not None and self._tighten(point)
         return self._with_integers(point)
 
     def _with_integers(self, relaxed: _Point) -> bool:
-        """Hold the fit's best integers. If they cannot be made safe, choose them further out."""
+        """Fix the fit's best integers. If they cannot be made safe, choose them further out."""
         moves = np.zeros(len(self._chances))
         for count in range(_MOST_MOVES):
-            if (point := self._whole_point()) is None:
+            if (point := self._integer_point()) is None:
                 break
-            if self._tighten(self._fitted(point, _TRUSTS[1:], point.x) or point):
+            if self._tighten(self._fitted(point, _TRUST_RADII[1:], point.x) or point):
                 return True
-            moves = moves + point.shortfalls.clip(0, 1) + _ROOM * 4**count
+            moves = moves + point.shortfalls.clip(0, 1) + _SPARE * 4**count
             self._formulate(relaxed)
             self._move(moves)
         return False
 
     def _fitted(
-        self, point: _Point | None, trusts: Sequence[float], held: Floats | None = None
+        self, point: _Point | None, trust_radii: Sequence[float], held: Floats | None = None
     ) -> _Point | None:
         """Fit about the point, solve, and fit again, until the rows hardly move."""
-        for trust in trusts:
+        for trust in trust_radii:
             if (before := point) is None:
                 break
             self._formulate(before, trust)
             point = self._relaxed(held)
-            if point and point.shortfall < _NEAR and self._is_settled(before.x, point.x):
+            if point and point.shortfall < _NEAR and self._has_converged(before.x, point.x):
                 break
         return point
 
     def _tighten(self, point: _Point) -> bool:
         """Move each constraint by its shortfall until little is left, and offer the best point."""
         ends: dict[bool, _Point] = {}  # The last safe point, and the last unsafe one.
-        pace = np.ones(len(self._chances))
+        step_sizes = np.ones(len(self._chances))
         with self._incumbent.clock.grace():
             for count in range(_MOST_MOVES + 1):
                 ends[point.shortfall <= 0] = point
-                is_done = len(ends) == 2 or -_ROOM < point.shortfall <= 0
+                is_done = len(ends) == 2 or -_SPARE < point.shortfall <= 0
                 if is_done or count == _MOST_MOVES:
                     break
-                step = (point.shortfalls.clip(-1, 10) + _ROOM / 2) * pace
+                step = (point.shortfalls.clip(-1, 10) + _SPARE / 2) * step_sizes
                 self._move(self._moves + step)
                 if (moved := self._relaxed(point.x)) is None:
                     break
                 gains = np.where(step, point.shortfalls - moved.shortfalls, 1) / np.where(
                     step, step, 1
                 )
-                point, pace = moved, np.clip(1.1 / np.maximum(gains, 1e-9), 1, 4 * pace)
+                point, step_sizes = moved, np.clip(1.1 / np.maximum(gains, 1e-9), 1, 4 * step_sizes)
             if (safe := ends.get(True)) is None or not self._offer(safe, ends.get(False)):
                 return False
-        return any(outset.deviations.any() for outset in safe.outsets)
+        return any(backoff.deviations.any() for backoff in safe.backoffs)
 
     def _offer(self, safe: _Point, unsafe: _Point | None) -> bool:
         generator, incumbent = self.generator, self._incumbent
@@ -182,7 +191,7 @@ class _Fit:
 
         def solve_again(x: Floats) -> Solution:
             self._formulate(safe, 0.0)
-            self._move(self._moves + _ROOM)
+            self._move(self._moves + _SPARE)
             return solve(x)
 
         return incumbent.offer_or_repair(generator, solution, solve_again)
@@ -190,8 +199,8 @@ class _Fit:
     def _between(self, safe: _Point, unsafe: _Point) -> Floats:
         """The safe point that is nearest to the unsafe one, on the segment between them."""
         for _ in range(4):
-            spare, lack = -max(safe.shortfall, -1) - _ROOM / 100, min(unsafe.shortfall, 10)
-            if spare < _ROOM / 10 or unsafe.objective > safe.objective:
+            spare, lack = -max(safe.shortfall, -1) - _SPARE / 100, min(unsafe.shortfall, 10)
+            if spare < _SPARE / 10 or unsafe.objective > safe.objective:
                 break
             middle = self._point(safe.x + spare / (spare + lack) * (unsafe.x - safe.x))
             safe, unsafe = (middle, unsafe) if middle.shortfall <= 0 else (safe, middle)
@@ -205,7 +214,7 @@ class _Fit:
             if point is None:
                 smoothed.as_normal()
             else:
-                smoothed.fit(point.outsets[place], trust)
+                smoothed.fit(point.backoffs[place], trust)
         self._parts = [*closed, *self._smoothed]
 
     def _move(self, moves: Floats) -> None:
@@ -216,7 +225,7 @@ class _Fit:
     def _relaxed(self, held: Floats | None = None) -> _Point | None:
         return self._reached(self.generator.relax(self._parts, held, _LOOSENESS))
 
-    def _whole_point(self) -> _Point | None:
+    def _integer_point(self) -> _Point | None:
         generator = self.generator
         if can_branch(generator) and any(each.varies.any() for each in self._ellipsoids):
             for x in best_points(generator, self._parts, 1, nodes=_NODES, cutoff=math.inf):
@@ -233,9 +242,9 @@ class _Fit:
     def _point(self, x: Floats) -> _Point:
         host = self._incumbent.program.host
         x = x[: host.size]
-        return _Point(x, host.objective(x), [_outset(c, x) for c in self._chances], self._moves)
+        return _Point(x, host.objective(x), [_backoff(c, x) for c in self._chances], self._moves)
 
-    def _is_settled(self, before: Floats, after: Floats) -> bool:
+    def _has_converged(self, before: Floats, after: Floats) -> bool:
         """Whether the rows have moved too little, other than all alike, for another fit to gain."""
         for chance in self._chances:
             (A, b), (C, d) = chance.rows.at(before), chance.rows.at(after)
@@ -243,12 +252,12 @@ class _Fit:
             old, new = b[:, None] - A @ values.T, d[:, None] - C @ values.T
             sizes = np.maximum(old.std(axis=1), new.std(axis=1)) + 1e-6 * chance.magnitudes
             near = np.minimum(old.min(axis=1), new.min(axis=1)) < sizes
-            if near.any() and ((new - old) / sizes[:, None])[near].var() > _SETTLED:
+            if near.any() and ((new - old) / sizes[:, None])[near].var() > _CONVERGED:
                 return False
         return True
 
 
-def _outset(chance: Chance, x: Floats) -> Backoff:
+def _backoff(chance: Chance, x: Floats) -> Backoff:
     """Rows that hold next to no uncertainty are left to the certificate and its repair."""
     A, b = map(np.asarray, chance.safe_set(x))
     live = (np.abs(A) > 1e-6 * chance.rows.reference).any(axis=1) & (chance.ball.norms(A) > 0)
