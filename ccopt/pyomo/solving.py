@@ -48,15 +48,13 @@ class Pyomo(FrontEnd):
         return super().finish(result, decision)
 
     def write_back(self, status: Status, decision: Decision | None) -> None:
-        """Without a decision, values and duals are cleared.
-
-        Pyomo's own solvers keep the old values, but they raise or warn, which `solve` does not.
-        """
+        StaleFlagManager.mark_all_as_stale()
+        if decision is None and status is not Status.UNKNOWN:
+            return  # As after Pyomo's own solvers, the old values stay, and are stale.
         variables = [(k, v) for k, v in enumerate(self._lowered.variables) if v is not None]
         values = (
             [None] * self.program.host.size if decision is None else (decision.x + 0.0).tolist()
         )
-        StaleFlagManager.mark_all_as_stale()
         for column, variable in variables:
             variable.set_value(values[column], skip_validation=True)
         StaleFlagManager.mark_all_as_stale(delayed=True)

@@ -162,17 +162,27 @@ def test_a_slack_convex_term_does_not_count_as_risk():
     assert result[m.cc].worst_case_risk == pytest.approx(0.05 / 19)
 
 
-@pytest.mark.parametrize("status", ["infeasible", "unbounded", "unknown"])
-def test_no_earlier_answer_outlives_a_solve_without_a_decision(status):
+@pytest.mark.parametrize(("status", "limit"), [("infeasible", 9), ("unbounded", None)])
+def test_a_model_without_an_optimum_keeps_its_values_as_stale(status, limit):
+    m = toy()
+    solve(m)
+    assert not m.x.stale
+    m.x.setub(limit)
+    m.cost = -m.x
+    assert solve(m).status == status
+    assert m.x.value == pytest.approx(9.5) and m.x.stale
+
+
+def test_no_earlier_answer_outlives_an_unknown_status():
     m = toy()
     m.dual, m.rc = (pyo.Suffix(direction=pyo.Suffix.IMPORT) for _ in range(2))
     m.surplus = Expectation(m.x - m.xi)
     m.y.fix(3)
     earlier = solve(m)
     assert m.dual and m.rc and m.surplus.value == pytest.approx(9.5 - 5.5)
-    m.x.setub({"infeasible": 9, "unbounded": None, "unknown": 100}[status])
+    m.x.setub(100)
     m.cost = -m.x
-    assert solve(m, time_limit=1e-9 if status == "unknown" else None).status == status
+    assert solve(m, time_limit=1e-9).status == "unknown"
     assert (m.x.value, m.surplus.value, len(m.dual), len(m.rc)) == (None, None, 0, 0)
     with pytest.raises(ModelError, match="no event yet"):
         m.cc.event()
