@@ -112,8 +112,9 @@ class WarmHighs:
             self._highs.clearSolver()  # Presolve, which a basis turns off, is then worth more.
         model.hints = []
         highs, integer = self._highs, bool(self._integer.any())
+        seconds = min(request.seconds, float(self._options.get("time_limit", np.inf)))
         # The limit counts from the first run for a linear model, and from this one otherwise.
-        highs.setOptionValue("time_limit", request.seconds + (0 if integer else highs.getRunTime()))
+        highs.setOptionValue("time_limit", seconds + (0 if integer else highs.getRunTime()))
         upper_bound = (
             np.inf if integer or self._options else _cost_upper_bound(model)
         )  # They may scale costs.
