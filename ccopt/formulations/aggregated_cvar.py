@@ -88,7 +88,7 @@ class AggregatedCVaR(AggregatedRows):
         b = b - then * self.sample_rows.rhs_change[self._live]
         distances, nearest = self._distances(A, b, np.inf)
         kept = np.flatnonzero(self._group)
-        if self._sieve is not None:
+        if self._screening is not None:
             tail = kept[np.argsort(distances[kept], kind="stable")[: count + _SPARE_EXCESSES]]
             level = distances[tail[-1]]
             self._model.free(self._excesses[self._group[tail]])
@@ -124,7 +124,7 @@ class AggregatedCVaR(AggregatedRows):
         """Start as `seed` does, and from the groups and basis of an optimum at other prices."""
         chance = self._chance
         leaves = None if previous is None else previous.leaves(chance.samples)
-        if previous is None or leaves is None or self._sieve is not None:
+        if previous is None or leaves is None or self._screening is not None:
             return self.seed(x, count)
         earlier, (A, b) = previous.cvar, self._rows_at(x)
         groups, rows = (previous.binding(earlier._blocks, column) for column in (1, 2))
@@ -157,7 +157,7 @@ class AggregatedCVaR(AggregatedRows):
         earlier, chance = previous.cvar, self._chance
         leaves = previous.leaves(chance.samples)
         groups, rows = (previous.binding(earlier._blocks, column) for column in (1, 2))
-        if not len(rows) or leaves is None or self._sieve is not None:
+        if not len(rows) or leaves is None or self._screening is not None:
             return False
         basic = previous.basic[earlier._excesses]
         held = np.isin(np.arange(len(basic)), previous.binding(earlier._means))

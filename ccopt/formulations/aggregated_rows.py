@@ -108,9 +108,9 @@ class AggregatedRows:
         factors = np.array([1.0, -self._masses[1], -terms.premium / chance.unit, 1.0])
         self._budget = Affine.of(columns, factors).summed()
         self._budget_row = model.require(self._budget)
-        self._sieve = None if terms.is_mean else sample_rows.screening
+        self._screening = None if terms.is_mean else sample_rows.screening
         self._leaf_samples = np.zeros(0, dtype=np.intp)  # Only with screening.
-        if self._sieve is not None:
+        if self._screening is not None:
             self._leaf_samples = np.flatnonzero(self._group)
             self._split(self._leaf_samples, np.full(len(self._leaf_samples), -1))
             model.lower[root] = -np.inf  # Or its bound would take up the leaves' reduced costs.
@@ -128,7 +128,7 @@ class AggregatedRows:
         slack = self._budget.at(x)[0] * unit + self._masses[1] * excesses[1] - costs.sum()
         if slack >= -max(self._tolerance, self._looseness * level):
             return added
-        if self._sieve is not None:
+        if self._screening is not None:
             return self._add_screened(A, b, level - excesses[2:], only_worst=True) or added
         count = len(excesses)
         short = np.bincount(self._group, costs, count) / self._masses - excesses
@@ -319,10 +319,10 @@ class AggregatedRows:
 
     def _wanted(self, groups: Ints, depths: Floats, only_worst: bool) -> Mask:
         """Which (group, row) pairs to add, given how far each is below its cutoff."""
-        if self._sieve is not None:
+        if self._screening is not None:
             depths = depths * self._row_norms[self._live] / self._chance.unit
             ahead, samples = self._are_rows_final, self._leaf_samples[groups - 2]
-            return self._sieve.choose(
+            return self._screening.choose(
                 samples, self._live, depths, ahead=ahead, every_row=not only_worst
             )
         wanted = depths >= 0

@@ -47,7 +47,7 @@ class Envelope:
         if not np.isfinite(limits).all():
             return self._to_points[:0]
         normals = self._normals
-        # Edge j runs along `limits[j] * spokes[j] + s * edges[j]`, for the s that all others allow.
+        # Edge j is `limits[j] * normals[j] + s * edges[j]`, for the s that all others allow.
         edges = normals[:, ::-1] * [-1, 1]
         speeds, slacks = edges @ normals.T, limits - limits[:, None] * (normals @ normals.T)
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -153,8 +153,8 @@ class SummedMaxima:
         weights = loss.samples.masses[samples]
         masses, (groups, own) = np.bincount(which, weights), np.divmod(keys, size)
         entries = weights / masses[which]
-        pools = csr.of_entries(entries, which, samples, (len(keys), loss.samples.count))
-        slacks = self._sample_rows.slacks(own, pools @ loss.samples.values)
+        averaging = csr.of_entries(entries, which, samples, (len(keys), loss.samples.count))
+        slacks = self._sample_rows.slacks(own, averaging @ loss.samples.values)
         shares = masses / np.bincount(self._group, loss.samples.masses)[groups]
         columns, cuts = np.unique(
             self._means[groups, self._measure.maxima[own]], return_inverse=True

@@ -162,8 +162,8 @@ def _with_dual_bound(host: Host, x: Floats, claim: Solution) -> Solution:
     bounds = [bound for bound in (claim.bound, proved) if bound is not None]
 
     def is_near(bound: float | None) -> bool:
-        room = _ROUGH_TOL * (1 + abs(value - host.offset))
-        return bound is not None and abs(value - bound) <= room
+        tolerance = _ROUGH_TOL * (1 + abs(value - host.offset))
+        return bound is not None and abs(value - bound) <= tolerance
 
     fit = is_near(proved) or is_near(dual_bound(host, x, duals, _ROUGH_TOL))
     claim = replace(claim, bound=max(bounds, default=None), duals=None)
