@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from hosts import LINEAR
+from solvers.hosts import LINEAR
 
 from ccopt.solvers.highs import WarmHighs
 from ccopt.solvers.interface import Ending, Request
