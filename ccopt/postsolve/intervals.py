@@ -8,6 +8,7 @@ import scipy
 from ccopt.data.arrays import Floats, Mask
 
 LEAST_SHARE = 0.1  # Failures alone are too few to show their own autocorrelation.
+FIRST_LAGS = 16  # Nearly always enough for independent samples, and far cheaper than an FFT.
 MOST_BLOCKS = 2**15  # A longer series is averaged in blocks, which keeps its long-run variance.
 
 
@@ -75,11 +76,15 @@ def correlation_time(distances: Floats, risk: float) -> float:
     if rate in (0, 1):
         return 1.0
     width = -(-len(worst) // MOST_BLOCKS)
-    means = worst[: len(worst) // width * width].reshape(-1, width).mean(axis=1)
-    variance, lags = _long_run_variance(means)
+    if width == 1:
+        centred = worst.astype(float) - rate
+    else:
+        means = worst[: len(worst) // width * width].reshape(-1, width).mean(axis=1)
+        centred = means - means.mean()
+    variance, lags = _long_run_variance(centred)
     time = variance * width / (rate * (1 - rate))
     # Independent samples keep their full size unless the excess is beyond their own noise.
-    noise = 2 * math.sqrt((lags + (width > 1)) / len(means))
+    noise = 2 * math.sqrt((lags + (width > 1)) / len(centred))
     return time if time > 1 + min(2.5 * noise, 1) else 1.0
 
 
@@ -91,16 +96,26 @@ def _worst_samples(distances: Floats, fraction: float) -> Mask:
     """About the nearest `fraction` of the samples. Ties stay together, whatever their order."""
     rank = int(fraction * (len(distances) - 1))
     level = np.partition(distances, rank)[rank]
-    below, within = distances < level, distances <= level
-    return below if below.any() and share(within, None) > 2 * fraction - 1e-9 else within
+    within = distances <= level
+    if share(within, None) > 2 * fraction - 1e-9 and (below := distances < level).any():
+        return below
+    return within
 
 
-def _long_run_variance(series: Floats) -> tuple[float, int]:
+def _long_run_variance(centred: Floats) -> tuple[float, int]:
     """The sum of autocovariances over Geyer's initial positive sequence, and its last lag."""
-    count = len(series)
-    size = 1 << (2 * count - 1).bit_length()
-    spectrum = np.abs(np.fft.rfft(series - series.mean(), size)) ** 2
-    covariances = np.fft.irfft(spectrum, size)[: count // 2 * 2] / count
-    pairs = covariances[::2] + covariances[1::2]
-    kept = max(int(np.argmax(np.append(pairs, 0) <= 0)), 1)
-    return float(2 * pairs[:kept].sum() - covariances[0]), 2 * kept - 1
+    for lags in (min(FIRST_LAGS, len(centred)), len(centred)):
+        products = _lagged_products(centred, lags // 2 * 2)
+        pairs = products[::2] + products[1::2]
+        if len(ends := (pairs <= 0).nonzero()[0]):
+            break
+    kept = max(int(ends[0]), 1) if len(ends) else len(pairs)
+    return float(2 * pairs[:kept].sum() - products[0]) / len(centred), 2 * kept - 1
+
+
+def _lagged_products(series: Floats, lags: int) -> Floats:
+    """The sums of `series[t] * series[t + lag]`, for each lag below `lags`."""
+    if lags <= FIRST_LAGS:
+        return np.correlate(np.concatenate([series, np.zeros(lags - 1)]), series)
+    size = 1 << (2 * len(series) - 1).bit_length()
+    return np.fft.irfft(np.abs(np.fft.rfft(series, size)) ** 2, size)[:lags]

@@ -130,3 +130,13 @@ def test_no_modelling_library_is_loaded():
         "print({'cvxpy', 'pyomo', 'matplotlib', 'scipy.stats'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).strip() == b"set()"
+
+
+@pytest.mark.parametrize("width", [1, 4, 15, 60])
+def test_the_long_run_variance_within_and_beyond_the_first_lags(width):
+    series = np.convolve(np.random.default_rng(0).normal(size=2000), np.ones(width), "valid")
+    series -= series.mean()
+    covariances = np.correlate(series, series, "full")[len(series) - 1 :] / len(series)
+    end = next(k for k in range(0, len(series), 2) if covariances[k : k + 2].sum() <= 0)
+    expected = 2 * covariances[:end].sum() - covariances[0], end - 1
+    assert intervals._long_run_variance(series) == pytest.approx(expected)
