@@ -69,9 +69,8 @@ def linear_map(atom: Any) -> Forms:
 
 def axis_map(atom: Any) -> Forms:
     """The entries that each entry of a reduction along axes gathers."""
-    shape, count = atom.args[0].shape, atom.args[0].size
-    kept = np.broadcast_to(0, shape).sum(axis=atom.axis, keepdims=True).shape
-    rows = np.broadcast_to(_numbered(kept), shape).ravel()
+    zeros, count = np.zeros(atom.args[0].shape, np.intp), atom.args[0].size
+    rows = (zeros + _numbered(zeros.sum(axis=atom.axis, keepdims=True).shape)).ravel()
     return Forms.of_entries(rows, np.arange(count), np.ones(count), atom.size)
 
 

@@ -32,39 +32,40 @@ class Emission:
     def __init__(self, host: Host, given: tuple[csr_array, Any] | None = None) -> None:
         self._host = host
         self._first = 0 if given is None else given[0].shape[0]
-        self._blocks = []  # The columns are the sum of `placement @ variable` over these.
-        if given is not None:
-            self._blocks.append(
-                (csr.stack([given[0], csr.empty(host.size - self._first, 0)]), given[1])
-            )
-        for integer in (False, True):
-            columns = self._first + np.flatnonzero(host.integer[self._first :] == integer)
-            if len(columns):
-                variable = cp.Variable(len(columns), integer=integer)
-                entries = np.ones(len(columns)), columns, np.arange(len(columns))
-                self._blocks.append((csr.of_entries(*entries, (host.size, len(columns))), variable))
-        bounded = csr.selection(np.arange(self._first, host.size), host.size)
-        self._sides = self._linear(csr.stack([host.matrix, bounded]))
+        new = np.arange(self._first, host.size)
+        integer = host.integer[new]
+        vectors = [] if given is None else [given[1]]
+        vectors += [
+            cp.Variable(count, integer=is_integer)
+            for is_integer in (False, True)
+            if (count := int(np.count_nonzero(integer == is_integer)))
+        ]
+        self._vector = cp.hstack(vectors) if len(vectors) > 1 else vectors[0]
+        # The columns are `self._placement @ self._vector`, or that vector itself if this is None.
+        self._placement: csr_array | None = None
+        if given is not None or len(vectors) > 1:
+            ranks = np.argsort(np.argsort(integer, kind="stable"))
+            own = csr.selection(self._vector.size - len(new) + ranks, self._vector.size)
+            self._placement = own if given is None else csr.stack([given[0], own])
+        self._sides = self._linear(csr.stack([host.matrix, csr.selection(new, host.size)]))
         groups = [] if host.cones is None else host.cones.groups
         self._cones = [part for group in groups for part in self._conic(group)]
         self.constraints: list[Any] = [part[0] for part in (*self._sides, *self._cones)]
 
     def times(self, matrix: csr_array) -> Any:
         """`matrix @ x` as an expression."""
-        products = [(matrix @ placement, vector) for placement, vector in self._blocks]
-        used = [pair for pair in products if pair[0].nnz] or products[:1]
-        first, *others = (cp.Constant(block) @ vector for block, vector in used)
-        return sum(others, first)
+        placed = matrix if self._placement is None else matrix @ self._placement
+        return cp.Constant(placed) @ self._vector
 
     def dot(self, cost: Floats) -> Any:
         """`cost @ x` as an expression."""
-        first, *others = (csr.row_sum(placed, cost) @ vector for placed, vector in self._blocks)
-        return sum(others, first)
+        placed = cost if self._placement is None else csr.row_sum(self._placement, cost)
+        return placed @ self._vector
 
     def x(self) -> Floats:
-        """The columns' values after a solve. A column that nothing mentions is 0."""
-        solved = [(block, v.value) for block, v in self._blocks if v.value is not None]
-        return sum((block @ value for block, value in solved), np.zeros(self._host.size))
+        """The columns' values after a solve."""
+        value = np.array(self._vector.value, dtype=float)
+        return value if self._placement is None else self._placement @ value
 
     def duals(self) -> Duals | None:
         """The duals after a solve, if the solver gave them."""

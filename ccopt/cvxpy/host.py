@@ -1,7 +1,7 @@
 """Compiles the deterministic part of a problem with CVXPY, and maps decisions back through it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
 from scipy.sparse import block_diag, csr_array, eye_array
 
+from ccopt.cvxpy.linear_host import LinearHost, read_linear_host
 from ccopt.cvxpy.parameters import Snapshot
 from ccopt.cvxpy.reader import check_values
 from ccopt.cvxpy.roots import with_plain_roots
@@ -70,7 +71,9 @@ class _Problem(cp.Problem):  # type: ignore[misc]
 
 
 @dataclass(frozen=True, eq=False)
-class CompiledHost:
+class ConicHost:
+    """A host from CVXPY's compiler, with the steps that lead back to the user's problem."""
+
     host: Host
     entries: csr_array  # The marked variables, each in Fortran order, are `entries @ x`.
     _linear_rows: Mask  # Which of CVXPY's linear rows are the host's, rather than the marker's.
@@ -95,24 +98,34 @@ class CompiledHost:
         return solution
 
 
+CompiledHost = ConicHost | LinearHost
+
+
 def flattened(variables: Sequence[Any]) -> Any:
     """The variables end to end, each in Fortran order."""
     parts = [v if v.ndim == 1 else cp.vec(v, order="F") for v in variables]
     return parts[0] if len(parts) == 1 else cp.hstack(parts)
 
 
-class HostCompiler:
+def host_compiler(
+    objective: Any, constraints: list[Any], marked: Sequence[Any]
+) -> Callable[[], CompiledHost]:
     """Gives the standard form at the parameters' present values, and where `marked` lie in it."""
+    if (linear := read_linear_host(objective, constraints, marked)) is not None:
+        return lambda: linear
+    return _Compiler(objective, constraints, marked).compiled
 
+
+class _Compiler:
     def __init__(self, objective: Any, constraints: list[Any], marked: Sequence[Any]) -> None:
         # Attributes such as `diag` replace a variable, so its columns are read off a marker row.
         self._marker = NonNeg(flattened(marked or [cp.Variable(bounds=[0, 0])]))
         self._written = cp.Problem(objective, [*constraints, self._marker])
         self._marked_size = self._marker.size if marked else 0
         self._target = _StandardForm()  # CVXPY's cache is by solver.
-        self._last: tuple[CompiledHost, Snapshot] | None = None
+        self._last: tuple[ConicHost, Snapshot] | None = None
 
-    def compiled(self) -> CompiledHost:
+    def compiled(self) -> ConicHost:
         """Parts that have not changed since the last call are the same objects."""
         if self._last is not None and self._last[1].changed() is None:
             return self._last[0]
@@ -152,7 +165,7 @@ def _sharing(new: Any, old: Any, *names: str) -> Any:
     return replace(new, **{name: getattr(old, name) for name in equal})
 
 
-def _compiled(form: Any, marker: Any, marked: int) -> CompiledHost:
+def _compiled(form: Any, marker: Any, marked: int) -> ConicHost:
     data, chain, inverse_data = form
     linear_rows = np.ones(data["dims"].zero + data["dims"].nonneg, dtype=bool)
     start = 0
@@ -167,7 +180,7 @@ def _compiled(form: Any, marker: Any, marked: int) -> CompiledHost:
     host = _host(data, matrix, linear_rows, packing, float(inverse_data[-1][settings.OFFSET]))
     entries = csr.rows_between(matrix, start, start + marked)
     entries.data *= -1
-    return CompiledHost(host, entries, linear_rows, packing, chain, inverse_data)
+    return ConicHost(host, entries, linear_rows, packing, chain, inverse_data)
 
 
 def _is_known(dual: Any) -> bool:

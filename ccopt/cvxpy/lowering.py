@@ -9,7 +9,7 @@ from cvxpy.constraints import Equality, Zero
 
 from ccopt.cvxpy.constraint import ChanceConstraint
 from ccopt.cvxpy.equalities import Matching
-from ccopt.cvxpy.host import CompiledHost, HostCompiler
+from ccopt.cvxpy.host import CompiledHost, host_compiler
 from ccopt.cvxpy.parameters import Snapshot
 from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
@@ -101,14 +101,14 @@ class Lowering(Parts):
         super().__init__(problem)
         self.bounds = Snapshot(problem.variables())  # Once these change, nothing here holds.
         self._is_maximum = isinstance(problem.objective, cp.Maximize)
-        self._compiler = HostCompiler(*self.host(), self.reader.variables)
-        self.compiled = self._compiler.compiled()
+        self._compile = host_compiler(*self.host(), self.reader.variables)
+        self.compiled = self._compile()
         self._names = column_names(self.compiled, self.reader.variables)
 
     def program(self) -> Program:
         if self.refresh():
-            self._compiler = HostCompiler(*self.host(), self.reader.variables)
-        last, self.compiled = self.compiled, self._compiler.compiled()
+            self._compile = host_compiler(*self.host(), self.reader.variables)
+        last, self.compiled = self.compiled, self._compile()
         if self.compiled.entries is not last.entries:
             self._names = column_names(self.compiled, self.reader.variables)
         chances, measures = self.reader.assemble(self.compiled.entries)

@@ -10,7 +10,7 @@ from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 from scipy.sparse import csr_array
 
 from ccopt.cvxpy.emit import Emission
-from ccopt.cvxpy.host import HostCompiler, flattened
+from ccopt.cvxpy.host import flattened, host_compiler
 from ccopt.cvxpy.lowering import Parts, column_names
 from ccopt.cvxpy.parameters import Snapshot, as_dpp, parameters_of
 from ccopt.cvxpy.uncertain import Uncertain
@@ -18,6 +18,8 @@ from ccopt.data.samples import Samples
 from ccopt.frontend.errors import stale_error
 from ccopt.frontend.samples import check_unused_columns
 from ccopt.methods.reformulation import reformulation, writable_method
+from ccopt.program import csr
+from ccopt.program.affine import totals
 from ccopt.program.program import Program
 
 
@@ -47,7 +49,7 @@ def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
         reader.assemble()  # Refuses values that are not finite.
         sizes = [np.where(np.isfinite(value), value, 0.0) for value in reader.shift_values()]
         marked += [cp.Variable(size.shape, bounds=[size, size]) for size in sizes]
-    compiled = HostCompiler(cp.Minimize(0), bounding, marked).compiled()
+    compiled = host_compiler(cp.Minimize(0), bounding, marked)()
     rows, measures = (reader.assemble_with_shifts if shifts else reader.assemble)(compiled.entries)
     check_unused_columns(rows)
     leaves = [*reader.variables, *map(as_dpp, shifts)]
@@ -55,7 +57,7 @@ def reformulate(model: cp.Problem, *, method: str) -> cp.Problem:
     if leaves:
         given = _columns_from(compiled.entries), flattened(leaves)
     else:
-        given = csr_array((program.host.size, 1)), np.zeros(1)
+        given = csr.empty(program.host.size, 1), np.zeros(1)
     constraints = [*ordinary, *Emission(reformulation(program, chosen), given).constraints]
     built_in += [p for matching in parts.matchings for p in matching.built_in.leaves]
     if built_in:
@@ -104,6 +106,7 @@ def _is_semidefinite(variable: Any) -> bool:
 
 def _columns_from(entries: csr_array) -> csr_array:
     """A left inverse of `entries`, each of whose rows holds at most one column."""
-    by_column = entries.T.tocsr()
-    squares = by_column.multiply(by_column).sum(axis=1)
-    return csr_array(by_column.multiply(1 / np.where(squares > 0, squares, 1)[:, None]))
+    count, width = entries.shape
+    rows = np.arange(count).repeat(csr.lengths(entries))
+    squares = totals(entries.indices, entries.data**2, width)[entries.indices]
+    return csr.of_entries(entries.data / squares, entries.indices, rows, (width, count))

@@ -50,15 +50,21 @@ class Symbols:
         indices = np.concatenate([np.zeros(0, dtype=np.intp), *self._leaf_indices])
         if entries is None:
             entries = csr.identity(len(indices))
+        if not self._definitions:
+            return entries
         starts = entries.indptr[indices.searchsorted(np.arange(self._count + 1))]
-        total = csr.compressed(entries.data, entries.indices, starts, entries.shape[1])
-        if self._definitions:
-            rows, columns, values = map(np.concatenate, zip(*self._definitions, strict=True))
-            definitions = csr.of_entries(values, rows, columns, (self._count, self._count))
-            step = total
-            while (step := definitions @ step).nnz:  # Abbreviations may hold earlier ones.
-                total = total + step
+        total = step = csr.compressed(entries.data, entries.indices, starts, entries.shape[1])
+        rows, columns, values = map(np.concatenate, zip(*self._definitions, strict=True))
+        definitions = csr.of_entries(values, rows, columns, (self._count, self._count))
+        while (step := definitions @ step).nnz:  # Abbreviations may hold earlier ones.
+            total = total + step
         return csr.rows_between(total, 1, self._count)
+
+    def coefficients(self, form: Forms) -> csr_array:
+        """A form of this side's symbols alone, without constants, over the leaves' entries."""
+        columns, shape = (form.symbols >> self._shift) - 1, (form.size, self._count - 1)
+        matrix = csr.of_entries(form.values, form.rows, columns, shape)
+        return (matrix @ self.meanings()).sorted_indices() if self._definitions else matrix
 
     def _allocate(self, count: int) -> Ints:
         self._count += count

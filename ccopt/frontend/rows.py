@@ -131,9 +131,8 @@ def assemble(
         directions = csr.take(directions, used)
     terms = factor(row[both], which, column[both], value[both], directions, width)
     if meanings is not None:
-        spelled = csr.stack([terms.matrix, rhs]) @ meanings
-        matrix = csr.rows_between(spelled, 0, len(terms.row))
-        rhs = csr.rows_between(spelled, len(terms.row), spelled.shape[0])
+        rhs = rhs @ meanings
+        matrix = terms.matrix @ meanings if len(terms.row) else csr.empty(0, meanings.shape[1])
         terms = replace(terms, matrix=matrix).without_zeros()
     rhs.sort_indices()
     rhs.eliminate_zeros()
