@@ -9,8 +9,8 @@ from cvxpy.constraints import Constraint, Equality, Inequality, NonNeg, NonPos, 
 
 from ccopt.cvxpy.label_order import check_order
 from ccopt.cvxpy.parameters import parameters_of
-from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
+from ccopt.cvxpy.trees import describe
 from ccopt.cvxpy.uncertain import Uncertain, in_order, uncertains_in
 from ccopt.data.ball import Wasserstein, check_ball, check_risk
 from ccopt.data.errors import ModelError

@@ -9,10 +9,10 @@ from scipy.sparse import eye_array
 from ccopt.cvxpy.host import flattened
 from ccopt.cvxpy.label_order import check_order
 from ccopt.cvxpy.parameters import as_dpp
-from ccopt.cvxpy.reader import NotAffineError, describe
 from ccopt.cvxpy.readings import Reader
 from ccopt.cvxpy.rows import entry_names
-from ccopt.cvxpy.trees import in_place_of
+from ccopt.cvxpy.trees import describe, in_place_of
+from ccopt.cvxpy.walk import NotAffineError
 from ccopt.frontend.errors import not_matchable_error
 from ccopt.frontend.policies import fixed_coordinates, matched_coefficients
 from ccopt.frontend.rows import check_finite

@@ -18,8 +18,8 @@ from scipy.sparse import issparse
 
 from ccopt.cvxpy.constraint import ChanceConstraint
 from ccopt.cvxpy.lowering import Lowering
-from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.terms import Term
+from ccopt.cvxpy.trees import describe
 from ccopt.cvxpy.uncertain import Uncertain
 from ccopt.data.arrays import Floats, Ints
 from ccopt.program.measures import RiskMeasure

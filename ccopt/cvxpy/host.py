@@ -15,10 +15,9 @@ from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
 from scipy.sparse import block_diag, csr_array, eye_array
 
+from ccopt.cvxpy.conditioning import well_conditioned
 from ccopt.cvxpy.linear_host import LinearHost, read_linear_host
-from ccopt.cvxpy.parameters import Snapshot
-from ccopt.cvxpy.reader import check_values
-from ccopt.cvxpy.roots import with_plain_roots
+from ccopt.cvxpy.parameters import Snapshot, check_values
 from ccopt.data.arrays import Floats, Mask
 from ccopt.data.errors import ModelError
 from ccopt.program import csr
@@ -156,7 +155,7 @@ class _Compiler:
         return problem if is_small and (problem := self._rewritten()).is_dpp() else None
 
     def _rewritten(self) -> Any:
-        return _Problem(*with_plain_roots(self._written.objective, self._written.constraints))
+        return _Problem(*well_conditioned(self._written.objective, self._written.constraints))
 
 
 def _sharing(new: Any, old: Any, *names: str) -> Any:

@@ -1,9 +1,6 @@
 """Refuses labels that CVXPY's own operators and functions have paired in the wrong order."""
 
-import inspect
-import sys
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -18,10 +15,11 @@ from cvxpy.atoms.axis_atom import AxisAtom
 from cvxpy.atoms.elementwise.elementwise import Elementwise
 from cvxpy.atoms.quad_form import QuadForm
 
-from ccopt.cvxpy.reader import describe
+from ccopt.cvxpy.constant_labels import ConstantLabels
+from ccopt.cvxpy.trees import describe
 from ccopt.cvxpy.uncertain import uncertains_in
 from ccopt.data.errors import SampleError
-from ccopt.data.labels import Axes, Labels, axes_of, only_count
+from ccopt.data.labels import Axes, Labels, only_count
 from ccopt.data.operands import indexed_axes, product_axes
 from ccopt.data.spellings import misplaced
 
@@ -33,15 +31,16 @@ _ENTRYWISE = (
 
 def check_order(expressions: Sequence[Any]) -> None:
     """Follow the samples' labels through these expressions, and refuse a crossing."""
-    walk = _Walk()
+    tracer = _LabelTracer()
     for expression in expressions:
         if any(_is_named(axis) for xi in uncertains_in(expression) for axis in xi.axis_labels):
-            walk.axes(expression)
+            tracer.axes(expression)
 
 
-class _Walk:
+class _LabelTracer:
     def __init__(self) -> None:
         self._known: dict[int, Axes] = {}
+        self._constants = ConstantLabels()
 
     def axes(self, node: Any) -> Axes:
         """The labels along each axis of a node."""
@@ -53,7 +52,7 @@ class _Walk:
 
     def _derived(self, node: Any, inner: list[Axes]) -> Axes:
         if type(node) is cp.Constant:
-            return self._of_constant(node.value)
+            return self._constants.axes(node.value)
         if not any(map(any, inner)):
             return ()
         args, first = node.args, inner[0]
@@ -75,36 +74,6 @@ class _Walk:
             return tuple(axis for k, axis in enumerate(first) if k not in gone)
         return ()
 
-    def _of_constant(self, value: Any) -> Axes:
-        """CVXPY drops a pandas object's labels, but keeps a read-only view of its floats.
-
-        So the object that has the same memory has the labels, if the user still holds it.
-        """
-        is_view = isinstance(value, np.ndarray) and value.ndim and not value.flags.writeable
-        if not (is_view and _copies_arrays()):
-            return ()
-        owners = {
-            axes_of(part)
-            for table in self._tables
-            for part in _parts(table, value.shape)
-            if np.asarray(part).__array_interface__ == value.__array_interface__
-        }
-        return owners.pop() if len(owners) == 1 else ()
-
-    @cached_property
-    def _tables(self) -> list[Any]:
-        """The Series and DataFrames in the callers' variables. A search of the heap is too slow."""
-        if (pandas := sys.modules.get("pandas")) is None:
-            return []
-        scopes: dict[int, Any] = {}
-        frame = inspect.currentframe()
-        while frame and (frame := frame.f_back):
-            if frame.f_globals is not globals():
-                scopes |= {id(scope): scope for scope in (frame.f_locals, frame.f_globals)}
-        kinds = (pandas.Series, pandas.DataFrame)
-        values = (value for scope in scopes.values() for value in list(scope.values()))
-        return list({id(value): value for value in values if type(value) in kinds}.values())
-
 
 def _entrywise(node: Any, inner: list[Axes]) -> Axes:
     """Along each axis, the first labels of an uncertain argument, or else of another."""
@@ -116,23 +85,6 @@ def _entrywise(node: Any, inner: list[Axes]) -> Axes:
                 leader, labels = leaders.setdefault(k, (arg, axis))
                 _check(node, (leader, arg), labels, axis)
     return tuple(leaders[k][1] if k in leaders else None for k in range(node.ndim))
-
-
-def _parts(table: Any, shape: tuple[int, ...]) -> Iterator[Any]:
-    """What has this shape among a table itself, its transpose and its columns."""
-    if table.shape == shape:
-        yield table
-    if table.ndim == 2 and table.shape[::-1] == shape:
-        yield table.T
-    if table.ndim == 2 and table.shape[:1] == shape:
-        yield from (column for _, column in table.items())
-
-
-@cache
-def _copies_arrays() -> bool:
-    """Whether `w.to_numpy()`, which asks for position, can be told from `w`."""
-    array = np.zeros(1)
-    return not np.shares_memory(cp.Constant(array).value, array)
 
 
 def _is_named(axis: Labels | None) -> bool:

@@ -20,9 +20,9 @@ from scipy.sparse import csr_array, issparse
 from ccopt.cvxpy import forms
 from ccopt.cvxpy.atoms import is_known_linear
 from ccopt.cvxpy.forms import Forms
-from ccopt.cvxpy.reader import NotAffineError, Walk
 from ccopt.cvxpy.readings import places_of
 from ccopt.cvxpy.trees import nodes_in
+from ccopt.cvxpy.walk import NotAffineError, Walk
 from ccopt.data.arrays import Floats, Ints
 from ccopt.program import csr
 from ccopt.program.affine import totals

@@ -11,10 +11,9 @@ from ccopt.cvxpy.constraint import ChanceConstraint
 from ccopt.cvxpy.equalities import Matching
 from ccopt.cvxpy.host import CompiledHost, host_compiler
 from ccopt.cvxpy.parameters import Snapshot
-from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader, entry_names
 from ccopt.cvxpy.terms import Term, terms_in
-from ccopt.cvxpy.trees import rewritten
+from ccopt.cvxpy.trees import describe, rewritten
 from ccopt.cvxpy.uncertain import uncertains_in
 from ccopt.data.errors import ModelError
 from ccopt.frontend.errors import misplaced_error

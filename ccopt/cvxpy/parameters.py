@@ -8,6 +8,8 @@ import cvxpy as cp
 import numpy as np
 from scipy.sparse import issparse
 
+from ccopt.data.errors import ModelError
+
 
 class Snapshot:
     """The values of parameters and the bounds of variables, or their `values`, at one moment."""
@@ -30,6 +32,12 @@ class Snapshot:
 def parameters_of(numbers: Iterable[Any]) -> list[Any]:
     """The parameters in those of these numbers that are expressions."""
     return [p for part in numbers if isinstance(part, cp.Expression) for p in part.parameters()]
+
+
+def check_values(parameters: list[Any]) -> None:
+    for parameter in parameters:
+        if parameter.value is None:
+            raise ModelError(f"The Parameter {parameter.name()} has no value. Set its `.value`.")
 
 
 def as_dpp(term: Any) -> Any:

@@ -15,8 +15,9 @@ from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.forms import COORDINATE_MASK, DECISION_SHIFT, Forms
 from ccopt.cvxpy.parameters import Snapshot
 from ccopt.cvxpy.pieces import StandIn
-from ccopt.cvxpy.reader import Epigraph, NotAffineError, Walk, constant_value, describe
+from ccopt.cvxpy.trees import describe
 from ccopt.cvxpy.uncertain import Uncertain, in_order
+from ccopt.cvxpy.walk import Epigraph, NotAffineError, Walk, constant_value
 from ccopt.data.arrays import Floats, Ints
 from ccopt.frontend.maxima import Maxima
 from ccopt.frontend.rows import assemble
@@ -26,6 +27,8 @@ from ccopt.program.rows import UncertainRows
 
 @dataclass(frozen=True, eq=False)
 class Reading:
+    """The rows of one constraint, term or equality, still over symbols."""
+
     name: str
     form: Forms
     uncertains: list[Uncertain]  # Whose coordinates the rows are over.

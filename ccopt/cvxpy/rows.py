@@ -11,8 +11,9 @@ from scipy.sparse import csr_array
 
 from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.parameters import Snapshot
-from ccopt.cvxpy.reader import NotAffineError, describe
 from ccopt.cvxpy.readings import Reader, Reading, maxima_of, places_of
+from ccopt.cvxpy.trees import describe
+from ccopt.cvxpy.walk import NotAffineError
 from ccopt.data.arrays import Floats, Ints
 from ccopt.frontend.errors import no_uncertainty_error, not_affine_error
 from ccopt.frontend.measures import check_covered, not_convex_error
@@ -37,7 +38,8 @@ class _Assembly:
 
 
 class RowReader(Reader):
-    """
+    """Reads chance constraints and terms once, and lowers them for each solve.
+
     Attributes:
         columns: For each term, the variables whose sum stands for it. They end the `variables`.
     """
@@ -121,7 +123,7 @@ class RowReader(Reader):
         return replace(reading, uncertains=term.uncertains())
 
     def _has_squares(self, loss: Reading) -> bool:
-        """Their weights may be 0."""
+        """Whether a square is left once those of weight 0 are dropped."""
         if not any(stand_in.is_squared for stand_in in loss.stand_ins):
             return False
         rows = self.assembler(_identity([*self.variables, *self.shifts]))(loss, [loss.name])

@@ -14,7 +14,7 @@ from ccopt.cvxpy.uncertain import Uncertain
 from ccopt.data.arrays import Ints
 
 LONG = 256  # Steps. Shorter sums are written out.
-_BLOCK = 8
+_BLOCK = 8  # Steps. A sum has up to this many entries at each level of the recursion.
 
 
 def running_sums(form: Forms, lines: Ints, abbreviate: Callable[[Forms], Forms]) -> Forms:

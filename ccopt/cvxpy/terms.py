@@ -1,5 +1,6 @@
 """`Expectation` and `CVaR`, as scalar CVXPY expressions."""
 
+import operator
 import uuid
 from collections.abc import Iterable
 from functools import cached_property
@@ -14,9 +15,8 @@ from ccopt.cvxpy.constraint import ChanceConstraint
 from ccopt.cvxpy.label_order import check_order
 from ccopt.cvxpy.parameters import Snapshot, parameters_of
 from ccopt.cvxpy.pieces import as_square
-from ccopt.cvxpy.reader import describe
 from ccopt.cvxpy.rows import RowReader
-from ccopt.cvxpy.trees import nodes_in, rewritten
+from ccopt.cvxpy.trees import describe, nodes_in, rewritten
 from ccopt.cvxpy.uncertain import Uncertain, in_order, uncertains_in
 from ccopt.data.ball import Wasserstein
 from ccopt.data.errors import ModelError
@@ -95,7 +95,7 @@ class Term(cp.Expression):
         """At the variables' present values. An "auto" radius is known only for those of a solve."""
         if self._known is not None:
             value, leaves, objects = self._known
-            if leaves.changed() is None and all(map(_is, objects, self._objects())):
+            if leaves.changed() is None and all(map(operator.is_, objects, self._objects())):
                 return value
         if self._own_ball.is_auto or any(leaf.value is None for leaf in self._leaves()):
             return None
@@ -252,7 +252,3 @@ def _with_curvature(node: Any) -> Any:
         convex = cp.abs(cp.Variable(node.shape))
         return -convex if node.is_atom_concave() and not node.is_atom_convex() else convex
     return None
-
-
-def _is(one: Any, other: Any) -> bool:
-    return one is other

@@ -1,11 +1,11 @@
-"""Searching and rewriting CVXPY's expression trees. A shared subexpression is visited once."""
+"""Searching, rewriting and printing CVXPY's expression trees."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 
 def nodes_in(items: Iterable[Any]) -> Iterator[Any]:
-    """Every node of these expressions, constraints or objectives, from left to right."""
+    """Every node of these expressions, constraints or objectives, once, from left to right."""
     seen, waiting = set(), list(items)[::-1]
     while waiting:
         if id(node := waiting.pop()) not in seen:
@@ -39,3 +39,9 @@ def in_place_of(old: Any, new: Any) -> Any:
     if new is not old and hasattr(old, "dual_variables"):
         new.id, new.dual_variables = old.id, old.dual_variables
     return new
+
+
+def describe(item: Any) -> str:
+    """An expression or a constraint as text, short enough for a message."""
+    text = " ".join(str(item).split())
+    return text if len(text) <= 90 else f"{text[:55]} ... {text[-30:]}"

@@ -60,3 +60,10 @@ def chunks(count: int, width: int) -> Iterator[slice]:
     """Slices of `range(count)`, each small enough to hold at `width` numbers per item."""
     step = max(CHUNK_ENTRIES // max(width, 1), 16)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def row_keys(values: Floats) -> Floats:
+    """A number for each row. Equal rows get equal ones wherever they lie, unlike from BLAS."""
+    weights = np.sin(np.arange(1, values.shape[1] + 1))
+    parts = (np.ascontiguousarray(values[part]) for part in chunks(*values.shape))
+    return np.concatenate([np.einsum("ij,j->i", part, weights) for part in parts])

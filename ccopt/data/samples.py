@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints, as_floats, chunks
+from ccopt.data.arrays import Floats, Ints, as_floats, chunks, row_keys
 from ccopt.data.borrowed import Checksum, is_large
 from ccopt.data.errors import SampleError
 from ccopt.data.frames import as_labelled, library_of
@@ -91,6 +91,7 @@ class Samples:
     @cached_property
     def typical(self) -> tuple[Floats, Floats]:
         """A typical value and deviation per coordinate, which no outlier can move."""
+        # Some 500 samples are enough, since only the size matters.
         thinned = np.sort(self.values[:: max(self.count // 500, 1)], axis=0)
         middle = thinned[len(thinned) // 2]
         deviations = np.sort(np.abs(thinned - middle), axis=0)
@@ -110,8 +111,7 @@ class Samples:
 
     def places_in(self, other: "Samples") -> Ints:
         """Where each sample is among others, or -1. Told by a projection, so only a good guess."""
-        weights = np.sin(np.arange(1, self.dimension + 1))
-        ours, theirs = (np.einsum("ij,j->i", part.values, weights) for part in (self, other))
+        ours, theirs = row_keys(self.values), row_keys(other.values)
         order = np.argsort(theirs)
         places = order[np.minimum(theirs.searchsorted(ours, sorter=order), other.count - 1)]
         return np.where(theirs[places] == ours, places, -1)
@@ -313,6 +313,7 @@ def side_by_side(parts: Sequence[Samples]) -> Samples:
 
 @lru_cache(maxsize=8)
 def _probe_steps(count: int, dimension: int) -> Floats:
+    # A pair's steps differ in length, so that an even function such as `abs` tells them apart.
     steps = np.random.default_rng(0).standard_normal(((count + 1) // 2, 1, dimension))
     return np.asarray((steps * [[1.0], [-0.7]]).reshape(-1, dimension)[:count])
 

@@ -27,7 +27,8 @@ Pieces = tuple[csr_array, Ints]
 
 
 class Maxima:
-    """
+    """Rows that hold stand-ins, with the pieces that each stand-in is the maximum of.
+
     Args:
         rows: First the written rows, and then the pieces.
         owners: The stand-in that each piece belongs to, counted from 0.

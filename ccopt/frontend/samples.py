@@ -15,7 +15,8 @@ from ccopt.data.samples import Samples, Source, paired_rows, side_by_side
 from ccopt.frontend.errors import new_samples_error
 from ccopt.program.chance import Chance
 
-# A growing history of two-day forecasts, of which a model uses one day, must not be refused.
+# Columns per sample from which a table may be refused as transposed. A short history of two-day
+# forecasts, of which a model uses one day, stays below it.
 _FAR_WIDER = 10
 
 

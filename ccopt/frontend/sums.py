@@ -16,7 +16,7 @@ from ccopt.program.affine import Affine
 from ccopt.program.bilinear import factor
 from ccopt.program.rows import UncertainRows
 
-MERGED_PIECES = 64  # Maxima with no more, when multiplied out, are written as one.
+MERGED_PIECES = 64  # A sum of maxima becomes one maximum if that has at most this many pieces.
 
 
 def regrouped(rows: UncertainRows, maxima: Ints) -> tuple[UncertainRows, Ints]:

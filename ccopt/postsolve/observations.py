@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccopt.data.arrays import Floats, Ints, Mask, chunks
+from ccopt.data.arrays import Floats, Ints, Mask, row_keys
 from ccopt.data.samples import Samples, as_weights
 from ccopt.geometry.event_inputs import column_names
 from ccopt.geometry.events import DistanceEvent, Event
 from ccopt.postsolve.repeats import origins
 
 NEGLIGIBLE = 1e-3  # If a smaller share of the values repeat, no bound would move visibly.
-_CLIPPED = 2  # Values that any two sets of clipped readings share.
+_CLIPPED = 2  # Any two sets of clipped readings share this many values: the floor and the ceiling.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Observations:
 def copied_from(event: Event, samples: Samples) -> Ints | None:
     """For each sample, the first that records the same observation; or None without copies."""
     values = samples.values
-    if _are_distinct(values[:, 0]) or (samples.dimension > 1 and _are_distinct(_keys(values))):
+    if _are_distinct(values[:, 0]) or (samples.dimension > 1 and _are_distinct(row_keys(values))):
         return None
     origin, own = origins(values), np.arange(samples.count)
     if isinstance(event, DistanceEvent) or event.b.ndim > 1:
@@ -60,7 +60,8 @@ def once_each(
 def seen_by(event: Event, samples: Samples, independent: bool) -> Mask | None:
     """The samples that the event's decision was fitted to, or None if there are none.
 
-    Counts and rounded readings recur by chance, so these are told as copies are.
+    Counts and rounded readings recur by chance, so a match counts only where `origins` would call
+    it a copy.
     """
     if (fitted := event.fitted_to) is None:
         return None
@@ -70,8 +71,8 @@ def seen_by(event: Event, samples: Samples, independent: bool) -> Mask | None:
         new = new if order is None else new[:, order]
     if old.shape[1] != new.shape[1]:
         return None
-    keys = _keys(new)
-    ours, theirs = np.sort(_keys(old)), np.sort(keys)
+    keys = row_keys(new)
+    ours, theirs = np.sort(row_keys(old)), np.sort(keys)
     if np.array_equal(ours, theirs):
         return np.ones(len(new), bool)
     shared = ours[theirs.take(theirs.searchsorted(ours), mode="clip") == ours]
@@ -82,13 +83,6 @@ def seen_by(event: Event, samples: Samples, independent: bool) -> Mask | None:
         return None
     # The end of a copied stretch is too short to tell by itself, but here nothing recurs by chance.
     return np.isin(keys, shared) if _are_distinct(ours) else seen
-
-
-def _keys(values: Floats) -> Floats:
-    """A number for each row. Equal rows get equal ones wherever they lie, unlike from BLAS."""
-    weights = np.sin(np.arange(1, values.shape[1] + 1))
-    parts = (np.ascontiguousarray(values[part]) for part in chunks(*values.shape))
-    return np.concatenate([np.einsum("ij,j->i", part, weights) for part in parts])
 
 
 def _are_distinct(keys: Floats) -> bool:

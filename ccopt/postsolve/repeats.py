@@ -13,6 +13,7 @@ from ccopt.data.arrays import Floats, Ints, Mask
 FALSE_ALARM = 1e-3  # The level of each test against chance.
 FEWEST_VALUES = 20  # Fewer distinct values than this are read as a discrete distribution.
 PROBES = 2000  # Distinct values whose neighbours are looked up.
+_CHANCE_SHARE = 0.2  # Of repeats among repeats and near misses, at most: see `_isolated_values`.
 _BASE = 0x9E3779B97F4A7C15  # Odd, so that it has an inverse modulo 2**64.
 
 
@@ -70,7 +71,7 @@ def _fingerprints(codes: Ints, starts: Ints, ends: Ints) -> Ints:
 def _copied_values(distinct: Floats, codes: Ints) -> Ints:
     """Origins by single values that recur, as they do in a bootstrap."""
     counts = np.bincount(codes)
-    alone = _copied_loners(distinct, counts)
+    alone = _isolated_values(distinct, counts)
     if not alone.any():
         return np.arange(len(codes))
     single = alone & (counts <= _most_copies(counts[alone]))
@@ -84,7 +85,7 @@ def _copied_values(distinct: Floats, codes: Ints) -> Ints:
     return _firsts(dealt * len(counts) + codes)
 
 
-def _copied_loners(distinct: Floats, counts: Ints) -> Mask:
+def _isolated_values(distinct: Floats, counts: Ints) -> Mask:
     """The values without a neighbour on the data's grid; or none, if chance explains the repeats.
 
     On a grid, chance makes near misses as well as repeats. With Poisson counts of any smooth mean,
@@ -97,7 +98,7 @@ def _copied_loners(distinct: Floats, counts: Ints) -> Mask:
     none = np.zeros(len(counts), bool)
     probes = np.unique(np.linspace(0, len(counts) - 1, PROBES).astype(int))
     own = counts[probes]
-    if len(counts) < FEWEST_VALUES or 0.2 ** np.count_nonzero(own > 1) > FALSE_ALARM:
+    if len(counts) < FEWEST_VALUES or _CHANCE_SHARE ** np.count_nonzero(own > 1) > FALSE_ALARM:
         return none
     levels = [np.unique(column) for column in distinct.T]
     if _is_bent_grid(max(levels, key=len)):
@@ -106,7 +107,7 @@ def _copied_loners(distinct: Floats, counts: Ints) -> Mask:
     gaps, nearest = (found[:, 0] for found in KDTree(points).query(points[probes], [2]))
     alone = gaps > 1.5 * max(gaps.min(), 1)
     repeats, misses = np.count_nonzero(alone & (own > 1)), np.count_nonzero(~alone & (own == 1))
-    if not repeats or bdtrc(repeats - 1, repeats + misses, 0.2) > FALSE_ALARM:
+    if not repeats or bdtrc(repeats - 1, repeats + misses, _CHANCE_SHARE) > FALSE_ALARM:
         return none
     if _depends_on_value(own[alone], counts[nearest[alone]]):
         return none

@@ -188,6 +188,7 @@ class _Tally:
         return intervals.kish_size(self.count if isinstance(rows, slice) else len(rows), weights)
 
     def time(self, distances: Floats) -> float:
+        """The integrated autocorrelation time: how many samples are worth one independent one."""
         if self.independent or not self._size:
             return 1.0
         own = self._evidence
@@ -200,7 +201,7 @@ class _Tally:
     def rate(
         self, slack: Floats, places: Ints, time: float, positions: Ints | None = None
     ) -> FailureRate:
-        """`places` are the `failures`."""
+        """`places` are the slack's `failures`. `positions` place a group's samples among all."""
         n, failing, count = max(self._size / time, 1.0), slack[places], self.count
         if self.weights is None:
             rate, mean = len(places) / count, failing.sum() / max(len(places), 1)

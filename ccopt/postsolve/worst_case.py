@@ -207,6 +207,7 @@ def _curve_up_to(radius: float, distances: Floats, weights: Floats | None, p: fl
         return build_curve(distances, weights, p, within=radius)
     if len(distances) > 8 * PILOT_SIZE:
         pilot = build_curve(distances[:: len(distances) // PILOT_SIZE | 1], None, p)
+        # A margin for the pilot's sampling error. If it falls short, all are sorted after all.
         generous = int(1.2 * pilot.spend(np.asarray(radius))[0]) + 32
         if generous < len(pilot.distances):
             curve = build_curve(distances, weights, p, within=pilot.distances[generous])

@@ -14,12 +14,12 @@ from cvxpy.atoms.quad_form import QuadForm
 from scipy.sparse import diags_array
 
 # Each is concave and rising, or convex and falling, where its exponent is below 1.
-_NAMES = {"power", "Power", "PowerApprox", "Pnorm", "PnormApprox"}
+_POWERS = {"power", "Power", "PowerApprox", "Pnorm", "PnormApprox"}
 _MEANS = {"geo_mean", "GeoMean", "GeoMeanApprox"}
-_UNEVEN = 1e3
+_UNEVEN = 1e3  # Sizes this far apart give eigenvalues 1e6 apart, still well short of that cut.
 
 
-def with_plain_roots(objective: Any, constraints: list[Any]) -> tuple[Any, list[Any]]:
+def well_conditioned(objective: Any, constraints: list[Any]) -> tuple[Any, list[Any]]:
     """The same problem, with its constraints' ids. Parts without such atoms are not copied."""
     known: dict[int, Any] = {}
     added = []
@@ -45,7 +45,7 @@ def with_plain_roots(objective: Any, constraints: list[Any]) -> tuple[Any, list[
 
 def _is_root(node: Any) -> bool:
     name = type(node).__name__
-    if name not in _NAMES:
+    if name not in _POWERS:
         return name in _MEANS
     exponent = getattr(node.p, "value", node.p)
     return bool(exponent < 1 and exponent != 0)

@@ -13,14 +13,17 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 from ccopt.cvxpy import atoms, forms
 from ccopt.cvxpy.atoms import dense
 from ccopt.cvxpy.forms import COORDINATE_MASK, DECISION_SHIFT, FEW_ENTRIES, Forms
+from ccopt.cvxpy.parameters import check_values
 from ccopt.cvxpy.pieces import StandIn, Unfolding
 from ccopt.cvxpy.rules import DecisionRule
 from ccopt.cvxpy.running_sums import LONG, at_zero, running_sums
 from ccopt.cvxpy.symbols import Symbols
+from ccopt.cvxpy.trees import describe
 from ccopt.cvxpy.uncertain import Uncertain, uncertains_in
 from ccopt.data.errors import ModelError
 
-# A form is abbreviated before a step that would make it this many times longer.
+# A form is abbreviated before a step that would make it this many times longer. That trades
+# its length against the sparse products that spell abbreviations out at the end.
 _BLOW_UP = 4
 
 
@@ -269,18 +272,6 @@ class Walk:
                 elif not form.has_decisions:
                     form = self.coordinates.abbreviate(form)
         return forms.apply(linear, form)
-
-
-def describe(item: Any) -> str:
-    """An expression or a constraint as text, short enough for a message."""
-    text = " ".join(str(item).split())
-    return text if len(text) <= 90 else f"{text[:55]} ... {text[-30:]}"
-
-
-def check_values(parameters: list[Any]) -> None:
-    for parameter in parameters:
-        if parameter.value is None:
-            raise ModelError(f"The Parameter {parameter.name()} has no value. Set its `.value`.")
 
 
 def constant_value(node: Any) -> Any:
