@@ -1,66 +1,29 @@
-"""Finds the labels of the pandas object that a CVXPY constant was made from.
+"""Keeps the labels of the pandas or xarray object that a CVXPY constant is made from.
 
-CVXPY drops them before ccopt is called, but keeps a read-only view of the object's floats. So the
-object with the same memory has the labels, if the user still holds it. It is looked for among the
-callers' variables: a search of the heap is too slow, and a hook in `cp.Constant` would change
-CVXPY for all its users, and miss the constants that were made before ccopt was imported.
+In `cp.pos(xi) @ w`, CVXPY turns `w` into a plain array before any code of ccopt runs. So importing
+this module wraps `cp.Constant.__init__`, to note the labels on the constant. Nothing else changes.
 """
 
-import inspect
-import sys
-from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import wraps
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
-from ccopt.data.labels import Axes, axes_of
+from ccopt.data.labels import Axes, indexes_of
 
-
-class ConstantLabels:
-    """Reads the callers' variables at most once, so it serves one check."""
-
-    def axes(self, value: Any) -> Axes:
-        """The labels along each axis of a constant's value. Empty unless its owner is certain."""
-        is_view = isinstance(value, np.ndarray) and value.ndim and not value.flags.writeable
-        if not (is_view and _copies_arrays()):
-            return ()
-        owners = {
-            axes_of(part)
-            for table in self._tables
-            for part in _parts(table, value.shape)
-            if np.asarray(part).__array_interface__ == value.__array_interface__
-        }
-        return owners.pop() if len(owners) == 1 else ()
-
-    @cached_property
-    def _tables(self) -> list[Any]:
-        """The Series and DataFrames in the callers' variables."""
-        if (pandas := sys.modules.get("pandas")) is None:
-            return []
-        scopes: dict[int, Any] = {}
-        frame = inspect.currentframe()
-        while frame and (frame := frame.f_back):
-            if frame.f_globals is not globals():
-                scopes |= {id(scope): scope for scope in (frame.f_locals, frame.f_globals)}
-        kinds = (pandas.Series, pandas.DataFrame)
-        values = (value for scope in scopes.values() for value in list(scope.values()))
-        return list({id(value): value for value in values if type(value) in kinds}.values())
+_make_constant = cp.Constant.__init__
 
 
-def _parts(table: Any, shape: tuple[int, ...]) -> Iterator[Any]:
-    """What has this shape among a table itself, its transpose and its columns."""
-    if table.shape == shape:
-        yield table
-    if table.ndim == 2 and table.shape[::-1] == shape:
-        yield table.T
-    if table.ndim == 2 and table.shape[:1] == shape:
-        yield from (column for _, column in table.items())
+def constant_axes(constant: cp.Constant) -> Axes:
+    """The labels along each axis. Empty if it was made from an object without any."""
+    return tuple(map(tuple, getattr(constant, "_ccopt_indexes", ())))
 
 
-@cache
-def _copies_arrays() -> bool:
-    """Whether `w.to_numpy()`, which asks for position, can be told from `w`."""
-    array = np.zeros(1)
-    return not np.shares_memory(cp.Constant(array).value, array)
+@wraps(_make_constant)
+def _noting_labels(self: Any, value: Any, *args: Any, **kwargs: Any) -> None:
+    _make_constant(self, value, *args, **kwargs)
+    if indexes := indexes_of(value):
+        self._ccopt_indexes = indexes
+
+
+cp.Constant.__init__ = _noting_labels  # type: ignore[method-assign]

@@ -15,7 +15,7 @@ from cvxpy.atoms.axis_atom import AxisAtom
 from cvxpy.atoms.elementwise.elementwise import Elementwise
 from cvxpy.atoms.quad_form import QuadForm
 
-from ccopt.cvxpy.constant_labels import ConstantLabels
+from ccopt.cvxpy.constant_labels import constant_axes
 from ccopt.cvxpy.trees import describe
 from ccopt.cvxpy.uncertain import uncertains_in
 from ccopt.data.errors import SampleError
@@ -40,7 +40,6 @@ def check_order(expressions: Sequence[Any]) -> None:
 class _LabelTracer:
     def __init__(self) -> None:
         self._known: dict[int, Axes] = {}
-        self._constants = ConstantLabels()
 
     def axes(self, node: Any) -> Axes:
         """The labels along each axis of a node."""
@@ -52,7 +51,7 @@ class _LabelTracer:
 
     def _derived(self, node: Any, inner: list[Axes]) -> Axes:
         if type(node) is cp.Constant:
-            return self._constants.axes(node.value)
+            return constant_axes(node)
         if not any(map(any, inner)):
             return ()
         args, first = node.args, inner[0]

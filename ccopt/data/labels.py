@@ -88,13 +88,17 @@ def index_of(data: Any) -> Any:
     return data.index if hasattr(data, "iloc") else None
 
 
-def axes_of(data: Any) -> Axes:
-    """The labels along each axis of a pandas object or a DataArray. Anything else has no axes."""
+def indexes_of(data: Any) -> tuple[Any, ...]:
+    """The index of each axis of a pandas object or a DataArray. Anything else has none."""
     if hasattr(data, "iloc"):
-        return tuple(tuple(axis) for axis in data.axes)
+        return tuple(data.axes)
     if library_of(data) == "xarray":
-        return tuple(tuple(data.get_index(dim)) for dim in data.dims)
+        return tuple(data.get_index(dim) for dim in data.dims)
     return ()
+
+
+def axes_of(data: Any) -> Axes:
+    return tuple(map(tuple, indexes_of(data)))
 
 
 def grid_axes(labels: Sequence[Any]) -> tuple[Labels, ...] | None:

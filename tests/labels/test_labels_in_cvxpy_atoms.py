@@ -15,11 +15,6 @@ A = pd.DataFrame(np.array([W, [0, 1, 0]]), ["east", "west"], W.index)  # Gives 1
 SIDES = pd.Series({"west": 2.0, "east": 1})
 ZERO = cp.Variable(3, bounds=[0, 0])
 
-SEES_PANDAS = pytest.mark.skipif(
-    cp.Constant(W).value.flags.writeable or np.shares_memory(cp.Constant(W.to_numpy()).value, W),
-    reason="These versions of pandas and CVXPY leave no trace of a Series in a Constant.",
-)
-
 
 def top(expression):
     t = cp.Variable()
@@ -71,14 +66,12 @@ def test_a_series_in_the_samples_order(build, value):
         assert top(build(Uncertain(TABLE), w)) == approx(value, abs=1e-4)
 
 
-@SEES_PANDAS
 @pytest.mark.parametrize("build", [build for build, _ in FORMS])
 def test_a_series_in_another_order_is_refused(build):
     with pytest.raises(SampleError, match=r"different orders.*samples\.columns.*to_numpy"):
         top(build(Uncertain(TABLE), W))
 
 
-@SEES_PANDAS
 def test_tables_columns_terms_and_equalities():
     xi, units = Uncertain(TABLE), pd.DataFrame({"price": W, "kind": "gas"})
     capitals = (1 * W).rename(str.upper)
@@ -93,6 +86,14 @@ def test_tables_columns_terms_and_equalities():
     ):
         with pytest.raises(SampleError, match="different orders"):
             use()
+
+
+@pytest.mark.parametrize(
+    "operand", [lambda: 2 * W, lambda: W.astype(int), lambda: A.iloc[0], W.to_xarray]
+)
+def test_an_operand_that_no_variable_holds(operand):
+    with pytest.raises(SampleError, match="different orders"):
+        top(cp.pos(Uncertain(TABLE)) @ operand())
 
 
 def test_position_can_be_asked_for():
