@@ -117,16 +117,6 @@ def steps_from(start: pd.Timestamp, hours: float, step: pd.Timedelta) -> pd.Date
     return pd.date_range(start, periods=hours * HOUR // step, freq=step, name="time")
 
 
-def start_notes(given: Any, start: pd.Timestamp) -> list[str]:
-    """Tables whose times have offsets are read in UTC, which their author may not expect."""
-    if given is None or str(start.tz) != "UTC" or pd.to_datetime(given, format="ISO8601").tz:
-        return []
-    return [
-        f"Took the start as {start:%Y-%m-%d %H:%M} UTC. For local time, give it an offset, as in "
-        f"{start:%Y-%m-%dT%H:%M}+02:00, or name the zone with --timezone."
-    ]
-
-
 def checked_errors(errors: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
     """Runs of errors, each of this shape: steps by farms."""
     try:

@@ -9,9 +9,9 @@ import pandas as pd
 from ccopt import InputError
 from ccopt.tables.reader import Table
 
-from .day_data import HOUR, start_notes, steps_from
+from .day_data import HOUR, steps_from
 from .grid import Grid, abridge
-from .periods import on_clock, span, usual_step
+from .periods import on_clock, span, usual_step, utc_notes
 from .wind_files import UNIT, find_column, to_mw
 
 COUNTER_HEADINGS = ("hour", "step", "period", "time", "t")
@@ -39,7 +39,7 @@ def day_load(
         own = usual_step(load.index) if len(load) > 1 else step
         if times is None:
             first = load.index[0] if start is None else on_clock(start, load.index.tz)
-            table.notes += start_notes(start, first)
+            table.notes += utc_notes(start, first)
             times, step = steps_from(first, hours, own), own
         return _in_mw(table, _averaged(table, load, own, times, step), columns, grid, own), step
     if times is None and start is not None:

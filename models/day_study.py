@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ccopt import InputError
 
 from .conditioning import ErrorModel
-from .day_data import start_notes, steps_from
-from .periods import span, usual_step
+from .day_data import steps_from
+from .periods import span, usual_step, utc_notes
 from .study import WINDOW_DAYS, wind_study
 from .wind import WindHistory
 
@@ -83,5 +83,5 @@ def day_study(
     samples = np.stack(errors, axis=1), np.stack(held_out, axis=1)
     readings = first.errors.index.union(first.held_out.index)
     return DayStudy(
-        farms, forecast, *samples, (*first.notes, *start_notes(given, times[0])), readings
+        farms, forecast, *samples, (*first.notes, *utc_notes(given, times[0])), readings
     )

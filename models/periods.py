@@ -36,6 +36,16 @@ def on_clock(time: Any, zone: Any) -> pd.Timestamp:
         ) from None
 
 
+def utc_notes(given: Any, taken: pd.Timestamp) -> list[str]:
+    """Tables whose times have offsets are read in UTC, which their author may not expect."""
+    if given is None or str(taken.tz) != "UTC" or pd.to_datetime(given, format="ISO8601").tz:
+        return []
+    return [
+        f"Took the time as {taken:%Y-%m-%d %H:%M} UTC. For local time, give it an offset, as in "
+        f"{taken:%Y-%m-%dT%H:%M}+02:00, or name the zone with --timezone."
+    ]
+
+
 def check_clocks(forecast: pd.DatetimeIndex, actual: pd.DatetimeIndex) -> None:
     """Refuse a Sunday of 23 hours that one table counts through, where the other skips an hour.
 

@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from .conditioning import ErrorModel
-from .wind import WindHistory, span
+from .periods import span, utc_notes
+from .wind import WindHistory
 
 WINDOW_DAYS = 90
 HELD_OUT_DAYS = 30
@@ -34,6 +35,7 @@ def wind_study(
     Args:
         time: By default the first forecast after the last actual, or else the last forecast.
     """
+    given = time
     if time is None:
         ahead = wind.forecast.index[wind.forecast.index > wind.errors.index[-1]]
         time = ahead[0] if len(ahead) else wind.forecast.index[-1]
@@ -49,8 +51,8 @@ def wind_study(
         f"Fitted on {len(errors):,} errors {span(errors.index)}, and held out {len(held_out):,} "
         f"{span(held_out.index)}. All are scaled to this forecast, and clipped to what is possible."
     )
-    farms = farms_at(buses, wind, time)
-    return WindStudy(forecast.name, farms, errors, held_out, (*wind.notes, note))
+    notes = (*wind.notes, note, *utc_notes(given, forecast.name))
+    return WindStudy(forecast.name, farms_at(buses, wind, time), errors, held_out, notes)
 
 
 def farms_at(buses: pd.Series, wind: WindHistory, time: Any) -> pd.DataFrame:

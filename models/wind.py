@@ -26,6 +26,7 @@ MOST_BAD_READINGS = 0.1  # A larger share points to a wrong unit or capacity, no
 SPIKE = 3  # A reading above this many times the 99th percentile is not taken for the capacity.
 FEWEST_DISTINCT = 10  # A day with fewer distinct errors, such as a calm one, can recur by chance.
 ENOUGH_TO_COMPARE = 48  # Periods. Over fewer, a poor forecast can look like a wrong unit.
+GROSS_BIAS = 2  # A real forecast can be off by half as much again on average, but hardly twofold.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,7 +141,7 @@ def align_wind(
     check_losses((actual - forecast)[covered.index[0] : covered.index[-1]], covered, notes)
     _check_errors(errors, forecast)
     if given is not None and len(errors) >= ENOUGH_TO_COMPARE:
-        _check_percentages(forecast.loc[errors.index], actual.loc[errors.index], given)
+        _check_percentages(forecast.loc[errors.index], actual.loc[errors.index], given, notes)
     errors = _drop_repeated_days(errors, notes)
     return WindHistory(forecast.dropna(), errors, capacity, tuple(notes), given is None)
 
@@ -245,17 +246,34 @@ def _check_errors(errors: pd.DataFrame, forecast: pd.DataFrame) -> None:
         )
 
 
-def _check_percentages(forecast: pd.DataFrame, actual: pd.DataFrame, capacity: pd.Series) -> None:
-    """Refuse a table that matches the other far better as percentages of capacity than as MW."""
-    misfit = (actual - forecast).abs().mean()
+def _check_percentages(
+    forecast: pd.DataFrame, actual: pd.DataFrame, capacity: pd.Series, notes: list[str]
+) -> None:
+    """Look for a table that matches the other far better as percentages of capacity than as MW.
+
+    So does a biased forecast in MW, which only gets a note. A refusal takes more: readings that top
+    out at 100, or tables that move together and differ by more than a bias could explain.
+    """
+    misfit, factor = (actual - forecast).abs().mean(), capacity / 100
+    covariance = ((actual - actual.mean()) * (forecast - forecast.mean())).mean()
+    move_together = covariance > actual.std() * forecast.std() / 2
+    is_gross = move_together & ~factor.between(1 / GROSS_BIAS, GROSS_BIAS, "neither")
     for name, table, other in (("forecast", forecast, actual), ("actual", actual, forecast)):
-        scaled = table * capacity / 100
-        fits = ((scaled - other).abs().mean() < misfit / 2) & (table.max() <= 105)
-        if len(wrong := capacity.index[fits & (scaled.mean() / other.mean()).between(0.85, 1.15)]):
+        scaled = table * factor
+        fits = (scaled - other).abs().mean() < misfit / 2
+        fits &= (scaled.mean() / other.mean()).between(0.85, 1.15)
+        fits &= table.max() <= 100 * (1 + METER_TOLERANCE)
+        tops_out = _usual_peaks(table) >= 100 * (1 - METER_TOLERANCE)
+        if len(wrong := capacity.index[fits & (tops_out | is_gross)]):
             raise InputError(
                 f"The {name} of {abridge(wrong)} matches the other table only as a percentage of "
                 "capacity, but the unit must be MW. Multiply it by the capacity / 100. If it is "
                 "in MW, leave the capacities out."
+            )
+        if fits.any():
+            notes.append(
+                f"Took the {name} of {abridge(capacity.index[fits])} as MW, though it would match "
+                "the other table better as a percentage of capacity. Check its unit."
             )
 
 

@@ -1,12 +1,13 @@
 """`ccopt dispatch`: energy and reserves on a grid, under uncertain wind."""
 
 import argparse
+import warnings
 from dataclasses import replace
 from typing import Any
 
 from ccopt.cli import flags
 from ccopt.data.ball import Wasserstein, check_risk
-from ccopt.data.errors import InputError
+from ccopt.data.errors import CcoptWarning, InputError
 from ccopt.reports.provenance import input_files
 
 _NO_DECISION = 1
@@ -182,6 +183,7 @@ def _one_step(args: argparse.Namespace, model: Any, options: Any, record: Any) -
     else:
         grid, wind = _read_case(args)
         study = wind and wind_study(wind[0], wind[1], args.hour, window_days=args.window)
+        _warn_of_utc(args, study and study.time)
     errors = None if args.deterministic else study and study.errors
     dispatch = Dispatch(grid, study and study.farms, errors, joint=not args.individual, **model)
     schedule = dispatch.solve(verbose=model["ball"].is_auto and errors is not None, **options)
@@ -214,6 +216,7 @@ def _day(args: argparse.Namespace, model: Any, options: Any, record: Any) -> tup
         files = {name: getattr(args, name) for name in _DAY_FILES}
         times = study and study.times
         day = read_day(grid, times, hours=args.hours, start=args.hour, options=reader, **files)
+        _warn_of_utc(args, day.times[0])
     farms, forecast = (study.farms, study.forecast) if study else (None, None)
     errors = None if args.deterministic else study and study.errors
     fixed = None if args.participation == "best" else args.participation
@@ -233,6 +236,15 @@ def _read_case(args: argparse.Namespace) -> tuple[Any, Any]:
     if args.farms is None:
         return grid, None
     return grid, read_wind(args.forecast, args.actual, args.farms, flags.reader_options(args))
+
+
+def _warn_of_utc(args: argparse.Namespace, taken: Any) -> None:
+    """Before the solve, since the report's note on it comes last."""
+    from ccopt.models.periods import utc_notes
+
+    if taken is not None and args.timezone is None:
+        for note in utc_notes(args.hour, taken):
+            warnings.warn(note, CcoptWarning, stacklevel=1)
 
 
 def _credited(study: Any) -> Any:

@@ -70,6 +70,17 @@ def test_the_hour_is_on_the_clock_that_the_user_names(files, capsys):
     assert found["farms"][0]["forecast"] == wind_tables(300)[0].loc["2024-01-10 05:00", "north"]
 
 
+def test_a_plain_hour_against_times_with_offsets_is_said_to_be_utc(files, capsys):
+    for name, table in zip(("forecast", "actual"), wind_tables(300), strict=True):
+        table.tz_localize("Asia/Tokyo").to_csv(files[name])
+    for hour, row in ("05:00", "14:00"), ("05:00+09:00", "05:00"):
+        assert main(command(files, f"--hour=2024-01-10T{hour}", "--deterministic", "--json")) == 0
+        printed, is_plain = capsys.readouterr(), "+" not in hour
+        found, note = json.loads(printed.out), "Took the time as 2024-01-10 05:00 UTC"
+        assert found["farms"][0]["forecast"] == wind_tables(300)[0]["north"][f"2024-01-10 {row}"]
+        assert (note in printed.err) == (note in " ".join(found["notes"])) == is_plain
+
+
 def test_report(files, tmp_path):
     report = tmp_path / "report.html"
     assert main(command(files, "--method=cvar", "--jobs=1", f"--report={report}")) == 0

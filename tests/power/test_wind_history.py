@@ -218,6 +218,22 @@ def test_one_table_in_percentages_is_refused():
     assert len(align_wind(forecast, 0.7 * actual, capacity).errors) == 200
 
 
+@pytest.mark.parametrize("spread", [0, 3, 25])
+def test_a_biased_forecast_in_mw_is_not_taken_for_percentages(spread):
+    times, rng = pd.date_range("2024-01-01", periods=200, freq="h"), np.random.default_rng(0)
+    forecast = pd.DataFrame({"a": rng.normal(60, spread, 200).clip(0)}, times)
+    actual = 35 / 60 * forecast * rng.uniform(0.95, 1.05, (200, 1))
+    history = align_wind(forecast, actual, {"a": 150})
+    assert history.errors.equals(actual - forecast)
+    assert "Took the actual of a as MW" in history.notes[-1]
+
+
+def test_percentages_that_top_out_at_100_are_refused_for_a_farm_of_any_size():
+    forecast = (5 * wind_tables(200)[0]).clip(upper=149)
+    with pytest.raises(InputError, match="only as a percentage"):
+        align_wind(forecast, forecast / 1.5, {"north": 150, "south": 150})
+
+
 def test_a_short_day_that_the_tables_number_differently_needs_the_zone():
     hours = pd.date_range("2024-03-09", periods=72, freq="h")
     skipping, counting = hours.delete(26), hours.delete(47)
