@@ -19,6 +19,7 @@ from ccopt import InputError, RadiusTracker, SolverError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
 from .conditioning import ErrorModel
+from .grid import NEGLIGIBLE_MW
 from .rolling import Period, Replay, check_number, grouped, periods_of, replay_all
 from .wind import WindHistory
 
@@ -26,7 +27,6 @@ Rule = Callable[[pd.Series, float], tuple[float, float]]
 """From standardized errors and the risk, the lowest and highest such error to cover."""
 
 FIXED_SHARE = 0.25  # Of installed capacity, in each direction.
-NEGLIGIBLE_MW = 1e-6
 
 
 def narrowest_band(

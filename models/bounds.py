@@ -11,6 +11,13 @@ from .grid import abridge
 from .wind import METER_TOLERANCE
 
 
+def known_capacity(farms: pd.DataFrame) -> np.ndarray:
+    """By farm. One that is missing or was guessed is infinite."""
+    known = farms.reindex(columns=["capacity", "capacity_guessed"])
+    capacity = pd.to_numeric(known["capacity"], errors="coerce").astype(float)
+    return capacity.mask(known["capacity_guessed"].eq(True)).fillna(np.inf).to_numpy()
+
+
 def error_bounds(farms: pd.DataFrame, errors: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """By farm, the bounds `-forecast` and `capacity - forecast`, unless the samples break them.
 
@@ -20,9 +27,7 @@ def error_bounds(farms: pd.DataFrame, errors: pd.DataFrame) -> tuple[np.ndarray,
     forecast = farms["forecast"].to_numpy(float)
     numbers = errors.apply(pd.to_numeric, errors="coerce")  # `Uncertain` refuses bad samples.
     lowest, highest = (end.to_numpy(float) for end in (numbers.min(), numbers.max()))
-    known = farms.reindex(columns=["capacity", "capacity_guessed"])
-    capacity = pd.to_numeric(known["capacity"], errors="coerce").astype(float)
-    capacity = capacity.mask(known["capacity_guessed"].eq(True)).fillna(np.inf).to_numpy()
+    capacity = known_capacity(farms)
     size = np.where(np.isfinite(capacity), capacity, forecast + highest.clip(0))
     sides = []
     for room, largest, limit in (

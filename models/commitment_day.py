@@ -24,7 +24,7 @@ class DayAhead:
     Attributes:
         forecast, load, offered: By hour, and by farm or bus.
         demand: Hours by buses: the load, with the DC lines' fixed losses.
-        near: The units on the farms' island. DC lines keep their schedule, and carry no reserve.
+        providers: The units on the farms' island. DC lines keep their schedule, so no others help.
     """
 
     def __init__(
@@ -66,14 +66,14 @@ class DayAhead:
         self.loaded = self.load.columns[(self.load > 0).any()]
         self.demand = self.load.to_numpy(float) - grid.dc_injection()[1]
         self.history = system.wind.before(times[0], window_days)
-        windy = np.unique(grid.islands[grid.locate(self.farms, "Farm")])
+        windy = np.unique(grid.islands_of(self.farms, "Farm"))
         if len(windy) > 1:
             raise InputError(
                 f"The farms are on {len(windy)} islands, which cannot share reserves. "
                 "Commit each island by itself."
             )
-        self.is_windy = np.isin(grid.islands, windy)
-        self.near = grid.units.index[self.is_windy[grid.locate(grid.units["bus"], "Unit")]]
+        self.is_windy = np.isin(grid.islands, windy)  # By bus.
+        self.providers = grid.units.index[self.is_windy[grid.locate(grid.units["bus"], "Unit")]]
 
     def available(self, history: WindHistory | None = None) -> np.ndarray:
         """Samples by hours by farms: the wind under the window's errors, or under another's."""
@@ -92,7 +92,7 @@ class DayAhead:
         """The most that each unit can hold in either direction."""
         units = self.grid.units
         room = np.minimum(units["max_reserve"], units["pmax"] - units["pmin"])
-        return room.where(units.index.isin(self.near), 0.0)
+        return room.where(units.index.isin(self.providers), 0.0)
 
     @cached_property
     def marginal_costs(self) -> pd.Series:

@@ -27,7 +27,7 @@ from .commitment_units import polynomial
 from .grid import Grid, abridge
 from .limits import Flowgates, Limits
 
-_VAST = 1e9  # MW. It stands for a DC line's missing limit.
+_NO_LIMIT = 1e9  # MW. It stands for a DC line's missing limit.
 
 
 def add_balance(m: Any, day: DayAhead) -> None:
@@ -151,12 +151,12 @@ def _flow_ranges(m: Any, day: DayAhead) -> np.ndarray:
     grid, placed = day.grid, placement(m, day)
     adds, takes = placed.maximum(0), placed.minimum(0)
     factors = grid.transfer_factors(np.eye(len(grid.load)))
-    island = grid.islands[grid.locate(grid.lines["from_bus"], "Line")]
+    island = grid.islands_of(grid.lines["from_bus"], "Line")
     orders = [np.argsort(sign * factors, axis=1) for sign in (1, -1)]
     ranges = np.zeros((len(m.hours), 2, len(grid.lines)))
     for t in m.hours:
         lower, upper = np.array([source.bounds for source in sources(m, t)], dtype=float).T
-        lower, upper = np.nan_to_num(lower, nan=-_VAST), np.nan_to_num(upper, nan=_VAST)
+        lower, upper = np.nan_to_num(lower, nan=-_NO_LIMIT), np.nan_to_num(upper, nan=_NO_LIMIT)
         least, room = adds @ lower + takes @ upper - day.demand[t], abs(placed) @ (upper - lower)
         lacking = -np.bincount(grid.islands, least)[island, None]
         for side, order in enumerate(orders):

@@ -14,9 +14,9 @@ from ccopt.reports.first_page import Baseline, Failure
 from ccopt.reports.formats import percent
 
 from .commitment import deterministic_commitment
-from .commitment_replay import NEGLIGIBLE_MW, Outcomes
+from .commitment_replay import TOLERANCE_MW, Outcomes
 from .commitment_schedule import hourly_summary, unit_schedule
-from .power_report import baseline, calibrated, failure, span
+from .power_report import baseline, calibrated, extent, failure
 
 BASELINE_GAP = 0.001
 _TUNED = (
@@ -52,7 +52,7 @@ def clock(m: Any, hour: Any) -> str:
 
 def _alerts(m: Any, hours: pd.DataFrame, tested: Outcomes) -> list[str]:
     alerts = []
-    if len(shed := hours["shed"][hours["shed"] > NEGLIGIBLE_MW]):
+    if len(shed := hours["shed"][hours["shed"] > TOLERANCE_MW]):
         alerts.append(
             f"The schedule sheds {shed.sum():,.1f} MWh of load, in {len(shed)} of the hours: most "
             f"at {clock(m, shed.idxmax())}, with {shed.max():,.1f} MW."
@@ -71,9 +71,9 @@ def _decision(m: Any, hours: pd.DataFrame, tested: Outcomes, balancing: float) -
     on, wind, forecast = unit_schedule(m)["on"], hours["wind"].sum(), m.day.forecast.sum().sum()
     starts = (on.astype(int).groupby("unit").diff() > 0).sum()
     items = [
-        ("Units on", f"{span(hours['on'], f'of {len(m.units):,}')} Starts: {starts:,}."),
-        ("Reserve up", span(hours["up"])),
-        ("Reserve down", span(hours["down"])),
+        ("Units on", f"{extent(hours['on'], f'of {len(m.units):,}')} Starts: {starts:,}."),
+        ("Reserve up", extent(hours["up"])),
+        ("Reserve down", extent(hours["down"])),
         (
             "Wind",
             f"{wind:z,.0f} MWh is scheduled, of a forecast of {forecast:,.0f} MWh. On "

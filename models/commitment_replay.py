@@ -10,9 +10,10 @@ from ccopt import InputError, SampleError
 
 from .commitment_day import DayAhead
 from .commitment_schedule import farm_schedule, line_schedule, unit_schedule
+from .limits import Flowgates
 from .wind import WindHistory
 
-NEGLIGIBLE_MW = 1e-4
+TOLERANCE_MW = 1e-4  # A mixed-integer solver meets the limits only this closely.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ def outcomes(m: pyo.ConcreteModel, history: WindHistory | None = None) -> Outcom
     grid, available = day.grid, day.available(history)
     scheduled = line_schedule(m)["flow"].to_numpy().reshape(-1, len(m.hours))
     from_units, from_farms = grid.ptdf(grid.units["bus"]), grid.ptdf(day.farms)
-    low, high = grid.lines[["low", "high"]].to_numpy(float).T
+    lines = Flowgates.of(grid.lines)
     by_error, line_risks = [], []
     for t in m.hours:
         unit, farm = units.xs(t, level="hour"), farms.xs(t, level="hour")
@@ -94,7 +95,7 @@ def outcomes(m: pyo.ConcreteModel, history: WindHistory | None = None) -> Outcom
         loads = day.demand[t].clip(0) * day.is_windy
         flows = (delivered - farm["wind"].to_numpy()) @ from_farms.T + moves @ from_units.T
         flows += scheduled[:, t] + np.outer(left, grid.transfer_factors(loads / (loads.sum() or 1)))
-        excess = _material(np.maximum(flows - high, low - flows).clip(0))
+        excess = _material(lines.excess(flows).clip(0))
         output = unit["output"].to_numpy()
         added = day.running_costs(output + moves) - day.running_costs(output)
         spilled = (available[:, t] - delivered).sum(axis=1)
@@ -113,7 +114,7 @@ def outcomes(m: pyo.ConcreteModel, history: WindHistory | None = None) -> Outcom
 
 
 def _material(power: np.ndarray) -> np.ndarray:
-    return np.where(abs(power) > NEGLIGIBLE_MW, power, 0.0)
+    return np.where(abs(power) > TOLERANCE_MW, power, 0.0)
 
 
 def _delivered(available: np.ndarray, farm: pd.DataFrame, day: DayAhead) -> np.ndarray:

@@ -14,7 +14,7 @@ from ccopt.reports.document import Document, Paragraph, Section, Table
 from ccopt.reports.formats import percent
 
 from .commitment_page import clock, page_parts
-from .commitment_replay import NEGLIGIBLE_MW, Outcomes, outcomes
+from .commitment_replay import TOLERANCE_MW, Outcomes, outcomes
 from .commitment_schedule import (
     farm_schedule,
     hourly_summary,
@@ -23,12 +23,11 @@ from .commitment_schedule import (
     unit_schedule,
 )
 from .drawings import grid_figure, schedule_figure
-from .power_report import DC_FLOW, NO_OUTAGES, UNSERVED, power_report
+from .power_report import DC_FLOW, LINES_SHOWN, NO_OUTAGES, UNSERVED, power_report
+from .study import HELD_OUT_DAYS
 from .wind import WindHistory
 
-HELD_OUT_DAYS = 30
 FEWEST_HELD_OUT = 7 * 24  # Errors are correlated for hours, so fewer say little about a risk.
-LINES_SHOWN = 10
 _OMITTED = "The first hour’s commitment is free, and every start of a unit costs the same."
 
 
@@ -149,7 +148,7 @@ def _schedule(
     caps = farms["cap"].unstack("farm")
     tables = [_by_hour(m, "The hours (MW)", by_hour.round(1) + 0), _units(m, units)]
     tables += [_by_hour(m, "The farms’ caps (MW)", caps.round(1) + 0)] * day.line_limits
-    if len(shed := buses[buses["shed"] > NEGLIGIBLE_MW].sort_index(level="hour")):
+    if len(shed := buses[buses["shed"] > TOLERANCE_MW].sort_index(level="hour")):
         rows = [
             (clock(m, hour), str(bus), round(load, 1), round(lost, 2))
             for (bus, hour), load, lost in shed[["load", "shed"]].itertuples()

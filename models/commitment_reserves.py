@@ -114,8 +114,8 @@ def _pool_reserves(m: Any, day: DayAhead, released: Any) -> None:
     m.total_up, m.total_down = (pyo.Var(m.hours, within=pyo.NonNegativeReals) for _ in range(2))
     m.totals = pyo.ConstraintList()
     for t in m.hours:
-        m.totals.add(m.total_up[t] == sum(m.up[g, t] for g in day.near) + released[t])
-        m.totals.add(m.total_down[t] == sum(m.down[g, t] for g in day.near))
+        m.totals.add(m.total_up[t] == sum(m.up[g, t] for g in day.providers) + released[t])
+        m.totals.add(m.total_down[t] == sum(m.down[g, t] for g in day.providers))
 
 
 def _cap_farms(m: Any, day: DayAhead, available: np.ndarray, risk: float) -> None:

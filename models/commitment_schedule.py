@@ -7,6 +7,7 @@ import pyomo.environ as pyo
 from ccopt import InputError
 
 from .commitment_network import placement, sources
+from .limits import Flowgates
 
 
 def unit_schedule(m: pyo.ConcreteModel) -> pd.DataFrame:
@@ -17,7 +18,7 @@ def unit_schedule(m: pyo.ConcreteModel) -> pd.DataFrame:
     """
     table = _values(m, ["on", "output", "up", "down"], "unit")
     for side in "up", "down":
-        held = table[side].clip(0) * table.index.isin(m.day.near, level="unit")
+        held = table[side].clip(0) * table.index.isin(m.day.providers, level="unit")
         total = held.groupby("hour").transform("sum")
         table[f"participation_{side}"] = (held / total).where(total > 0, 0.0)
     return table.assign(on=table["on"] > 0.5)
@@ -71,7 +72,7 @@ def line_schedule(m: pyo.ConcreteModel) -> pd.DataFrame:
     injections = (placed @ [each.value or 0 for each in sources(m, t)] for t in m.hours)
     flows = np.column_stack([day.grid.flows(net) for net in np.array([*injections]) - day.demand])
     lines = day.grid.lines
-    limits = np.where(flows > 0, lines[["high"]], -lines[["low"]]).astype(float)
+    limits = Flowgates.of(lines).limits_for(flows.T).T
     loading = np.divide(abs(flows), limits, out=np.full(flows.shape, np.nan), where=limits > 0)
     index = pd.MultiIndex.from_product([lines.index, m.hours], names=["line", "hour"])
     return pd.DataFrame({"flow": flows.ravel(), "loading": loading.ravel()}, index)

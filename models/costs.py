@@ -16,6 +16,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .grid import Floats
+
 # Between the tails of one signal. The error falls with its square, and the rows grow with it.
 BINS = 12
 SAME_SLOPE = 1e-9  # $/MWh
@@ -47,9 +49,7 @@ class CostCurves:
             cost += self.steps @ cp.pos(output[self.owners] - self.kinks)
         return cost
 
-    def expected(
-        self, output: Any, participation: Any, signals: NDArray[np.float64], bins: int = BINS
-    ) -> Any:
+    def expected(self, output: Any, participation: Any, signals: Floats, bins: int = BINS) -> Any:
         """The mean total cost as a CVXPY expression: exact, but for the hinges' tails."""
         mean = signals.mean(axis=0)
         cost = self._polynomial(output - participation @ mean)
@@ -66,13 +66,13 @@ class CostCurves:
             cost += self.steps @ hinges
         return cost
 
-    def each(self, outputs: NDArray[np.float64]) -> NDArray[np.float64]:
+    def each(self, outputs: Floats) -> Floats:
         """The exact total cost in each sample of some outputs, given as samples by units."""
         hinges = np.maximum(outputs[:, self.owners] - self.kinks, 0)
         polynomial = self.constant + outputs @ self.linear + outputs**2 @ self.quadratic
         return polynomial + hinges @ self.steps
 
-    def mean(self, outputs: NDArray[np.float64]) -> float:
+    def mean(self, outputs: Floats) -> float:
         return float(self.each(outputs).mean())
 
     def _polynomial(self, output: Any) -> Any:
@@ -82,7 +82,7 @@ class CostCurves:
         return cost
 
 
-def _upper_envelope(slopes: pd.Series, intercepts: pd.Series) -> NDArray[np.float64]:
+def _upper_envelope(slopes: pd.Series, intercepts: pd.Series) -> Floats:
     """The slope and intercept of each line that is the highest somewhere, from left to right."""
 
     def crossing(left: tuple[float, float], right: tuple[float, float]) -> float:
@@ -98,9 +98,7 @@ def _upper_envelope(slopes: pd.Series, intercepts: pd.Series) -> NDArray[np.floa
     return np.array(kept)
 
 
-def _tails(
-    signals: NDArray[np.float64], bins: int
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _tails(signals: Floats, bins: int) -> tuple[Floats, Floats]:
     """P(S) and mean(signal · 1_S), for lower tails S of each signal and of their total."""
     count, size = signals.shape
     moments = np.c_[np.ones(count), signals] / count
@@ -112,7 +110,7 @@ def _tails(
     return stacked[:, 0], stacked[:, 1:]
 
 
-def _bin_ends(ordered: NDArray[np.float64], most: int) -> NDArray[np.intp]:
+def _bin_ends(ordered: Floats, most: int) -> NDArray[np.intp]:
     """Where to cut sorted values into bins. A hinge errs most where it lies at a bin's mean, by
     half of the bin's absolute deviations, so the bin with the most is cut there."""
     bins = [ordered]

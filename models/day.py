@@ -23,6 +23,7 @@ import pandas as pd
 from ccopt import InputError, Result, SampleError, Status, Wasserstein
 from ccopt.data.ball import check_risk
 
+from .bounds import known_capacity
 from .day_caps import CapPlan
 from .day_data import Day, checked_errors
 from .day_firm import FirmStep, firm_levels
@@ -31,12 +32,11 @@ from .day_problem import DayProblem, DayWind, Reserves
 from .day_schedule import DaySchedule, read_day_schedule
 from .day_search import CapSearch
 from .day_steps import LEAST_RESERVE_PRICE, NoDispatchError, Step, dispatch_steps
+from .deadline import Deadline
 from .dispatch import Dispatch
 from .farms import CappedFarms, checked_farms
-from .grid import abridge, reserve_costs
-from .outages import Floats
+from .grid import Floats, abridge, reserve_costs
 from .safe_set import SafeSet
-from .security import Deadline
 from .wind import METER_TOLERANCE
 
 _STEPS_SHARE = 0.6  # Of a time limit.
@@ -83,6 +83,7 @@ class DayDispatch:
         _check_arguments(day, farms, forecast, errors, ball, curtailment)
         self.day, self.risk, self._ball = day, check_risk(risk), ball
         self.farms = checked_farms(None if farms is None else farms.assign(forecast=0.0))
+        self._capacity = known_capacity(self.farms)
         levels = np.zeros((len(day), 0))
         if forecast is not None:
             levels = day.by_step(forecast, self.farms.index, "forecast")
@@ -97,10 +98,10 @@ class DayDispatch:
         self._prices = reserve_costs(day.grid, reserve_cost)
 
         grid, units = day.grid, day.grid.units
-        of_farms = grid.islands[grid.locate(self.farms["bus"], "Farm")]
+        of_farms = grid.islands_of(self.farms["bus"], "Farm")
         self._groups = (np.unique(of_farms)[:, None] == of_farms).astype(float)
         is_able = (day.pmax > day.pmin).any(axis=0) & (units["max_reserve"] > 0).to_numpy()
-        of_units = grid.islands[grid.locate(units["bus"], "Unit")]
+        of_units = grid.islands_of(units["bus"], "Unit")
         self._members = (is_able[:, None] & (of_units[:, None] == np.unique(of_farms))) * 1.0
         self._fixed = None if participation is None else self._fixed_factors(participation)
 
@@ -114,21 +115,17 @@ class DayDispatch:
         shared = {name: options[name] for name in _OF_EVERY_MODEL if name in options}
         shared["explain"] = False
 
-        def share_of_time(share: float) -> float | None:
-            if not isinstance(time_limit, int | float | np.integer):  # `solve` refuses others.
-                return None
-            return share * float(time_limit - deadline.elapsed)
-
         def at_forecast(
             outages: Any, caps: Any = None, *, is_final: bool = False
         ) -> tuple[DayProblem, Result]:
             build = partial(DayProblem, self.day, self._certain_wind(caps), outages=outages)
-            search = min(_SEARCH_SECONDS, share_of_time(_SEARCH_SHARE) or np.inf)
+            left = deadline.left(_SEARCH_SHARE)
+            search = min(_SEARCH_SECONDS, left) if isinstance(left, float) else _SEARCH_SECONDS
             return solve_at_forecast(build, deadline, search * is_final, **shared)
 
         def dispatched(priced: Any, caps: dict[int, Any], errors: Floats | None) -> dict[int, Step]:
             models = {t: self._step_model(t, own, errors) for t, own in caps.items()}
-            limits: Any = {"time_limit": share_of_time(_STEPS_SHARE), "n_jobs": n_jobs}
+            limits: Any = {"time_limit": deadline.left(_STEPS_SHARE), "n_jobs": n_jobs}
             return dispatch_steps(priced, models, self._fixed, **options, **limits)
 
         def firm_steps(to_beat: float) -> tuple[DayProblem, list[Step]] | None:
@@ -260,12 +257,6 @@ class DayDispatch:
                 f"each island with wind, for units that can hold reserve: {abridge(providers)}."
             )
         return (factors / (members @ (factors @ members))).fillna(0.0)
-
-    @property
-    def _capacity(self) -> Floats:
-        known = self.farms.reindex(columns=["capacity", "capacity_guessed"])
-        capacity = pd.to_numeric(known["capacity"], errors="coerce").astype(float)
-        return np.asarray(capacity.mask(known["capacity_guessed"].eq(True)).fillna(np.inf))
 
     def _possible(self, errors: Any, forecast: Floats) -> Floats:
         """The errors, within what the farms can produce."""

@@ -15,24 +15,25 @@ import numpy as np
 from .day_lines import DayLines
 from .day_problem import DayProblem, DayWind, Reserves
 from .day_units import Ramps, dearest, within_limits
+from .deadline import Deadline
+from .grid import Floats
 from .network import Network
-from .outages import Floats, Flows
-from .security import Deadline
+from .outages import Flows
 from .spill import QUANTILES, WindSlices
 
 _QUANTILES = (0.0, 0.005, *QUANTILES)  # Slow units can take only wind that nearly always blows.
 # Of the risk: the share of the outcomes that count as calm, and as windy. Less suits full lines,
 # and more suits slow units.
 _TAIL = 0.4
-_UNCOVERED = 100  # What is left of either end costs this multiple of the dearest MW.
+_PENALTY = 100  # Wind that the units cannot balance costs this multiple of the dearest MW.
 _WHOLE = 1 - 1e-6
-_SKEW = (
-    0.9  # The mean lies at least this far from calm to windy, relative to that of uncapped wind.
-)
+# The mean lies at least this far from calm to windy, relative to that of uncapped wind.
+_SKEW = 0.9
 
 
 class CapPlan:
-    """
+    """The model, which is solved again after each `learn`.
+
     Args:
         certain: The day, solved at the forecast.
         reserves: Without safe sets.
@@ -123,7 +124,7 @@ class CapPlan:
             cost += sum(certain.dc_curves.at(flow[t]) for t in range(len(day)))
             rows.append(flow == same)
         worth = wind.spill_price + self._slices[0].preference[:, None]
-        penalty = _UNCOVERED * (dearest(day.grid, self._reserves.prices) + worth.max())
+        penalty = _PENALTY * (dearest(day.grid, self._reserves.prices) + worth.max())
         cost += penalty * cp.sum(short + over)
         return cost - cp.sum(taken(worth * self._mean)), rows + own_rows, filled
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ccopt import InputError, SampleError
 
-from .grid import COST_COLUMNS, Grid, abridge
+from .grid import COST_COLUMNS, Floats, Grid, abridge
 from .storage import checked_storage
 
 HOUR = pd.Timedelta(hours=1)
@@ -76,7 +76,7 @@ class Day:
         return np.asarray(self.grid.units.index.isin(self.storage.index))
 
     @property
-    def ramps(self) -> NDArray[np.float64]:
+    def ramps(self) -> Floats:
         """The most that each unit can change from one step to the next."""
         return np.asarray(self.grid.units["ramp"].to_numpy(float) * self.step_hours)
 
@@ -89,7 +89,7 @@ class Day:
         units = self.grid.units.assign(pmax=self.pmax[step])
         return replace(self.grid, load=self.load.iloc[step], units=units)
 
-    def by_step(self, table: Any, columns: pd.Index, name: str) -> NDArray[np.float64]:
+    def by_step(self, table: Any, columns: pd.Index, name: str) -> Floats:
         """The numbers of a table that has a row for each step."""
         if isinstance(table, pd.DataFrame):
             has_times = isinstance(table.index, pd.DatetimeIndex)
@@ -117,7 +117,7 @@ def steps_from(start: pd.Timestamp, hours: float, step: pd.Timedelta) -> pd.Date
     return pd.date_range(start, periods=hours * HOUR // step, freq=step, name="time")
 
 
-def checked_errors(errors: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def checked_errors(errors: Any, shape: tuple[int, ...]) -> Floats:
     """Runs of errors, each of this shape: steps by farms."""
     try:
         values = np.asarray(errors, float)

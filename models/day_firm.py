@@ -15,10 +15,11 @@ from ccopt.cvxpy import ChanceConstraint, Uncertain
 
 from .bounds import error_bounds
 from .day_steps import Step
+from .deadline import Deadline
 from .farms import by_farm
-from .outages import Floats, Flows, Outages
+from .grid import Floats
+from .outages import Flows, Outages
 from .safe_set import SafeSet
-from .security import Deadline
 
 
 @dataclass(frozen=True, eq=False)

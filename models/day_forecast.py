@@ -7,7 +7,7 @@ from typing import Any
 from ccopt import Result, Status
 
 from .day_problem import TOLERANCE_MW, DayProblem
-from .security import Deadline
+from .deadline import Deadline
 
 _GAP = 1e-4
 

@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .grid import Grid
+from .grid import NEGLIGIBLE_MW, Floats, Grid
 from .limits import Flowgates, Limits
-from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages
+from .outages import Flows, Outages
 from .safe_set import SafeSet
 
 _NEAR = 0.03  # A limit enters within this share of it, which saves solves.
@@ -33,7 +33,8 @@ class _Watched:
 
 
 class DayLines:
-    """
+    """Row generation for the lines: `watch` takes limits in, and `rows` writes them.
+
     Args:
         farms, providers: Their buses.
         groups: Islands by farms, with a 1 for each member.
@@ -55,10 +56,8 @@ class DayLines:
         lines = Flowgates.of(grid.lines)
         exposed = lines.exposed(grid, farms, providers) if sets else lines[np.zeros(0, int)]
         self._normal = _one_sided(exposed)
-        islands = grid.islands[grid.locate(farms, "Farm")][groups.argmax(axis=1)] if sets else []
-        self._line_groups = (
-            grid.islands[grid.locate(grid.lines["from_bus"], "Line"), None] == islands
-        )
+        islands = grid.islands_of(farms, "Farm")[groups.argmax(axis=1)] if sets else []
+        self._line_groups = grid.islands_of(grid.lines["from_bus"], "Line")[:, None] == islands
 
     def watch(self, step: int, flows: Flows, carried: Floats | None = None) -> bool:
         """Take in the limits that are nearly broken, and say whether one that is new is broken.

@@ -10,8 +10,9 @@ import pandas as pd
 from .costs import CostCurves
 from .day_data import Day, checked_errors
 from .day_problem import TOLERANCE_MW, DayProblem, DayWind
+from .grid import Floats
 from .limits import Flowgates
-from .outages import Floats, Flows, Outages, largest
+from .outages import Flows, Outages, overloads
 from .storage import Batteries, previous
 
 _NO_SHARE = 1e-9
@@ -129,8 +130,7 @@ class DayOperation:
         """By step and line, the share of the errors that overload it."""
         lines, capped = Flowgates.of(self.day.grid.lines), self.wind.capped(errors)
         flows = (self._flows(t, capped) for t in range(len(self.day)))
-        moved = (own.scheduled + points @ own.per_error.T for own, points in flows)
-        excesses = (np.maximum(flow - lines.high, lines.low - flow) for flow in moved)
+        excesses = (lines.excess(own.at(points)) for own, points in flows)
         return np.array([(excess > TOLERANCE_MW).mean(axis=0) for excess in excesses])
 
     def replay(self, errors: Any) -> Replay:
@@ -144,7 +144,10 @@ class DayOperation:
         spilled = (wind.forecast + errors - delivered).sum(axis=2)
         cost = self._running_costs(signals) + self.reserve_costs + self.transfer_cost
         cost += day.step_hours * wind.spill_price * spilled
-        overload = np.transpose([self._overload(t, capped) for t in range(len(day))])
+        lines, steps = Flowgates.of(day.grid.lines), enumerate(self.outages)
+        overload = np.transpose(
+            [overloads(lines, own, *self._flows(t, capped)) for t, own in steps]
+        )
         excesses = (-beyond).clip(0).sum(axis=2), beyond.clip(0).sum(axis=2), overload
         tables = cost, *(excess * (excess > TOLERANCE_MW) for excess in excesses), spilled
         power = np.stack([self._outputs(t, signals)[:, day.is_battery] for t in range(len(day))], 1)
@@ -170,17 +173,5 @@ class DayOperation:
         from_farms = self.from_farms * (self.shares[step] @ groups)
         answer = (flows.per_error - from_farms)[:, groups.argmax(axis=1)]
         factors = np.c_[flows.per_error, -answer, 0 * answer if carried is None else carried]
-        return Flows(flows.scheduled, factors), np.c_[
-            capped[:, step], totals[:, 1] - signals, before
-        ]
-
-    def _overload(self, step: int, capped: Floats) -> Floats:
-        (flows, points), lines = self._flows(step, capped), Flowgates.of(self.day.grid.lines)
-        moved = flows.scheduled + points @ flows.per_error.T
-        overload = np.maximum(moved - lines.high, lines.low - moved).max(axis=1, initial=0)
-        if (outages := self.outages[step]) is not None:
-            A, b = flows.through(outages.gates(outages.failing(flows, points)))
-            if len(b):
-                excess = largest(np.c_[points, np.ones(len(points))], np.c_[A, -b])
-                overload = np.maximum(overload, excess)
-        return np.asarray(overload)
+        points = np.c_[capped[:, step], totals[:, 1] - signals, before]
+        return Flows(flows.scheduled, factors), points

@@ -13,26 +13,26 @@ from ccopt.reports.formats import number, percent
 from .day_operation import Replay
 from .day_sections import by_step, lines_section, risk_section, schedule_section, storage_sections
 from .day_study import DayStudy
-from .outages import Floats
+from .grid import Floats
 from .power_report import (
     CERTAIN,
+    COSTS,
     DC_FLOW,
     NO_OUTAGES,
     UNSERVED,
     baseline,
+    extent,
     failure,
     mw,
     power_report,
     records,
     shares,
-    span,
 )
 
 if TYPE_CHECKING:
     from .day_schedule import DaySchedule
 
 TABLES = ("steps", "units", "storage", "farms", "bands", "buses", "lines", "dc_lines", "outages")
-_COSTS = ("energy_cost", "reserve_cost", "balancing_cost", "spill_cost", "expected_cost")
 _KINDS = ("shortfall", "surplus", "overload")
 _DETERMINISTIC = "the same day with the wind at its forecast, and no reserves"
 _UNCOMMITTED = "Units are not committed: there are no start-ups."
@@ -57,7 +57,7 @@ def day_report(
     when = f" from {day.name_of(0)}" * isinstance(day.times, pd.DatetimeIndex)
     notes = [*day.notes, *(study.notes if study else ())]
     data = {"message": schedule.message, "step_hours": day.step_hours, "notes": notes}
-    data |= {name: getattr(schedule, name) for name in _COSTS}
+    data |= {name: getattr(schedule, name) for name in COSTS}
     sections: list[Section] = []
     parts: dict[str, Any] = {}
     if schedule.result.objective is not None:
@@ -119,7 +119,7 @@ def _decision(schedule: "DaySchedule") -> list[Any]:
     steps, hours = schedule.steps, schedule.day.step_hours
     items = [("Output", shares(hours * by_step(schedule.units, "output").sum(), "unit", "MWh"))]
     if schedule.is_uncertain:
-        items.append(("Reserves", f"Up: {span(steps['up'])} Down: {span(steps['down'])}"))
+        items.append(("Reserves", f"Up: {extent(steps['up'])} Down: {extent(steps['down'])}"))
     if len(schedule.farms):
         forecast, scheduled, spilled = (
             hours * schedule.farms[["forecast", "scheduled", "spilled"]].sum()
@@ -138,7 +138,7 @@ def _decision(schedule: "DaySchedule") -> list[Any]:
         )
         if schedule.is_uncertain:
             up = by_step(schedule.storage, "up").sum(axis=1)
-            text += f" Its part of the reserve up: {span(up)}"
+            text += f" Its part of the reserve up: {extent(up)}"
         items.append(("Storage", text))
     if len(schedule.outages):
         items.append(("Outages left out", schedule.message.partition("left out: ")[2]))

@@ -24,11 +24,12 @@ from .costs import CostCurves
 from .day_data import Day
 from .day_lines import DayLines
 from .day_units import Ramps, within_limits
+from .deadline import Deadline
 from .farms import CappedFarms
+from .grid import Floats
 from .network import Network
-from .outages import Floats, Flows, Outages
+from .outages import Flows, Outages
 from .safe_set import SafeSet
-from .security import Deadline
 from .storage import Batteries, Response, previous
 
 _BINS = 6  # For piecewise-linear costs. Twice as many take longer, and gain little.
@@ -37,7 +38,8 @@ TOLERANCE_MW = 1e-3  # Capped errors often lie exactly on a limit, which a solve
 
 @dataclass(frozen=True, eq=False)
 class DayWind:
-    """
+    """The farms over a day.
+
     Attributes:
         steps: The forecast and the caps of each.
         groups: Those that are curtailed by one share, by farms.
@@ -89,7 +91,8 @@ class Reserves:
 
 
 class DayProblem:
-    """
+    """The day's schedule and, given `reserves`, its policy.
+
     Args:
         tangents: Which of its two efficiencies bounds each battery's charge from above in each
             step. Without them the batteries are relaxed, unless binaries make them `exclusive`.

@@ -16,6 +16,7 @@ from .day_page import TABLES, day_report
 from .day_problem import DayProblem
 from .day_study import DayStudy
 from .grid import abridge
+from .limits import Flowgates
 from .schedule import Schedule
 
 
@@ -121,7 +122,7 @@ def read_day_schedule(
         )
 
     def placed(buses: pd.Series, name: str) -> pd.DataFrame:
-        islands = grid.islands[grid.locate(buses, name)]
+        islands = grid.islands_of(buses, name)
         return pd.DataFrame({"bus": buses.astype(grid.load.index.dtype), "island": islands})
 
     shares = problem.share.value @ wind.groups if len(wind.groups) else wind.forecast
@@ -149,9 +150,7 @@ def read_day_schedule(
         {k: v[:, own] for k, v in policy.items()} for own in (~is_battery, is_battery)
     )
     flow = network.flow.value
-    limit = np.where(
-        flow >= 0, grid.lines["high"].to_numpy(float), -grid.lines["low"].to_numpy(float)
-    )
+    limit = Flowgates.of(grid.lines).limits_for(flow)
     caps = np.where(shares > 0, [step.caps for step in wind.steps], 0) * shares
     totals = {"load": day.load.to_numpy(), "wind": scheduled, "spilled": spilled}
     totals |= {"discharge": power, "stored": stored, "up": policy["up"], "down": policy["down"]}

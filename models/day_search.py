@@ -11,11 +11,11 @@ from ccopt import Result, Status
 from .day_caps import CapPlan
 from .day_problem import DayProblem
 from .day_steps import NoDispatchError, OutOfTimeError, Step
-from .outages import Floats
-from .security import Deadline
+from .deadline import Deadline
+from .grid import Floats
 
 _ROUNDS = 3  # Of each kind of revision.
-_WORTHWHILE = 1e-3  # Of the day's cost.
+_WORTHWHILE = 1e-3  # Of the day's cost, or of its load. A smaller gain is not worth a round.
 _SAME_MW, _WHOLE = 1e-2, 0.999
 _TOO_TIGHT = (
     "Each step has a dispatch, but no day was found whose ramps and batteries can deliver the "
@@ -42,11 +42,12 @@ class Attempt:
 
 @dataclass(eq=False)
 class CapSearch:
-    """
+    """A local search over the caps.
+
     Attributes:
-        dispatch: Some steps, from a model that prices the day, and each one's caps.
-        firm: Such a model and steps that take only firm wind, if they may beat a cost.
-        tie: The last stage, from that model and all the steps.
+        dispatch: Dispatches some steps, given a model that prices the day, and each one's caps.
+        firm: Gives such a model and steps that take only firm wind, if they may beat a cost.
+        tie: Builds the model of the whole day, from the one that prices it and all the steps.
         options: Of the models of the whole day.
     """
 

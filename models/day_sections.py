@@ -12,9 +12,7 @@ from ccopt.reports.formats import percent, shorten
 from .day_operation import Replay
 from .drawings import grid_figure, schedule_figure
 from .grid import top_marginal_costs
-from .power_report import (
-    mw,
-)
+from .power_report import mw
 
 if TYPE_CHECKING:
     from .day_schedule import DaySchedule

@@ -17,16 +17,16 @@ from .day_caps import CapPlan
 from .day_data import Day
 from .day_problem import DayProblem
 from .day_units import dearest
+from .deadline import Deadline
 from .dispatch import Dispatch
 from .farms import CappedFarms
-from .grid import Grid
-from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages
+from .grid import NEGLIGIBLE_MW, Floats, Grid
+from .outages import Flows, Outages
 from .safe_set import SafeSet
 from .schedule import Schedule
-from .security import Deadline
 
 LEAST_RESERVE_PRICE = 0.01  # $/MW. Were reserve free, a step could cover far more than it must.
-_RELUCTANCE = 10  # A step curtails at this multiple of its dearest energy and reserve.
+_CURTAILMENT_PENALTY = 10  # A step curtails at this multiple of its dearest energy and reserve.
 _NO_SHARE = 1e-3
 _NO_TIME = 1e-3
 _QUIET_SECONDS = 3.0
@@ -91,7 +91,8 @@ def dispatch_steps(
     n_jobs: int | None,
     **options: Any,
 ) -> dict[int, Step]:
-    """
+    """Dispatch some steps, `n_jobs` at once.
+
     Args:
         priced: A solved model of the day, which prices its ramps and its stored energy.
         models: For each step to dispatch, the arguments of `Dispatch`.
@@ -150,11 +151,11 @@ def _step_model(grid: Grid, fixed: pd.Series | None, model: Any) -> Dispatch:
     cost, rows = dispatch.problem.objective.expr, dispatch.problem.constraints
     if fixed is not None:
         providers = dispatch.providers
-        of_groups = grid.islands[grid.locate(dispatch.farms["bus"], "Farm")]
-        members = grid.islands[grid.locate(providers["bus"], "Unit"), None] == np.unique(of_groups)
+        of_groups = grid.islands_of(dispatch.farms["bus"], "Farm")
+        members = grid.islands_of(providers["bus"], "Unit")[:, None] == np.unique(of_groups)
         factors = members * fixed[providers.index].to_numpy()[:, None]
         rows = [*rows, dispatch.participation == factors @ cp.diag(dispatch.share)]
-    price = _RELUCTANCE * dearest(grid, model["reserve_cost"])
+    price = _CURTAILMENT_PENALTY * dearest(grid, model["reserve_cost"])
     wind = dispatch.wind.scheduled + np.asarray(dispatch.capped_errors).max(axis=0)
     cost += price * (dispatch.groups @ wind) @ (1 - dispatch.share)
     dispatch.problem = cp.Problem(cp.Minimize(cost), rows)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ccopt import InputError
 
 from .conditioning import ErrorModel
 from .day_data import steps_from
+from .grid import Floats
 from .periods import span, usual_step, utc_notes
 from .study import WINDOW_DAYS, wind_study
 from .wind import WindHistory
@@ -29,8 +29,8 @@ class DayStudy:
 
     farms: pd.DataFrame
     forecast: pd.DataFrame
-    errors: NDArray[np.float64]
-    held_out: NDArray[np.float64]
+    errors: Floats
+    held_out: Floats
     notes: tuple[str, ...]
     readings: pd.Index
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from .day_data import Day
-from .grid import Grid, top_marginal_costs
-from .outages import Floats
+from .grid import Floats, Grid, top_marginal_costs
 
 
 def dearest(grid: Grid, reserve_prices: Any) -> float:

@@ -20,14 +20,15 @@ from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 
 from .bounds import error_bounds
 from .costs import CostCurves
+from .deadline import Deadline
 from .dispatch_checks import check_coverable, check_options, imbalance
 from .farms import CappedFarms, by_farm, checked_farms
-from .grid import Grid, abridge, reserve_costs, top_marginal_costs
+from .grid import NEGLIGIBLE_MW, Grid, abridge, reserve_costs, top_marginal_costs
 from .limits import Flowgates, Limits
-from .network import Network
-from .outages import NEGLIGIBLE_MW, Flows, Outages
+from .network import Network, response_rows
+from .outages import Flows, Outages
 from .schedule import Schedule, read_schedule
-from .security import Deadline, Solve, secure
+from .security import Solve, secure
 from .spill import WindOffers
 
 _PREFERENCE = 1e-5  # $/MWh. Other free energy gives way to the wind.
@@ -50,8 +51,8 @@ class Dispatch:
             these errors do not.
         joint: Whether the limits hold all together, or each by itself.
         curtailment: "pro-rata" cuts all farms of an island by the same share. "by-farm" gives each
-            its own share and participation factors, which is cheaper and slower. Or "none".
-            A deterministic dispatch that curtails does so by farm.
+            its own share and participation factors, which can be cheaper, and is far slower.
+            Or "none". A deterministic dispatch that curtails does so by farm.
         caps: By farm, the MW above which its wind is spilled; or None. "auto" plans them where
             more reserve would cost more than the wind saves, unless `curtailment` is "none".
         spill_cost: Per MWh of wind that is spilled or curtailed, such as a lost subsidy.
@@ -93,7 +94,7 @@ class Dispatch:
         self.grid, self.farms, self.spill_price = grid, checked_farms(farms), float(spill_cost)
         self.errors = None if errors is None else by_farm(errors, self.farms.index)
         self.curtailment = curtailment
-        self._islands = grid.islands[grid.locate(self.farms["bus"], "Farm")]
+        self._islands = grid.islands_of(self.farms["bus"], "Farm")
         self.outages: Outages | None = contingencies
         if not isinstance(contingencies, Outages | None):
             self.outages = Outages.of(grid, contingencies, emergency_rating)
@@ -101,8 +102,8 @@ class Dispatch:
         if isinstance(caps, str) and caps == "auto":
             caps = None if prices is None or curtailment == "none" else self._plan_caps(prices)
         self.wind = CappedFarms.of(self.farms, caps)
-        is_apart = curtailment == "by-farm" or errors is None
-        group = np.arange(len(self.farms)) if is_apart else self._islands
+        is_by_farm = curtailment == "by-farm" or errors is None
+        group = np.arange(len(self.farms)) if is_by_farm else self._islands
         self.groups = (np.unique(group)[:, None] == group).astype(float)
         self.share: Any = np.ones(len(self.groups))
         if curtailment != "none" and len(self.groups):
@@ -131,10 +132,8 @@ class Dispatch:
             self.chance_constraints = [self._chance_constraint(self.limits)]
             signals = capped.to_numpy() @ self.groups.T
             running_cost = self.curves.expected(self.output, self.factors, signals)
-            blown, let_through = (
-                blown + self.errors.mean().sum(),
-                let_through + capped.mean().to_numpy(),
-            )
+            blown += self.errors.mean().sum()
+            let_through = let_through + capped.mean().to_numpy()
         self.spill_cost = self.spill_price * (blown - (self.groups @ let_through) @ self.share)
         cost = running_cost + self.transfer_cost + self.reserve_cost
         self.tie_break: Any = 0.0
@@ -274,7 +273,7 @@ class Dispatch:
     def _hold_reserves(self, prices: pd.Series) -> None:
         grid, units = self.grid, self.grid.units
         room = np.minimum(units["pmax"] - units["pmin"], units["max_reserve"])
-        islands = grid.islands[grid.locate(units["bus"], "Unit")]
+        islands = grid.islands_of(units["bus"], "Unit")
         able = np.flatnonzero((room > 0) & np.isin(islands, self._islands))
         linked = grid.islands[abs(grid.dc_injection()[0]).sum(axis=1) > 0]
         if len(stranded := self.farms[np.isin(self._islands, np.setdiff1d(linked, islands[able]))]):
@@ -316,15 +315,10 @@ class Dispatch:
         )
         able = grid.units.index.get_indexer(providers.index)
         self.factors = sparse.eye_array(len(grid.units), format="csc")[:, able] @ self.participation
-        # Each MW of signal travels from its farms to the reference bus, and on to the units.
         self._angle = angle = cp.Variable((len(grid.load), len(islands)), name="response_angle")
-        source = np.arange(len(grid.load))[:, None] == grid.references[islands]
-        self._constraints += [
-            (grid.incidence @ grid.angle_to_flow) @ angle
-            == source.astype(float) @ cp.diag(self.share)
-            - grid.placement(providers["bus"], "Unit") @ self.participation,
-            angle[grid.references] == 0,
-        ]
+        is_source = np.arange(len(grid.load))[:, None] == grid.references[islands]
+        sent = is_source.astype(float) @ cp.diag(self.share)
+        self._constraints += response_rows(grid, angle, sent, providers["bus"], self.participation)
         self.limits.hold_reserves(-self.participation @ signal, self.up, self.down, providers.index)
         self._from_farms = grid.ptdf(self.farms["bus"], "Farm")
         self._signal, self._delivered = signal, delivered

@@ -35,7 +35,7 @@ def imbalance(grid: Grid, farms: pd.DataFrame) -> str | None:
     """Name an island that cannot balance, which a solver would only call infeasible."""
 
     def by_island(table: pd.DataFrame, column: str, what: str) -> np.ndarray:
-        islands = grid.islands[grid.locate(table["bus"], what)]
+        islands = grid.islands_of(table["bus"], what)
         return np.bincount(islands, table[column].to_numpy(float), len(grid.references))
 
     load = np.bincount(grid.islands, grid.load.to_numpy())

@@ -10,10 +10,10 @@ from ccopt.reports.document import Figure, Mark, Paragraph, Section, Series, Tab
 from ccopt.reports.formats import percent
 
 from .drawings import grid_figure
-from .outages import NEGLIGIBLE_MW, batches
+from .grid import NEGLIGIBLE_MW
+from .outages import batches
+from .power_report import LINES_SHOWN
 from .schedule import Schedule
-
-LINES_SHOWN = 10
 
 
 def lines_section(schedule: Schedule, full: bool) -> Section:
@@ -57,23 +57,18 @@ def _with_outages(schedule: Schedule) -> pd.DataFrame:
     lines, outages, operation = schedule.lines, schedule._setting.outages, schedule._operation
     if outages is None:
         return lines
-    flow, limits = lines["flow"].to_numpy(), outages.emergency
+    flow = lines["flow"].to_numpy()
     loading, held = lines["loading"].to_numpy(), np.flatnonzero(outages.reasons == "")
     for part in batches(len(held), len(lines)):
-        after = flow + outages.factors.T[held[part]] * flow[outages.lost[held[part]], None]
-        limit = np.where(after >= 0, limits.high, -limits.low).clip(NEGLIGIBLE_MW)
-        loading = np.fmax(loading, (abs(after) / limit).max(axis=0))
+        loading = np.fmax(loading, outages.loadings(flow, held[part]).max(axis=0))
     risk = lines["risk"].to_numpy().copy()
     if operation is not None and schedule._setting.errors is not None:
         errors = operation.wind.capped(schedule._setting.errors.to_numpy())
         pairs = outages.failing(operation.flows, errors)
         A, b = operation.flows.through(outages.gates(pairs))
+        intact = operation.lines.excess(operation.flows.at(errors))
         for line, own in pd.Series(b).groupby(outages.side_of(pairs) % len(lines)).indices.items():
-            intact = flow[line] + errors @ operation.flows.per_error[line]
-            excess = np.maximum(
-                intact - operation.lines.high[line], operation.lines.low[line] - intact
-            )
-            excess = np.maximum(excess, (errors @ A[own].T - b[own]).max(axis=1))
+            excess = np.maximum(intact[:, line], (errors @ A[own].T - b[own]).max(axis=1))
             risk[line] = (excess > NEGLIGIBLE_MW).mean()
     return lines.assign(loading=loading, risk=risk)
 

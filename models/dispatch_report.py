@@ -14,12 +14,11 @@ from .dispatch_lines import lines_section, outages_section
 from .dispatch_page import KINDS, failures_of, page_parts
 from .farms import by_farm
 from .grid import Grid
-from .power_report import mw, power_report, records
+from .power_report import COSTS, mw, power_report, records
 from .schedule import Schedule
 from .study import WindStudy
 
 UNITS_SHOWN = 15
-_COSTS = ("energy_cost", "reserve_cost", "balancing_cost", "spill_cost", "expected_cost")
 _TABLES = ("units", "farms", "buses", "lines", "dc_lines", "outages")
 _HEADINGS = {
     "up": "reserve up",
@@ -42,7 +41,7 @@ def dispatch_report(
     """
     errors, held_out = schedule._setting.errors, _new_errors(schedule, study)
     sections, when = [_outcome(schedule)], ""
-    data: dict[str, Any] = {name: getattr(schedule, name) for name in ("message", *_COSTS)}
+    data: dict[str, Any] = {name: getattr(schedule, name) for name in ("message", *COSTS)}
     if schedule.result.objective is not None:
         sections.append(lines_section(schedule, full))
         sections += [outages_section(schedule.outages, full)] if len(schedule.outages) else []

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ccopt import InputError, SampleError
 from ccopt.data.labels import aligned
 
-from .grid import abridge
+from .grid import Floats, abridge
 
 
 def checked_farms(farms: pd.DataFrame | None) -> pd.DataFrame:
@@ -57,7 +56,7 @@ class CappedFarms:
     """Farms that deliver the lesser of their wind and their cap, both in MW."""
 
     forecast: pd.Series
-    caps: NDArray[np.float64]
+    caps: Floats
 
     @classmethod
     def of(cls, farms: pd.DataFrame, caps: Any = None) -> "CappedFarms":
@@ -78,17 +77,17 @@ class CappedFarms:
         return cls(farms["forecast"].astype(float), levels)
 
     @property
-    def scheduled(self) -> NDArray[np.float64]:
+    def scheduled(self) -> Floats:
         """What they deliver if the wind meets its forecast."""
         return np.minimum(self.forecast.to_numpy(), self.caps)
 
     @property
-    def ceiling(self) -> NDArray[np.float64]:
+    def ceiling(self) -> Floats:
         """The errors at which they reach their caps."""
         return self.caps - self.forecast.to_numpy()
 
     @property
-    def offset(self) -> NDArray[np.float64]:
+    def offset(self) -> Floats:
         """How far their caps lie below their forecasts."""
         return self.forecast.to_numpy() - self.scheduled
 

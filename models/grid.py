@@ -14,6 +14,8 @@ from scipy.sparse.linalg import splu
 
 from ccopt import InputError
 
+Floats = NDArray[np.float64]
+NEGLIGIBLE_MW = 1e-6
 PTDF_NOISE = 1e-10  # Smaller factors are rounding errors where the true factor is 0.
 RESERVE_COST_SHARE = 0.2  # Of a unit's top marginal cost, since case files price no reserve.
 DC_COLUMNS = ["from_bus", "to_bus", "low", "high", "fixed_loss", "loss_rate"]
@@ -101,7 +103,7 @@ class Grid:
         starts, ends = (self.placement(self.lines[end], "Line") for end in ("from_bus", "to_bus"))
         return starts - ends
 
-    def dc_injection(self) -> tuple[sparse.csr_array, NDArray[np.float64]]:
+    def dc_injection(self) -> tuple[sparse.csr_array, Floats]:
         """By bus, the DC lines inject the matrix times their flows, plus the vector."""
         lines = self.dc_lines
         starts, ends = (self.placement(lines[end], "DC line") for end in ("from_bus", "to_bus"))
@@ -119,27 +121,30 @@ class Grid:
         coupling = abs(self.incidence) @ abs(self.angle_to_flow)
         return connected_components(coupling > 0, directed=False)[1]
 
+    def islands_of(self, buses: pd.Series, what: str) -> NDArray[np.intp]:
+        return self.islands[self.locate(buses, what)]
+
     @cached_property
     def references(self) -> NDArray[np.intp]:
         """The position of each island's reference bus, which is its first."""
         return np.unique(self.islands, return_index=True)[1]
 
-    def ptdf(self, buses: pd.Series, what: str = "Injection") -> NDArray[np.float64]:
+    def ptdf(self, buses: pd.Series, what: str = "Injection") -> Floats:
         """Lines by `buses`: the flow per MW sent from each bus to its island's reference."""
         return self.transfer_factors(self.placement(buses, what).toarray())
 
-    def transfer_factors(self, injections: NDArray[np.float64]) -> NDArray[np.float64]:
+    def transfer_factors(self, injections: Floats) -> Floats:
         """The flows that each column of injections by bus causes."""
         factors = self._transfer(injections)
         factors[np.abs(factors) < PTDF_NOISE] = 0
         return factors
 
-    def flows(self, injection: NDArray[np.float64]) -> NDArray[np.float64]:
+    def flows(self, injection: Floats) -> Floats:
         """The flows under a net injection by bus. The reference buses take any imbalance."""
         shift_flow = self.lines["shift_flow"].to_numpy()
         return self._transfer(injection - self.incidence @ shift_flow) + shift_flow
 
-    def _transfer(self, injections: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _transfer(self, injections: Floats) -> Floats:
         free = np.setdiff1d(np.arange(len(self.load)), self.references)
         to_flow = self.angle_to_flow[:, free]
         try:

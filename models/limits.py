@@ -14,9 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .grid import Grid
+from .grid import Floats, Grid
 
-_MIXES = 4
+_MIXES = 4  # Random ones. That they all hide a difference between providers has probability 0.
 _SAME_FACTOR = 1e-9
 
 
@@ -25,8 +25,8 @@ class Flowgates:
     """Weighted sums of the lines' flows, with limits: a line, or a line after another's outage."""
 
     weights: sparse.csr_array
-    low: NDArray[np.float64]
-    high: NDArray[np.float64]
+    low: Floats
+    high: Floats
     labels: pd.Index
 
     @classmethod
@@ -41,6 +41,14 @@ class Flowgates:
     def __getitem__(self, chosen: NDArray[Any]) -> "Flowgates":
         weights = self.weights[chosen]
         return Flowgates(weights, self.low[chosen], self.high[chosen], self.labels[chosen])
+
+    def excess(self, flows: Floats) -> Floats:
+        """How far each flow is beyond its limits; negative within them. Gates are the last axis."""
+        return np.maximum(flows - self.high, self.low - flows)
+
+    def limits_for(self, flows: Floats) -> Floats:
+        """The size of the limit in each flow's direction."""
+        return np.where(flows >= 0, self.high, -self.low)
 
     def exposed(self, grid: Grid, sources: pd.Series, providers: pd.Series) -> "Flowgates":
         """Those whose flow can change when `providers` answer errors at `sources`: two sets of

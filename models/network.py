@@ -58,3 +58,13 @@ class Network:
             ]
         self.balance: Any = cp.Constant(load) == supply
         self.constraints.append(self.balance)
+
+
+def response_rows(grid: Grid, angle: Any, signal: Any, providers: pd.Series, shares: Any) -> Any:
+    """The power flow that takes a `signal`, by bus, from the reference buses to the `providers`.
+
+    The farms' distribution factors carry an error to the reference bus, and `angle` carries it on.
+    """
+    taken = grid.placement(providers, "Unit") @ shares
+    exports = (grid.incidence @ grid.angle_to_flow) @ angle
+    return [exports == signal - taken, angle[grid.references] == 0]

@@ -10,8 +10,9 @@ import ccopt
 
 from .costs import CostCurves
 from .farms import CappedFarms, by_farm
+from .grid import NEGLIGIBLE_MW, Floats
 from .limits import Flowgates
-from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages, largest
+from .outages import Flows, Outages, overloads
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,17 +46,11 @@ class Operation:
         delivered = (self.wind.scheduled + capped) @ self.shares
         spilled = (self.wind.forecast + errors).sum(axis=1) - delivered
         moves = capped @ self.moves.T
-        flows = self.flows.scheduled + capped @ self.flows.per_error.T
-        overload = np.maximum(flows - self.lines.high, self.lines.low - flows).max(1, initial=0)
-        if self.outages is not None:
-            A, b = self.flows.through(self.outages.gates(self.outages.failing(self.flows, capped)))
-            rows = np.r_[np.c_[A, -b], np.zeros((1, A.shape[1] + 1))]
-            overload = np.maximum(overload, largest(np.c_[capped, np.ones(len(capped))], rows))
         excesses = pd.DataFrame(
             {
                 "shortfall": (moves - self.up).clip(0).sum(axis=1),
                 "surplus": (-moves - self.down).clip(0).sum(axis=1),
-                "overload": overload,
+                "overload": overloads(self.lines, self.outages, self.flows, capped),
             },
             errors.index,
         )

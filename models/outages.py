@@ -15,14 +15,12 @@ from scipy import sparse
 
 from ccopt import InputError
 
-from .grid import Grid, abridge
+from .grid import NEGLIGIBLE_MW, Floats, Grid, abridge
 from .limits import Flowgates
 
-Floats = NDArray[np.float64]
 Pairs = NDArray[np.intp]
 COLUMNS = ["left_out", "line", "loading", "risk"]
 SPLITS = "splits the grid"
-NEGLIGIBLE_MW = 1e-6
 _PERCENTAGE = 50  # A multiple of a rating from here up was meant as a percentage.
 _NO_DETOUR = 1e-8  # Of a transfer between a line's ends, the share that goes round it.
 _ENTRIES = 2**21  # Of a matrix at a time, which keeps a large grid's memory to its factors.
@@ -34,6 +32,10 @@ class Flows:
 
     scheduled: Floats
     per_error: Floats
+
+    def at(self, errors: Floats) -> Floats:
+        """Samples by lines."""
+        return self.scheduled + errors @ self.per_error.T
 
     def through(self, gates: Flowgates) -> tuple[Floats, Floats]:
         """The gates' upper limits, as rows `A @ error <= b`."""
@@ -125,10 +127,17 @@ class Outages:
 
     def failing(self, flows: Flows, errors: Floats) -> Pairs:
         """The pairs that some of these errors overload."""
-        moved = errors @ flows.per_error.T
-        pairs = self.threatened(flows.scheduled + moved.min(0), flows.scheduled + moved.max(0))
+        moved = flows.at(errors)
+        pairs = self.threatened(moved.min(axis=0), moved.max(axis=0))
         A, b = flows.through(self.gates(pairs))
         return pairs[largest(A, errors) > b + NEGLIGIBLE_MW]
+
+    def loadings(self, flows: Floats, outages: NDArray[np.intp]) -> Floats:
+        """Some outages by lines: the flow after each, as a share of the emergency rating."""
+        lost = self.lost[outages]
+        after = flows + self.factors.T[outages] * flows[lost, None]
+        after[np.arange(len(lost)), lost] = 0
+        return abs(after) / self.emergency.limits_for(after).clip(NEGLIGIBLE_MW)
 
     def table(self, flows: Flows | None, errors: Floats | None) -> pd.DataFrame:
         """By outage: why it is `left_out`; the `line` that it loads most, and that `loading`, at
@@ -142,11 +151,7 @@ class Outages:
             return table
         connected = np.flatnonzero(self.reasons != SPLITS)
         for part in batches(len(connected), len(lines)):
-            outages, lost = connected[part], self.lost[connected[part]]
-            after = flows.scheduled + self.factors.T[outages] * flows.scheduled[lost, None]
-            after[np.arange(len(lost)), lost] = 0
-            limit = np.where(after >= 0, lines.high, -lines.low)
-            loading = abs(after) / limit.clip(NEGLIGIBLE_MW)
+            loading = self.loadings(flows.scheduled, outages := connected[part])
             table.iloc[outages, 1] = lines.labels[loading.argmax(axis=1)]
             table.iloc[outages, 2] = loading.max(axis=1)
         if errors is not None:
@@ -157,6 +162,15 @@ class Outages:
                 risks[outage] = (errors @ A[own].T > b[own] + NEGLIGIBLE_MW).any(axis=1).mean()
             table["risk"] = risks
         return table
+
+
+def overloads(lines: Flowgates, outages: Outages | None, flows: Flows, errors: Floats) -> Floats:
+    """By sample, the largest overload of any line, in the intact grid or after a held outage."""
+    overload = lines.excess(flows.at(errors)).max(axis=1, initial=0)
+    if outages is not None and len(pairs := outages.failing(flows, errors)):
+        A, b = flows.through(outages.gates(pairs))
+        overload = np.maximum(overload, largest(np.c_[errors, np.ones(len(errors))], np.c_[A, -b]))
+    return overload
 
 
 def batches(count: int, size: int) -> list[NDArray[np.intp]]:

@@ -22,9 +22,12 @@ from ccopt.reports.first_page import (
 from ccopt.reports.formats import number, shorten
 from ccopt.reports.study import first_page, study_report
 
+from .grid import NEGLIGIBLE_MW
+
 BASELINE_SECONDS = 3.0
-NAMED = 4
-NEGLIGIBLE_MW = 1e-6
+NAMED = 4  # Units, farms or capacities, on a first page.
+LINES_SHOWN = 10
+COSTS = ("energy_cost", "reserve_cost", "balancing_cost", "spill_cost", "expected_cost")
 DC_FLOW = "The power flow is the DC approximation: no losses, voltages or reactive power."
 NO_OUTAGES = "No line or unit fails."
 UNSERVED = "Energy that is not served when a limit fails has no price."
@@ -150,7 +153,7 @@ def shares(amounts: pd.Series, kind: str = "unit", unit: str = "MW") -> str:
     return f"{mw(amounts.sum())} {unit}, at {among} {', '.join(most)}."
 
 
-def span(amounts: Any, unit: str = "MW") -> str:
+def extent(amounts: Any, unit: str = "MW") -> str:
     """The range over the periods."""
     least, most = mw(np.min(amounts)), mw(np.max(amounts))
     return f"{least} {unit}." if least == most else f"From {least} to {most} {unit}."

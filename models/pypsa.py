@@ -1,7 +1,6 @@
 """PyPSA's `network.optimize()`, with reserves and line limits that hold under forecast errors."""
 
 import inspect
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -11,6 +10,7 @@ import pandas as pd
 from ccopt import InputError, ModelError, Result, Status, Wasserstein
 from ccopt.cvxpy import solve
 
+from .deadline import Deadline
 from .grid import abridge
 from .pypsa_caps import checked_caps, is_auto
 from .pypsa_errors import checked_balls, checked_errors, is_certain
@@ -34,7 +34,6 @@ Errors: TypeAlias = pd.DataFrame | Mapping[Any, pd.DataFrame | None] | None
 _SOLVE_OPTIONS = [name for name in list(inspect.signature(solve).parameters)[1:] if name != "start"]
 _OWN_OPTIONS = {"joint": True, "bounded": True, "assign_all_duals": False, "model_kwargs": None}
 _PLANNING = 0.25  # Of the time limit, for choosing the caps.
-_MOMENT = 1e-3
 _STRICT_CHECKS = ["unknown_buses", "maintenance", "phase_shift_bounds"]  # As in PyPSA.
 
 
@@ -80,7 +79,7 @@ def optimize(
         The result, in which each snapshot's constraint is named by its time, as text. Its
         objective is `network.objective + network.objective_constant`.
     """
-    started = time.monotonic()
+    deadline = Deadline(options.get("time_limit"))
     if not isinstance(network, pypsa.Network):
         raise InputError(f"network is a {type(network).__name__}, but must be a pypsa.Network.")
     own, building, solving = _sorted_options(network, options)
@@ -108,7 +107,7 @@ def optimize(
         plain = Matrices(network.model, snapshots)
         host = after_earlier_reserves(network, plain)
         # A second attempt would use a holdout's samples twice.
-        limit, is_tested = solving.get("time_limit"), solving.get("calibration") == "holdout"
+        is_tested = solving.get("calibration") == "holdout"
         for is_cautious in False, True:  # Lower caps may allow what the cheapest do not.
             model = NetworkModel(
                 network,
@@ -121,12 +120,12 @@ def optimize(
                 joint=own["joint"],
                 bounded=own["bounded"],
                 holdout=is_tested,
-                seconds=_time_left(limit, started, _PLANNING),
+                seconds=deadline.left(_PLANNING),
                 is_cautious=is_cautious,
             )
             may_retry = is_auto(caps) and model.has_caps and not is_cautious and not is_tested
             attempt: dict[str, Any] = solving | ({"explain": False} if may_retry else {})
-            attempt["time_limit"] = _time_left(limit, started)
+            attempt["time_limit"] = deadline.left()
             result = solve(model.problem, **attempt)
             if result.objective is not None or result.interrupted or not may_retry:
                 break
@@ -140,7 +139,7 @@ def optimize(
         outline = Outline.of(network, plain, model, tables, is_solved=result.objective is not None)
         if result.objective is not None:
             keep()
-    fields: dict[str, Any] = vars(result) | {"seconds": time.monotonic() - started}
+    fields: dict[str, Any] = vars(result) | {"seconds": deadline.elapsed}
     if model.has_caps and result.status is not Status.UNBOUNDED:
         fields["message"] = _within_caps(result, is_auto(caps))
     return NetworkResult(**fields, _outline=outline)
@@ -153,13 +152,6 @@ def _within_caps(result: Result, are_planned: bool) -> str:
         return f"{result.message} The status and the bound hold for {caps}: others may cost less."
     others = "your own `caps`" if are_planned else 'caps="auto"'
     return f"{result.message} That holds for {caps}. Others may allow a decision: try {others}."
-
-
-def _time_left(limit: Any, started: float, share: float = 1.0) -> Any:
-    """A share of what building has left of the limit. `solve` refuses a bad one by name."""
-    if not isinstance(limit, int | float) or not limit > 0:
-        return limit
-    return share * max(limit - (time.monotonic() - started), _MOMENT)
 
 
 def _refuse_with_errors(network: Any, building: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ import pandas as pd
 from ccopt import InputError, Wasserstein
 
 from .grid import abridge
-from .pypsa_errors import current, label
+from .pypsa_errors import current, label, rows_by_snapshot
 
 _SCARCE = 0.25  # Of the risk: how often the generators together may have nothing to withhold.
 
@@ -52,24 +52,20 @@ def checked_caps(caps: Any, tables: list[pd.DataFrame], network: Any, snapshots:
     farms = names[names.isin([name for table in tables for name in table.columns])]
     if caps is None or (isinstance(caps, int | float | np.number) and not isinstance(caps, bool)):
         caps = pd.Series(caps, farms, dtype=float)
-    if isinstance(caps, Mapping | pd.Series):
+    if isinstance(caps, Mapping):
         caps = pd.Series(caps, dtype=object)
-        caps = pd.DataFrame([caps.to_numpy()] * len(snapshots), snapshots, caps.index)
-    if not isinstance(caps, pd.DataFrame):
+    if not isinstance(caps, pd.Series | pd.DataFrame):
         raise InputError(
             f'caps is {caps!r:.80}. Give "auto", None, or MW: a number, a dict or Series by '
             "generator, or a DataFrame by snapshot and generator."
         )
-    if len(snapshots.difference(caps.index)) or caps.index.has_duplicates:
-        raise InputError(f"caps needs exactly one row for each snapshot: {abridge(snapshots)}.")
-    caps = caps.set_axis(caps.columns.map(str), axis=1).loc[snapshots]
+    caps = rows_by_snapshot(caps, snapshots, "caps")
     levels = caps.apply(pd.to_numeric, errors="coerce").astype(float)
     if len(wrong := caps.columns[((levels < 0) | (levels.isna() & caps.notna())).any().to_numpy()]):
         raise InputError(f"caps is negative or not a number for {abridge(wrong)}. Give MW from 0.")
     is_idle = caps.columns.isin(names) & ~np.isfinite(levels).any().to_numpy()  # As in `p_cap`.
-    if len(
-        wrong := caps.columns[~(caps.columns.isin(farms) | is_idle) | caps.columns.duplicated()]
-    ):
+    is_known = caps.columns.isin(farms) | is_idle
+    if len(wrong := caps.columns[~is_known | caps.columns.duplicated()]):
         raise InputError(
             f"caps names {abridge(wrong)}, which are repeated or are not generators with errors "
             f"({abridge(farms)}). Limit any other generator by its p_max_pu."

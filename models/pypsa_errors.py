@@ -41,6 +41,17 @@ def by_snapshot(given: Any, snapshots: pd.Index, known: pd.Index, what: str) -> 
     return [entries[snapshot] for snapshot in snapshots]
 
 
+def rows_by_snapshot(
+    given: pd.Series | pd.DataFrame, snapshots: pd.Index, what: str
+) -> pd.DataFrame:
+    """Snapshots by names, which are text. A Series by name holds in every snapshot."""
+    if isinstance(given, pd.Series):
+        given = pd.DataFrame([given.to_numpy()] * len(snapshots), snapshots, given.index)
+    if len(snapshots.difference(given.index)) or given.index.has_duplicates:
+        raise InputError(f"{what} needs exactly one row for each snapshot: {abridge(snapshots)}.")
+    return given.set_axis(given.columns.map(str), axis=1).loc[snapshots]
+
+
 def checked_balls(network: Any, ball: Any, risk: Any, snapshots: pd.Index) -> list[Wasserstein]:
     """A ball for each snapshot. They and the risk are checked before PyPSA builds its model."""
     given = by_snapshot(ball, snapshots, network.snapshots, "ball")

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ccopt import InputError, ModelError
 
-from .grid import abridge
+from .grid import Floats, abridge
 
 _ZERO = 1e-10  # linopy drops such coefficients before it calls a solver.
 _ROUNDING = 1e-9
@@ -53,7 +53,7 @@ class Matrices:
         self.Q = sparse.csr_array((size, size) if given.Q is None else given.Q)
         self.Q.eliminate_zeros()
 
-    def tightened(self, margins: NDArray[np.float64]) -> "Matrices":
+    def tightened(self, margins: Floats) -> "Matrices":
         twin = copy.copy(self)
         twin.b = self.b - margins
         return twin
@@ -111,7 +111,7 @@ class Matrices:
             cost += cp.sum_squares((vectors * np.sqrt(values.clip(0) / 2)).T @ x[coupled])
         return cost
 
-    def multipliers(self, constraints: list[Any]) -> NDArray[np.float64] | None:
+    def multipliers(self, constraints: list[Any]) -> Floats | None:
         """CVXPY's duals of `constraints`, by row; or None where the solve gave none."""
         multipliers = np.zeros(len(self.b))
         for chosen, constraint in zip((self.is_equal, self.is_limit), constraints, strict=True):
@@ -125,7 +125,7 @@ class Matrices:
         """Leave linopy's model as its own solve would."""
         from linopy import constants
 
-        def by_label(values: Any, labels: Any, container: Any) -> NDArray[np.float64]:
+        def by_label(values: Any, labels: Any, container: Any) -> Floats:
             spread = np.full(max(item.range[1] for _, item in container.items()), np.nan)
             spread[labels] = values + 0.0  # Not -0.
             return spread

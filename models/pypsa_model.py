@@ -15,7 +15,9 @@ from scipy import sparse
 from ccopt import ModelError, Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain
 
+from .grid import Floats
 from .limits import Limits
+from .network import response_rows
 from .pypsa_caps import given_caps, is_auto, margin_of, may_withhold
 from .pypsa_errors import current, label, uncertain_parts
 from .pypsa_grid import Branches
@@ -115,7 +117,7 @@ class NetworkModel:
         """Whether any generator could be capped, so that the problem takes a choice as given."""
         return not self.parts.empty and bool(self.parts["curtailable"].any())
 
-    def multipliers(self) -> NDArray[np.float64] | None:
+    def multipliers(self) -> Floats | None:
         """By row of PyPSA's model. A branch's limit adds that of its row under the errors."""
         multipliers = self.host.multipliers(self._rows)
         for chance, rows in zip(self.chance_constraints, self._gate_rows, strict=True):
@@ -178,8 +180,8 @@ class NetworkModel:
         error: Any = Uncertain(table, cap=ceiling, bounds=tuple(ends), name=name)
         deviation = error + offset if offset.any() else error
 
-        islands = grid.islands[grid.locate(parts["bus"], "Component")]
-        answering = grid.islands[grid.locate(providers["bus"], "Generator")]
+        islands = grid.islands_of(parts["bus"], "Component")
+        answering = grid.islands_of(providers["bus"], "Generator")
         present = np.unique(islands)
         totals = (present[:, None] == islands) * sign
         signal = totals @ deviation
@@ -203,16 +205,11 @@ class NetworkModel:
         gates, rows = self._branches.gates(t, parts["bus"], providers["bus"])
         self._gate_rows.append(rows)
         if len(gates):
-            # Each MW of signal travels from its source to the reference bus, and on to the units.
             angle = cp.Variable(len(grid.load), name=f"response_angle_{t}")
             sources = np.isin(np.arange(len(grid.load)), grid.references[present])
-            self._balances += [
-                (grid.incidence @ grid.angle_to_flow) @ angle
-                == sources - grid.placement(providers["bus"], "Generator") @ share,
-                angle[grid.references] == 0,
-            ]
+            self._balances += response_rows(grid, angle, sources, providers["bus"], share)
             from_parts = grid.ptdf(parts["bus"]) * sign
-            starts = grid.islands[grid.locate(grid.lines["from_bus"], "Line")]
+            starts = grid.islands_of(grid.lines["from_bus"], "Line")
 
             def flow(weights: sparse.csr_array) -> Any:
                 lines = weights[:, self._branches.columns(t)]
@@ -223,10 +220,8 @@ class NetworkModel:
         else:
             self._balances.append((present[:, None] == answering).astype(float) @ share == 1)
 
-        deviations, place = (
-            np.minimum(table.to_numpy(), ceiling)[:priced] + offset,
-            np.searchsorted(present, answering),
-        )
+        deviations = np.minimum(table.to_numpy(), ceiling)[:priced] + offset
+        place = np.searchsorted(present, answering)
         signals = deviations @ totals.T
         self._own[:, parts.index] = deviations.mean(axis=0), deviations.var(axis=0)
         self._answered[:, own] = signals.mean(axis=0)[place], signals.var(axis=0)[place]

@@ -105,7 +105,8 @@ def _supply(network: Any, snapshots: pd.Index) -> pd.DataFrame:
 
 
 def _branches(network: Any, kind: str, snapshots: pd.Index) -> pd.DataFrame:
-    static = network.c[kind].static.query("active")
+    static = network.c[kind].static
+    static = static[static["active"]]
     flow = network.c[kind].dynamic["p0"].reindex(index=snapshots, columns=static.index)
     limit = network.get_switchable_as_dense(kind, "s_max_pu", snapshots) * static["s_nom_opt"]
     loading = (flow.abs() / limit[static.index]).max()
@@ -118,6 +119,7 @@ def _capacities(network: Any) -> pd.DataFrame:
     for c in network.components.values():
         for size, unit in ("p_nom", "MW"), ("s_nom", "MVA"), ("e_nom", "MWh"):
             if f"{size}_extendable" in c.static:
-                for name, own in c.static.query(f"{size}_extendable and active").iterrows():
+                is_chosen = c.static[f"{size}_extendable"] & c.static["active"]
+                for name, own in c.static[is_chosen].iterrows():
                     rows[f"{c.name} {name}"] = own[size], own[f"{size}_opt"], unit
     return pd.DataFrame(rows.values(), [*rows], ["before", "chosen", "unit"])

@@ -5,30 +5,28 @@ can weigh a slice's mean energy against the reserve and the room on lines that i
 Each round adds the tails that the last plan breaks, and linearises the units' response about it.
 """
 
-import time
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import sparse
 
-from ccopt.cvxpy import solve
-
+from .deadline import Deadline
+from .grid import Floats
 from .pypsa_grid import Branches
 from .pypsa_matrices import Matrices
 from .pypsa_providers import Providers
 from .spill import slice_levels, sliced
 
 _TAIL = 0.5  # Of the risk. Each limit holds at the mean of its worst samples.
-_STRETCH = 1.5
-_ROUNDS = 6
-_SETTLED = 0.02  # Of the errors' standard deviation.
-_NUDGE = 1e-3  # Of a typical cost. It breaks ties, and should change no merit order.
-_BREACH = 100.0  # Times a typical cost. The tails are rough, so a plan may break them.
+_CAUTION = 1.5  # A cautious plan takes errors this many times as large.
+_ROUNDS = 6  # At most. Each is a solve of PyPSA's whole model.
+_SETTLED = 0.02  # Of the errors' standard deviation. Caps that move less have converged.
+_TIE_BREAK = 1e-3  # Of a typical cost, which should change no merit order.
+_PENALTY = 100.0  # Times a typical cost. The tails are rough, so a plan may break them.
 _WHOLE = 1 - 1e-5  # A cap is lowered as much, lest rounding put it above a line's rating.
-_GAP = 0.01
+_GAP = 0.01  # With committed units. The plan is rougher than that.
 
 
 class _Snapshot:
@@ -41,7 +39,7 @@ class _Snapshot:
     def __init__(
         self,
         parts: pd.DataFrame,
-        errors: NDArray[np.float64],
+        errors: Floats,
         providers: pd.DataFrame,
         branches: Branches,
         tail: float,
@@ -77,10 +75,10 @@ class _Snapshot:
             lines @ grid.ptdf(own["bus"]) if len(gates) else np.zeros((0, len(own)))
             for own in (parts, providers)
         )
-        self.reserve_tails: list[tuple[int, NDArray[np.float64]]] = []
-        self._gate_tails: list[tuple[int, NDArray[np.float64], NDArray[np.float64]]] = []
+        self.reserve_tails: list[tuple[int, Floats]] = []
+        self._gate_tails: list[tuple[int, Floats, Floats]] = []
 
-    def caps(self, taken: NDArray[np.float64]) -> NDArray[np.float64]:
+    def caps(self, taken: Floats) -> Floats:
         is_whole = ((taken >= _WHOLE) | (self.steps == 0)).all(axis=0)
         return np.where(is_whole, np.inf, _WHOLE * (taken * self.steps).sum(axis=0).clip(0))
 
@@ -125,14 +123,14 @@ class _Snapshot:
     def _responses(self, share: Any) -> Any:
         return self._from_providers @ (self._answering * share).T
 
-    def _tail(self, factors: Any, injected: Any, caps: Any) -> NDArray[np.float64]:
+    def _tail(self, factors: Any, injected: Any, caps: Any) -> Floats:
         """The samples in which `factors @ injected` is largest, moved on as the ball allows."""
         wind = self._wind[np.argsort(injected @ factors)[-self._count :]]
         push = factors * self._sign * (wind < caps)
         size = np.linalg.norm(push, axis=1, keepdims=True)
         return np.clip(wind + self._margin * push / np.where(size, size, 1), *self._ends)
 
-    def _row(self, factors: Any, wind: Any) -> NDArray[np.float64]:
+    def _row(self, factors: Any, wind: Any) -> Floats:
         slices, weights = sliced(wind, self._levels).mean(axis=0), factors * self._sign
         fixed = wind.mean(axis=0) - slices.sum(axis=0) - self.fixed_mean
         return np.r_[((slices - self.mean) * weights).ravel(), fixed @ weights]
@@ -148,14 +146,14 @@ def planned_caps(
     margins: list[float],
     seconds: float | None,
     is_cautious: bool,
-) -> NDArray[np.float64]:
+) -> Floats:
     """By part, in MW. They are infinite if not even the mean outcome has a dispatch in time.
 
-    A cautious plan stretches the errors, and holds the limits at the worst of them.
+    A cautious plan enlarges the errors, and holds the limits at the worst of them.
     """
     if is_cautious:
-        risk, tables = 0, [_STRETCH * table for table in tables]
-    started, units = time.monotonic(), providers.table
+        risk, tables = 0, [_CAUTION * table for table in tables]
+    deadline, units = Deadline(seconds), providers.table
     hours = [
         _Snapshot(own, tables[t].to_numpy(), answering, branches, _TAIL * risk, margins[t])
         for (t, own), (_, answering) in zip(parts.groupby("t"), units.groupby("t"), strict=True)
@@ -164,8 +162,7 @@ def planned_caps(
     caps, settled = np.full(len(parts), np.inf), None
     plan.add_tails()
     for _ in range(_ROUNDS):
-        left = None if seconds is None else seconds - (time.monotonic() - started)
-        if (left is not None and left <= 0) or not plan.solve(left):
+        if not plan.solve(deadline):
             break
         last, settled = settled, [(y * h.steps).sum(axis=0) for h, y, _ in plan.by_snapshot()]
         caps = np.hstack([hour.caps(taken) for hour, taken, _ in plan.by_snapshot()])
@@ -216,13 +213,13 @@ class _Plan:
         prices = np.abs(providers.to_output.T @ host.c)
         self._typical = np.median(prices[prices > 0]) if prices.any() else 1.0
         # At equal cost, wind goes before other free energy, and its lower slices first.
-        sizes = [hour.mean + _NUDGE * hour.steps for hour in hours]
+        sizes = [hour.mean + _TIE_BREAK * hour.steps for hour in hours]
         ties = [(own * np.linspace(2, 1, len(own))[:, None]).ravel() for own in sizes]
         self._cost = (
             host.cost(x)
             + np.where(columns >= 0, host.c[columns], 0) @ shift
             + cp.sum(self._reserves @ providers.table["price"].to_numpy())
-            - _NUDGE * self._typical * np.hstack(ties) @ taken
+            - _TIE_BREAK * self._typical * np.hstack(ties) @ taken
         )
 
     def by_snapshot(self) -> list[tuple[_Snapshot, Any, Any]]:
@@ -245,7 +242,7 @@ class _Plan:
         self._needed = np.hstack([needed for needed, _ in found])
         return any(is_broken for _, is_broken in found)
 
-    def solve(self, seconds: float | None) -> bool:
+    def solve(self, deadline: Deadline) -> bool:
         """One round. Returns whether it found a plan."""
         hours, share = self._hours, self._point[1]
         tails = [np.array([row for _, row in hour.reserve_tails]) for hour in hours]
@@ -270,9 +267,9 @@ class _Plan:
         if len(limit := np.hstack(limits)):
             flows = _blocks(on_taken) @ self._taken + _blocks(on_share) @ self._share
             excesses.append(sparse.vstack(on_x, format="csr") @ self._x + flows - limit)
-        breaches = _BREACH * self._typical * cp.sum(cp.pos(cp.hstack(excesses)))
+        breaches = _PENALTY * self._typical * cp.sum(cp.pos(cp.hstack(excesses)))
         problem = cp.Problem(cp.Minimize(self._cost + breaches), [*self._rows, *rows])
-        if solve(problem, gap=_GAP, time_limit=seconds, explain=False).objective is None:
+        if deadline.solve(problem, gap=_GAP).objective is None:
             return False
         self._point = [own.value for own in (self._taken, self._share, self._x, self._held)]
         return True

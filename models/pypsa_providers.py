@@ -9,7 +9,7 @@ from scipy import sparse
 from ccopt import InputError, ModelError
 
 from .grid import RESERVE_COST_SHARE, abridge
-from .pypsa_errors import dense, label
+from .pypsa_errors import dense, label, rows_by_snapshot
 from .pypsa_grid import Branches
 from .pypsa_matrices import Matrices
 
@@ -92,23 +92,16 @@ def _reserve_prices(network: Any, host: Matrices, given: Any, size: pd.Series) -
         )
     if isinstance(given, dict):
         given = pd.Series(given)
-    if isinstance(given, pd.Series):
-        given = pd.DataFrame([given.to_numpy()] * shape[0], host.snapshots, given.index)
-    if isinstance(given, pd.DataFrame):
-        listed = given.columns.map(str)
+    if isinstance(given, pd.Series | pd.DataFrame):
+        given = rows_by_snapshot(given, host.snapshots, "reserve_cost")
+        listed = given.columns
         if len(wrong := listed[~listed.isin(names) | listed.duplicated()]):
             raise InputError(
                 f"reserve_cost names {abridge(wrong)}, which are repeated or are not generators "
                 f"({abridge(names)}). Only generators hold reserve."
             )
-        if len(host.snapshots.difference(given.index)) or given.index.has_duplicates:
-            raise InputError(
-                f"reserve_cost needs exactly one row for each snapshot: {abridge(host.snapshots)}."
-            )
-        given = given.set_axis(listed, axis=1).loc[host.snapshots]
-        given = given.apply(pd.to_numeric, errors="coerce").reindex(
-            columns=names, fill_value=np.inf
-        )
+        given = given.apply(pd.to_numeric, errors="coerce")
+        given = given.reindex(columns=names, fill_value=np.inf)
     elif not isinstance(given, int | float | np.number):
         given = np.nan
     prices = np.broadcast_to(np.asarray(given, float), shape)

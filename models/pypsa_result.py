@@ -16,20 +16,19 @@ from ccopt.reports.formats import percent, shorten
 from ccopt.reports.study import first_page
 
 from .drawings import grid_figure, schedule_figure
-from .grid import abridge
+from .grid import NEGLIGIBLE_MW, abridge
 from .power_report import (
     BASELINE_SECONDS,
     CERTAIN,
     DC_FLOW,
     NAMED,
-    NEGLIGIBLE_MW,
     NO_OUTAGES,
     UNSERVED,
     baseline,
+    extent,
     mw,
     power_report,
     shares,
-    span,
 )
 from .pypsa_errors import by_snapshot, label
 from .pypsa_outline import Outline
@@ -193,9 +192,9 @@ def _decision(outline: Outline) -> Fields:
     ]
     if outline.parts:
         items += [
-            ("Reserve up", span(totals["reserve_up"])),
-            ("Reserve down", span(totals["reserve_down"])),
-            ("Forecast curtailed", span(totals["curtailed"])),
+            ("Reserve up", extent(totals["reserve_up"])),
+            ("Reserve down", extent(totals["reserve_down"])),
+            ("Forecast curtailed", extent(totals["curtailed"])),
         ]
         if caps := _caps(outline):
             items.append(("Caps in MW", caps))

@@ -2,11 +2,11 @@
 
 import highspy
 import numpy as np
-from numpy.typing import NDArray
 
 from ccopt import SolverError
 
-Floats = NDArray[np.float64]
+from .grid import Floats
+
 _NO_ROW = 1e-7  # A row with a smaller norm is rounding. Leaving it out only enlarges the set.
 _FLAT_MW = 1e-7
 

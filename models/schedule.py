@@ -224,7 +224,7 @@ def _less(result: ccopt.Result, saved: float) -> ccopt.Result:
 
 def _lines(lines: pd.DataFrame, flow: Any) -> pd.DataFrame:
     table = lines[["from_bus", "to_bus"]].assign(flow=flow)
-    limit = lines["high"].where(table["flow"] >= 0, -lines["low"])
+    limit = Flowgates.of(lines).limits_for(table["flow"].to_numpy())
     return table.assign(limit=limit, loading=table["flow"].abs() / limit, risk=np.nan)
 
 
@@ -255,8 +255,8 @@ def _reserves(model: "Dispatch", limits: pd.DataFrame, spare: np.ndarray) -> pd.
     # An island's groups are averaged by their shares. Where all wind is curtailed, nothing moves.
     # The factors' own sum is off by the solver's tolerance, which would pass a reserve at a cap.
     grid, shares = model.grid, model.solved_shares() / (model.groups.sum(axis=1) @ model.groups)
-    of_farms = grid.islands[grid.locate(model.farms["bus"], "Farm")]
-    of_units = grid.islands[grid.locate(model.providers["bus"], "Unit")]
+    of_farms = grid.islands_of(model.farms["bus"], "Farm")
+    of_units = grid.islands_of(model.providers["bus"], "Unit")
     moved, total = factors.sum(axis=1), (of_units[:, None] == of_farms) @ shares
     return pd.DataFrame(
         {

@@ -4,7 +4,6 @@ A grid of 1,354 buses has millions of pairs. After each solve all of them are ch
 that would raise the worst-case risk are added. So the risk reported is that under every outage.
 """
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
@@ -14,17 +13,16 @@ import numpy as np
 import pandas as pd
 
 import ccopt
-from ccopt.cvxpy import solve
 
 from .farms import CappedFarms
+from .grid import NEGLIGIBLE_MW, Floats
 from .limits import Flowgates
-from .outages import NEGLIGIBLE_MW, Floats, Flows, Outages, Pairs, largest
+from .outages import Flows, Outages, Pairs, largest
 
 UNSURVIVABLE = "no dispatch survives it"
 AT_THIS_RISK = "no dispatch was found that survives it at this risk"
 IN_CONFLICT = "a dispatch survives it, but none was found that survives the others too"
 _SAME_RISK = 1e-9
-_NO_TIME = 1e-9
 _OVERLOAD_MW = 1e-4
 
 
@@ -35,30 +33,6 @@ class Securable(Protocol):
 
     def problem_with(self, gates: Flowgates, overload: Any = 0) -> cp.Problem: ...
     def solved_flows(self) -> Flows: ...
-
-
-class Deadline:
-    """One `time_limit` for several solves. Ctrl-C in one of them ends it.
-
-    Many of them are expected to fail, so none is explained unless that is asked.
-    """
-
-    def __init__(self, seconds: Any = None) -> None:
-        self._seconds, self._began = seconds, time.monotonic()
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._began
-
-    def solve(self, problem: cp.Problem, explain: bool = False, **options: Any) -> ccopt.Result:
-        left = self._seconds
-        # `solve` refuses other limits, with the remedy.
-        if isinstance(left, int | float | np.integer) and left > 0:
-            left = max(left - self.elapsed, _NO_TIME)
-        result = solve(problem, time_limit=left, explain=explain, **options)
-        if result.interrupted:
-            self._seconds = _NO_TIME
-        return result
 
 
 Solve = Callable[[cp.Problem], ccopt.Result]

@@ -10,19 +10,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from .grid import COST_COLUMNS, Grid, top_marginal_costs
+from .grid import COST_COLUMNS, NEGLIGIBLE_MW, Floats, Grid, top_marginal_costs
 
 QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98)
 # The shares of the outcomes that count as windy and as calm. Their means are near the ends that
 # reserves and lines must cover. With a tenth, caps overshot the lines and cost up to 5% more.
 _TAIL = 0.03
 _PREFERENCE = 1e-3  # $/MWh
-_NEGLIGIBLE_MW = 1e-6
 
 
-def break_even_caps(errors: Any, worth: Any, reserve_price: Any) -> NDArray[np.float64]:
+def break_even_caps(errors: Any, worth: Any, reserve_price: Any) -> Floats:
     """The errors above which a surplus is cheaper to spill than to hold downward reserve for.
 
     One more MW of cap needs one more of reserve, and earns `worth` whenever the wind exceeds it.
@@ -36,12 +34,12 @@ def break_even_caps(errors: Any, worth: Any, reserve_price: Any) -> NDArray[np.f
     return np.take_along_axis(ordered, rank[None], axis=0)[0].clip(0)
 
 
-def slice_levels(wind: NDArray[np.float64], quantiles: Any = QUANTILES) -> NDArray[np.float64]:
+def slice_levels(wind: Floats, quantiles: Any = QUANTILES) -> Floats:
     """The MW, from 0 up, at which each farm's wind is cut into slices. The last axis is farms."""
     return np.r_[np.zeros((1, wind.shape[1])), np.quantile(wind, quantiles, axis=0).clip(0)]
 
 
-def sliced(wind: NDArray[np.float64], levels: NDArray[np.float64]) -> NDArray[np.float64]:
+def sliced(wind: Floats, levels: Floats) -> Floats:
     """Samples by slices by farms: the MW that blow in each. A cap keeps the slices below it."""
     return (wind[:, None] - levels[:-1]).clip(0, np.diff(levels, axis=0))
 
@@ -60,13 +58,13 @@ class WindSlices:
         self,
         grid: Grid,
         buses: pd.Series,
-        wind: NDArray[np.float64],
+        wind: Floats,
         quantiles: tuple[float, ...] = QUANTILES,
         tail: float = _TAIL,
     ) -> None:
         levels = slice_levels(wind, quantiles)
         self._steps, slices = np.diff(levels, axis=0), sliced(wind, levels)
-        islands = grid.islands[grid.locate(buses, "Farm")]
+        islands = grid.islands_of(buses, "Farm")
         totals = wind @ (islands[:, None] == islands)
         order, count = np.argsort(totals, axis=0), max(int(tail * len(wind)), 1)
         self.calm, self.windy = (
@@ -76,11 +74,11 @@ class WindSlices:
         self.mean = slices.mean(axis=0)
         self.preference = _PREFERENCE * np.linspace(2, 1, len(quantiles))[:, None]
 
-    def caps(self, filled: NDArray[np.float64]) -> NDArray[np.float64]:
+    def caps(self, filled: Floats) -> Floats:
         """In MW, from the share taken of each slice. A farm that is taken whole has none."""
         return np.where((filled >= 1).all(axis=0), np.inf, (filled * self._steps).sum(0).clip(0))
 
-    def filled(self, caps: NDArray[np.float64]) -> NDArray[np.float64]:
+    def filled(self, caps: Floats) -> Floats:
         """The share of each slice that lies below these caps."""
         below = (caps - self._steps.cumsum(axis=0) + self._steps).clip(0, self._steps)
         return np.asarray(np.divide(below, self._steps, out=1 + 0 * below, where=self._steps > 0))
@@ -99,7 +97,7 @@ class WindOffers:
         self,
         grid: Grid,
         buses: pd.Series,
-        wind: NDArray[np.float64],
+        wind: Floats,
         prices: pd.Series,
         spill: float,
     ) -> None:
@@ -119,11 +117,11 @@ class WindOffers:
         units = grid.units[["bus", "pmin", "pmax", "max_reserve", *COST_COLUMNS]]
         self.grid = replace(grid, units=pd.concat([units, offers]).fillna(0))
 
-    def caps(self, output: NDArray[np.float64]) -> NDArray[np.float64]:
+    def caps(self, output: Floats) -> Floats:
         """In MW, from the output of this grid's units."""
         windy = self._slices.windy
         taken = output[-windy.size :].reshape(windy.shape)
-        is_whole = taken >= windy - _NEGLIGIBLE_MW
+        is_whole = taken >= windy - NEGLIGIBLE_MW
         filled = np.divide(taken, windy, out=np.ones(taken.shape), where=~is_whole)
         reached = np.r_[np.ones((1, taken.shape[1])), np.cumprod(is_whole, axis=0)[:-1]]
         return self._slices.caps(reached * filled)
@@ -137,6 +135,6 @@ def _marginal_reserve_price(grid: Grid, prices: pd.Series, wind: float, needed: 
     filled = spans.cumsum()
     distance = np.maximum(filled.shift(fill_value=0) - left, left - filled)
     room = np.minimum(spans, units["max_reserve"])[distance.sort_values().index]
-    held = room.cumsum().clip(upper=needed + _NEGLIGIBLE_MW)
+    held = room.cumsum().clip(upper=needed + NEGLIGIBLE_MW)
     held -= held.shift(fill_value=0)
     return float(np.average(prices[held.index], weights=held)) if held.any() else 0.0

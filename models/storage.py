@@ -15,14 +15,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import sparse
 
 from ccopt import InputError
 
-from .grid import abridge
+from .grid import Floats, abridge
 
-Floats = NDArray[np.float64]
 EFFICIENCIES = ["charge_efficiency", "discharge_efficiency"]
 POWERS, LEVELS = ["power", "charge_power", "max_reserve"], ["minimum", "initial", "final"]
 COLUMNS = ["bus", *POWERS, "energy", *EFFICIENCIES, *LEVELS]
@@ -96,11 +94,11 @@ class Batteries:
 
     def __init__(self, table: pd.DataFrame, count: int, hours: float) -> None:
         self._by_step = {name: np.tile(table[name], (count, 1)) for name in COLUMNS[1:]}
-        self._gentle = self._by_step["charge_efficiency"]
-        self._steep = 1 / self._by_step["discharge_efficiency"]
+        self._charge_slope = self._by_step["charge_efficiency"]
+        self._discharge_slope = 1 / self._by_step["discharge_efficiency"]
         self._initial, self._hours = self._by_step["initial"], hours
         self._so_far = hours * np.tri(count)
-        most = table["initial"] + count * hours * table["charge_power"] * self._gentle[0]
+        most = table["initial"] + count * hours * table["charge_power"] * self._charge_slope[0]
         if len(wrong := table.index[table["final"] > most]):
             raise InputError(
                 f"The storage {abridge(wrong)} cannot reach its final charge in {count * hours:g} "
@@ -116,14 +114,16 @@ class Batteries:
 
     def tangents(self, power: Floats) -> Floats:
         """The slopes of `drain` at this power."""
-        return np.where(power > 1e-6 * self._by_step["power"], self._steep, self._gentle)
+        return np.where(
+            power > 1e-6 * self._by_step["power"], self._discharge_slope, self._charge_slope
+        )
 
     def relaxed(self, power: Any, *, exclusive: bool) -> list[Any]:
         """Limits that let a battery waste energy by charging and discharging in one step, unless
         binaries make the two `exclusive`."""
         table, given = self._by_step, cp.Variable(power.shape, nonneg=True)
         taken = given - power
-        drain = cp.multiply(self._steep, given) - cp.multiply(self._gentle, taken)
+        drain = cp.multiply(self._discharge_slope, given) - cp.multiply(self._charge_slope, taken)
         stored = self._initial - self._so_far @ drain
         is_giving = cp.Variable(power.shape, boolean=exclusive)
         return [
@@ -140,7 +140,7 @@ class Batteries:
 
         The final charge is met at the schedule and on average, so no energy comes for free.
         """
-        table, slopes = self._by_step, (self._gentle, self._steep)
+        table, slopes = self._by_step, (self._charge_slope, self._discharge_slope)
         drain = cp.maximum(*(cp.multiply(slope, power) for slope in slopes))
         spare = (self._initial - table["final"])[0] / self._hours
         rows = [cp.sum(drain, axis=0) <= spare]
@@ -161,9 +161,13 @@ class Batteries:
     def with_room(self, power: Any, tangents: Floats, spent: Any, gained: Any) -> list[Any]:
         """Limits that leave about the energy for reserves. Each of `spent` and `gained` is a pair:
         the MW by which a battery leaves its schedule, and those by which it returns."""
-        table, gentle, steep = self._by_step, self._gentle, self._steep
-        drain = cp.maximum(cp.multiply(gentle, power), cp.multiply(steep, power))
-        less = cp.multiply(steep, spent[0]) - cp.multiply(gentle, spent[1])
+        table, charge_slope, discharge_slope = (
+            self._by_step,
+            self._charge_slope,
+            self._discharge_slope,
+        )
+        drain = cp.maximum(cp.multiply(charge_slope, power), cp.multiply(discharge_slope, power))
+        less = cp.multiply(discharge_slope, spent[0]) - cp.multiply(charge_slope, spent[1])
         more = cp.multiply(tangents, gained[0] - gained[1])
         return [
             *self.limits(power, tangents, None),
@@ -191,7 +195,7 @@ class Batteries:
         return self._initial - self._hours * most
 
     def _drain(self, power: Floats) -> Floats:
-        return np.maximum(self._gentle * power, self._steep * power)
+        return np.maximum(self._charge_slope * power, self._discharge_slope * power)
 
     def _mean_drain(self, power: Any, response: Response) -> Any:
         """By battery, at least the samples' mean of the sum of `drain` over the steps.
@@ -207,7 +211,7 @@ class Batteries:
         moved = cp.multiply(response.now[step, owner], nodes[i, step, owner])
         moved += cp.multiply(response.later[step, owner], previous(nodes)[j, step, owner])
         moved += power[step, owner]
-        slopes = self._gentle[step, owner], self._steep[step, owner]
+        slopes = self._charge_slope[step, owner], self._discharge_slope[step, owner]
         drain = cp.maximum(*(cp.multiply(slope, moved) for slope in slopes))
         return sparse.csr_array((weights[i, j, step, owner], (owner, np.arange(len(i))))) @ drain
 

@@ -63,7 +63,7 @@ def add_parser(subparsers: Any) -> None:
         "--curtailment",
         choices=("pro-rata", "by-farm", "none"),
         default="pro-rata",
-        help="by-farm is cheaper and slower (default: pro-rata)",
+        help="by-farm can be cheaper, and is far slower (default: pro-rata)",
     )
     add("--no-spill", action="store_true", help="cap no farm: hold reserve for a surplus instead")
     add("--spill-cost", type=float, default=0.0, metavar="PRICE", help="per MWh of unused wind")
@@ -112,15 +112,14 @@ def contingencies(text: str) -> list[str]:
 def run(args: argparse.Namespace) -> int:
     from ccopt.models.rts_gmlc import rts_files
 
+    is_every_line = "n-1" in map(str.lower, args.contingencies or ())
     model = {
         "risk": check_risk(args.risk),
         "ball": Wasserstein(radius=args.radius),
         "curtailment": args.curtailment,
         "caps": None if args.no_spill else "auto",
         "spill_cost": args.spill_cost,
-        "contingencies": "n-1"
-        if "n-1" in map(str.lower, args.contingencies or ())
-        else args.contingencies,
+        "contingencies": "n-1" if is_every_line else args.contingencies,
         "emergency_rating": args.emergency_rating,
         "reserve_cost": args.reserve_cost,
     }

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import pickle
 import sys
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -21,9 +22,15 @@ BALL = Wasserstein(0.02)
 MW = 1e-5
 
 
-def triangle(snapshots=HOURS):
+def triangle(hours=3):
     """The slack bus is not the first, and the line from the wind is weak."""
-    n = pypsa.Network(snapshots=snapshots)
+    return pickle.loads(pickled_triangle(hours))
+
+
+@cache
+def pickled_triangle(hours):
+    """PyPSA takes ten times as long to build it."""
+    n = pypsa.Network(snapshots=(snapshots := HOURS[:hours]))
     n.add("Bus", ["a", "b", "c"], v_nom=110)
     n.add("Line", ["ab", "bc", "ac"], bus0=["a", "b", "a"], bus1=["b", "c", "c"], x=[10, 20, 15])
     n.lines["s_nom"] = [200.0, 200.0, 105.0]
@@ -33,7 +40,7 @@ def triangle(snapshots=HOURS):
     n.add("Generator", "wind", bus="a", p_nom=200, p_max_pu=pd.Series(wind, snapshots))
     load = np.resize([260.0, 310.0, 220.0], len(snapshots))
     n.add("Load", "city", bus="c", p_set=pd.Series(load, snapshots))
-    return n
+    return pickle.dumps(n)
 
 
 def everything():
@@ -188,7 +195,7 @@ def test_the_power_flow_confirms_the_risk_and_the_cost(tmp_path):
 
 
 def test_zeros_are_no_errors_unless_the_ball_adds_some():
-    n, zeros = triangle(HOURS[:2]), pd.DataFrame(0.0, range(5), ["wind", "city"])
+    n, zeros = triangle(2), pd.DataFrame(0.0, range(5), ["wind", "city"])
     balls = {HOURS[0]: None, HOURS[1]: Wasserstein(0.5)}
     result = optimize(n, zeros, risk=0.1, ball=balls, caps=None)
     assert [constraint.name for constraint in result] == [str(HOURS[1])]
@@ -196,7 +203,7 @@ def test_zeros_are_no_errors_unless_the_ball_adds_some():
 
 
 def test_a_second_solve_confirms_the_price():
-    n, errors = triangle(HOURS[:1]), draw(100, 0, wind=8, city=5)
+    n, errors = triangle(1), draw(100, 0, wind=8, city=5)
     options = {"ball": BALL, "risk": 0.1, "method": "cvar", "caps": None}
     first = optimize(n, errors, **options)
     prices = n.buses_t.marginal_price.iloc[0].copy()
@@ -219,13 +226,13 @@ def test_a_holdout_keeps_its_samples_out_of_the_fit():
 def test_each_snapshot_can_have_a_tracker():
     trackers = {hour: RadiusTracker() for hour in HOURS[:2]}
     balls = {hour: Wasserstein(tracker) for hour, tracker in trackers.items()}
-    result = optimize(triangle(HOURS[:2]), draw(100, 0, wind=8), risk=0.1, ball=balls)
+    result = optimize(triangle(2), draw(100, 0, wind=8), risk=0.1, ball=balls)
     trackers[HOURS[1]].observe(result[HOURS[1]], pd.DataFrame({"wind": [0.0, -90.0]}))
     assert trackers[HOURS[1]].failure_rate == 0.5
 
 
 def behind(rating):
-    n = triangle(HOURS[:1])
+    n = triangle(1)
     n.add("Bus", "coast", v_nom=110)
     n.add("Line", "cable", bus0="coast", bus1="a", x=5, s_nom=rating)
     n.generators.loc["wind", "bus"] = "coast"
@@ -276,7 +283,7 @@ def test_lower_caps_are_tried_where_the_cheapest_allow_no_decision():
 
 
 def test_ramps_start_from_the_reserves_of_an_earlier_call():
-    n, errors = triangle(HOURS[:2]), draw(100, 0, city=5)
+    n, errors = triangle(2), draw(100, 0, city=5)
     n.lines["s_nom"] = 500.0
     n.generators.loc["coal", ["ramp_limit_up", "ramp_limit_down"]] = 0.12
     options = {"risk": 0.1, "ball": BALL, "reserve_cost": {"coal": 1}, "method": "cvar"}
@@ -294,7 +301,7 @@ def test_ramps_start_from_the_reserves_of_an_earlier_call():
 
 
 def test_the_report_has_the_whole_cost_the_capacity_and_errors_that_cannot_happen():
-    n, errors = triangle(HOURS[:1]), draw(300, 0, city=5, wind=10)
+    n, errors = triangle(1), draw(300, 0, city=5, wind=10)
     n.generators.loc["gas", ["p_nom_extendable", "capital_cost"]] = True, 30
     n.generators_t.p_max_pu["wind"] = 0.0
     with pytest.warns(CcoptWarning, match="below 0 MW"):
@@ -314,7 +321,7 @@ def test_the_report_has_the_whole_cost_the_capacity_and_errors_that_cannot_happe
 
 
 def test_committed_units_hold_the_reserves_and_the_report_says_so(tmp_path):
-    n, errors = triangle(HOURS[:2]), draw(600, 0, wind=50, city=5).clip(-80, 100)
+    n, errors = triangle(2), draw(600, 0, wind=50, city=5).clip(-80, 100)
     n.generators.loc[["coal", "gas"], ["committable", "p_min_pu"]] = True, 0.3
     n.loads_t.p_set["city"] = [150.0, 160.0]
     certain = n.copy()
@@ -337,18 +344,18 @@ def test_committed_units_hold_the_reserves_and_the_report_says_so(tmp_path):
 
 def test_each_investment_period_has_its_own_grid_and_weight():
     def built(periods):
-        n = triangle(HOURS[:1])
+        n = triangle(1)
         n.investment_periods = periods
         n.investment_period_weightings["objective"] = [(p - 2020) / 10 for p in periods]
         n.add("Line", "late", bus0="a", bus1="c", x=10, s_nom=80, build_year=2040)
         return n
 
     options = {"ball": Wasserstein(0), "method": "cvar", "multi_investment_periods": True}
-    errors, both, late = draw(100, 0, wind=15), built([2030, 2040]), triangle(HOURS[:1])
+    errors, both, late = draw(100, 0, wind=15), built([2030, 2040]), triangle(1)
     late.add("Line", "late", bus0="a", bus1="c", x=10, s_nom=80)
     result = optimize(both, errors, **options)
     options.pop("multi_investment_periods")
-    alone = [optimize(n, errors, **options).objective for n in (triangle(HOURS[:1]), late)]
+    alone = [optimize(n, errors, **options).objective for n in (triangle(1), late)]
     assert result.objective == pytest.approx(alone[0] + 2 * alone[1])
     assert result[2040, HOURS[0]].name == "2040 2030-01-01 00:00:00"
 
@@ -408,7 +415,7 @@ def ordered_set(n, _):
     ],
 )
 def test_refusals_name_their_cause(edit, given, message):
-    n = triangle(HOURS[:2])
+    n = triangle(2)
     if edit:
         edit(n)
     with pytest.raises(InputError, match=message):
