@@ -199,7 +199,7 @@ class FirstPage:
         inputs = [f"{each.sha256 or 'no hash, as it is a pipe'}  {each.name}" for each in shown]
         items = [
             ("Version", f"ccopt {self.version}"),
-            ("Command", self.command),
+            ("Command", [self.command] * bool(self.command)),
             ("Inputs, with SHA-256", inputs),
             ("Gaps in the data", self._gaps()),
             ("Left out", " ".join(self.leaves_out)),

@@ -25,7 +25,7 @@ def render_page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(runs=_runs, image=_image, cell=cell, numeric=_numeric_columns)
-    environment.filters.update(powers=_powers)
+    environment.filters.update(powers=_powers, prose=_prose)
     template = environment.get_template("report.html")
     parts = [
         (is_first, list(run)) for is_first, run in groupby(sections, lambda s: s.is_first_page)
@@ -47,6 +47,11 @@ def _powers(text: str) -> Markup:
     """Escaped text, with the exponent of the radius rule raised."""
     raised = r"×&nbsp;<i>n</i><sup>−\1</sup>"
     return Markup(re.sub(r"× n\^-(\d+(?:\.\d+)?|exponent)", raised, escape(printable(text))))
+
+
+def _prose(text: str) -> Markup:
+    """The same, with the code that a message quotes in backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<samp>\1</samp>", str(_powers(text))))
 
 
 def _numeric_columns(table: Table) -> list[bool]:

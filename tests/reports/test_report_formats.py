@@ -11,6 +11,7 @@ import pytest
 
 from ccopt import InputError
 from ccopt.reports.document import Document, Facts, Figure, Mark, Paragraph, Section, Series, Table
+from ccopt.reports.first_page import FirstPage
 from ccopt.reports.formats import number, percent
 
 NAME = '_<b>$a^$ & "風" {{7}}</b>'
@@ -111,3 +112,16 @@ def test_numbers():
     values = (0.00123456, -0.0, 2000, 123456.7, 1e-9, None)
     assert [number(v) for v in values] == ["0.001235", "0", "2,000", "123,457", "1e-09", "–"]
     assert [percent(v) for v in (0.05, 0.99999, 1, 1e-9)] == ["5%", "99.999%", "100%", "<0.0001%"]
+
+
+@pytest.mark.parametrize(("rows", "kind"), [(96, "scroll"), (500, "scroll long")])
+def test_only_a_table_longer_than_a_day_is_cut_to_a_window(rows, kind):
+    html = Document("", [Section("", [Table("", ["step"], [[1]] * rows)])]).html()
+    assert ("div", {"class": kind, "tabindex": "0"}) in Page(html).tags
+
+
+def test_backticks_become_code_except_in_the_command():
+    page = FirstPage(alerts=["See `a<b`."], doubts=["Try `gap`."], command="run '`x` <= 1'")
+    html = Document("", page.sections()).html()
+    assert "<samp>a&lt;b</samp>" in html and "<samp>gap</samp>" in html
+    assert [text for text in Page(html).text if "`" in text] == [page.command]
