@@ -20,6 +20,11 @@ from ccopt.reports.records import (
 )
 
 MAX_DETAILED = 4  # Constraints that get plots. All are in the summary table and the JSON.
+_TESTS = {
+    Basis.FOLDS: "in the calibration’s folds",
+    Basis.ORDER_STATISTIC: "on the solve’s own samples",
+    Basis.HOLDOUT: "on the calibration’s held-out half",
+}
 
 
 def verdict(study: Study, page: FirstPage) -> list[Block]:
@@ -36,9 +41,9 @@ def verdict(study: Study, page: FirstPage) -> list[Block]:
         if page.is_refuted:
             blocks = _refuted_verdict(study, new[0])
         elif len(constraints) == 1:
-            blocks = _verdict_on_one(study, constraints[0], is_tested=bool(new))
+            blocks = _verdict_on_one(study, constraints[0], page, is_tested=bool(new))
         else:
-            blocks = _verdict_on_several(study, is_tested=bool(new))
+            blocks = _verdict_on_several(study, page, is_tested=bool(new))
         if new and not page.is_refuted:
             tone: Any = "warning" if new[0].is_excessive else "plain"
             blocks.insert(int(tone == "plain"), Paragraph(new[0].finding, tone))
@@ -86,7 +91,9 @@ def _other_objective(study: Study, page: FirstPage) -> list[Paragraph]:
     return [Paragraph(text)] * (page.objective is not None and own != shown)
 
 
-def _verdict_on_one(study: Study, constraint: ConstraintStudy, *, is_tested: bool) -> list[Block]:
+def _verdict_on_one(
+    study: Study, constraint: ConstraintStudy, page: FirstPage, *, is_tested: bool
+) -> list[Block]:
     advice, radius = constraint.advice, number(constraint.radius)
     name, target = quoted(constraint.name, 120), percent(constraint.risk)
     if not constraint.joint:
@@ -121,11 +128,16 @@ def _verdict_on_one(study: Study, constraint: ConstraintStudy, *, is_tested: boo
         f" {'Expect' if advice.is_of_decision else 'At that radius, expect'} {name} to fail "
         f"{percent(advice.held_out.risk)} of the time, and at most "
         f"{percent(advice.risk_bound)} with "
-        f"{percent(advice.confidence, 6)} confidence. The target is {target}. {_kind(advice)}"
+        f"{percent(advice.confidence, 6)} confidence. The target is {target}. {_kind(advice)} "
+        f"{_origin(advice, page)}"
     )
     facts = [
         ("Recommended radius", number(advice.radius), wording.units(constraint.ball)),
-        ("Risk to expect", percent(advice.held_out.risk), f"on {advice.tested_on}, at that radius"),
+        (
+            "Risk to expect",
+            percent(advice.held_out.risk),
+            f"{_TESTS[advice.basis]}, at that radius",
+        ),
         certified,
         _objective(study),
     ]
@@ -138,6 +150,19 @@ def _kind(advice: ModelAdvice) -> str:
     return (
         f"The confidence is {f'proved, {ASSUMPTION}' if advice.proved else 'measured, not proved'}."
     )
+
+
+def _origin(advice: ModelAdvice, page: FirstPage) -> str:
+    """Where the risk to expect comes from, since the first page may have another figure."""
+    text = f"The risk to expect was measured {_TESTS[advice.basis]}"
+    if advice.basis is Basis.FOLDS:
+        text += ", each with a decision of its own"
+    for shown in ranked(page.failures)[:1]:
+        if shown.lower is not None:
+            return f"{text}. The first page’s rate is that of this decision on new samples."
+        if advice.verdict is not Verdict.CALIBRATED:
+            return f"{text}. The first page’s rate is that of this decision, {shown.tested_on}."
+    return f"{text}."
 
 
 def _terms(terms: Sequence[TermStudy]) -> Table:
@@ -154,7 +179,7 @@ def _terms(terms: Sequence[TermStudy]) -> Table:
     return Table("Uncertain terms", ("Term", "Mean of", "Radius", "Value", "Which is"), rows)
 
 
-def _verdict_on_several(study: Study, *, is_tested: bool) -> list[Block]:
+def _verdict_on_several(study: Study, page: FirstPage, *, is_tested: bool) -> list[Block]:
     count = len(study.constraints)
     advised = [(each, each.advice) for each in study.constraints if each.advice is not None]
     if not count:
@@ -192,8 +217,12 @@ def _verdict_on_several(study: Study, *, is_tested: bool) -> list[Block]:
     if faults:
         counts = [f"{n:,} {'radius is' if n == 1 else 'radii are'} {fault}" for n, fault in faults]
         text += f" In this solve, {' and '.join(counts)}."
+    text += f" {_origin(first, page)}"
     tightest, advice = max(advised, key=lambda pair: pair[1].held_out.upper / pair[1].risk)
-    note = f"for {quoted(tightest.name, 40)}, whose target is {percent(tightest.risk)}"
+    note = (
+        f"{_TESTS[advice.basis]}, for {quoted(tightest.name, 40)}, whose target is "
+        f"{percent(tightest.risk)}"
+    )
     facts = [
         ("Confidence", confidence, "for the constraints together"),
         ("Risk to expect", percent(advice.held_out.risk), note),

@@ -1,6 +1,7 @@
 """What new samples show comes first, and the rest of the report agrees with it."""
 
 import json
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -9,6 +10,8 @@ from scipy import stats
 
 from ccopt import Wasserstein
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
+from ccopt.reports.records import Basis
+from ccopt.reports.study import study_report
 
 OLD = np.random.default_rng(0).normal(size=(400, 2))
 
@@ -88,3 +91,13 @@ def test_data_is_what_the_json_holds():
         OLD.mean(axis=0).sum()
     )
     assert "differs from the verdict’s at the same radius" in " ".join(report.text().split())
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_verdict_says_where_its_rate_and_the_first_pages_come_from(count):
+    result = solved(*[Wasserstein()] * count)
+    study = result.study(calibrate=False, held_out={"a": failing(10)})
+    folds = [replace(c, advice=replace(c.advice, basis=Basis.FOLDS)) for c in study.constraints]
+    words = " ".join(study_report(replace(study, constraints=folds)).text().split())
+    assert "risk to expect was measured in the calibration’s folds" in words
+    assert "first page’s rate is that of this decision on new samples" in words
