@@ -43,6 +43,7 @@ class FirstPage:
         proved, measured, leaves_out: Sentences.
         assurance: What is proved of the true risk. `failures` that refute it take it off the page.
         doubts: What the data put in doubt. The page has room for the first two.
+        headline: Figures that lead the brief, each as a label, a value and a note.
         gaps: None where the data have no times.
     """
 
@@ -62,6 +63,7 @@ class FirstPage:
     gaps: Sequence[Gap] | None = None
     leaves_out: Sequence[str] = ()
     assurance: str = ""
+    headline: Sequence[tuple[str, str, str]] = ()
 
     @property
     def is_refuted(self) -> bool:
@@ -92,7 +94,8 @@ class FirstPage:
         return [*sections, replace(record, is_signed=bool(self.decision or self.proved))]
 
     def data(self) -> dict[str, Any]:
-        kept = {k: value for k, value in vars(self).items() if k not in ("decision", "assurance")}
+        prose = ("decision", "assurance", "headline")
+        kept = {k: value for k, value in vars(self).items() if k not in prose}
         return kept | {
             "alerts": self._alerts(),
             "proved": self._proved(),
@@ -125,7 +128,7 @@ class FirstPage:
         return f"{number(value, digits)} {self.unit}".rstrip()
 
     def _facts(self) -> list[Block]:
-        facts = []
+        facts = [*self.headline]
         if self.objective is not None:
             label = "Objective" if self.maximize or not self.unit else "Cost"
             note = self.unit or ("maximised" if self.maximize else "minimised")

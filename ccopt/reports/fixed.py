@@ -112,6 +112,7 @@ def _first_page(page: FirstPage, advice: RadiusAdvice, rates: Validation) -> Fir
     )
     return replace(
         page,
+        headline=[("Recommended radius", number(advice.radius), wording.units(advice.ball))],
         decision=[Paragraph(text)],
         failures=[failure],
         proved=[proved],

@@ -85,6 +85,8 @@ def test_text_and_report(path, answer, capsys):
     assert main(["radius", str(path), "--event", EVENT, "--p", "inf", "--report", str(report)]) == 0
     for content in (capsys.readouterr().out, report.read_text(encoding="utf-8")):
         assert f"Use a radius of {radius:.4g}." in content
+        brief = content.partition("In brief")[2].partition("The decision")[0]
+        assert "Recommended radius" in brief and f"{radius:.4g}" in brief
 
 
 @pytest.mark.parametrize(
