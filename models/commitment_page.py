@@ -153,9 +153,10 @@ def _proved(m: Any, result: Result) -> list[str]:
     scope = f", under the cautious “{result.method}” approximation," * (
         result.method in ("cvar", "bonferroni")
     )
+    margin = f" by more than {percent(result.gap, 2)}" * (result.gap >= 1e-6)
     claims.append(
-        f"No schedule of this model{scope} lowers its objective of {result.objective:,.0f} $ by "
-        f"more than {percent(round(result.gap, 8), 2)}."
+        f"No schedule of this model{scope} lowers its objective of "
+        f"{result.objective:,.0f} ${margin}."
     )
     if m.day.line_limits:
         claims.append(

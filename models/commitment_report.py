@@ -23,7 +23,15 @@ from .commitment_schedule import (
     unit_schedule,
 )
 from .drawings import grid_figure, schedule_figure
-from .power_report import DC_FLOW, LINES_SHOWN, NO_OUTAGES, UNSERVED, power_report
+from .power_report import (
+    CURTAILED,
+    DC_FLOW,
+    LINES_SHOWN,
+    NO_OUTAGES,
+    SPILLED,
+    UNSERVED,
+    power_report,
+)
 from .study import HELD_OUT_DAYS
 from .wind import WindHistory
 
@@ -93,6 +101,7 @@ def commitment_report(
         },
         times=times,
         calibrate=False,
+        nested=day.line_limits,
         path=path,
         inputs=inputs,
         leaves_out=leaves_out,
@@ -146,7 +155,8 @@ def _schedule(
     names = {"on": "units on", "up": "reserve up", "down": "reserve down"}
     by_hour = hours.drop(columns=[] if day.line_limits else "cap").rename(columns=names)
     caps = farms["cap"].unstack("farm")
-    tables = [_by_hour(m, "The hours (MW)", by_hour.round(1) + 0), _units(m, units)]
+    tables: list[Any] = [_by_hour(m, "The hours (MW)", by_hour.round(1) + 0)]
+    tables += [Paragraph(f"{CURTAILED} {SPILLED}"), _units(m, units)]
     tables += [_by_hour(m, "The farms’ caps (MW)", caps.round(1) + 0)] * day.line_limits
     if len(shed := buses[buses["shed"] > TOLERANCE_MW].sort_index(level="hour")):
         rows = [

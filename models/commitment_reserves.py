@@ -35,6 +35,7 @@ _KNOTS = (0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 1.0)
 # The quantile that serves as k. Any is safe, but a low one hides wind, and caps cut a high one.
 _LEVEL = 0.45
 _IN_SAMPLE = 0.5  # About the share of the risk that a calibrated radius leaves to the samples.
+_PARTS = {"pooled": "total wind", "own": "each farm's wind"}  # With the names of their rows.
 
 
 def cover_pooled_wind(m: Any, day: DayAhead, **chance: Any) -> None:
@@ -48,8 +49,8 @@ def cover_pooled_wind(m: Any, day: DayAhead, **chance: Any) -> None:
     samples = pd.DataFrame({t: errors.samples(total.loc[t])["total"] for t in HOURS})
 
     def rows(error: Any, t: int) -> dict[str, Any]:
-        surplus = {f"down {t}": error[t] <= m.total_down[t]} if day.downward else {}
-        return {f"up {t}": -error[t] <= m.total_up[t], **surplus}
+        surplus = {f"reserve down in hour {t}": error[t] <= m.total_down[t]} if day.downward else {}
+        return {f"reserve up in hour {t}": -error[t] <= m.total_up[t], **surplus}
 
     bounds = pd.concat(errors.history.bounds(total), axis=1).to_numpy()
     _cover(m, day, samples, bounds, rows, nested=False, **chance)
@@ -67,7 +68,7 @@ def cover_capped_wind(m: Any, day: DayAhead, prices: pd.Series, **chance: Any) -
     joint = list(set(chance["joint_hours"]))
     risks = chance["risk"] / np.where(np.isin(HOURS, joint), len(joint), 1)
     levels, ratios, windiness = _windiness(available, _IN_SAMPLE * risks)
-    m.parts = pyo.Set(initialize=["pooled", "own"])
+    m.parts = pyo.Set(initialize=[*_PARTS])
     m.share = pyo.Var(m.parts, m.hours, within=pyo.UnitInterval)
     m.assured = pyo.Var(m.parts, m.hours, within=pyo.NonNegativeReals)
     m.firm = pyo.Var(m.hours, within=pyo.NonNegativeReals)
@@ -91,7 +92,10 @@ def cover_capped_wind(m: Any, day: DayAhead, prices: pd.Series, **chance: Any) -
 
     def rows(error: Any, t: int) -> dict[str, Any]:
         wind = forecast[t] + error[t]
-        return {f"{part} {t}": m.share[part, t] * wind >= m.assured[part, t] for part in m.parts}
+        return {
+            f"{name} in hour {t}": m.share[part, t] * wind >= m.assured[part, t]
+            for part, name in _PARTS.items()
+        }
 
     _cover(m, day, errors, bounds, rows, nested=True, **chance)
 

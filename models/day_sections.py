@@ -12,7 +12,7 @@ from ccopt.reports.formats import percent, shorten
 from .day_operation import Replay
 from .drawings import grid_figure, schedule_figure
 from .grid import top_marginal_costs
-from .power_report import mw
+from .power_report import SPILLED, mw
 
 if TYPE_CHECKING:
     from .day_schedule import DaySchedule
@@ -38,6 +38,7 @@ def schedule_section(schedule: "DaySchedule") -> Section:
     blocks: list[Any] = [
         schedule_figure(supply, {"Load": steps["load"]}),
         _table(schedule, "By step (MW, MWh stored, $/MWh)", table.round(2)),
+        *[Paragraph(SPILLED)] * bool(len(schedule.farms)),
         _units(schedule),
         Paragraph(f"The solve ended as “{schedule.result.status}”. {schedule.message}"),
     ]

@@ -55,7 +55,7 @@ class Dispatch:
             Or "none". A deterministic dispatch that curtails does so by farm.
         caps: By farm, the MW above which its wind is spilled; or None. "auto" plans them where
             more reserve would cost more than the wind saves, unless `curtailment` is "none".
-        spill_cost: Per MWh of wind that is spilled or curtailed, such as a lost subsidy.
+        spill_cost: Per MWh of wind that is spilled, such as a lost subsidy.
         contingencies: "n-1", or the labels of the lines whose outage the dispatch must survive.
         emergency_rating: The limits after an outage, as a multiple of the normal ones. By default
             the lines' `emergency` column, where it is higher than those.

@@ -136,7 +136,7 @@ def _wind(farms: pd.DataFrame, is_uncertain: bool) -> str:
         rest = len(caps) - len(listed)
         text += f" Caps in MW: {', '.join(listed)}{f', and {rest:,} more' * (rest > 0)}."
     if spilled >= _NOTICEABLE_MW:
-        text += f" On average {mw(spilled)} MW is spilled or curtailed."
+        text += f" On average {mw(spilled)} MW is spilled."
     return text
 
 

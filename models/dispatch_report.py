@@ -14,7 +14,7 @@ from .dispatch_lines import lines_section, outages_section
 from .dispatch_page import KINDS, failures_of, page_parts
 from .farms import by_farm
 from .grid import Grid
-from .power_report import COSTS, mw, power_report, records
+from .power_report import COSTS, CURTAILED, SPILLED, mw, power_report, records
 from .schedule import Schedule
 from .study import WindStudy
 
@@ -131,9 +131,8 @@ def _dispatch(schedule: Schedule, full: bool) -> Section:
         columns = ["bus", "capacity", "forecast", "scheduled", "curtailed"]
         columns += ["share", "cap", "spilled"] * (schedule.event is not None)
         blocks.append(_table("Wind farms (MW)", farms.filter(columns).replace(np.inf, np.nan)))
-        if schedule.event is not None:
-            text = "A farm delivers its share of the wind, up to its cap. The rest is spilled."
-            blocks.append(Paragraph(f"{text} That column is the mean over the samples."))
+        text = f"A farm delivers its share of the wind, up to its cap. {CURTAILED} {SPILLED}"
+        blocks.append(Paragraph(CURTAILED if schedule.event is None else text))
     if len(schedule.dc_lines):
         blocks.append(_table("DC lines (MW)", schedule.dc_lines[["flow", "loss", "low", "high"]]))
     if len(prices := schedule.buses["price"].dropna()):

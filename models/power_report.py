@@ -31,6 +31,11 @@ COSTS = ("energy_cost", "reserve_cost", "balancing_cost", "spill_cost", "expecte
 DC_FLOW = "The power flow is the DC approximation: no losses, voltages or reactive power."
 NO_OUTAGES = "No line or unit fails."
 UNSERVED = "Energy that is not served when a limit fails has no price."
+CURTAILED = "Curtailed wind is the part of the forecast that is not scheduled."
+SPILLED = (
+    "Spilled wind is all that is available but not delivered, whether a cap or curtailment holds "
+    "it back, as a mean over the errors."
+)
 CERTAIN = "Wind and load are taken as certain, and no reserve is held."
 
 
@@ -48,6 +53,7 @@ def power_report(
     evidence: bool = True,
     calibrate: bool = True,
     tuned: str = "",
+    nested: bool = False,
     path: str | PathLike[str] | None = None,
     inputs: Any = (),
     leaves_out: Sequence[str] = (),
@@ -64,6 +70,8 @@ def power_report(
         evidence: False leaves it out, and so re-solves nothing.
         calibrate: False gives only the evidence that the solve has, and re-solves nothing either.
         tuned: Why a holdout test proves nothing of this model, if it does not.
+        nested: Whether one row of each constraint fails whenever any does. Rows that hold one by
+            one then hold together, and are reported so.
         path, inputs, leaves_out: The user's, as in `Result.report`.
         parts: Fields of `FirstPage`, such as `decision`, `objective`, `unit`, `baseline`,
             `failures` and `command`; or a function of the general page that gives the field.
@@ -72,6 +80,9 @@ def power_report(
     study = result.study(calibrate=calibrate and evidence and result.objective is not None)
     if tuned:
         study = study.unproved(tuned)
+    if nested:
+        joint = (replace(each, joint=True, by_row={}) for each in study.constraints)
+        study = replace(study, constraints=tuple(joint))
     if times is not None:
         parts["gaps"] = long_gaps(times, "wind")
     if result.objective is None:

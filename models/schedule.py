@@ -38,7 +38,7 @@ class Schedule:
         reserve_cost: Of holding the reserves.
         balancing_cost: What following the errors adds to the energy cost, on average over the
             samples. It is negative where the wind tends to exceed its forecast.
-        spill_cost: Of the wind that is spilled or curtailed, on average over the samples.
+        spill_cost: Of the wind that is spilled, on average over the samples.
         units: `output`, the reserves `up` and `down`, their marginal values `up_price` and
             `down_price`, and `participation`: the unit's part of the error that is delivered.
         farms: `forecast`, `scheduled` and `curtailed`. A farm delivers its `share` of the wind, up

@@ -66,7 +66,7 @@ def add_parser(subparsers: Any) -> None:
         help="by-farm can be cheaper, and is far slower (default: pro-rata)",
     )
     add("--no-spill", action="store_true", help="cap no farm: hold reserve for a surplus instead")
-    add("--spill-cost", type=float, default=0.0, metavar="PRICE", help="per MWh of unused wind")
+    add("--spill-cost", type=float, default=0.0, metavar="PRICE", help="per MWh of spilled wind")
     add(
         "--contingencies",
         type=contingencies,

@@ -82,3 +82,10 @@ def test_without_a_schedule_there_is_nothing_to_sign():
     m = build_commitment(ring(pmax=10.0), DAY, ball=Wasserstein(0), window_days=5, shed_cost=None)
     page = first_page(m, solve(m, explain=False))
     assert "no schedule to sign" in page["alerts"][0]
+
+
+def test_the_report_speaks_of_hours_and_wind_and_not_of_the_models_rows():
+    m, result = committed(ring(rating=200.0))
+    words = " ".join(str(commitment_report(m, replace(result, bound=result.objective))).split())
+    assert not re.findall(r"in each row|worst row|pooled|more than 0%", words)
+    assert words.count("Curtailed wind is") == words.count("Spilled wind is") == 1
