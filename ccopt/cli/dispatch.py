@@ -185,7 +185,7 @@ def _one_step(args: argparse.Namespace, model: Any, options: Any, record: Any) -
         _warn_of_utc(args, study and study.time)
     errors = None if args.deterministic else study and study.errors
     dispatch = Dispatch(grid, study and study.farms, errors, joint=not args.individual, **model)
-    schedule = dispatch.solve(verbose=model["ball"].is_auto and errors is not None, **options)
+    schedule = dispatch.solve(**options)
     if study is None and not args.deterministic:
         schedule = replace(schedule, message=f"{schedule.message} {_NO_WIND}")
     elif (

@@ -156,3 +156,8 @@ def test_spill_can_be_priced_or_ruled_out(files, capsys):
 def test_bad_options_name_the_cause(files, capsys, flag, cause):
     assert main(command(files, flag)) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_no_progress_is_written_to_a_log(files, capsys):
+    assert main(command(files, "--radius=auto", "--risk=0.3", "--method=cvar", "--jobs=1")) == 0
+    assert not capsys.readouterr().err
