@@ -119,7 +119,7 @@ def _decision(schedule: "DaySchedule") -> list[Any]:
     steps, hours = schedule.steps, schedule.day.step_hours
     items = [("Output", shares(hours * by_step(schedule.units, "output").sum(), "unit", "MWh"))]
     if schedule.is_uncertain:
-        items.append(("Reserves", f"Up: {extent(steps['up'])} Down: {extent(steps['down'])}"))
+        items += [(f"Reserve {side}", extent(steps[side])) for side in ("up", "down")]
     if len(schedule.farms):
         forecast, scheduled, spilled = (
             hours * schedule.farms[["forecast", "scheduled", "spilled"]].sum()
@@ -131,14 +131,15 @@ def _decision(schedule: "DaySchedule") -> list[Any]:
         )
     if len(schedule.storage):
         power, stored = schedule.storage["output"], steps["stored"].iloc[-1]
+        initial, final = schedule.day.storage[["initial", "final"]].sum()
         text = (
             f"Scheduled to charge {mw(-hours * power.clip(upper=0).sum())} MWh, to discharge "
-            f"{mw(hours * power.clip(lower=0).sum())}, and to go from "
-            f"{mw(schedule.day.storage['initial'].sum())} to {mw(stored)} MWh."
+            f"{mw(hours * power.clip(lower=0).sum())}, and to end with {mw(stored)} MWh. It "
+            f"starts with {mw(initial)}, and must end with at least {mw(final)}."
         )
         if schedule.is_uncertain:
             up = by_step(schedule.storage, "up").sum(axis=1)
-            text += f" Its part of the reserve up: {extent(up)}"
+            text += f" Its part of the reserve up is {extent(up)}"
         items.append(("Storage", text))
     if len(schedule.outages):
         items.append(("Outages left out", schedule.message.partition("left out: ")[2]))
@@ -197,7 +198,9 @@ def _claims(schedule: "DaySchedule", failures: list[Failure]) -> dict[str, Any]:
     measured = ["The failure rates and sizes above are estimates from samples."]
     measured.append(f"The safety margin {margin}.")
     if len(schedule.storage):
-        measured.append("Batteries reach their final charge on average, not under every wind.")
+        measured.append(
+            "Batteries reach their least final charge on average, not under every wind."
+        )
     assert schedule.at_forecast is not None
     return {
         "baseline": baseline(_DETERMINISTIC, schedule.at_forecast),

@@ -12,7 +12,7 @@ from ccopt.reports.formats import percent, shorten
 from .day_operation import Replay
 from .drawings import grid_figure, schedule_figure
 from .grid import top_marginal_costs
-from .power_report import SPILLED, mw
+from .power_report import SPILLED, between
 
 if TYPE_CHECKING:
     from .day_schedule import DaySchedule
@@ -82,16 +82,16 @@ def storage_sections(schedule: "DaySchedule") -> list[Section]:
         stored, low, high = (
             np.r_[battery["initial"], own[k]] for k in ("stored", "lowest", "highest")
         )
-        caption = f"It is scheduled to hold from {mw(stored.min())} to {mw(stored.max())} MWh."
+        caption = f"It is scheduled to hold {between(stored)} MWh."
         if schedule.is_uncertain:
-            caption += (
-                f" Any wind keeps it within the band, from {mw(low.min())} to {mw(high.max())}."
-            )
+            caption += f" Any wind keeps it within the band, at {between([low, high])} MWh."
         series = [Series("Scheduled", ends, stored, low=low, high=high)]
         marks = [Mark("Full", "y", battery["energy"]), Mark("Minimum", "y", battery["minimum"])]
         title = f"Charge of {shorten(str(name), 40)}"
         blocks.append(Figure(title, caption, "After the step", "MWh", series, marks, ticks=ticks))
     table = day.storage[["bus", "power", "energy", "initial", "final"]].astype({"bus": str})
+    table = table.rename(columns={"final": "least final"})
+    table["scheduled final"] = by_step(schedule.storage, "stored").iloc[-1].round(2)
     table["round trip"] = day.storage.filter(like="efficiency").prod(axis=1).map(percent)
     return [Section("Storage", [Table.from_frame("Batteries (MW, MWh)", table), *blocks])]
 

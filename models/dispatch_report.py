@@ -136,12 +136,12 @@ def _dispatch(schedule: Schedule, full: bool) -> Section:
     if len(schedule.dc_lines):
         blocks.append(_table("DC lines (MW)", schedule.dc_lines[["flow", "loss", "low", "high"]]))
     if len(prices := schedule.buses["price"].dropna()):
-        blocks.append(
-            Paragraph(
-                f"Nodal prices run from {prices.min():z,.2f} $/MWh at bus {prices.idxmin()} to "
-                f"{prices.max():z,.2f} at bus {prices.idxmax()}."
-            )
+        low, high = f"{prices.min():z,.2f}", f"{prices.max():z,.2f}"
+        text = (
+            f"Nodal prices run from {low} $/MWh at bus {prices.idxmin()} to {high} at bus "
+            f"{prices.idxmax()}."
         )
+        blocks.append(Paragraph(f"Every nodal price is {low} $/MWh." if low == high else text))
     return Section("Dispatch", blocks)
 
 

@@ -166,8 +166,12 @@ def shares(amounts: pd.Series, kind: str = "unit", unit: str = "MW") -> str:
 
 def extent(amounts: Any, unit: str = "MW") -> str:
     """The range over the periods."""
-    least, most = mw(np.min(amounts)), mw(np.max(amounts))
-    return f"{least} {unit}." if least == most else f"From {least} to {most} {unit}."
+    return f"{between(amounts)} {unit}."
+
+
+def between(amounts: Any) -> str:
+    """The least and the most, or one number if they read the same."""
+    return " to ".join(dict.fromkeys(map(mw, (np.min(amounts), np.max(amounts)))))
 
 
 def mw(power: float) -> str:

@@ -25,6 +25,7 @@ from .power_report import (
     NO_OUTAGES,
     UNSERVED,
     baseline,
+    between,
     extent,
     mw,
     power_report,
@@ -211,7 +212,7 @@ def _listed(entries: list[str]) -> str:
 def _caps(outline: Outline) -> str:
     caps = pd.concat([own["cap"] for own in outline.parts.values()])
     entries = [
-        f"{shorten(str(name), 40)} at {' to '.join(dict.fromkeys(map(mw, (min(own), max(own)))))}"
+        f"{shorten(str(name), 40)} at {between(own)}"
         for name, own in caps[np.isfinite(caps)].groupby(level=0, sort=False)
     ]
     return _listed(entries) if entries else ""

@@ -112,9 +112,9 @@ def _frontier_figures(study: ConstraintStudy, target: Mark) -> list[Figure]:
             marks.append(Mark("Radius of this solve", "x", advice.used_radius))
     cost = (
         f"From radius {number(radii[0])} to {number(radii[-1])}, the {_risk_name(study).lower()} "
-        f"goes from {percent(risks[0])} to {percent(risks[-1])}, and the "
-        f"{'folds’ mean ' * (_basis(study) is Basis.FOLDS)}objective from "
-        f"{number(objectives[0], 6)} to {number(objectives[-1], 6)}."
+        f"{_course(percent(risks[0]), percent(risks[-1]))}, and the "
+        f"{'folds’ mean ' * (_basis(study) is Basis.FOLDS)}objective "
+        f"{_course(number(objectives[0], 6), number(objectives[-1], 6))}."
     )
     rule = (
         "The band holds the confidence bounds. Coming down from large radii, the recommended one "
@@ -141,6 +141,10 @@ def _frontier_figures(study: ConstraintStudy, target: Mark) -> list[Figure]:
             percent="y",
         ),
     ]
+
+
+def _course(first: str, last: str) -> str:
+    return f"stays at {first}" if first == last else f"goes from {first} to {last}"
 
 
 def _decision_figures(study: ConstraintStudy) -> list[Figure]:

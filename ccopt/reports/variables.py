@@ -54,7 +54,8 @@ class Variable:
             )
         least = abs(values[nonzero[-1]])
         low, high = (number(v if abs(v) >= least else 0) for v in (values.min(), values.max()))
-        total = f"From {low} to {high}, with a sum of {number(values.sum(), 6)}."
+        extent = f"All about {low}" if low == high else f"From {low} to {high}"
+        total = f"{extent}, with a sum of {number(values.sum(), 6)}."
         return f"{lead}{total} The largest: {self._listed(nonzero[:3])}"
 
     def _listed(self, places: Any) -> str:

@@ -212,3 +212,10 @@ def test_ramps_replace_those_of_the_case(tmp_path):
 def test_bad_tables_name_the_cause(tmp_path, kind, text, cause):
     with pytest.raises(InputError, match=cause):
         read_day(triangle(tmp_path), hours=2, **{kind: written(tmp_path, text)})
+
+
+def test_an_idle_battery_has_no_range_and_its_final_charge_is_a_least(files, capsys):
+    assert main(command(files, "--deterministic", "--hours=1")) == 0
+    words = " ".join(capsys.readouterr().out.split())
+    assert "scheduled to hold 20 MWh" in words and "must end with at least 20." in words
+    assert "least final scheduled final" in words
