@@ -136,7 +136,9 @@ class Matrices:
         ending = constants.TerminationCondition("optimal" if is_optimal else "suboptimal")
         status = constants.Status(constants.SolverStatus.ok, ending)
         solution = constants.Solution(primal, dual, objective - self.constant)
-        self.model.assign_result(constants.Result(status, solution, solver_name="ccopt"))
+        result: Any = constants.Result(status, solution, solver_name="ccopt")
+        result.info = lambda: None  # linopy would log a warning, where ccopt's result has a status.
+        self.model.assign_result(result)
 
 
 def _inverse(labels: NDArray[np.intp]) -> NDArray[np.intp]:

@@ -100,7 +100,9 @@ def _supply(network: Any, snapshots: pd.Index) -> pd.DataFrame:
     for component in network.c.generators, network.c.storage_units, network.c.stores:
         power = _injections(component, snapshots)
         carriers = component.static["carrier"][power.columns]
-        tables.append(power.set_axis(carriers.mask(carriers == "", power.columns), axis=1))
+        tables.append(
+            power.set_axis(carriers.mask(carriers == "", power.columns.to_numpy()), axis=1)
+        )
     return pd.concat(tables, axis=1).T.groupby(level=0, sort=False).sum().T
 
 
