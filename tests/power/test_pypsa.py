@@ -428,3 +428,11 @@ def test_its_absence_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "ccopt.models.pypsa")
     with pytest.raises(ImportError, match=r"ccopt\[pypsa\]"):
         importlib.import_module("ccopt.models.pypsa")
+
+
+def test_a_schedule_that_is_not_proved_best_logs_no_warning(caplog):
+    n = triangle(1)
+    errors = pd.DataFrame(np.random.default_rng(0).normal(0, 10, (60, 2)), columns=["wind", "city"])
+    assert optimize(n, errors, risk=0.2, ball=BALL).status == "feasible"
+    assert n.model.termination_condition == "suboptimal"
+    assert "sub-optimal" not in caplog.text

@@ -96,7 +96,7 @@ def test_data_is_what_the_json_holds():
 @pytest.mark.parametrize("count", [1, 2])
 def test_the_verdict_says_where_its_rate_and_the_first_pages_come_from(count):
     result = solved(*[Wasserstein()] * count)
-    study = result.study(calibrate=False, held_out={"a": failing(10)})
+    study = result.study(calibrate=False, held_out=dict.fromkeys("ab"[:count], failing(10)))
     folds = [replace(c, advice=replace(c.advice, basis=Basis.FOLDS)) for c in study.constraints]
     words = " ".join(study_report(replace(study, constraints=folds)).text().split())
     assert "risk to expect was measured in the calibration’s folds" in words
