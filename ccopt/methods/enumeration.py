@@ -33,6 +33,11 @@ class Effort:
     targets: tuple[float, ...] = (0.0,)
 
     @staticmethod
+    def brief() -> "Effort":
+        """Less time than a local search takes, which a proof makes needless."""
+        return Effort(24, 5e6)
+
+    @staticmethod
     def quick(share: float) -> "Effort":
         return Effort(60, share * 1e8)
 

@@ -101,8 +101,6 @@ def evaluate(node, swap):
 
 @pytest.mark.parametrize("name", EXPRESSIONS)
 def test_atom(name):
-    if name == "batches by vectors" and cp.__version__.startswith("1.8."):
-        pytest.skip("CVXPY 1.8 cannot write this product")
     assert_matches(EXPRESSIONS[name]())
 
 

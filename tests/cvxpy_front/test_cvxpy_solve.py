@@ -27,9 +27,7 @@ def linear_host():
 
 
 def quadratic_host():
-    # CVXPY takes parameters as bounds from 1.9.
-    cap = 0.7 if cp.__version__.startswith("1.8.") else cp.Parameter(value=0.7)
-    x = cp.Variable(3, bounds=[-1, cap])
+    x = cp.Variable(3, bounds=[-1, cp.Parameter(value=0.7)])
     cost = cp.quad_form(x, np.array([[2, 1, 0], [1, 2, 0], [0, 0, 1]])) + cp.sum_squares(x - 3)
     return cp.Problem(cp.Minimize(cost), [cp.sum(x) >= 1, x[0] - x[1] == 0.2])
 

@@ -61,6 +61,7 @@ class IntegerSearch:
         uses_tabu = any(integer[each.columns].any() for each in rows) and is_batchable(program)
         is_done = False
         if uses_tabu and integer.all():
+            enumerate_integers(incumbent, Effort.brief())
             # Over rows that turn, mixed-integer models are slow and seldom beat a finished search.
             is_done = tabu_search(incumbent, point.x, self._effort)
             is_done &= not all(each.are_constant for each in rows)
