@@ -82,7 +82,7 @@ class ConicHost:
 
     def solution(self, x: Floats, duals: Duals | None = None) -> Any:
         """A decision as a CVXPY solution: values and duals by the ids of the user's objects."""
-        # CVXPY 1.8 wants a dual for every constraint, so those that are not known are NaN.
+        # Duals that are not known are NaN.
         linear = np.full(len(self._linear_rows), np.nan)
         conic = np.full(0 if self.host.cones is None else len(self.host.cones.offset), np.nan)
         if duals is not None:

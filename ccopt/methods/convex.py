@@ -118,7 +118,8 @@ def approximate(incumbent: Incumbent, approximation: Approximation) -> Solution:
     chances = incumbent.program.chances
     entries = sum(map(_entries, chances))
     # On Clarabel where every row fits in one solve, and cuts would take many rounds.
-    is_hard_to_cut = suits_interior(incumbent.program) or any(map(_has_large_cone, chances))
+    has_slow_cones = any(map(_has_large_cone, chances)) and not _only_compares(incumbent)
+    is_hard_to_cut = suits_interior(incumbent.program) or has_slow_cones
     interior = entries <= _WHOLE_ENTRIES_COLD and is_hard_to_cut
     generator = incumbent.generator(interior=interior)
     if _suits_branching(chances) and can_branch(generator):
@@ -165,8 +166,10 @@ def _by_solver(
     cheap_rounds = generator.is_warm and is_continuous
     near = None if incumbent.start is None else incumbent.start.x
     earlier, generator.settled = generator.settled if near is not None else {}, {}
-    if near is None and incumbent.best is not None and generator.model.states is not None:
-        near = incumbent.best.x  # On a large grid, its binding rows soon pass the cutoff.
+    is_comparison = cheap_rounds and _only_compares(incumbent)
+    is_grid = generator.model.states is not None
+    if near is None and incumbent.best is not None and (is_comparison or is_grid):
+        near = incumbent.best.x  # The rows that bind there soon lift the bound past the cutoff.
     # On Clarabel, the rows near a lead nearly always do, and take half the time of them all.
     trusts_leads = is_continuous and not (generator.is_warm or generator.solvers.named)
     has_policies = entries > _WHOLE_ENTRIES_COLD and any(r.screening for r in generator.sample_rows)
@@ -183,6 +186,7 @@ def _by_solver(
             is_minor = chance.size == 1 and len(chances) > _FEW_CONSTRAINTS
             lead = None if is_minor else earlier.pop(sample_rows, near)
             whole = _is_small(chance, entries, approximation.is_joint, cheap_rounds)
+            whole &= not is_comparison
             if trusts_leads and lead is not None and _entries(chance) > _WHOLE_ENTRIES / 2:
                 whole &= not approximation.is_joint
             parts += approximation.formulate(sample_rows, whole=whole, lead=lead)
@@ -196,6 +200,12 @@ def _by_solver(
     if len(attempts) == 1:  # After a repair, the solution is not that of the model.
         generator.keep(attempts[0], solution)
     return solution
+
+
+def _only_compares(incumbent: Incumbent) -> bool:
+    """Whether a small continuous model has a decision already, which it will seldom beat."""
+    is_small = sum(map(_entries, incumbent.program.chances)) <= _WHOLE_ENTRIES_COLD
+    return incumbent.best is not None and is_small and not incumbent.program.host.integer.any()
 
 
 def _cutoff(incumbent: Incumbent) -> float | None:

@@ -22,11 +22,11 @@ from ccopt.program.program import Program
 # These were set on the portfolios of benchmarks/refine_quality.py. A stage's stride is a share of a
 # Newton step, and also the spread of its ranks, in standard deviations of a normal loss.
 _STRIDES, _STAGES, _STEPS = (0.12, 0.0015), 8, 10
-_WARM_UP = 3, 0.6, 5  # For the first decision: the stages, their spread and their steps.
-_SHAKE = 10.0  # Over the stride.
-_SURVIVORS = 0.6
+_WARM_UP_STAGES, _WARM_UP_SPREAD = 3, 0.6  # For the one decision that the population starts from.
+_SHAKE = 10.0  # The size of the random push before a stage, over its stride.
+_SURVIVORS = 0.6  # The share of the population that outlives a stage.
 _LOSSES, _MOST_LOSSES = 8000, 20_000  # At a step, over all decisions. Fewer save hardly any time.
-_FEW_ROWS = 16
+_FEW_ROWS = 16  # In a constraint. A step computes every row at every sample, for every decision.
 _ASTRAY = 1e4  # Decisions are of size 1, unless the model is unbounded.
 _NORM_ORDERS = {1.0: 1.1, 2.0: 2.0, math.inf: 16.0}  # Smooth stand-ins for the dual norm.
 
@@ -73,8 +73,8 @@ def anneal(
 
     best = None
     with np.errstate(all="raise", under="ignore"), suppress(FloatingPointError, LinAlgError):
-        for _ in range(_WARM_UP[0]):
-            advance(_WARM_UP[1], _STRIDES[0], _WARM_UP[2])
+        for _ in range(_WARM_UP_STAGES):
+            advance(_WARM_UP_SPREAD, _STRIDES[0], _STEPS // 2)
         population.keep(np.zeros(size, dtype=np.intp))
         for stride in np.geomspace(*_STRIDES, stages):
             advance(stride, stride, _STEPS, _SHAKE * stride * (size > 1))
@@ -150,7 +150,11 @@ class _RankedLosses:
         return tails.shortfalls(ball.radius, ball.p) * norms.max(axis=1)
 
     def _window(self, A: Floats, b: Floats) -> tuple[float, float]:
-        """The mean distance of the samples that pay for the radius, and the mass nearer still."""
+        """The mean distance of the samples that pay for the radius, and the mass that is given up.
+
+        That is one sample more than is best for these rows. They were fitted to their present
+        choice, which so looks better than it is, and the search would never leave it.
+        """
         chance, ball = self._chance, self._chance.ball
         if ball.is_counting:
             return ball.radius, chance.risk + 1 / chance.samples.count
@@ -158,7 +162,10 @@ class _RankedLosses:
         tail = chance.tail(least_distances(A, b, norms, chance.samples.values))
         clear = np.maximum(tail.distances + tail.shortfall(ball.radius, ball.p), 0)
         prices = tail.masses * (clear > 0) * (clear / (clear[-1] or 1.0)) ** (ball.p - 1)
-        return prices @ clear / (prices.sum() or 1), chance.risk - prices.sum()
+        if (paying := prices.sum()) == 0:
+            return 0.0, chance.risk
+        fewer = max(paying - 1 / chance.samples.count, paying / 2)
+        return prices @ clear / paying * (paying / fewer) ** (1 / ball.p), chance.risk - fewer
 
     def _rows(self, x: Floats) -> tuple[Floats, Floats]:
         """Each decision's a and b, in standard deviations."""

@@ -88,7 +88,7 @@ class Descent:
             point = self.step(first, point.x if hold else None) or point
         for _ in range(steps):
             patterns = point.patterns
-            if before is not None and all(map(_is_settled, before, patterns)):
+            if before is not None and all(map(Pattern.has_same_model, before, patterns)):
                 break
             if rival is not None and point.is_behind(rival) and point.drops_as(rival):
                 break
@@ -247,8 +247,3 @@ class Descent:
             views.append(View.at(chance, x[: chance.rows.width], aimed))
             pressures.append(soft.pressures(duals) if soft and duals else None)
         return Point(x[: generator.program.host.size], generator.objective(x), views, pressures)
-
-
-def _is_settled(before: Pattern, after: Pattern) -> bool:
-    """Whether the next step would solve the same model again."""
-    return not is_linearised(after.chance) and np.array_equal(before.prices, after.prices)

@@ -9,14 +9,15 @@ from ccopt.data.arrays import Floats
 from ccopt.methods.refine.annealing import anneal, can_anneal
 from ccopt.methods.refine.descent import Descent, Point
 from ccopt.methods.refine.kicks import jumps, kicks
+from ccopt.methods.refine.pattern import Pattern
 from ccopt.methods.row_generator import RowGenerator
 from ccopt.program.program import Program
 from ccopt.solvers.choice import Solvers
 
 _WORK = 25_000  # The rows that kicks may solve over.
 _SHORT_TAIL = 20  # With more samples in every tail, kicks gain nothing after annealing.
-_KICK_STEPS = 8
-_MANY_TERMS = 10  # Fewer need less annealing.
+_KICK_STEPS = 8  # Of the descent after a kick.
+_MANY_TERMS = 10  # Products of a decision and an uncertain number. Fewer need less annealing.
 # The deep search: each annealing's effort, and how many in a row may fail.
 _DEEP_EFFORT, _DEEP_PATIENCE = 5, 16
 _FEW_CHOICES = 4
@@ -110,6 +111,8 @@ class Exploration:
         for patterns, is_jump in moves:
             if self._incumbent.is_over or (not is_jump and descent.generator.work >= most_work):
                 break
+            if not is_jump and all(map(Pattern.has_same_model, point.patterns, patterns)):
+                continue
             if (key := b"".join(np.packbits(one.kept).tobytes() for one in patterns)) in tried:
                 continue
             tried.add(key)

@@ -127,6 +127,10 @@ class Pattern:
             self.clearances = np.clip(distances + shortfall, 0, tail.distances[-1] + shortfall)
             self.cleared = self.clearances > 0
 
+    def has_same_model(self, other: "Pattern") -> bool:
+        """Whether a step with either would solve the same convex model."""
+        return not is_linearised(self.chance) and np.array_equal(self.prices, other.prices)
+
     def cautious(self) -> "Pattern":
         """The pattern to try first. A count never takes back a sample, so a point far outside
         the constraint is a poor guide: none is dropped, and later steps drop those that fail."""

@@ -9,7 +9,8 @@ from ccopt.program.host import Host
 _MOST_COLUMNS, _MOST_ROWS = 400, 200
 _MOMENTUM = 0.73
 _FLAT = 0.01  # The least curvature along a column, over the typical one.
-_NEWTON_STEPS, _MET, _UNMET = 4, 1e-3, 0.5
+_NEWTON_STEPS = 2  # In a projection. Its duals start from the last one's, so more gain nothing.
+_MET, _UNMET = 1e-3, 0.5  # Residuals at which a projection is done, and at which it has failed.
 
 Linearised = tuple[Floats, Floats]  # For each decision: what must be at most 0, and its gradient.
 
