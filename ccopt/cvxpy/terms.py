@@ -23,7 +23,7 @@ from ccopt.data.errors import ModelError
 from ccopt.data.parameters import is_parameter
 from ccopt.frontend.measures import TermHeading, check_own_ball, check_tail_share
 from ccopt.program.chance import Chance
-from ccopt.program.worst_means import mean_squares, worst_mean
+from ccopt.program.worst_means import measure_value
 
 
 class Term(cp.Expression):
@@ -101,8 +101,7 @@ class Term(cp.Expression):
             return None
         reader = RowReader([], [self])
         x, (measure,) = reader.values(), reader.assemble()[1]
-        squares = 0.0 if measure.squares is None else mean_squares(measure, x)
-        return self.remember(worst_mean(measure, x) + squares)
+        return self.remember(measure_value(measure, x))
 
     def remember(self, mean: float) -> float:
         """Keep the measure of the `loss` as the value, for as long as what it came from stays."""

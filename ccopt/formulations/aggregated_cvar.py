@@ -78,14 +78,16 @@ class AggregatedCVaR(AggregatedRows):
         self._pairs.update((self._chance.size + self._live).tolist())
         self._require(np.ones_like(self._live), self._live, mean[None], 0 * self._live)
 
-    def seed(self, x: Floats, count: int, margin: float = _MARGIN, *, then: bool = False) -> None:
+    def seed(
+        self, x: Floats, count: int, margin: float = _MARGIN, *, is_earlier: bool = False
+    ) -> None:
         """Start with the `count` kept samples that are nearest to failure at x.
 
-        Each gets the rows within `margin` units of its nearest. With `then`, x is judged by the
-        limits of the last solve, for which it was chosen.
+        Each gets the rows within `margin` units of its nearest. If x `is_earlier`, it is judged
+        by the limits of the last solve, for which it was chosen.
         """
         A, b = self._rows_at(x)
-        b = b - then * self.sample_rows.rhs_change[self._live]
+        b = b - is_earlier * self.sample_rows.rhs_change[self._live]
         distances, nearest = self._distances(A, b, np.inf)
         kept = np.flatnonzero(self._group)
         if self._screening is not None:

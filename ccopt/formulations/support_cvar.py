@@ -31,11 +31,13 @@ class SupportCVaR(AggregatedCVaR):
     def resume(self, previous: PreviousOptimum) -> bool:
         return False  # Its rows were at other samples' worst points.
 
-    def seed(self, x: Floats, count: int, margin: float = 0.02, *, then: bool = False) -> None:
+    def seed(
+        self, x: Floats, count: int, margin: float = 0.02, *, is_earlier: bool = False
+    ) -> None:
         if self._adversary is not None:
             self._adversary.guess(self.sample_rows.at(x)[0])
         self._is_unmoved = False
-        super().seed(x, count, margin, then=then)
+        super().seed(x, count, margin, is_earlier=is_earlier)
 
     def carry(self, x: Floats, count: int, previous: PreviousOptimum | None) -> None:
         self._is_unmoved = False

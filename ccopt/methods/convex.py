@@ -62,7 +62,7 @@ def cvar(sample_rows: SampleRows, *, whole: bool, lead: Lead = None) -> list[For
     if not (isinstance(lead, PreviousOptimum) and chance.size > 1 and pooled.resume(lead)):
         point = lead.x if isinstance(lead, PreviousOptimum) else lead
         pooled.seed(
-            point, math.ceil(chance.risk * chance.samples.count) + _SPARE, _DEPTH, then=True
+            point, math.ceil(chance.risk * chance.samples.count) + _SPARE, _DEPTH, is_earlier=True
         )
     return [pooled]
 
@@ -224,7 +224,7 @@ def _suits_branching(chances: Sequence[Chance]) -> bool:
 
 def _is_small(chance: Chance, entries: float, is_joint: bool, cheap_rounds: bool) -> bool:
     """Whether to write every row at once, in a model with this many entries in all."""
-    if chance.ball.support is not None and not chance.ball.is_separable:
+    if _has_own_multipliers(chance):
         return not cheap_rounds and entries <= _WHOLE_ENTRIES
     if not is_joint and chance.size > 1:
         return chance.rows.are_constant and not cheap_rounds
@@ -244,11 +244,14 @@ def _begun(parts: list[WholeFormulation], whole: bool) -> list[Formulation]:
 def _entries(chance: Chance) -> float:
     """About how many entries the sample rows have in all."""
     count = chance.samples.count * (chance.risk if chance.rows.are_constant else 1)
-    if (
-        chance.ball.support is not None and not chance.ball.is_separable
-    ):  # Each pair has multipliers of its own.
+    if _has_own_multipliers(chance):
         count = chance.samples.count * chance.samples.dimension
     return count * (3 * chance.size + len(chance.rows.term_row))
+
+
+def _has_own_multipliers(chance: Chance) -> bool:
+    """Whether each pair of a sample and a row needs its own multipliers for the support."""
+    return chance.ball.support is not None and not chance.ball.is_separable
 
 
 def _has_large_cone(chance: Chance) -> bool:

@@ -30,17 +30,17 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
     if outcome.status is Status.UNBOUNDED or outcome.solver_failed or not program.chances:
         return outcome
     said = [outcome.message]
-    doctor = _Doctor(program, settings, solve)
+    diagnosis = _Diagnosis(program, settings, solve)
     try:
-        if doctor.attempt(()).status is Status.INFEASIBLE:
+        if diagnosis.attempt(()).status is Status.INFEASIBLE:
             return Outcome(Status.INFEASIBLE, message=NOT_THE_CHANCES)
-        if outcome.status is Status.UNKNOWN and doctor.attempt(program.chances).decision:
+        if outcome.status is Status.UNKNOWN and diagnosis.attempt(program.chances).decision:
             return outcome  # The constraints can be met, so none is to blame.
-        if settings.method.is_approximation and doctor.refine_succeeds():
+        if settings.method.is_approximation and diagnosis.refine_succeeds():
             said.append('That approximation is cautious: method="refine" finds a decision.')
-            if doctor.pairs > _HUGE_PAIRS:
+            if diagnosis.pairs > _HUGE_PAIRS:
                 return replace(outcome, message=" ".join(said))
-        culprits = doctor.culprits()
+        culprits = diagnosis.culprits()
         names = " and ".join(repr(chance.name) for chance in culprits)
         verdict = "cannot be met" if outcome.status is Status.INFEASIBLE else "was not met"
         if len(culprits) == 1:
@@ -48,7 +48,7 @@ def explain(program: Program, outcome: Outcome, settings: Settings, solve: Solve
         else:
             said.append(f"The chance constraints {names} conflict.")
         for chance in culprits[:_MOST_NAMED]:
-            said.append(doctor.remedies(chance, culprits))
+            said.append(diagnosis.remedies(chance, culprits))
     except _OutOfTime:
         said.append("The search for the cause was cut short.")
     return replace(outcome, message=" ".join(said))
@@ -58,7 +58,9 @@ class _OutOfTime(Exception):
     """An attempt that was stopped says nothing about what is feasible."""
 
 
-class _Doctor:
+class _Diagnosis:
+    """Solves without the cost, and with fewer or looser constraints, to see what can be met."""
+
     def __init__(self, program: Program, settings: Settings, solve: Solve) -> None:
         self._program = replace(program, host=program.host.without_cost())
         method = settings.method if settings.method.is_approximation else REFINE

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Method:
-    """
+    """One way to solve a program.
+
     Attributes:
         search: Offers decisions and bounds to the incumbent.
         write: Adds the whole model of the program's constraint at a position, for `reformulate`.

@@ -11,7 +11,8 @@ from ccopt.methods.method import Method
 from ccopt.methods.presolve import presolve
 from ccopt.methods.registry import METHODS
 from ccopt.methods.splitting import split
-from ccopt.program.host import Cones, Host
+from ccopt.program.cones import Cones
+from ccopt.program.host import Host
 from ccopt.program.moments import with_moments, without_moments
 from ccopt.program.program import Program
 from ccopt.program.robust import with_whole_supports

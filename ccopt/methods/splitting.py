@@ -100,6 +100,8 @@ class Parts:
 
 
 class Split:
+    """The `Parts` of every such constraint. With `closed`, those that can be are host rows."""
+
     def __init__(self, program: Program, method: Method, *, closed: bool = True) -> None:
         self._program = program
         self._parts = {  # At risk 0, rows hold together iff each holds.

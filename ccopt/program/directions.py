@@ -13,7 +13,8 @@ from ccopt.program.rows import UncertainRows
 
 @dataclass(frozen=True, eq=False)
 class Directions:
-    """
+    """A constraint's rows, by how many directions their coefficients span.
+
     Attributes:
         vectors: The distinct directions of the rows' terms and fixed parts.
         rays: The rows `z(x) * (u @ ξ) <= b(x)`, constant ones included.

@@ -12,8 +12,6 @@ from ccopt.program import csr
 from ccopt.program.affine import are_equal
 from ccopt.program.cones import Cones, extended
 
-__all__ = ["Cones", "Host", "with_second_order_cone"]
-
 
 @dataclass(frozen=True, eq=False)
 class Host:

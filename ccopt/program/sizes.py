@@ -6,29 +6,28 @@ as a square. A change of units then changes the guess in the same way, and the s
 numbers.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from ccopt.data.arrays import Floats, Ints, Mask
+from ccopt.data.arrays import Floats, Mask
 from ccopt.program.affine import Affine, totals
 from ccopt.program.chance import Chance
 from ccopt.program.cone_kinds import Curved, Means, SecondOrder
 from ccopt.program.cones import curved_cones, second_order
 from ccopt.program.host import Host
 from ccopt.program.program import Program
+from ccopt.program.size_fit import DEMAND, FAINT_WEIGHT, KNOWN_WEIGHT, LIMIT, ONE, Terms, fit_sizes
 
 # Weights of the evidence. A demand, which 0 does not meet, has weight 1, as has an ordinary term.
-_KNOWN_WEIGHT = 100.0  # A decision's value in an earlier solve.
 _CONE_WEIGHT = 4.0
 _LIMIT_WEIGHT = 0.05  # It may be far from tight.
 _LOGARITHM_WEIGHT = 0.01  # A logarithm's argument may be anything, but is often near 1.
 _COST_WEIGHT = 0.003  # A penalty is dear because it is not used.
-_FAINT_WEIGHT = 1e-4  # Decides only where nothing else does.
 
 _LOOSE_LIMIT = 1e4  # Looks like a stand-in for infinity. Relative to the row's largest entry.
 _NEGLIGIBLE = 1e-13  # Likewise: looks like rounding in whatever computed the row.
@@ -38,47 +37,6 @@ _FINEST = 1 / 32  # Likewise, the least at which a column of an exponential or s
 _LINEAR_CONFLICT, _CURVED_CONFLICT = 10, 2
 _MOST_CHANCE_ENTRIES = 100_000
 _MANY_ENTRIES, _LONG_ROW, _HALVINGS = 100_000, 16, 6
-_MOST_FITS, _MOST_SWEEPS = 3, 60
-_ONE = -1  # The column of the constants.
-_DEMAND, _LIMIT = 1, -1
-
-
-@dataclass(frozen=True, eq=False)
-class _Terms:
-    """Terms `size * x[column] * x[partner]**power`, which should be alike within each row."""
-
-    row: Ints
-    column: Ints
-    partner: Ints
-    size: Floats
-    weight: Floats
-    side: Ints  # Whether the other terms are at least or at most this one, or 0 for neither.
-    loose: Mask
-    power: Floats
-
-    @staticmethod
-    def of(
-        row: Ints,
-        column: Any,
-        size: Any,
-        weight: Any,
-        *,
-        partner: Any = _ONE,
-        side: Any = 0,
-        loose: Any = False,
-        power: Any = 1.0,
-    ) -> "_Terms":
-        given = (row, column, partner, size, weight, side, loose, power)
-        parts: list[Any] = [
-            part if getattr(part, "ndim", 0) else np.array(part).repeat(len(row)) for part in given
-        ]
-        return _Terms(*parts)
-
-    @staticmethod
-    def join(parts: Sequence["_Terms"]) -> "_Terms":
-        return _Terms(
-            *(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(_Terms))
-        )
 
 
 def column_sizes(program: Program, like: Floats | None = None) -> Floats:
@@ -88,7 +46,9 @@ def column_sizes(program: Program, like: Floats | None = None) -> Floats:
     weights = terms.weight
     if terms.loose.any():  # Such a number counts only where no other gives the row a size.
         weights = np.where(terms.loose & (like is not None or _is_tied(terms, width)), 0.0, weights)
-    logs = _fit(terms, weights, width, _LINEAR_CONFLICT if host.is_linear else _CURVED_CONFLICT)
+    logs = fit_sizes(
+        terms, weights, width, _LINEAR_CONFLICT if host.is_linear else _CURVED_CONFLICT
+    )
     sizes = np.exp2(logs[: host.size])
     extent = np.maximum(np.abs(host.lower), np.abs(host.upper))
     sizes = np.where(extent > 0, np.minimum(sizes, extent), sizes)
@@ -99,7 +59,7 @@ def power_of_two(sizes: Any) -> Floats:
     return np.exp2(np.round(np.log2(sizes)))
 
 
-def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
+def _evidence(program: Program, like: Floats | None) -> tuple[Terms, int]:
     """The terms, and the number of columns."""
     host = program.host
     rows = Affine.stack([Affine.of_matrix(host.matrix), Affine.of(np.arange(host.size))])
@@ -120,7 +80,7 @@ def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
     if plain is not None and (count := int(plain.rotated.sum())):
         v, u, w = np.arange(3 * count).reshape(3, count)
         parts.append(
-            _Terms.of(
+            Terms.of(
                 np.arange(height - 3 * count, height),
                 width + np.arange(3 * count),
                 1.0,
@@ -139,9 +99,9 @@ def _evidence(program: Program, like: Floats | None) -> tuple[_Terms, int]:
         like = _known_sizes(program, like, table, is_bound)
         known = np.flatnonzero((like > 0) & ~host.integer)
         own, height = height + np.arange(len(known)), height + len(known)
-        parts.append(_Terms.of(own, known, 1.0, _KNOWN_WEIGHT))
-        parts.append(_Terms.of(own, _ONE, like[known], _KNOWN_WEIGHT, side=_DEMAND))
-    return _Terms.join([*parts, *_cost_terms(host, height)]), width + 1
+        parts.append(Terms.of(own, known, 1.0, KNOWN_WEIGHT))
+        parts.append(Terms.of(own, ONE, like[known], KNOWN_WEIGHT, side=DEMAND))
+    return Terms.join([*parts, *_cost_terms(host, height)]), width + 1
 
 
 def resolved(program: Program, x: Floats) -> Floats:
@@ -245,19 +205,19 @@ def _thinned(table: Affine) -> Affine:
     return Affine(table.rows[kept], table.columns[kept], table.values[kept], table.offset)
 
 
-def _linear_terms(table: Affine, limits: Floats, is_bound: Mask, host: Host) -> list[_Terms]:
+def _linear_terms(table: Affine, limits: Floats, is_bound: Mask, host: Host) -> list[Terms]:
     """The rows' entries, their demands, which are the table's constants, and their limits."""
     real = np.flatnonzero(table.values)
     rows, columns, sizes = table.rows[real], table.columns[real], np.abs(table.values[real])
     integer, largest = host.integer[columns], np.zeros(len(table))
     np.maximum.at(largest, rows, sizes * ~integer)
-    weights = np.where(sizes > _NEGLIGIBLE * largest[rows], 1.0, _FAINT_WEIGHT)
+    weights = np.where(sizes > _NEGLIGIBLE * largest[rows], 1.0, FAINT_WEIGHT)
     # An integer's size is known, so its entries are limits.
     weights[integer] = _LIMIT_WEIGHT
     loose = integer & (sizes > _LOOSE_LIMIT * largest[rows])
-    sides = _LIMIT * (integer & (largest[rows] > 0))
-    entries = _Terms.of(
-        rows, np.where(integer, _ONE, columns), sizes, weights, side=sides, loose=loose
+    sides = LIMIT * (integer & (largest[rows] > 0))
+    entries = Terms.of(
+        rows, np.where(integer, ONE, columns), sizes, weights, side=sides, loose=loose
     )
 
     demanding = np.isfinite(table.offset) & (table.offset > 0)
@@ -272,12 +232,12 @@ def _linear_terms(table: Affine, limits: Floats, is_bound: Mask, host: Host) -> 
     loose = sizes < np.where(is_bound[rows] & demanding, 1 / _LOOSE_LIMIT, _NEGLIGIBLE) * largest
     loose |= ~demanding & (sizes > _LOOSE_LIMIT * largest)
     # A cone's factor that is a mere number says nothing of how large the other two are.
-    sides = np.where(demanding, _DEMAND, _LIMIT) * (largest > 0)
+    sides = np.where(demanding, DEMAND, LIMIT) * (largest > 0)
     weights = np.where(demanding, 1.0, _LIMIT_WEIGHT)
-    return [entries, _Terms.of(rows, _ONE, sizes, weights, side=sides, loose=loose)]
+    return [entries, Terms.of(rows, ONE, sizes, weights, side=sides, loose=loose)]
 
 
-def _curved_terms(group: Curved, host: Host, first_row: int, first_column: int) -> list[_Terms]:
+def _curved_terms(group: Curved, host: Host, first_row: int, first_column: int) -> list[Terms]:
     """A row and a column for each row of the cones, and rows that liken those to their means."""
     matrix, means, own = group.matrix, group.means, np.arange(len(group.offset))
     is_number, is_mean = np.diff(matrix.indptr) == 0, np.isin(own, means.v)
@@ -287,7 +247,7 @@ def _curved_terms(group: Curved, host: Host, first_row: int, first_column: int) 
     crowds = np.ones(len(own))
     np.maximum.at(crowds, rows.rows, np.bincount(rows.columns, minlength=host.size)[rows.columns])
     parts = _linear_terms(rows, group.offset, np.zeros(len(own), dtype=bool), host)
-    parts.append(_Terms.of(own, first_column + own, 1.0, _CONE_WEIGHT))
+    parts.append(Terms.of(own, first_column + own, 1.0, _CONE_WEIGHT))
     parts = [replace(p, row=first_row + p.row, weight=p.weight / crowds[p.row]) for p in parts]
     is_zero = is_number & (group.offset == 0)
     weights = np.where(is_zero[means.v] | is_zero[means.u] | is_zero[means.w], 0.0, 1.0)
@@ -301,102 +261,38 @@ def _curved_terms(group: Curved, host: Host, first_row: int, first_column: int) 
     return parts
 
 
-def _products(means: Means, first_row: int, first_column: int, weight: Any) -> list[_Terms]:
+def _products(means: Means, first_row: int, first_column: int, weight: Any) -> list[Terms]:
     """A row for each mean, that likens v**(1 + k) to u * w**k, with k at most 1."""
     v, share = first_column + means.v, np.maximum(means.share, 1 - means.share)
     u, w = first_column + np.where(means.share >= 0.5, [means.u, means.w], [means.w, means.u])
     rows, power = first_row + np.arange(len(v)), 1 / share - 1
     return [
-        _Terms.of(rows, v, 1.0, weight, partner=v, power=power),
-        _Terms.of(rows, u, 1.0, weight, partner=w, power=power),
+        Terms.of(rows, v, 1.0, weight, partner=v, power=power),
+        Terms.of(rows, u, 1.0, weight, partner=w, power=power),
     ]
 
 
-def _cost_terms(host: Host, row: int) -> Iterator[_Terms]:
+def _cost_terms(host: Host, row: int) -> Iterator[Terms]:
     used = np.flatnonzero(host.cost)
-    columns = np.where(host.integer[used], _ONE, used)
-    yield _Terms.of(np.full(len(used), row), columns, np.abs(host.cost[used]), _COST_WEIGHT)
+    columns = np.where(host.integer[used], ONE, used)
+    yield Terms.of(np.full(len(used), row), columns, np.abs(host.cost[used]), _COST_WEIGHT)
     if host.quadratic is not None:
         curvature = host.quadratic.diagonal()
         used = np.flatnonzero(curvature > 0)
-        columns = np.where(host.integer[used], _ONE, used)
+        columns = np.where(host.integer[used], ONE, used)
         rows = np.full(len(used), row)
-        yield _Terms.of(rows, columns, curvature[used], _COST_WEIGHT, partner=columns)
+        yield Terms.of(rows, columns, curvature[used], _COST_WEIGHT, partner=columns)
 
 
-def _fit(terms: _Terms, weights: Floats, width: int, conflict: int) -> Floats:
-    """The base-2 logarithm of each column's size."""
-    logs = np.log2(terms.size)
-    fitted = _least_squares(terms, logs, weights, width)
-    for _ in range(_MOST_FITS - 1):
-        levels = logs + fitted[terms.column] + terms.power * fitted[terms.partner]
-        largest = np.full(terms.row.max(initial=0) + 1, -np.inf)
-        np.maximum.at(largest, terms.row, np.where(terms.side == 0, levels, -np.inf))
-        # It is the largest demand that counts, and else the least limit: not their mean.
-        missed = np.where(weights > 0, terms.side * (levels - largest[terms.row]), 0.0)
-        conflicts = terms.side[missed > conflict]
-        if not len(conflicts):
-            break
-        unmet = (terms.side == conflicts.max()) & (missed >= 0)
-        met = (terms.side != 0) & ~unmet & (weights < _KNOWN_WEIGHT)
-        if not met.any():
-            break
-        weights = np.where(met, np.minimum(weights, _FAINT_WEIGHT), weights)
-        fitted = _least_squares(terms, logs, weights, width)
-    return fitted
-
-
-def _is_tied(terms: _Terms, width: int) -> Mask:
+def _is_tied(terms: Terms, width: int) -> Mask:
     """Which terms are in a row that a chain of shared columns links to a trusted constant."""
     tying = terms.weight > _COST_WEIGHT
     rows, columns = width + terms.row[tying], terms.column[tying]
-    partners, varies = terms.partner[tying], columns != _ONE
-    ends = np.concatenate([columns[varies], partners[partners != _ONE]])
-    starts = np.concatenate([rows[varies], rows[partners != _ONE]])
+    partners, varies = terms.partner[tying], columns != ONE
+    ends = np.concatenate([columns[varies], partners[partners != ONE]])
+    starts = np.concatenate([rows[varies], rows[partners != ONE]])
     nodes = width + terms.row.max() + 1
     links = csr_array((np.ones(len(ends)), (starts, ends)), (nodes, nodes))
     _, labels = connected_components(links, directed=False)
     trusted = (terms.side != 0) & ~terms.loose
     return np.isin(labels[width + terms.row], labels[width + terms.row[trusted]])
-
-
-def _least_squares(terms: _Terms, logs: Floats, weights: Floats, width: int) -> Floats:
-    """The c that minimises `sum(weights * (logs + c[column] + power * c[partner] - r[row])**2)`.
-
-    By conjugate gradients on the normal equations, with r eliminated. c[-1] is 0, but they converge
-    sooner with it left free: adding one number to every c changes nothing, so it is taken off last.
-    """
-    rows, columns, height = terms.row, terms.column % width, terms.row.max(initial=0) + 1
-    products = np.flatnonzero(terms.partner != _ONE)
-    partners, powers = terms.partner[products], terms.power[products]
-    row_weight = np.maximum(totals(rows, weights, height), 1e-12)
-    column_weight = totals(columns, weights, width) + totals(
-        partners, weights[products] * powers, width
-    )
-    unseen, column_weight = column_weight == 0, np.maximum(column_weight, 1e-12)
-
-    def pull(entries: Floats) -> Floats:
-        forces = weights * (entries - (totals(rows, weights * entries, height) / row_weight)[rows])
-        pulled = totals(columns, forces, width)
-        if len(products):
-            pulled += totals(partners, forces[products] * powers, width)
-            pulled[_ONE] -= (forces[products] * powers).sum()
-        return pulled
-
-    def levels(fitted: Floats) -> Floats:
-        entries = fitted[columns]
-        entries[products] += powers * (fitted[partners] - fitted[_ONE])
-        return entries
-
-    residual = -pull(logs)
-    fitted, direction, previous = np.zeros(width), np.zeros(width), np.inf
-    for _ in range(_MOST_SWEEPS):
-        step = residual / column_weight
-        if np.abs(step).max() < 1e-4:
-            break
-        product = float(residual @ step)
-        direction, previous = step + product / previous * direction, product
-        pulled = pull(levels(direction))
-        length = product / (direction @ pulled)
-        fitted, residual = fitted + length * direction, residual - length * pulled
-    return np.where(unseen, 0.0, fitted - fitted[_ONE])

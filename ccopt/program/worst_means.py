@@ -43,6 +43,11 @@ def worst_mean(measure: RiskMeasure, x: Floats) -> float:
     return _least(dual, min(lowest, highest), highest * (1 + 1e-12), steepest * ball.radius)
 
 
+def measure_value(measure: RiskMeasure, x: Floats) -> float:
+    """With the squares."""
+    return worst_mean(measure, x) + (0.0 if measure.squares is None else mean_squares(measure, x))
+
+
 def mean_squares(measure: RiskMeasure, x: Floats) -> float:
     assert measure.squares is not None
     (A, b), samples = measure.squares.at(x), measure.loss.samples

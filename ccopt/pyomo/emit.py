@@ -11,7 +11,8 @@ from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats
-from ccopt.program.host import Cones, Host
+from ccopt.program.cones import Cones
+from ccopt.program.host import Host
 
 # Keeps a smooth cone's divisor above 0: Ipopt relaxes bounds by 1e-8. Entries are of size 1.
 _APEX = 1e-7

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ccopt.data.arrays import Floats
-from ccopt.program.host import Cones, Host
+from ccopt.program.cones import Cones
+from ccopt.program.host import Host
 from ccopt.pyomo.bounds import LinearRow, Signs, column_bounds
 from ccopt.pyomo.forms import (
     Atom,

@@ -21,7 +21,7 @@ from ccopt.frontend.measures import (
 from ccopt.frontend.samples import JointSamples
 from ccopt.program.chance import Chance
 from ccopt.program.measures import RiskMeasure
-from ccopt.program.worst_means import mean_squares, worst_mean
+from ccopt.program.worst_means import measure_value
 from ccopt.pyomo.forms import (
     SHIFT,
     Atom,
@@ -219,9 +219,7 @@ def current_value(term: Any) -> float:
             rows = ReadRows(loss.ball, reader, lambda form: {k: form[k] for k in form if k >= 0})
             shared = rows, _as_solved(rows.chance(len(reader.variables) + 1, joint), term)
     measure = loss.measure(width := len(reader.variables) + 1, joint, shared)
-    point = np.pad(x, (0, width - len(x)))
-    squares = 0.0 if measure.squares is None else mean_squares(measure, point)
-    return loss.sign * (worst_mean(measure, point) + squares)
+    return loss.sign * measure_value(measure, np.pad(x, (0, width - len(x))))
 
 
 def _as_solved(chance: Chance, term: Any) -> Chance:

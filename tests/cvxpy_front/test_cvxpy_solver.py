@@ -9,7 +9,7 @@ from solvers.hosts import INF, LINEAR, named
 
 import ccopt
 from ccopt.cvxpy.named import NamedSolver
-from ccopt.program.host import Cones
+from ccopt.program.cones import Cones
 from ccopt.solvers.interface import Request
 
 REQUEST = Request(30, 1e-6)

@@ -9,7 +9,8 @@ from pytest import approx
 from scipy.sparse import csr_array
 from solvers.hosts import INF, LINEAR, named
 
-from ccopt.program.host import Cones, Host
+from ccopt.program.cones import Cones
+from ccopt.program.host import Host
 from ccopt.program.program import Duals
 from ccopt.solvers.duality import dual_bound
 from ccopt.solvers.interface import Request

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array, diags_array
 
-from ccopt.program.host import Cones, Host
+from ccopt.program.cones import Cones
+from ccopt.program.host import Host
 from ccopt.solvers.clarabel import Clarabel
 from ccopt.solvers.interface import Ending, Request
 from ccopt.solvers.reduction import reduced

@@ -24,7 +24,8 @@ _FEW_CHOICES = 4
 
 
 class Exploration:
-    """
+    """The moves that a descent cannot make.
+
     Attributes:
         effort: The share of the usual search that is worth making.
     """
