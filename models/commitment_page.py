@@ -19,10 +19,6 @@ from .commitment_schedule import hourly_summary, unit_schedule
 from .power_report import baseline, calibrated, extent, failure
 
 BASELINE_GAP = 0.001
-_TUNED = (
-    "The errors were scaled, and any caps planned, on all the samples. So the tests measure the "
-    "confidence, and do not prove it."
-)
 _MEASURED = (
     "The failure rates and the cost of following the wind are estimates, from past errors scaled "
     "to the day’s forecast. Nothing proves that the safety margin covers the true distribution."
@@ -42,7 +38,6 @@ def page_parts(
         "failures": lambda page: _failures(m, tested, page.failures, held_out is not None),
         "proved": _proved(m, result),
         "measured": [_MEASURED],
-        "tuned": _TUNED,
     }
 
 

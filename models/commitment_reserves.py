@@ -35,6 +35,7 @@ _KNOTS = (0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 1.0)
 # The quantile that serves as k. Any is safe, but a low one hides wind, and caps cut a high one.
 _LEVEL = 0.45
 _IN_SAMPLE = 0.5  # About the share of the risk that a calibrated radius leaves to the samples.
+_REPLAY = "Test the schedule with `replay(m, history)`, which takes each farm's errors."
 _PARTS = {"pooled": "total wind", "own": "each farm's wind"}  # With the names of their rows.
 
 
@@ -53,7 +54,7 @@ def cover_pooled_wind(m: Any, day: DayAhead, **chance: Any) -> None:
         return {f"reserve up in hour {t}": -error[t] <= m.total_up[t], **surplus}
 
     bounds = pd.concat(errors.history.bounds(total), axis=1).to_numpy()
-    _cover(m, day, samples, bounds, rows, nested=False, **chance)
+    _cover(m, day, samples, bounds, rows, nested=False, derived="", **chance)
 
 
 def cover_capped_wind(m: Any, day: DayAhead, prices: pd.Series, **chance: Any) -> None:
@@ -97,7 +98,7 @@ def cover_capped_wind(m: Any, day: DayAhead, prices: pd.Series, **chance: Any) -
             for part, name in _PARTS.items()
         }
 
-    _cover(m, day, errors, bounds, rows, nested=True, **chance)
+    _cover(m, day, errors, bounds, rows, nested=True, derived=_REPLAY, **chance)
 
 
 def _windiness(available: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -176,6 +177,7 @@ def _cover(
     bounds: np.ndarray,
     rows: Callable[[Any, int], dict[str, Any]],
     nested: bool,
+    derived: str,
     joint_hours: Sequence[int],
     **chance: Any,
 ) -> None:
@@ -185,11 +187,13 @@ def _cover(
     alone = samples.drop(columns=m.joint_hours)
     together = day.by_day(samples.drop(columns=alone.columns))
     if hours := alone.columns.tolist():
-        m.error = Uncertain(alone, bounds=tuple(bounds[hours].T))
+        m.error = Uncertain(alone, bounds=tuple(bounds[hours].T), tuned=True, derived=derived)
         m.covered = ChanceConstraint(
             hours, rule=lambda m, t: rows(m.error, t), joint=not nested, **chance
         )
     if hours := together.columns.tolist():
-        m.daily_error = Uncertain(together, bounds=tuple(bounds[hours].T))
+        m.daily_error = Uncertain(
+            together, bounds=tuple(bounds[hours].T), tuned=True, derived=derived
+        )
         joint = {name: row for t in hours for name, row in rows(m.daily_error, t).items()}
         m.jointly_covered = ChanceConstraint(joint, **chance)

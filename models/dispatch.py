@@ -32,10 +32,6 @@ from .security import Solve, secure
 from .spill import WindOffers
 
 _PREFERENCE = 1e-5  # $/MWh. Other free energy gives way to the wind.
-_PLANNED_ON_ALL = (
-    "A proof also needs a model that was not tuned on the second half. The caps, the expected "
-    "cost and any outage rows were, so here the confidence is only measured."
-)
 
 
 class Dispatch:
@@ -159,10 +155,6 @@ class Dispatch:
         else:
             result, outages = self._solve_securely(outages, **options)
         cause = imbalance(self.grid, self.farms) if result.objective is None else None
-        is_tested = options.get("calibration") == "holdout" and result.objective is not None
-        is_calibrated = self.errors is not None and self._chance["ball"].is_auto
-        if is_tested and is_calibrated and getattr(result["limits"].advice, "proved", False):
-            result = replace(result, message=f"{result.message} {_PLANNED_ON_ALL}")
         return read_schedule(self, result, outages, cause or result.message)
 
     def problem_with(self, gates: Flowgates, overload: Any = 0) -> cp.Problem:
@@ -300,8 +292,9 @@ class Dispatch:
     def _capped_error(self, bounds: np.ndarray) -> Any:
         wind, is_bounded = self.wind, np.isfinite(bounds).any()
         self.bounds = tuple(bounds + wind.offset) if is_bounded else None
+        # The caps, the expected cost and any outage rows are planned on all the samples.
         error = Uncertain(
-            self.errors, cap=wind.ceiling, bounds=tuple(bounds) if is_bounded else None
+            self.errors, cap=wind.ceiling, bounds=tuple(bounds) if is_bounded else None, tuned=True
         )
         return error + wind.offset if wind.offset.any() else error
 

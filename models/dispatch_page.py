@@ -29,10 +29,6 @@ _DETERMINISTIC = "the dispatch of the same grid with the wind at its forecast, a
 _ONE_HOUR = "One hour stands alone: no start-ups, ramps from the hour before, or storage."
 _OTHER_OUTAGES = "No unit or DC line fails, nor two lines at once, nor a line that is not held."
 _ANY_LIMIT, _RISKIEST = "some reserve or line limit", "the riskiest limit"
-_TUNED = (
-    "The caps, the expected cost and any outage rows were planned on all the samples, so the "
-    "holdout test measures the confidence, and does not prove it."
-)
 _NOTICEABLE_MW = 0.05
 
 
@@ -64,7 +60,6 @@ def page_parts(schedule: Schedule, held_out: pd.DataFrame | None) -> dict[str, A
     parts["proved"] = lambda page: [*page.proved, *_scope(schedule)]
     if setting.errors is not None:
         parts["objective"], parts["baseline"] = schedule.expected_cost, _baseline(schedule)
-        parts["tuned"] = _TUNED
         parts["failures"] = lambda page: _failures(schedule, held_out, page)
     return parts
 

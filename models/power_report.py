@@ -52,7 +52,6 @@ def power_report(
     message: str | None = None,
     evidence: bool = True,
     calibrate: bool = True,
-    tuned: str = "",
     nested: bool = False,
     path: str | PathLike[str] | None = None,
     inputs: Any = (),
@@ -69,7 +68,6 @@ def power_report(
         message: Why there is no decision, if the model knows better than the solve.
         evidence: False leaves it out, and so re-solves nothing.
         calibrate: False gives only the evidence that the solve has, and re-solves nothing either.
-        tuned: Why a holdout test proves nothing of this model, if it does not.
         nested: Whether one row of each constraint fails whenever any does. Rows that hold one by
             one then hold together, and are reported so.
         path, inputs, leaves_out: The user's, as in `Result.report`.
@@ -78,8 +76,6 @@ def power_report(
     """
     files, evidence = input_files(inputs), evidence and bool(result.constraints)
     study = result.study(calibrate=calibrate and evidence and result.objective is not None)
-    if tuned:
-        study = study.unproved(tuned)
     if nested:
         joint = (replace(each, joint=True, by_row={}) for each in study.constraints)
         study = replace(study, constraints=tuple(joint))

@@ -27,6 +27,7 @@ HELD_OUT = (
     "Its radius is the one that it tolerates on them all"
 )
 LEAKS = "the rest of the model sees the samples that the decision was tested on"
+TUNED = "the model was tuned on the same samples"
 STOPPED = "The test was stopped early, so a cheaper decision may also be safe."
 RULED_OUT = (
     "Cheaper decisions passed too, but break the rest of the model on all the samples: "
@@ -69,6 +70,7 @@ def without_folds(program: Program, settings: Settings, options: Options) -> Pro
 def _by_order_statistic(
     program: Program, tested: TestedDecision, doubt: str | None, notes: list[str]
 ) -> ProofResult:
+    doubt = doubt or _tuning(program)
     how = f"An order statistic set the radius; {_confidence_claim(doubt)}"
     message = " ".join(filter(None, [tested.outcome.message, how, *notes]))
     basis, centre = Basis.ORDER_STATISTIC, tested.points(program)
@@ -95,7 +97,7 @@ def _by_holdout(program: Program, settings: Settings, doubt: str | None) -> Proo
             radii, outcome = holdout.certified(tested, settings.left_since(began, grace=True))
             if outcome.decision is None:
                 continue
-            doubt = doubt or (LEAKS if not shielded or holdout.leaks else None)
+            doubt = doubt or _tuning(program) or (LEAKS if not shielded or holdout.leaks else None)
             notes = [STOPPED] * is_cut_short + [RULED_OUT] * (tested is not passed[-1])
             message = " ".join([outcome.message, f"{HELD_OUT}; {_confidence_claim(doubt)}", *notes])
             final = TestedDecision(radii, replace(outcome, message=message), tested.evidence)
@@ -141,6 +143,12 @@ def _refused(
     return Outcome(
         Status.UNKNOWN, message=f"No decision passed the holdout test: {cause}. {remedy}"
     )
+
+
+def _tuning(program: Program) -> str | None:
+    """It voids a proof, but leaves the samples as independent as they were."""
+    sources = (source for chance in program.chances for source in chance.samples.sources)
+    return TUNED if any(source.tuned for source in sources) else None
 
 
 def _confidence_claim(doubt: str | None) -> str:

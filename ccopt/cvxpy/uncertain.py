@@ -168,6 +168,8 @@ class Uncertain(Sampled, _Labelled, cp.Parameter):  # type: ignore[misc]
             array or labelled. No distribution in a ball leaves them.
         cap: Given like a bound. The quantity is the lesser of each sample and this, and so are
             the samples that a result is validated on.
+        tuned: Whether the samples were used to scale themselves, or to set other numbers in the
+            model. A calibration then calls its confidence measured, and never proved.
         name: For messages and reports.
     """
 
@@ -178,10 +180,11 @@ class Uncertain(Sampled, _Labelled, cp.Parameter):  # type: ignore[misc]
         weights: Any = None,
         bounds: Any = None,
         cap: Any = None,
+        tuned: bool = False,
         name: str = "xi",
     ) -> None:
         self._samples = with_bounds(
-            with_cap(own_copy(as_samples(samples, weights, name)), cap), bounds
+            with_cap(own_copy(as_samples(samples, weights, name).marked(tuned=tuned)), cap), bounds
         )
         self.serial = next(_serials)  # Orders coordinates. CVXPY's own id changes in a deep copy.
         source = self.samples.sources[0]

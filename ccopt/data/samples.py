@@ -27,6 +27,8 @@ class Source:
     series_name: Any = None  # What the samples of a scalar were called.
     dims: tuple[Any, ...] | None = None  # A DataArray's names for the axes of one observation.
     cap: tuple[float, ...] | None = None  # By coordinate. Every observation is cut off there.
+    tuned: bool = False  # Whether they, or the model, were fitted to all the observations.
+    derived: str = ""  # If they were computed from other data: how to test a decision on that.
 
     @property
     def size(self) -> int:
@@ -207,6 +209,10 @@ class Samples:
                 "and give a single sample as `samples[:1]`."
             )
         return replace(samples, values=values, sources=self.sources).capped()
+
+    def marked(self, **marks: Any) -> "Samples":
+        """With these fields set in every source."""
+        return replace(self, sources=tuple(replace(source, **marks) for source in self.sources))
 
     def capped(self) -> "Samples":
         if not any(source.cap for source in self.sources):

@@ -79,6 +79,10 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
             number, an array, or a dict, Series or Param by index. Mutable Params stay live.
         cap: Given like a bound, and read once. The quantity is the lesser of each sample and this,
             and so are the samples that a result is validated on.
+        tuned: Whether the samples were used to scale themselves, or to set other numbers in the
+            model. A calibration then calls its confidence measured, and never proved.
+        derived: For samples that were computed from other data, a sentence on how to test a
+            decision. A result's `validate` then refuses, with that sentence.
         index: A set that labels the coordinates, or one set per axis of a sample. Without it, the
             labels are a DataFrame's columns or count from 0, and 1-D samples give a scalar.
     """
@@ -99,10 +103,13 @@ class Uncertain(Sampled, IndexedComponent, IndexedComponent_NDArrayMixin):
         weights: Any = None,
         bounds: Any = None,
         cap: Any = None,
+        tuned: bool = False,
+        derived: str = "",
         index: Any = None,
         **options: Any,
     ) -> None:
-        self._samples = own_copy(as_samples(samples, weights, options.get("name", "Uncertain")))
+        given = as_samples(samples, weights, options.get("name", "Uncertain"))
+        self._samples = own_copy(given.marked(tuned=tuned, derived=derived))
         self._is_labelled = index is not None
         self._bounds = bounds  # Once constructed, it is kept only if it holds parameters.
         self._bounds_read: Any = None  # Their numbers when last read.
@@ -254,7 +261,8 @@ def _label(
     if order is not None and len(order):
         kept = np.sort(order)
         if len(kept) < source.size:
-            source = Source(source.name, (len(kept),), tuple(source.labels[k] for k in kept))
+            columns = tuple(source.labels[k] for k in kept)
+            source = replace(source, shape=(len(kept),), columns=columns, dims=None)
             samples = replace(samples, values=samples.values.take(kept, axis=1), sources=(source,))
         return samples, np.searchsorted(kept, order).tolist()
     is_regrouped = len(sizes) > 1 and len(source.shape) > 1 and sizes != source.shape

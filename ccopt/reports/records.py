@@ -259,10 +259,10 @@ class Study:
     def has_decision(self) -> bool:
         return self.status in ("optimal", "feasible")
 
-    def unproved(self, *doubts: str) -> "Study":
-        """With no confidence called proved. Those that were get the `doubts`."""
+    def unproved(self) -> "Study":
+        """With no confidence called proved."""
         constraints = tuple(
-            replace(c, advice=replace(own, proved=False, doubts=(*doubts, *own.doubts)))
+            replace(c, advice=replace(own, proved=False))
             if (own := c.advice) is not None and own.proved
             else c
             for c in self.constraints

@@ -129,6 +129,12 @@ class ConstraintResult:
             raise InputError(
                 f"There is no decision to validate for {self.name}. See `result.message`."
             )
+        for source in self._chance.samples.sources:
+            if source.derived:
+                raise InputError(
+                    f"{self.name} cannot be validated on new samples, because those of "
+                    f"{source.name} were computed from other data. {source.derived}"
+                )
         data, by = split_off_labels(samples, by)
         observed = self._chance.samples.like(data, weights)
         check_one_order(by, [index_of(part) for part in self._chance.samples.split(data) or ()])

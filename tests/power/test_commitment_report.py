@@ -74,7 +74,8 @@ def test_tomorrow_has_no_held_out_errors_and_says_so():
 
 def test_no_confidence_is_called_proved():
     m, result = committed(ring(rating=200.0), ball=Wasserstein())
-    assert "confidence is proved" in result.message
+    assert "measured, not proved, since the model was tuned" in result.message
+    assert not any(each.advice.proved for each in result.constraints)
     assert "confidence is proved" not in " ".join(str(commitment_report(m, result)).split())
 
 
@@ -89,3 +90,12 @@ def test_the_report_speaks_of_hours_and_wind_and_not_of_the_models_rows():
     words = " ".join(str(commitment_report(m, replace(result, bound=result.objective))).split())
     assert not re.findall(r"in each row|worst row|pooled|more than 0%", words)
     assert words.count("Curtailed wind is") == words.count("Spilled wind is") == 1
+
+
+def test_raw_errors_cannot_validate_a_commitment_on_the_network():
+    m, result = committed(ring(rating=200.0), joint_hours=[8, 9])
+    for constraint, hours in (m.covered[3], 22), (m.jointly_covered, 2):
+        with pytest.raises(InputError, match="replay"):
+            result[constraint].validate(np.zeros((50, hours)))
+    m, result = committed(ring(), line_limits=False, window_days=5)
+    assert result[m.covered[3]].validate(np.zeros((50, 24))).rate == 0

@@ -96,7 +96,7 @@ def test_a_holdout_test_of_a_dispatch_is_no_proof(tmp_path):
     samples = errors(*np.random.default_rng(0).uniform(-20, 20, 200))
     model = dispatch(tmp_path, samples, risk=0.2, ball=Wasserstein())
     schedule = model.solve(calibration="holdout", method="cvar", n_jobs=1)
-    assert schedule.result["limits"].advice.proved
+    assert not schedule.result["limits"].advice.proved and "tuned" in schedule.message
     data = read(schedule.report())[0]
     assert not data["proved"]
     assert not any("confidence" in claim for claim in data["first_page"]["proved"])
