@@ -50,8 +50,8 @@ def cover_pooled_wind(m: Any, day: DayAhead, **chance: Any) -> None:
     samples = pd.DataFrame({t: errors.samples(total.loc[t])["total"] for t in HOURS})
 
     def rows(error: Any, t: int) -> dict[str, Any]:
-        surplus = {f"reserve down in hour {t}": error[t] <= m.total_down[t]} if day.downward else {}
-        return {f"reserve up in hour {t}": -error[t] <= m.total_up[t], **surplus}
+        surplus = {f"down {t}": error[t] <= m.total_down[t]} if day.downward else {}
+        return {f"up {t}": -error[t] <= m.total_up[t], **surplus}
 
     bounds = pd.concat(errors.history.bounds(total), axis=1).to_numpy()
     _cover(m, day, samples, bounds, rows, nested=False, derived="", **chance)

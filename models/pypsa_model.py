@@ -95,7 +95,7 @@ class NetworkModel:
             )
         else:
             parts["cap"] = np.inf
-        self._bounded = bounded
+        self._bounded, self._plans_caps = bounded, is_auto(caps)
         self._schedule()
         self._balances: list[Any] = []
         # The mean and the variance of each part's deviation, and of what each provider answers.
@@ -177,7 +177,8 @@ class NetworkModel:
         offset = (-ceiling).clip(0)
         ends = np.minimum(parts[["lower", "upper"]].to_numpy().T, ceiling)
         name = f"errors at {label(self.host.snapshots[t])}"
-        error: Any = Uncertain(table, cap=ceiling, bounds=tuple(ends), name=name)
+        tuned = self._plans_caps and priced == len(table) and bool(parts["curtailable"].any())
+        error: Any = Uncertain(table, cap=ceiling, bounds=tuple(ends), tuned=tuned, name=name)
         deviation = error + offset if offset.any() else error
 
         islands = grid.islands_of(parts["bus"], "Component")

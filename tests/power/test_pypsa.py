@@ -436,3 +436,14 @@ def test_a_schedule_that_is_not_proved_best_logs_no_warning(caplog):
     assert optimize(n, errors, risk=0.2, ball=BALL).status == "feasible"
     assert n.model.termination_condition == "suboptimal"
     assert "sub-optimal" not in caplog.text
+
+
+@pytest.mark.parametrize("caps", ["auto", None])
+def test_planned_caps_void_the_proof_of_an_order_statistic(caps):
+    n = pypsa.Network(snapshots=HOURS[:1])
+    n.add("Bus", "a")
+    n.add("Generator", "gas", bus="a", p_nom=300, marginal_cost=50)
+    n.add("Generator", "wind", bus="a", p_nom=200, p_max_pu=0.5)
+    n.add("Load", "city", bus="a", p_set=250)
+    result = optimize(n, draw(200, 0, wind=8), risk=0.1, joint=False, caps=caps, bounded=False)
+    assert result[HOURS[0]].advice.proved == (caps is None)
