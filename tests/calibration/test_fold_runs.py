@@ -1,8 +1,10 @@
 """What the folds see, where they run, and how they stop."""
 
+import os
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cvxpy as cp
 import joblib
@@ -11,7 +13,7 @@ import pytest
 from calibration.reserves import normal, reserve
 
 from ccopt import CcoptError, Status, Wasserstein
-from ccopt.calibration import final, folds, search
+from ccopt.calibration import final, folds, search, workers
 from ccopt.cvxpy import ChanceConstraint, Uncertain, solve
 from ccopt.methods.outcome import Outcome
 from ccopt.methods.run import run
@@ -161,3 +163,13 @@ def test_advice_that_was_interrupted_is_computed_when_asked_again(monkeypatch):
         patch.setattr(folds, "run", lambda *_, **__: cancelled)
         _ = result["safe"].advice
     assert result["safe"].advice.radius == solve(reserve(normal(200))[0])["safe"].radius
+
+
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="joblib starts no workers on one core")
+def test_every_core_is_taken_only_after_slow_tasks(monkeypatch):
+    clock = iter([0.0, 1.0, 1.0, 1.0 + workers.START_UP_SECONDS])
+    monkeypatch.setattr(workers, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr(workers, "_seconds_in_series", 0.0)
+    processes = list(workers.run_tasks([os.getpid] * 4, -1, thread_safe=True))
+    assert [pid == os.getpid() for pid in processes] == [True, True, False, False]
+    assert os.getpid() not in workers.run_tasks([os.getpid] * 2, -1, thread_safe=True)
