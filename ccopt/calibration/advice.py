@@ -190,7 +190,7 @@ def _doubts(
     if evidence.n < NOTABLY_CORRELATED * weighted_count(chance.samples):
         yield (
             f"The samples are correlated in time: {chance.samples.count} count as "
-            f"{evidence.n:.0f} independent ones, which the radius allows for."
+            f"{evidence.n:.0f} independent ones, which the recommended radius allows for."
         )
     worst = max(by_fold, key=lambda period: period.lower)
     if worst.lower > chance.risk:

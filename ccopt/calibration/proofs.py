@@ -147,7 +147,7 @@ def _refused(
 
 def _tuning(program: Program) -> str | None:
     """It voids a proof, but leaves the samples as independent as they were."""
-    sources = (source for chance in program.chances for source in chance.samples.sources)
+    sources = (source for rows in program.uncertain_rows for source in rows.samples.sources)
     return TUNED if any(source.tuned for source in sources) else None
 
 

@@ -73,6 +73,11 @@ def distance_figure(case: WorstCase, term: LeadingTerm | None) -> Figure:
             f" The density just inside it, g(0), is {number(term.density, 3)}: the higher that is, "
             "the more a given radius does."
         )
+    if (is_off := distances < edges[0]).any():
+        caption += (
+            f" The plot leaves out the {is_off.sum():,} worst of the failures, which reach "
+            f"{number(distances.min(), 3)}."
+        )
     return Figure(
         "Distances to the boundary", caption, "Distance to failure", "Density", series, marks
     )

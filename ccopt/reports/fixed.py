@@ -92,16 +92,19 @@ def _first_page(page: FirstPage, advice: RadiusAdvice, rates: Validation) -> Fir
     """Nothing was optimised, so there is no cost, and every sample is new to the decision."""
     bound = 1 - advice.probability_bound
     failure = replace(Failure.of("It", None, rates, held_out=True), upper=bound)
-    proved = (
+    promise = (
         f"With {percent(advice.confidence, 6)} confidence it fails at most {percent(bound)} of the "
-        f"time, {ASSUMPTION}. The worst case within a radius of {number(advice.radius)} of the "
-        "samples gives the same bound."
+        "time"
     )
+    worst = f"The worst case within a radius of {number(advice.radius)} of the samples"
+    proved = f"{promise}, {ASSUMPTION}. {worst} gives the same bound."
     measured = ["The failure rate and sizes above are estimates from samples."]
     if advice.n < advice.count:
+        proved = f"{worst}, with any copies counted once, is a risk of {percent(bound)}."
         measured.append(
-            f"These samples are copied, correlated or weighted, and count as {advice.n:,.0f} "
-            "independent ones. That number is an estimate, and so the confidence is too."
+            f"{promise}. These samples are copied, correlated or weighted, and count as "
+            f"{advice.n:,.0f} independent ones. That number is an estimate, and so the confidence "
+            "is too."
         )
     if not bound:
         proved = "It never fails, if the stated bounds on the outcomes are right."

@@ -266,3 +266,13 @@ def test_holdout_without_time_gives_no_decision():
 def test_bad_options_are_named(options):
     with pytest.raises(ccopt.InputError, match="calibration"):
         solve(reserve(normal(100))[0], **options)
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+@pytest.mark.parametrize("calibration", ["folds", "holdout"])
+def test_a_tuned_cost_voids_the_proof(calibration, tuned):
+    samples, x = normal(300, columns=[2]), cp.Variable(2)
+    safe = ChanceConstraint([Uncertain(samples) <= x], risk=0.1, joint=calibration == "holdout")
+    cost = cp.sum(x) + Expectation(cp.sum(cp.abs(Uncertain(samples, tuned=tuned) - x)))
+    result = solve(cp.Problem(cp.Minimize(cost), [safe]), calibration=calibration)
+    assert result[safe].advice.proved != tuned

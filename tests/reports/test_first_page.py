@@ -164,3 +164,18 @@ def test_a_progress_bar_is_drawn_only_on_a_terminal(is_terminal, capsys, monkeyp
     solve(cp.Problem(cp.Maximize(cp.sum(x)), [limit]), method="cvar", verbose=True, n_jobs=1)
     log = capsys.readouterr().err
     assert "Calibrating the radius" in log and ("\r" in log) == is_terminal
+
+
+@pytest.mark.parametrize("repeats", [1, 8])
+def test_an_event_has_a_proved_confidence_only_on_independent_samples(repeats):
+    draws = np.random.default_rng(1).normal(size=300)
+    samples = np.convolve(draws, np.ones(repeats) / repeats**0.5, "valid")
+    page = ccopt.event_report(ccopt.LinearEvent([[1.0]], [1.5]), samples).data["first_page"]
+    claims = {kind: "95% confidence" in " ".join(page[kind]) for kind in ("proved", "measured")}
+    assert claims == {"proved": repeats == 1, "measured": repeats > 1}
+
+
+def test_failures_beyond_the_histogram_are_named():
+    samples = np.append(np.random.default_rng(1).normal(size=2000), 51.5)
+    report = ccopt.event_report(ccopt.LinearEvent([[1.0]], [1.5]), samples)
+    assert "worst of the failures, which reach -50." in " ".join(report.html().split())
