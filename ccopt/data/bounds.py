@@ -11,7 +11,7 @@ from ccopt.data.labels import LabelledNumbers, match, only_count, split_axes
 from ccopt.data.operands import Operand
 from ccopt.data.samples import Samples
 from ccopt.data.support import Support
-from ccopt.data.tolerances import SUPPORT_TOL
+from ccopt.data.tolerances import ROUNDING_TOL, SUPPORT_TOL
 
 _BY_POSITION = "give a plain array in the order of the coordinates"
 
@@ -61,6 +61,9 @@ def within(samples: Samples, support: Support | None) -> Samples:
     if support is None or support.is_everything:
         return samples
     support = support if samples.support is None else support & samples.support
+    # The two bounds of a pinned coordinate may cross by rounding.
+    is_pinned = np.isclose(support.lower, support.upper, rtol=ROUNDING_TOL, atol=0)
+    support = replace(support, lower=np.where(is_pinned, support.upper, support.lower))
     _check_not_empty(support, samples)
     values, (centre, half_width) = samples.values, samples.box
     sizes = np.abs(centre) + half_width

@@ -19,9 +19,20 @@ _OVERSHOOT = 1e-5  # A cut at a worst point asks this share more clearance, so t
 
 
 class FixedClearance:
-    """These rows for given clearances, added as they are violated."""
+    """These rows for given clearances, added as they are violated.
 
-    def __init__(self, sample_rows: SampleRows, clearances: Floats, kept: Mask, rows: Ints) -> None:
+    The model gives a bound only with no `overshoot`.
+    """
+
+    def __init__(
+        self,
+        sample_rows: SampleRows,
+        clearances: Floats,
+        kept: Mask,
+        rows: Ints,
+        overshoot: float = _OVERSHOOT,
+    ) -> None:
+        self._overshoot = overshoot
         self._sample_rows, self._rows, self._samples = sample_rows, rows, np.flatnonzero(kept)
         self._points = np.column_stack([sample_rows.chance.samples.values[kept], clearances[kept]])
         self._is_obstructed = (clearances > sample_rows.chance.ball.support_margins)[kept]
@@ -72,7 +83,7 @@ class FixedClearance:
             own, at = np.divmod(fresh, count)
             is_final = ~self._is_obstructed[at] | (chance.rows.term_counts[own] == 0)
             self._pairs.update(fresh[is_final].tolist())
-            moves = self._samples[at], lengths[at] * (1 + _OVERSHOOT * ~is_final)
+            moves = self._samples[at], lengths[at] * (1 + self._overshoot * ~is_final)
             self._sample_rows.model.require(moved_slacks(self._sample_rows, whole, own, *moves))
         return bool(len(fresh))
 
@@ -88,7 +99,7 @@ class RobustCounterpart:
             self._require(*self._deciding_pairs())
         else:
             kept, rows = np.ones(chance.samples.count, dtype=bool), np.arange(chance.size)
-            self._lazy = FixedClearance(sample_rows, self._length * kept, kept, rows)
+            self._lazy = FixedClearance(sample_rows, self._length * kept, kept, rows, overshoot=0)
 
     def separate(self, x: Floats) -> bool:
         return self._lazy is not None and self._lazy.separate(x)

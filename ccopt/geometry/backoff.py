@@ -4,6 +4,7 @@ One shift serves all the rows, and is found by root finding on the exact constra
 distance would not do: it would move a narrow row far beyond its samples.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -50,15 +51,24 @@ class Backoff:
         if not (np.isfinite(low) and np.isfinite(high)):
             shift = 0.0
         elif (sizes / norms).max() > _ALIKE * (sizes / norms).min():
-            from scipy.optimize import brentq
-
             if shortfall(high) > 0:  # Some rows have stopped at their caps.
                 high = max(high, ((tops - b[live]) / sizes).max())
             shift = high if shortfall(high) >= 0 else low
             if shortfall(high) < 0 < shortfall(low):
-                shift = brentq(shortfall, low, high, xtol=_ACCURACY)
+                shift = _root(shortfall, low, high)
                 shift = (
                     shift if shift * shortfall(0.0) > 0 else np.copysign(_ACCURACY, shortfall(0.0))
                 )
         deviations[live], caps[live] = sizes, tops
         return Backoff(A, np.minimum(b + shift * deviations, caps), float(shift), deviations, caps)
+
+
+def _root(shortfall: Callable[[float], float], low: float, high: float) -> float:
+    """On a logarithmic scale far from 0: a row without spread puts an end as far out as 1e300."""
+    from scipy.optimize import brentq
+
+    def shift_at(place: float) -> float:
+        return float(np.clip(np.sinh(place), low, high))
+
+    ends = np.arcsinh(low) - _ACCURACY, np.arcsinh(high) + _ACCURACY
+    return shift_at(brentq(lambda place: shortfall(shift_at(place)), *ends, xtol=_ACCURACY))

@@ -19,7 +19,9 @@ SEEDS = {family: range(6) for family in FAMILIES if family != "refusals"} | {
     "limits": [*range(3), 1129, 3282],  # The last two have a coordinate that cannot move.
     "reserves": range(3),
     "least": range(3),
-    "rules": range(4),
+    "rules": [*range(4), 4099],  # Rows without spread, at radius 0.
+    "never": [*range(6), 3767],  # A cut that asks too much would give a false bound.
+    "measures": [*range(6), 7474],  # Bounds that cross by rounding.
     "large": range(3),
 }
 
