@@ -10,7 +10,7 @@ from scipy.sparse import random_array
 
 from benchmarks import growth
 from ccopt import Wasserstein
-from ccopt.cvxpy import ChanceConstraint, DecisionRule, Uncertain, reader, solve
+from ccopt.cvxpy import ChanceConstraint, DecisionRule, Uncertain, solve, walk
 from ccopt.formulations import aggregated_cvar
 from ccopt.geometry import sparse_rows
 from ccopt.geometry.sparse_rows import SparseRows
@@ -133,5 +133,5 @@ def test_a_long_cumsum_is_the_one_written_out(name, monkeypatch):
             yield solve(problem, method="cvar").objective
 
     expected = list(objectives())
-    monkeypatch.setattr(reader, "LONG", 8)
+    monkeypatch.setattr(walk, "LONG", 8)
     assert list(objectives()) == pytest.approx(expected, rel=1e-7)

@@ -108,7 +108,8 @@ def test_bad_arguments(tmp_path, arguments, cause):
 def test_a_holdout_test_is_not_passed_off_as_a_proof(tmp_path):
     errors = UNIFORM.sample(frac=1, random_state=0, ignore_index=True)
     schedule = Dispatch(triangle(tmp_path), FARM, errors).solve(calibration="holdout")
-    assert schedule.message.endswith("here the confidence is only measured.")
+    assert "measured, not proved, since the model was tuned" in schedule.message
+    assert not schedule.result["limits"].advice.proved
 
 
 def test_the_result_takes_true_errors_under_a_cap_below_the_forecast(tmp_path):
